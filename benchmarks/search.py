@@ -15,8 +15,8 @@ import infer
 from infer.compiler.questions.searches import posed
 from infer.compiler.search import starts
 from infer.compiler.search.archive import Archive
+from infer.compiler.search.driver import pursue
 from infer.compiler.search.goals import Goal
-from infer.compiler.search.pursuit import pursue
 
 EXACT = 1e-9
 

@@ -9,8 +9,6 @@ from typing import TypeVar
 import attrs
 import pluggy
 
-from infer.compiler.calibration.reader import Reader
-from infer.compiler.evaluation.blame import is_outside
 from infer.compiler.exporting import Exporter
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.evidence import Evidence
@@ -19,6 +17,8 @@ from infer.compiler.ir.hardware import Compute, Link, Tier
 from infer.compiler.ir.layout import Place, Shard
 from infer.compiler.ir.model import Layers, Model
 from infer.compiler.kinds import check_declarations, check_expressions
+from infer.compiler.measurements.reader import Reader
+from infer.compiler.runtime.plugin_errors import is_outside
 from infer.compiler.serving.deployment import Deployment, Technique
 from infer.compiler.serving.workload import Workload
 from infer.dsl.diagnostics import SpecError, error

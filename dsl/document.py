@@ -10,7 +10,7 @@ import attrs
 from infer.dsl.diagnostics import Problems, SpecError, error, suggest
 from infer.dsl.resolution.axes import field_at, placeholder
 from infer.dsl.resolution.changes import misplaced
-from infer.dsl.resolution.drafts import Drafter
+from infer.dsl.resolution.inheritance import Drafter
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.overrides import overridden
 from infer.dsl.resolution.points import Answers, Point, Reader

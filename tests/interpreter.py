@@ -12,8 +12,8 @@ import numpy as np
 
 import infer
 from infer._api.spec import registry
-from infer.compiler.evaluation.evaluated import Evaluated, Points
-from infer.compiler.evaluation.programs import trace
+from infer.compiler.runtime.evaluated import Evaluated, Points
+from infer.compiler.runtime.programs import trace
 
 NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative", "max": "maximum", "min": "minimum"}
 NAMES |= {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
@@ -37,7 +37,7 @@ def points_of(text, name="it", inputs=None):
 
 
 def evaluated(points):
-    program, outputs = traced(points.shape)
+    program, outputs = traced(points.structure)
     return Evaluated(points, outputs, _matrix(program, points.numbers(), np.float64))
 
 
@@ -45,7 +45,7 @@ def sloped(points, precision=np.float64):
     """The rows of `evaluated`, and JAX's slope of each as all numbers grow: one bad partial derivative spoils it."""
     numbers = points.numbers()
     direction = np.where(numbers == 0, 1e-3, numbers)
-    return np.split(_matrix(_with_slopes(points.shape), [*numbers, *direction], precision), 2)
+    return np.split(_matrix(_with_slopes(points.structure), [*numbers, *direction], precision), 2)
 
 
 def called(function, *arguments):

@@ -9,8 +9,8 @@ import numpy as np
 from infer.compiler.calibration.cases import Case
 from infer.compiler.calibration.coefficients import METRICS, Array, Coefficient, Owner, Predictor
 from infer.compiler.calibration.fitting import FAR, Fit, Fitter
-from infer.compiler.evaluation.evaluated import Points, evaluate_all
 from infer.compiler.questions.context import Progress, silent
+from infer.compiler.runtime.evaluated import Points, evaluate_all
 from infer.dsl.diagnostics import error
 
 LEAVE_OUT = {"run": "runs", "series": "series", "model": "models", "chip": "chips"}

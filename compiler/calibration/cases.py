@@ -6,7 +6,7 @@ from pathlib import Path
 
 import attrs
 
-from infer.compiler.calibration.runs import Run
+from infer.compiler.measurements.runs import Run
 from infer.dsl.diagnostics import Diagnostic, SpecError, error
 from infer.dsl.document import Document, Language
 from infer.dsl.resolution.nodes import Node

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infer.compiler.calibration.cases import Case
-from infer.compiler.evaluation.evaluated import Points
-from infer.compiler.evaluation.programs import differentiator, evaluator
-from infer.compiler.evaluation.shapes import Shape, paths, split
+from infer.compiler.runtime.evaluated import Points
+from infer.compiler.runtime.programs import differentiator, evaluator
+from infer.compiler.runtime.structure import Structure, paths, split
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import NumberField, fields_of
 
@@ -31,9 +31,9 @@ class Coefficient:
 
 @attrs.frozen(eq=False)
 class Group:
-    """The cases of one shape."""
+    """The cases of one structure."""
 
-    shape: Shape
+    structure: Structure
     cases: NDArray[np.int64]
     numbers: Array
     slots: NDArray[np.int64]
@@ -54,12 +54,12 @@ class Predictor:
     @classmethod
     def of(cls, cases: Sequence[Case], owner: Owner) -> "Predictor":
         known: dict[tuple[str, str, str], tuple[int, Coefficient]] = {}
-        by_shape: dict[Shape, list[int]] = {}
+        by_structure: dict[Structure, list[int]] = {}
         for index, case in enumerate(cases):
-            by_shape.setdefault(split(case.node)[0], []).append(index)
+            by_structure.setdefault(split(case.node)[0], []).append(index)
         groups = []
-        for shape, members in by_shape.items():
-            slots = np.full((shape.size, len(members)), -1)
+        for structure, members in by_structure.items():
+            slots = np.full((structure.size, len(members)), -1)
             for column, node in enumerate(cases[index].node for index in members):
                 rows = {path: row for row, path in enumerate(paths(node))}
                 for path, found in _coefficients(node, owner):
@@ -67,17 +67,17 @@ class Predictor:
                         (found.sort, found.owner, found.name), (len(known), found)
                     )[0]
             numbers = np.concatenate([Points(cases[index].node).numbers() for index in members], axis=1)
-            groups.append(Group(shape, np.array(members), numbers, slots))
+            groups.append(Group(structure, np.array(members), numbers, slots))
         return cls(tuple(found for _, found in known.values()), tuple(groups), len(cases))
 
     def predict(self, values: Array) -> tuple[Array, NDArray[np.bool_]]:
         """One row for each case, and whether each fits."""
         logs, fits = np.empty((self.count, len(METRICS))), np.empty(self.count, bool)
         for group in self.groups:
-            program = evaluator(group.shape)
+            program = evaluator(group.structure)
             rows = program(group.at(values))
-            logs[group.cases] = np.log(rows[[program.facts.metrics.index(name) for name in METRICS]]).T
-            fits[group.cases] = (rows[program.facts.excesses] <= 0).all(axis=0)
+            logs[group.cases] = np.log(rows[[program.metadata.metrics.index(name) for name in METRICS]]).T
+            fits[group.cases] = (rows[program.metadata.excesses] <= 0).all(axis=0)
         return logs, fits & np.isfinite(logs).all(axis=1)
 
     def slopes(self, values: Array) -> Array:
@@ -87,10 +87,10 @@ class Predictor:
             pairs = np.argwhere(group.slots >= 0)
             column, coefficient = np.unique([pairs[:, 1], group.slots[pairs[:, 0], pairs[:, 1]]], axis=1)
             numbers = group.at(values)[:, column]
-            rows = differentiator(group.shape, 0.0)(
+            rows = differentiator(group.structure, 0.0)(
                 numbers, np.where(group.slots[:, column] == coefficient, numbers, 0.0)
             )
-            wanted = np.array([evaluator(group.shape).facts.metrics.index(name) for name in METRICS])
+            wanted = np.array([evaluator(group.structure).metadata.metrics.index(name) for name in METRICS])
             slopes[group.cases[column], :, coefficient] = (rows[len(rows) // 2 + wanted] / rows[wanted]).T
         return np.nan_to_num(slopes, posinf=0.0, neginf=0.0)
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.hardware import Chip
+from infer.compiler.ir.ideal import unless_ideal
 from infer.compiler.ir.layout import Place, Shard
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.model import Batch
@@ -81,6 +82,14 @@ class Pool:
     @property
     def token_bytes(self) -> Number:
         return self._cached(lambda decoder: decoder.token_bytes)
+
+    def pipeline_passes(self, chunks: Number, stages: Number) -> Number:
+        """Prefill of c chunks over p stages takes (c + p - 1) / p forward passes (GPipe, arXiv:1811.06965)."""
+        return (chunks + unless_ideal(self.engine, stages - 1)) / stages
+
+    def transfer_time(self, size: Number, bandwidth: Number, latency: Number = 0.0) -> Number:
+        """Seconds to send `size` bytes from one of its chips to another pool."""
+        return unless_ideal(self.engine, latency + size / bandwidth)
 
     def limits(self) -> Iterator[Limit]:
         yield from self.shard.limits()

@@ -2,8 +2,8 @@
 
 import attrs
 
-from infer.compiler.evaluation.evaluated import cell
 from infer.compiler.questions.context import Context
+from infer.compiler.runtime.evaluated import cell
 from infer.dsl import units
 from infer.dsl.diagnostics import SpecError
 from infer.dsl.text import syntax

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from infer.compiler.evaluation.evaluated import Column, Evaluated, Points, evaluate_all
+from infer.compiler.runtime.evaluated import Column, Evaluated, Points, evaluate_all
 from infer.dsl.document import Document, readings
 from infer.dsl.resolution.points import Point
 from infer.dsl.resolution.values import Reading, Value

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import attrs
 
-from infer.compiler.evaluation.evaluated import Cell
 from infer.compiler.questions.display import Displayed
+from infer.compiler.runtime.evaluated import Cell
 
 
 @attrs.frozen

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from infer.compiler.evaluation.evaluated import chips_of
-from infer.compiler.questions.trust import doubts
+from infer.compiler.questions.error_estimates import doubts
+from infer.compiler.runtime.evaluated import chips_of
 from infer.dsl.resolution.nodes import Node
 
 _MAX_NAMED = 4

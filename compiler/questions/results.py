@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 import attrs
 import numpy as np
 
-from infer.compiler.evaluation.evaluated import Cell
 from infer.compiler.questions.assertions import Assertion, checked
 from infer.compiler.questions.context import Context
+from infer.compiler.questions.dataframe import frame_of
 from infer.compiler.questions.display import Displayed
+from infer.compiler.questions.error_estimates import ErrorBars, error_bars
 from infer.compiler.questions.findings import Search
-from infer.compiler.questions.frames import frame_of
 from infer.compiler.questions.notes import notes_on
 from infer.compiler.questions.tables import Table
-from infer.compiler.questions.trust import ErrorBars, error_bars
+from infer.compiler.runtime.evaluated import Cell
 from infer.compiler.search.methods import check_method
 from infer.dsl.resolution.scopes import Declaration
 

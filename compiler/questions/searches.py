@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
-from infer.compiler.evaluation.evaluated import evaluate_all
+from infer.compiler.questions.binding_constraints import Lessons
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.findings import Nearest, Objective, Search, Standing
-from infer.compiler.questions.lessons import Lessons
+from infer.compiler.runtime.evaluated import evaluate_all
 from infer.compiler.search import methods
 from infer.compiler.search.goals import Goal, feasible, frontier, nearest, thinned
 from infer.compiler.search.problem import Problem, Scores

@@ -8,12 +8,12 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.evaluation.evaluated import Cell, Column, Evaluated, Points, cell, evaluate_all, prepare
-from infer.compiler.evaluation.programs import WORTH_OPTIMIZING
-from infer.compiler.evaluation.shapes import split
 from infer.compiler.questions.context import Context, nulls
+from infer.compiler.questions.dataframe import frame_of
 from infer.compiler.questions.display import Displayed
-from infer.compiler.questions.frames import frame_of
+from infer.compiler.runtime.evaluated import Cell, Column, Evaluated, Points, cell, evaluate_all, prepare
+from infer.compiler.runtime.programs import WORTH_OPTIMIZING
+from infer.compiler.runtime.structure import split
 from infer.dsl.resolution.axes import Axis, Numbers, Options
 from infer.dsl.resolution.questions import Question, Variant
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from infer.compiler.evaluation.programs import WORTH_OPTIMIZING
+from infer.compiler.runtime.programs import WORTH_OPTIMIZING
 from infer.compiler.search.goals import Goal, feasible, frontier, nearest
 from infer.compiler.search.problem import Problem, Scores
 from infer.compiler.search.space import Floats, Space, firsts

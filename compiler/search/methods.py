@@ -6,9 +6,9 @@ import attrs
 
 from infer.compiler.search import starts
 from infer.compiler.search.archive import Archive
+from infer.compiler.search.driver import pursue
 from infer.compiler.search.enumeration import enumerated
 from infer.compiler.search.problem import Problem, Scores
-from infer.compiler.search.pursuit import pursue
 from infer.compiler.search.space import Space
 from infer.dsl.diagnostics import error, suggest
 from infer.dsl.resolution.questions import MAX_ROWS

@@ -7,10 +7,10 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.evaluation.batched import Matrix, Program
-from infer.compiler.evaluation.evaluated import Column, Evaluated, Points
-from infer.compiler.evaluation.programs import differentiator, evaluator
-from infer.compiler.evaluation.shapes import Shape
+from infer.compiler.runtime.batched import Matrix, Program
+from infer.compiler.runtime.evaluated import Column, Evaluated, Points
+from infer.compiler.runtime.programs import differentiator, evaluator
+from infer.compiler.runtime.structure import Structure
 from infer.compiler.search.margins import Bound, margin
 from infer.compiler.search.space import Floats, Indices, Space
 from infer.dsl.document import readings
@@ -97,11 +97,11 @@ class Problem:
         """On the exact model."""
         scores = self._blank(points)
         located = [(rows, aims, own) for rows, index, own in self.space.located(points) if (aims := self.aims[index])]
-        jobs = [(own.shape, [own.numbers()]) for _, _, own in located]
-        results = _together(lambda shape: evaluator(shape, optimized), jobs)
+        jobs = [(own.structure, [own.numbers()]) for _, _, own in located]
+        results = _together(lambda structure: evaluator(structure, optimized), jobs)
         for (rows, aims, own), result in zip(located, results, strict=True):
             scores[rows] = self._judged(
-                scores[rows], aims, Evaluated(own, evaluator(own.shape, optimized).facts, result)
+                scores[rows], aims, Evaluated(own, evaluator(own.structure, optimized).metadata, result)
             )
         return scores
 
@@ -112,8 +112,8 @@ class Problem:
         """
         both = zip(self.space.located(points), self.space.located(nudged), strict=True)
         located = [(rows, aims, here, there) for (rows, i, here), (_, _, there) in both if (aims := self.aims[i])]
-        jobs = [(here.shape, [start := here.numbers(), there.numbers() - start]) for _, _, here, there in located]
-        results = _together(lambda shape: differentiator(shape, _RELAXED), jobs)
+        jobs = [(here.structure, [start := here.numbers(), there.numbers() - start]) for _, _, here, there in located]
+        results = _together(lambda structure: differentiator(structure, _RELAXED), jobs)
         measures = np.zeros((2, len(points), self.objectives + self.requirements + 1))
         for (rows, aims, here, there), result in zip(located, results, strict=True):
             values, gains = np.split(result, 2)
@@ -141,7 +141,7 @@ class Problem:
             requirements=tuple(True if inputs_of(term) & words else term for term in aims.requirements),
             readings=tuple(reading for reading in aims.readings if reading not in words),
         )
-        evaluated = Evaluated(points, evaluator(points.shape).facts, rows)
+        evaluated = Evaluated(points, evaluator(points.structure).metadata, rows)
         inputs = self._inputs(followed, evaluated)
         return np.hstack([_objectives(aims, evaluated, inputs), _margins(followed.requirements, evaluated, inputs)])
 
@@ -181,12 +181,14 @@ def _columns(values: Sequence[Any], count: int) -> Floats:
     return columns
 
 
-def _together(program: Callable[[Shape], Program], jobs: Sequence[tuple[Shape, Sequence[Matrix]]]) -> list[Matrix]:
-    """The result of each job, with one call for each shape."""
+def _together(
+    program: Callable[[Structure], Program], jobs: Sequence[tuple[Structure, Sequence[Matrix]]]
+) -> list[Matrix]:
+    """The result of each job, with one call for each structure."""
     results: dict[int, Matrix] = {}
-    for shape in dict.fromkeys(shape for shape, _ in jobs):
-        own = {index: matrices for index, (other, matrices) in enumerate(jobs) if other == shape}
+    for structure in dict.fromkeys(structure for structure, _ in jobs):
+        own = {index: matrices for index, (other, matrices) in enumerate(jobs) if other == structure}
         arguments = [parts[0] if len(own) == 1 else np.hstack(parts) for parts in zip(*own.values(), strict=True)]
         ends = np.cumsum([matrices[0].shape[1] for matrices in own.values()])
-        results |= zip(own, np.split(program(shape)(*arguments), ends[:-1], axis=1), strict=True)
+        results |= zip(own, np.split(program(structure)(*arguments), ends[:-1], axis=1), strict=True)
     return [results[index] for index in range(len(jobs))]

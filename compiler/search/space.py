@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.evaluation.evaluated import Points
+from infer.compiler.runtime.evaluated import Points
 from infer.dsl.resolution.axes import Axis, Numbers, Options
 from infer.dsl.resolution.questions import Question, Variant
 

@@ -10,8 +10,8 @@ import attrs
 import numpy as np
 import simpy
 
+from infer.compiler.measurements.traces import Trace
 from infer.compiler.simulation.cluster import Cluster, Request
-from infer.compiler.simulation.traces import Trace
 
 Lengths = Iterator[tuple[int, int]]
 

@@ -9,12 +9,12 @@ import attrs
 import jax
 import numpy as np
 
-from infer.compiler.evaluation.batched import Matrix, Program
-from infer.compiler.evaluation.programs import deployment_of
-from infer.compiler.evaluation.shapes import Shape
 from infer.compiler.ir.numbers import Number
 from infer.compiler.lowering.pool import Step
 from infer.compiler.lowering.replica import Replica
+from infer.compiler.runtime.batched import Matrix, Program
+from infer.compiler.runtime.programs import deployment_of
+from infer.compiler.runtime.structure import Structure
 from infer.compiler.simulation.cluster import Machine, Request
 from infer.compiler.simulation.steps import Ranges, StepTimes, geometric
 
@@ -23,7 +23,7 @@ _AT_ONCE = 10_000
 
 
 @attrs.frozen
-class _Facts:
+class _Metadata:
     rows: tuple[tuple[int | None, str], ...]
     """Each result's pool, or None for a setting, and its name."""
     scheduler: Callable[..., Any]
@@ -31,17 +31,17 @@ class _Facts:
 
 
 @functools.cache
-def _program(shape: Shape) -> Program:
-    def scheduled(numbers: list[jax.Array], fields: list[jax.Array]) -> tuple[list[Number], _Facts]:
-        deployment = deployment_of(shape, numbers)
+def _program(structure: Structure) -> Program:
+    def scheduled(numbers: list[jax.Array], fields: list[jax.Array]) -> tuple[list[Number], _Metadata]:
+        deployment = deployment_of(structure, numbers)
         schedule, step = deployment.serve.schedule(deployment), Step(**dict(zip(_STEP, fields, strict=True)))
         rows: dict[tuple[int | None, str], Number] = {(None, name): v for name, v in schedule.settings.items()}
         rows[None, "slots"] = schedule.slots
         for pool, replica in enumerate(schedule.replicas):
             rows |= {(pool, name): value for name, value in _figures(replica, step).items()}
-        return list(rows.values()), _Facts(tuple(rows), schedule.scheduler, schedule.in_step)
+        return list(rows.values()), _Metadata(tuple(rows), schedule.scheduler, schedule.in_step)
 
-    return Program.of(shape, scheduled, [shape.size, len(_STEP)])
+    return Program.of(structure, scheduled, [structure.size, len(_STEP)])
 
 
 def _figures(replica: Replica, step: Step) -> dict[str, Number]:
@@ -69,13 +69,13 @@ def _figures(replica: Replica, step: Step) -> dict[str, Number]:
 class Compiled:
     """The schedule of one deployment."""
 
-    def __init__(self, shape: Shape, numbers: Matrix) -> None:
-        self._program, self._numbers = _program(shape), numbers
-        facts: _Facts = self._program.facts
-        self._rows = facts.rows
-        values = dict(zip(facts.rows, self._program(numbers, np.ones((len(_STEP), 1)))[:, 0].tolist(), strict=True))
+    def __init__(self, structure: Structure, numbers: Matrix) -> None:
+        self._program, self._numbers = _program(structure), numbers
+        metadata: _Metadata = self._program.metadata
+        self._rows = metadata.rows
+        values = dict(zip(metadata.rows, self._program(numbers, np.ones((len(_STEP), 1)))[:, 0].tolist(), strict=True))
         pools = sorted({pool for pool, _ in values if pool is not None})
-        self.scheduler, self.in_step = facts.scheduler, facts.in_step
+        self.scheduler, self.in_step = metadata.scheduler, metadata.in_step
         self.settings = {name: value for (pool, name), value in values.items() if pool is None}
         self.pools: list[dict[str, float]] = [
             {name: value for (pool, name), value in values.items() if pool == own} for own in pools

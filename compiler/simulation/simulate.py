@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping
 import attrs
 import numpy as np
 
-from infer.compiler.evaluation.evaluated import Evaluated, Points, evaluate_all
-from infer.compiler.evaluation.programs import evaluator
-from infer.compiler.evaluation.shapes import paths
+from infer.compiler.measurements.traces import Trace
 from infer.compiler.questions.context import Progress, silent
+from infer.compiler.runtime.evaluated import Evaluated, Points, evaluate_all
+from infer.compiler.runtime.programs import evaluator
+from infer.compiler.runtime.structure import paths
 from infer.compiler.serving.deployment import Policy, Technique
 from infer.compiler.simulation.loads import Distribution, Load, Maker, resampled
 from infer.compiler.simulation.machines import Compiled
 from infer.compiler.simulation.report import Simulation, grouped, rates
 from infer.compiler.simulation.run import run
-from infer.compiler.simulation.traces import Trace
 from infer.dsl import units
 from infer.dsl.diagnostics import error
 from infer.dsl.resolution.nodes import Node
@@ -53,7 +53,7 @@ class Simulator:
         (estimate,) = evaluate_all([points])
         fields = dict(zip(paths(self.node), points.numbers()[:, 0].tolist(), strict=True))
         self._require_a_fit(estimate)
-        compiled = Compiled(points.shape, points.numbers())
+        compiled = Compiled(points.structure, points.numbers())
         if max(pool["replicas"] for pool in compiled.pools) > MAX_REPLICAS:
             raise error(f"a simulation takes at most {MAX_REPLICAS:,} replicas", help="scale the load down with them")
         self.load, described = self._load(compiled, fields, estimate)
@@ -158,7 +158,7 @@ class Simulator:
         """An overload can be simulated, so the limits are those at a trickle of requests."""
         points, numbers = estimate.points, estimate.points.numbers()
         numbers[[path == "workload.rate" for path in paths(self.node)]] = 1e-6
-        if why := Evaluated(points, estimate.outputs, evaluator(points.shape)(numbers)).why(0):
+        if why := Evaluated(points, estimate.outputs, evaluator(points.structure)(numbers)).why(0):
             raise error(f"`{self.name}` cannot be simulated, since it does not fit: {why}", self.node.span)
 
     def _unsimulated(self) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from infer.compiler.evaluation.batched import Matrix
+from infer.compiler.runtime.batched import Matrix
 
 Exact: TypeAlias = Callable[[Matrix], Matrix]
 """From the fields of `Step`, a row each, to a time for each column."""

@@ -12,7 +12,7 @@ from infer.dsl.diagnostics import Problems, error
 from infer.dsl.resolution import numbers
 from infer.dsl.resolution.changes import Change
 from infer.dsl.resolution.expressions import mismatch
-from infer.dsl.resolution.frames import Frame
+from infer.dsl.resolution.lazy_block import Frame
 from infer.dsl.resolution.points import Reader, Setting
 from infer.dsl.resolution.scopes import Scope
 from infer.dsl.resolution.values import Given, Value

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from infer.dsl.diagnostics import Problems, SpecError, error, suggest
 from infer.dsl.resolution.axes import field_at
 from infer.dsl.resolution.changes import Change
-from infer.dsl.resolution.drafts import Drafter
+from infer.dsl.resolution.inheritance import Drafter
 from infer.dsl.resolution.resolver import Resolver
 from infer.dsl.resolution.scopes import QUESTIONS, Declaration, Scope
 from infer.dsl.text import syntax

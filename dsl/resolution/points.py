@@ -8,7 +8,7 @@ from infer.dsl import units
 from infer.dsl.diagnostics import error, suggest
 from infer.dsl.resolution.changes import Change
 from infer.dsl.resolution.expressions import Checker
-from infer.dsl.resolution.frames import Frame
+from infer.dsl.resolution.lazy_block import Frame
 from infer.dsl.resolution.resolver import Resolver, as_value
 from infer.dsl.resolution.scopes import Declaration, Scope
 from infer.dsl.resolution.values import Reading, Value

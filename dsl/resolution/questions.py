@@ -10,7 +10,7 @@ from infer.dsl.diagnostics import Problems, SpecError, error
 from infer.dsl.resolution import axes as axis_rules
 from infer.dsl.resolution.axes import Axis, Numbers, Options
 from infer.dsl.resolution.changes import built_in, misplaced
-from infer.dsl.resolution.frames import Frame
+from infer.dsl.resolution.lazy_block import Frame
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.points import Point, Reader
 from infer.dsl.resolution.values import Value

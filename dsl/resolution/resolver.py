@@ -8,9 +8,9 @@ import attrs
 from infer.dsl import units
 from infer.dsl.diagnostics import Problems, SpecError, a, error, suggest
 from infer.dsl.resolution.changes import DEFAULTS, Change, built_in, changes_of
-from infer.dsl.resolution.drafts import BROKEN, Alias, Draft, Drafter, Lets
 from infer.dsl.resolution.expressions import Checker
-from infer.dsl.resolution.frames import Frame, metric_out_of_place
+from infer.dsl.resolution.inheritance import BROKEN, Alias, Drafter, Lets, MergedBlock
+from infer.dsl.resolution.lazy_block import Frame, metric_out_of_place
 from infer.dsl.resolution.nodes import Condition, Content, Node
 from infer.dsl.resolution.scopes import BUILT_IN, QUESTIONS, Declaration, Scope, bases_first
 from infer.dsl.resolution.values import Given, Value
@@ -25,8 +25,8 @@ MAX_READS = 60
 class Resolver:
     def __init__(self, drafter: Drafter, parent: "Resolver | None" = None) -> None:
         self.drafter, self.schema = drafter, drafter.schema
-        self._loads: dict[object, Draft | LoadError] = parent._loads if parent else {}
-        self._closed: dict[Draft, Node] = parent._closed if parent else {}
+        self._loads: dict[object, MergedBlock | LoadError] = parent._loads if parent else {}
+        self._closed: dict[MergedBlock, Node] = parent._closed if parent else {}
         """Blocks that read nothing around them, and so are the same wherever they stand."""
         self._roots: dict[Declaration, Frame] = {}
         self._lets: dict[Declaration, Value | SpecError] = {}
@@ -117,7 +117,7 @@ class Resolver:
             longer = attrs.evolve(written, words=(*written.words, *path))
             return self.find(longer, Change((), written, scope, 0), None, None)
 
-    def aliased(self, sort: str, alias: Alias, frame: Frame, asking: str) -> Draft | None:
+    def aliased(self, sort: str, alias: Alias, frame: Frame, asking: str) -> MergedBlock | None:
         origin = alias.origin
         assert origin is not None and isinstance(origin.member, syntax.Name)
         name = origin.member
@@ -131,7 +131,7 @@ class Resolver:
             raise error(f"`{name.text}` is not {a(sort)}", name.span, help=self.drafter.advice(sort, "", origin.scope))
         return found.draft
 
-    def loaded(self, frame: Frame) -> Draft:
+    def loaded(self, frame: Frame) -> MergedBlock:
         """The block that a loader gives, with the user's changes on top."""
         draft = frame.draft
         assert draft.loader is not None
@@ -150,7 +150,7 @@ class Resolver:
                 cause = f"the {draft.sort} kind `{draft.loader.kind}` failed: {type(failure).__name__}: {failure}"
                 self._loads[key] = LoadError(cause, f"this is a fault of its plugin, {draft.loader.__module__}")
             else:
-                empty = Draft(draft.sort, draft.kind, draft.label)
+                empty = MergedBlock(draft.sort, draft.kind, draft.label)
                 self._loads[key] = self.drafter.overlay(empty, changes_of(members, BUILT_IN, self.drafter.problems))
         found = self._loads[key]
         if isinstance(found, LoadError):

@@ -13,8 +13,8 @@ from lark import Token
 from infer.dsl.diagnostics import Problems, error
 from infer.dsl.files import cache_folder
 from infer.dsl.text import syntax
-from infer.dsl.text.slips import blank_member, explain, grouped_thousands
 from infer.dsl.text.source import Source, Span
+from infer.dsl.text.syntax_hints import blank_member, explain, grouped_thousands
 
 MAX_NESTING = 32
 _MAX_SYNTAX_ERRORS = 20

@@ -7,8 +7,7 @@ stretches the decode steps, and Little's law then gives the batch.
 import attrs
 import jax.numpy as jnp
 
-from infer.plugin import Cost, Number, Service, Step, Workload, as_tree, solve
-from infer.plugins.policies.admission import Admission
+from infer.plugin import Admission, Cost, Number, Service, Step, Workload, as_tree, solve
 from infer.plugins.policies.cycle import on_chip, prompt_budget
 from infer.plugins.policies.prompts import Packing, Prompts
 from infer.plugins.policies.queues import MOST_LOAD, Delay, overload, slot_wait

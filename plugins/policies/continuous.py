@@ -6,8 +6,7 @@ import attrs
 import jax
 import jax.numpy as jnp
 
-from infer.plugin import Cost, Deployment, Number, Policy, Schedule, Service, Step, Workload, kind
-from infer.plugins.policies.admission import Admission, admit
+from infer.plugin import Admission, Cost, Deployment, Number, Policy, Schedule, Service, Step, Workload, admit, kind
 from infer.plugins.policies.arrivals import Replicas
 from infer.plugins.policies.cycle import Cycle, cycle, first_round, last_batch
 from infer.plugins.policies.tails import closed_tails

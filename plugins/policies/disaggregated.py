@@ -18,12 +18,12 @@ from infer.plugin import (
     Service,
     Shard,
     Workload,
+    admit,
     block,
     kind,
     quantity,
     share,
 )
-from infer.plugins.policies.admission import admit
 from infer.plugins.policies.matching import Handover, Pools, Supply
 from infer.plugins.schedulers.disaggregated import disaggregated
 

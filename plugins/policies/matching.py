@@ -5,8 +5,7 @@ from collections.abc import Callable
 import attrs
 import jax.numpy as jnp
 
-from infer.plugin import Cost, Number, Pool, Replica, Service, Step, Workload, as_tree, solve
-from infer.plugins.policies.admission import Admission
+from infer.plugin import Admission, Cost, Number, Pool, Replica, Service, Step, Workload, as_tree, solve
 from infer.plugins.policies.cycle import first_round, last_batch, on_chip
 from infer.plugins.policies.prompts import Packing, Prompts
 from infer.plugins.policies.queues import MOST_LOAD, Z_99, Delay, overload, root, slot_wait

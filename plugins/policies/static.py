@@ -4,8 +4,7 @@ import attrs
 import jax
 import jax.numpy as jnp
 
-from infer.plugin import Deployment, Number, Policy, Schedule, Service, Workload, kind, quantity
-from infer.plugins.policies.admission import Admission, admit
+from infer.plugin import Admission, Deployment, Number, Policy, Schedule, Service, Workload, admit, kind, quantity
 from infer.plugins.policies.cycle import first_round, last_batch
 from infer.plugins.policies.queues import MOST_LOAD, Z_99, Delay, overload, root
 from infer.plugins.policies.runs import Run, overrun, runs

@@ -2,8 +2,7 @@
 
 import jax.numpy as jnp
 
-from infer.plugin import Number, Workload
-from infer.plugins.policies.admission import Admission
+from infer.plugin import Admission, Number, Workload
 from infer.plugins.policies.cycle import Cycle
 from infer.plugins.policies.prompts import own_prompt
 from infer.plugins.policies.queues import Z_99, root

@@ -1,6 +1,5 @@
 """Everything that a plugin needs. This module is public: what it exports keeps working in later releases."""
 
-from infer.compiler.calibration.reader import Reader
 from infer.compiler.exporting import Exporter, ExportError, Setup
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.formats import Format
@@ -15,12 +14,14 @@ from infer.compiler.lowering.pool import Companion, Pool, Step
 from infer.compiler.lowering.precision import Precision
 from infer.compiler.lowering.pricing import Cost
 from infer.compiler.lowering.replica import Replica
+from infer.compiler.measurements.reader import Reader
+from infer.compiler.measurements.traces import Trace
 from infer.compiler.registry import hook
+from infer.compiler.serving.admission import Admission, admit
 from infer.compiler.serving.deployment import Deployment, Policy, Technique
 from infer.compiler.serving.service import Outcome, Schedule, Service
 from infer.compiler.serving.workload import Workload
 from infer.compiler.simulation.cluster import Cluster, Machine, Request
-from infer.compiler.simulation.traces import Trace
 from infer.dsl.schema import (
     Block,
     Loader,
@@ -39,6 +40,7 @@ from infer.dsl.schema import (
 
 __all__ = [
     "UNLIMITED",
+    "Admission",
     "Attention",
     "Batch",
     "Block",
@@ -85,6 +87,7 @@ __all__ = [
     "Trace",
     "Weights",
     "Workload",
+    "admit",
     "as_tree",
     "block",
     "choice",

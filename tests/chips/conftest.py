@@ -4,8 +4,8 @@ from importlib.resources import files
 import pytest
 
 import infer
-from infer.compiler.evaluation.shapes import build, split
 from infer.compiler.ir.numbers import Rounding
+from infer.compiler.runtime.structure import build, split
 from infer.dsl.resolution.points import Point
 from support import deployments
 

@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 import infer
-from infer.compiler.evaluation.shapes import split
+from infer.compiler.runtime.structure import split
 
 SPECS = files("infer.specs")
 FILES = [*SPECS.joinpath("chips").iterdir(), SPECS.joinpath("engines/compiled.infer")]

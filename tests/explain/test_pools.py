@@ -1,8 +1,8 @@
 import pytest
 
 import infer
-from infer.compiler.evaluation.evaluated import Points
 from infer.compiler.questions.explanations.breakdown import breakdown
+from infer.compiler.runtime.evaluated import Points
 from support import DENSE
 
 SPLIT = """

@@ -9,8 +9,8 @@ import jax
 import pytest
 
 import infer
-from infer.compiler.evaluation.programs import deployment_of
-from infer.compiler.evaluation.shapes import split
+from infer.compiler.runtime.programs import deployment_of
+from infer.compiler.runtime.structure import split
 from infer.dsl.resolution.points import Point
 from support import reference
 

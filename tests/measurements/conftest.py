@@ -3,7 +3,7 @@ import json
 import pytest
 
 from infer._api.spec import registry
-from infer.compiler.calibration.runs import read_runs
+from infer.compiler.measurements.runs import read_runs
 
 
 @pytest.fixture(scope="session")

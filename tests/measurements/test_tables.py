@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import infer
 from infer._api.spec import registry
-from infer.compiler.calibration.runs import read_runs
+from infer.compiler.measurements.runs import read_runs
 from support import DENSE, reference
 
 # By Little's law, 16 clients that wait 0.2005 + 499 * 0.0125 s for 500 tokens get 1243 tok/s.

@@ -13,7 +13,7 @@ PLUGIN = """
     Chip Link Engine Kernel Collective Time
     Attention FeedForward Site Shard Batch Weights State Operation matmul
     Technique Deployment Workload Model Format Pool Decoder Precision Companion Step Outcome
-    Policy Place Replica Cost Service Schedule Cluster Machine Request
+    Policy Admission admit Place Replica Cost Service Schedule Cluster Machine Request
     Loader LoadError Trace Reader Exporter Setup ExportError
 """
 

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import infer
-from infer.compiler.evaluation.evaluated import Points
-from infer.compiler.evaluation.programs import differentiator, evaluator
-from infer.compiler.evaluation.shapes import paths
+from infer.compiler.runtime.evaluated import Points
+from infer.compiler.runtime.programs import differentiator, evaluator
+from infer.compiler.runtime.structure import paths
 from support import DENSE, errors, variant
 
 STATIC = "serve : static { batch = 16 }"
@@ -145,8 +145,8 @@ def test_where_every_step_has_a_prompt_the_batch_stays_far_below_its_cap():
 def test_slopes_agree_with_finite_differences():
     spec = infer.loads(f"{DENSE} deployment it : base {{ workload.rate = 2 req/s }}")
     points = Points(spec._document.node(spec._subject("it")[1]))
-    numbers, exact = points.numbers(), evaluator(points.shape)
+    numbers, exact = points.numbers(), evaluator(points.structure)
     direction = np.array([[path == "workload.rate"] for path in paths(points.node)], float)
-    slopes = differentiator(points.shape, 0.0)(numbers, direction)[exact.facts.excesses.stop :, 0]
+    slopes = differentiator(points.structure, 0.0)(numbers, direction)[exact.metadata.excesses.stop :, 0]
     differences = (exact(numbers + 1e-5 * direction) - exact(numbers - 1e-5 * direction))[:, 0] / 2e-5
     assert slopes == pytest.approx(differences[: len(slopes)], rel=1e-3, abs=1e-7)

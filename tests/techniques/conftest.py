@@ -6,7 +6,7 @@ import jax
 import pytest
 from interpreter import points_of
 
-from infer.compiler.evaluation.programs import deployment_of
+from infer.compiler.runtime.programs import deployment_of
 from infer.plugin import Replica, Step
 
 TOY = """
@@ -32,7 +32,7 @@ class Toy:
 
     def __init__(self, members=""):
         points = points_of(f"{TOY}\ndeployment it : base {{ {members} }}")
-        self.pool = deployment_of(points.shape, points.numbers()[:, 0]).pool()
+        self.pool = deployment_of(points.structure, points.numbers()[:, 0]).pool()
 
     def times(self, **step):
         """Seconds by operation."""

@@ -8,14 +8,14 @@ import attrs
 import jax
 import jax.numpy as jnp
 
-from infer.compiler.evaluation.batched import Program
-from infer.compiler.evaluation.evaluated import Points
-from infer.compiler.evaluation.programs import deployment_of
-from infer.compiler.evaluation.shapes import Shape
 from infer.compiler.ir.numbers import Number
 from infer.compiler.ir.operations import CAUSES, Time
 from infer.compiler.lowering.pool import Step
 from infer.compiler.lowering.replica import Replica
+from infer.compiler.runtime.batched import Program
+from infer.compiler.runtime.evaluated import Points
+from infer.compiler.runtime.programs import deployment_of
+from infer.compiler.runtime.structure import Structure
 from infer.compiler.serving.deployment import Deployment
 from infer.compiler.serving.service import Service
 from infer.dsl.resolution.nodes import Node
@@ -60,9 +60,9 @@ class TierUse:
 
 def breakdown(point: Points) -> tuple[StepTime, StepTime, tuple[TierUse, ...]]:
     """A decode step, a prefill step and the memory of one point."""
-    program = _program(point.shape)
+    program = _program(point.structure)
     numbers = program(point.numbers())[:, 0].tolist()
-    decode, prefill, tiers = jax.tree.map(lambda row: numbers[row], program.facts)
+    decode, prefill, tiers = jax.tree.map(lambda row: numbers[row], program.metadata)
     names = point.node.at("chip.memory")
     assert isinstance(names, Node)
     memory = tuple(TierUse(name=name, **uses) for name, uses in zip(names.fields, tiers, strict=True))
@@ -81,16 +81,16 @@ def _step_time(operations: Mapping[str, list[float]], **size: float) -> StepTime
 
 
 @functools.cache
-def _program(shape: Shape) -> Program:
-    """Its facts are its results, nested, each replaced by its row."""
+def _program(structure: Structure) -> Program:
+    """Its metadata are its results, nested, each replaced by its row."""
 
     def parts(numbers: list[jax.Array]) -> tuple[list[Number], Any]:
-        deployment = deployment_of(shape, numbers)
+        deployment = deployment_of(structure, numbers)
         service = deployment.outcome().service
         rows, nesting = jax.tree.flatten((*_steps(deployment, service), list(_tiers(deployment, service))))
         return rows, jax.tree.unflatten(nesting, range(len(rows)))
 
-    return Program.of(shape, parts, [shape.size])
+    return Program.of(structure, parts, [structure.size])
 
 
 def _steps(deployment: Deployment, service: Service) -> Iterator[dict[str, Any]]:

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import attrs
 
-from infer.compiler.evaluation.evaluated import Cell, Points, evaluate_all
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.display import Displayed
 from infer.compiler.questions.explanations.breakdown import StepTime, TierUse, breakdown
 from infer.compiler.questions.explanations.knobs import knobs_of
 from infer.compiler.questions.explanations.sensitivities import Neighbour, Sensitivity, neighbours, sensitivities
 from infer.compiler.questions.notes import notes_on
+from infer.compiler.runtime.evaluated import Cell, Points, evaluate_all
 from infer.compiler.serving.metrics import METRICS
 from infer.dsl.resolution.points import Point
 

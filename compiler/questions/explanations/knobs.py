@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from infer.compiler.evaluation.evaluated import Points
-from infer.compiler.evaluation.shapes import split
 from infer.compiler.ir.formats import Format
 from infer.compiler.ir.model import Model
+from infer.compiler.runtime.evaluated import Points
+from infer.compiler.runtime.structure import split
 from infer.dsl.diagnostics import SpecError
 from infer.dsl.document import Document
 from infer.dsl.resolution.nodes import Node

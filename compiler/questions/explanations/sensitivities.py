@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 import numpy as np
 
-from infer.compiler.evaluation.evaluated import Evaluated, evaluate_all
-from infer.compiler.evaluation.programs import differentiator
 from infer.compiler.questions.explanations.knobs import Knob
+from infer.compiler.runtime.evaluated import Evaluated, evaluate_all
+from infer.compiler.runtime.programs import differentiator
 
 _NEGLIGIBLE = 1e-6
 _NUDGES = np.array([0.01, -0.01])
@@ -42,7 +42,7 @@ class Neighbour:
 def sensitivities(knobs: Sequence[Knob], here: Evaluated, metrics: Sequence[str]) -> tuple[Sensitivity, ...]:
     numbers = np.repeat(here.points.numbers(), len(knobs), axis=1)
     directions = np.stack([knob.direction() for knob in knobs], axis=1)
-    slopes = differentiator(here.points.shape, 0.0)(numbers, directions)[here.outputs.excesses.stop :]
+    slopes = differentiator(here.points.structure, 0.0)(numbers, directions)[here.outputs.excesses.stop :]
     nudged = evaluate_all([knob.at(knob.value * (1 + _NUDGES)) for knob in knobs])
     found = {}
     for column, (knob, there) in enumerate(zip(knobs, nudged, strict=True)):

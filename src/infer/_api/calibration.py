@@ -10,8 +10,8 @@ from infer._api.spec import read_source, registry
 from infer.compiler.calibration import calibrate as fitting
 from infer.compiler.calibration.cases import cases_of
 from infer.compiler.calibration.owners import by_family, by_name
-from infer.compiler.calibration.runs import read_runs
 from infer.compiler.calibration.writing import written
+from infer.compiler.measurements.runs import read_runs
 from infer.compiler.questions.context import Progress, silent
 from infer.dsl.diagnostics import error, suggest
 from infer.dsl.document import Document

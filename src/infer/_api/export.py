@@ -5,9 +5,9 @@ from typing import Any
 
 import attrs
 
-from infer.compiler.evaluation.evaluated import Points, cell, evaluate_all
 from infer.compiler.exporting import Exporter, ExportError, Setup
 from infer.compiler.registry import Registry, gathered
+from infer.compiler.runtime.evaluated import Points, cell, evaluate_all
 from infer.dsl.diagnostics import error, suggest
 from infer.dsl.document import Document
 from infer.dsl.resolution.nodes import Content, Members, Node

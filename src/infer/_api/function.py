@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from infer.compiler.evaluation.blame import blaming_plugins
-from infer.compiler.evaluation.evaluated import chips_of
-from infer.compiler.evaluation.programs import trace
-from infer.compiler.evaluation.shapes import Shape, split
+from infer.compiler.runtime.evaluated import chips_of
+from infer.compiler.runtime.plugin_errors import blaming_plugins
+from infer.compiler.runtime.programs import trace
+from infer.compiler.runtime.structure import Structure, split
 from infer.dsl.diagnostics import error
 from infer.dsl.document import Document
 from infer.dsl.resolution.points import Point
@@ -39,7 +39,7 @@ class Function:
         if not isinstance(fields, Mapping) or not all(isinstance(name, str) for name in fields):
             raise error("a deployment's function takes a dict of fields", help='as in `f({"serve.batch": 8})`')
         for name, value in fields.items():
-            if not isinstance(value, Real | np.ndarray | np.bool_ | jax.Array) or getattr(value, "shape", ()) != ():
+            if not isinstance(value, Real | np.ndarray | np.bool_ | jax.Array) or getattr(value, "structure", ()) != ():
                 raise error(f"`{name}` takes one number, in its JSON unit", help="use `jax.vmap` for many")
         names = tuple(sorted(fields))
         if names not in self._bound:
@@ -49,7 +49,7 @@ class Function:
 
     def _bind(self, names: tuple[str, ...]) -> Formulas:
         node = self._document.node(self._document.with_inputs(self._point, names))
-        shape, terms = split(node)
+        structure, terms = split(node)
         known = [
             metric.name
             for metric in self._document.schema.metrics.values()
@@ -60,7 +60,7 @@ class Function:
         def formulas(values: jax.Array) -> Metrics:
             inputs = dict(zip(names, values, strict=True))
             # Unstacked, the numbers that no input moves have no slope to carry.
-            metrics, fits = _traced(shape)([jnp.asarray(evaluate(term, inputs, jnp), float) for term in terms])
+            metrics, fits = _traced(structure)([jnp.asarray(evaluate(term, inputs, jnp), float) for term in terms])
             fits &= jnp.all(jnp.array([True, *(evaluate(c.holds, inputs, jnp) for c in node.conditions)]))
             return {"fits": fits.astype(float), **{name: metrics[name] for name in known if name in metrics}}
 
@@ -68,12 +68,12 @@ class Function:
 
 
 @functools.cache
-def _traced(shape: Shape) -> Callable[[list[jax.Array]], tuple[Metrics, jax.Array]]:
-    """Traced once for each shape, whichever of its fields are varied."""
+def _traced(structure: Structure) -> Callable[[list[jax.Array]], tuple[Metrics, jax.Array]]:
+    """Traced once for each structure, whichever of its fields are varied."""
 
     def formulas(numbers: list[jax.Array]) -> tuple[Metrics, jax.Array]:
-        with blaming_plugins(shape):
-            rows, outputs = trace(shape, numbers)
+        with blaming_plugins(structure):
+            rows, outputs = trace(structure, numbers)
             metrics = jnp.stack(rows[: len(outputs.metrics)])
         fits = jnp.all(jnp.stack(rows[outputs.excesses]) <= 0) & jnp.all(jnp.isfinite(metrics))
         return dict(zip(outputs.metrics, jnp.where(jnp.isfinite(metrics), metrics, 0.0), strict=True)), fits
@@ -86,7 +86,7 @@ def _forward_mode(formulas: Formulas) -> Formulas:
     wrapped = jax.custom_jvp(formulas)
 
     @wrapped.defjvp
-    def sloped(values: tuple[jax.Array], moves: tuple[jax.Array]) -> tuple[Metrics, Metrics]:
+    def jvp(values: tuple[jax.Array], moves: tuple[jax.Array]) -> tuple[Metrics, Metrics]:
         repeated, slopes = jax.lax.map(lambda unit: jax.jvp(formulas, values, (unit,)), jnp.eye(len(values[0])))
         metrics = {name: each[0] for name, each in repeated.items()}
         # Where it fits, a slope that is not finite is a fault, which a zero would hide.

@@ -14,7 +14,7 @@ from infer._lsp.outline import Outline
 from infer._lsp.symbols import Symbol
 from infer.dsl import units
 from infer.dsl.resolution.expressions import FUNCTIONS
-from infer.dsl.resolution.frames import Frame
+from infer.dsl.resolution.lazy_block import Frame
 from infer.dsl.resolution.scopes import QUESTIONS
 from infer.dsl.schema import BlockField, ChoiceField, Field, FlagField, MembersField, NumberField, TextField
 

@@ -10,15 +10,15 @@ import attrs
 from infer._lsp.cursor import Header
 from infer.dsl.diagnostics import Problems, SpecError
 from infer.dsl.document import Language
-from infer.dsl.resolution.drafts import Draft, Drafter
-from infer.dsl.resolution.frames import Frame
+from infer.dsl.resolution.inheritance import Drafter, MergedBlock
+from infer.dsl.resolution.lazy_block import Frame
 from infer.dsl.resolution.resolver import Resolver
 from infer.dsl.resolution.scopes import QUESTIONS, Declaration, load_modules
 from infer.dsl.schema import BlockField, GroupField
 from infer.dsl.text import syntax
 from infer.dsl.text.parser import parse
-from infer.dsl.text.slips import blank_member
 from infer.dsl.text.source import Source, UnreadableError
+from infer.dsl.text.syntax_hints import blank_member
 
 _MAX_REPAIRS = 12
 _NEXT_DECLARATION = re.compile(r"(#.*)?\n(\s*#.*\n|\s*\n)*(?=\w+ +[\w\"])|\Z")
@@ -85,10 +85,10 @@ class Outline:
         with contextlib.suppress(SpecError):
             if isinstance(content := frame.content(name), Frame):
                 return content
-        if isinstance(draft := frame.draft.members.get(name), Draft):
+        if isinstance(draft := frame.draft.members.get(name), MergedBlock):
             return self._unloaded(draft, frame)
         if isinstance(field, GroupField):
-            return Frame(self._resolver, Draft(field.sort, None, name), frame, name)
+            return Frame(self._resolver, MergedBlock(field.sort, None, name), frame, name)
         return self._fresh(field.sort, base, frame)
 
     def _first_subject(self, words: Iterable[syntax.Word], chain: tuple[Declaration, ...] = ()) -> Frame | None:
@@ -99,9 +99,9 @@ class Outline:
 
     def _fresh(self, sort: str, base: str | None = None, parent: Frame | None = None) -> Frame | None:
         kind = self.schema.kinds.get(sort, {}).get(base or "") or self.schema.default_kind(sort)
-        return Frame(self._resolver, Draft(sort, kind, kind.kind), parent, sort) if kind else None
+        return Frame(self._resolver, MergedBlock(sort, kind, kind.kind), parent, sort) if kind else None
 
-    def _unloaded(self, draft: Draft, parent: Frame | None = None) -> Frame:
+    def _unloaded(self, draft: MergedBlock, parent: Frame | None = None) -> Frame:
         """A block whose loader gives nothing yet."""
         frame = Frame(self._resolver, attrs.evolve(draft, loader=None), parent, draft.sort)
         frame.fields = self._resolver.drafter.fields(draft)

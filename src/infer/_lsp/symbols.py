@@ -11,7 +11,7 @@ import attrs
 from infer._render.kinds import takes
 from infer.dsl import units
 from infer.dsl.diagnostics import SpecError
-from infer.dsl.resolution.frames import Frame
+from infer.dsl.resolution.lazy_block import Frame
 from infer.dsl.resolution.scopes import BUILT_IN, Declaration
 from infer.dsl.schema import (
     Block,

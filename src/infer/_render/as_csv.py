@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from infer._render.fields import encoded, number_rows
-from infer.compiler.evaluation.evaluated import Cell
 from infer.compiler.questions.results import Results
 from infer.compiler.questions.tables import Table
+from infer.compiler.runtime.evaluated import Cell
 from infer.dsl.diagnostics import printable
 
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")

@@ -6,7 +6,7 @@ from infer._render.sections import Cell, Column, Line, Section, column, listing
 from infer.dsl import units
 from infer.dsl.diagnostics import Problems
 from infer.dsl.document import Language
-from infer.dsl.resolution.drafts import Drafter
+from infer.dsl.resolution.inheritance import Drafter
 from infer.dsl.resolution.nodes import Content, Members, Node
 from infer.dsl.resolution.resolver import Resolver
 from infer.dsl.schema import Field, FlagField, NumberField, TextField, fields_of

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import orjson
 
-from infer.compiler.evaluation.evaluated import Cell, Column, cell
+from infer.compiler.runtime.evaluated import Cell, Column, cell
 
 
 def encoded(values: Column, encode: Callable[[Cell], bytes]) -> list[bytes]:

@@ -10,7 +10,7 @@ import attrs
 
 from infer._api.diff.fields import Fields
 from infer._api.diff.snapshots import Cells, Rows, Snapshot
-from infer.compiler.evaluation.evaluated import Cell
+from infer.compiler.runtime.evaluated import Cell
 
 ROUNDING = 1e-9
 """Machines differ in the last bits, so a smaller relative change is none."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import attrs
 
-from infer.compiler.evaluation.evaluated import Cell, cell
 from infer.compiler.questions.results import Results
+from infer.compiler.runtime.evaluated import Cell, cell
 from infer.dsl.document import Document
 from infer.dsl.resolution.nodes import Members, Node
 from infer.dsl.resolution.points import Point

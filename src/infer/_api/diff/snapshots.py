@@ -8,8 +8,8 @@ import orjson
 
 from infer import __version__
 from infer._api.diff.fields import Fields, fields_behind
-from infer.compiler.evaluation.evaluated import Cell
 from infer.compiler.questions.results import Results
+from infer.compiler.runtime.evaluated import Cell
 from infer.dsl.diagnostics import SpecError, error
 
 MAX_ROWS = 200_000

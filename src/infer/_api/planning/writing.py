@@ -9,7 +9,7 @@ from pathlib import Path
 import attrs
 
 from infer._api.planning.request import Request
-from infer.compiler.evaluation.evaluated import Evaluated
+from infer.compiler.runtime.evaluated import Evaluated
 from infer.dsl.resolution.nodes import Node
 
 _WIDEST_TENSOR = 16

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from infer._render.pictures.charts import MAX_POINTS, MAX_SERIES, Quantity, Series, Values, spread
 from infer._render.sections import Cell, readable
-from infer.compiler.evaluation.evaluated import cell
 from infer.compiler.questions.tables import Chunk, Table
+from infer.compiler.runtime.evaluated import cell
 from infer.dsl import units
 from infer.dsl.resolution.axes import Numbers
 

@@ -3,7 +3,10 @@
 import attrs
 import jax.numpy as jnp
 
-from infer.plugin import Deployment, Limit, Number, Policy, Replica
+from infer.compiler.ir.limits import Limit
+from infer.compiler.ir.numbers import Number
+from infer.compiler.lowering.replica import Replica
+from infer.compiler.serving.deployment import Deployment, Policy
 
 
 @attrs.frozen(kw_only=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from infer.compiler.evaluation.evaluated import Column
+from infer.compiler.runtime.evaluated import Column
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -15,9 +15,9 @@ import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from numpy.typing import NDArray
 
-from infer.compiler.evaluation import cache
-from infer.compiler.evaluation.blame import blaming_plugins
-from infer.compiler.evaluation.shapes import Shape
+from infer.compiler.runtime import cache
+from infer.compiler.runtime.plugin_errors import blaming_plugins
+from infer.compiler.runtime.structure import Structure
 
 Matrix = NDArray[np.float64]
 """One column for each point."""
@@ -34,42 +34,42 @@ class Program:
 
     function: Callable[..., Any]
     width: int
-    facts: Any
+    metadata: Any
 
     @classmethod
     def of(
         cls,
-        shape: Shape,
+        structure: Structure,
         point: Callable[..., tuple[Any, Any]],
         rows: Sequence[int],
         variant: str = "",
         optimized: bool = False,
     ) -> "Program":
-        """`point` takes a list of numbers for each entry of `rows`. It gives a list of results, and picklable facts.
+        """`point` takes a list of numbers for each entry of `rows`. It gives a list of results, and picklable metadata.
 
-        Whatever else decides what `point` traces must be in `shape` or `variant`, since they are the cache's key.
+        Whatever else decides what `point` traces must be in `structure` or `variant`, since they are the cache's key.
         """
         on_cpu = jax.default_backend() == "cpu"
         width = _CPU_WIDTH if on_cpu else _DEVICE_WIDTH
 
         def make() -> tuple[Any, Any]:
-            facts = []
+            metadata = []
 
             @jax.jit
             def column(*inputs: jax.Array) -> jax.Array:
-                with blaming_plugins(shape):
+                with blaming_plugins(structure):
                     results, found = point(*map(list, inputs))
-                    facts.append(found)
+                    metadata.append(found)
                     return jnp.stack([jnp.asarray(result, float) for result in results])
 
             examples = [jax.ShapeDtypeStruct((count, width), np.float64) for count in rows]
-            return _compiled(column, (jax.ShapeDtypeStruct((), np.int64), *examples), on_cpu, optimized), facts[0]
+            return _compiled(column, (jax.ShapeDtypeStruct((), np.int64), *examples), on_cpu, optimized), metadata[0]
 
-        sources = {base for kind in shape.kinds() for base in kind.__mro__ if base.__module__ not in _NO_FORMULAS}
-        key = hashlib.sha256(repr((shape, point.__qualname__, rows, variant, optimized)).encode()).hexdigest()
+        sources = {base for kind in structure.kinds() for base in kind.__mro__ if base.__module__ not in _NO_FORMULAS}
+        key = hashlib.sha256(repr((structure, point.__qualname__, rows, variant, optimized)).encode()).hexdigest()
         with jax.enable_x64(True):
-            function, facts = cache.compiled(key, [*sources, point], make)
-        return cls(function, width, facts)
+            function, metadata = cache.compiled(key, [*sources, point], make)
+        return cls(function, width, metadata)
 
     def __call__(self, *matrices: Matrix) -> Matrix:
         def run(start: int) -> Matrix:

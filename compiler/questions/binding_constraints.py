@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
-from infer.compiler.evaluation.evaluated import Cell, Evaluated, Points, cell, evaluate_all
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.findings import Binding, Found, Nearest, Standing
+from infer.compiler.runtime.evaluated import Cell, Evaluated, Points, cell, evaluate_all
 from infer.compiler.search.goals import Goal, feasible
 from infer.compiler.search.margins import Bound
 from infer.compiler.search.problem import Problem, Scores

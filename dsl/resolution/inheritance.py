@@ -18,7 +18,7 @@ _MAX_LISTED = 12
 
 
 @attrs.frozen(eq=False)
-class Draft:
+class MergedBlock:
     """A block, or (with no kind) a group of named blocks."""
 
     sort: str
@@ -47,7 +47,7 @@ class Alias:
     pending: tuple[Change, ...] = ()
 
 
-Member: TypeAlias = Change | Draft | Alias
+Member: TypeAlias = Change | MergedBlock | Alias
 Lets: TypeAlias = Mapping[Declaration, tuple[syntax.Expression, Scope]]
 
 
@@ -61,21 +61,21 @@ class Drafter:
     lets: Lets = attrs.field(factory=dict)
     """Values that replace those of some `let`s."""
     settings: Mapping[Declaration, list[Change]] = attrs.field(factory=dict)
-    _listed: dict[Declaration, Draft | SpecError] = attrs.field(factory=dict)
+    _listed: dict[Declaration, MergedBlock | SpecError] = attrs.field(factory=dict)
     """The catalogue's drafts, which no `let` changes."""
-    _own: dict[Declaration, Draft | SpecError] = attrs.field(factory=dict)
+    _own: dict[Declaration, MergedBlock | SpecError] = attrs.field(factory=dict)
     _inheriting: list[Declaration] = attrs.field(factory=list)
 
     def with_lets(self, lets: Lets) -> "Drafter":
         return Drafter(self.schema, self.catalogue, self.problems, {**self.lets, **lets}, self.settings, self._listed)
 
-    def fields(self, draft: Draft) -> Mapping[str, Field]:
+    def fields(self, draft: MergedBlock) -> Mapping[str, Field]:
         if draft.kind is None:
             return {name: BlockField(doc="", sort=draft.sort) for name in draft.members if name != BROKEN}
         own = self.schema.fields(draft.kind)
         return {**fields_of(draft.loader), **own} if draft.loader else own
 
-    def declaration(self, declaration: Declaration) -> Draft:
+    def declaration(self, declaration: Declaration) -> MergedBlock:
         drafts = self._listed if declaration.scope is BUILT_IN else self._own
         for link in bases_first(declaration, drafts, _base_of):
             self._guard_inheritance(link)
@@ -91,7 +91,7 @@ class Drafter:
             raise SpecError(*draft.diagnostics)
         return draft
 
-    def overlay(self, draft: Draft, changes: Iterable[Change]) -> Draft:
+    def overlay(self, draft: MergedBlock, changes: Iterable[Change]) -> MergedBlock:
         for change in changes:
             if self.problems.is_full:
                 raise SpecError
@@ -102,7 +102,7 @@ class Drafter:
                 draft = attrs.evolve(draft, members={**draft.members, BROKEN: change})
         return draft
 
-    def changed(self, draft: Draft, change: Change) -> Draft:
+    def changed(self, draft: MergedBlock, change: Change) -> MergedBlock:
         name = change.path[0].text
         if draft.loader and name not in fields_of(draft.loader):
             self._field(draft, change)
@@ -126,13 +126,15 @@ class Drafter:
             members[name] = change
         return attrs.evolve(draft, members=members)
 
-    def altered(self, field: BlockField | GroupField, current: Draft | Alias | None, change: Change) -> Draft | Alias:
+    def altered(
+        self, field: BlockField | GroupField, current: MergedBlock | Alias | None, change: Change
+    ) -> MergedBlock | Alias:
         """The block `current` after a change whose path starts with that block's own name."""
         itself = change.member if len(change.path) == 1 else None
         if isinstance(field, GroupField):
             if isinstance(itself, syntax.Expression) or (itself and itself.base):
                 raise _needs_a_name(change.path[0].text, change.span)
-            current = current or Draft(field.sort, None, change.path[0].text, change.span)
+            current = current or MergedBlock(field.sort, None, change.path[0].text, change.span)
         elif isinstance(itself, syntax.Expression):
             return self.assigned(field.sort, change)
         elif isinstance(current := current or self._default(field), Alias):
@@ -140,17 +142,17 @@ class Drafter:
         elif current is None or (itself and itself.base):
             fresh = self.start(field.sort, itself.base if itself else None, change.scope, change.path[0].span)
             current = current if current is not None and current.base is fresh.base else fresh
-        assert isinstance(current, Draft)
+        assert isinstance(current, MergedBlock)
         # What is wrong with a block shows where it was last opened, or in the file that changed it last.
         if itself is not None or current.span is None or current.span.source is not change.span.source:
             current = attrs.evolve(current, span=change.path[0].span)
         return current if itself is not None else self.changed(current, change.deeper())
 
-    def _default(self, field: BlockField) -> Draft | Alias | None:
+    def _default(self, field: BlockField) -> MergedBlock | Alias | None:
         start = None if field.default is None else self.assigned(field.sort, built_in(field.default))
         return Alias(None) if isinstance(start, Alias) or (start and field.follows) else start
 
-    def assigned(self, sort: str, change: Change) -> Draft | Alias:
+    def assigned(self, sort: str, change: Change) -> MergedBlock | Alias:
         value, scope = self.through_lets(change)
         if not isinstance(value, syntax.Name):
             advice = "write the name without quotes" if isinstance(value, syntax.String) else None
@@ -175,14 +177,14 @@ class Drafter:
 
     def start(
         self, sort: str, base: syntax.Word | None, scope: Scope, span: Span, declaring: Declaration | None = None
-    ) -> Draft:
+    ) -> MergedBlock:
         if base is None:
             kind = self.schema.default_kind(sort)
             if kind is None:
                 kinds = ", ".join(self.schema.kinds.get(sort, ()))
                 advice = f"before the brace, put a colon and another {sort} or a kind: {kinds}"
                 raise error(f"this {sort} needs a base", span, help=advice)
-            return Draft(sort, kind, kind.kind, span, base=kind, founded=span)
+            return MergedBlock(sort, kind, kind.kind, span, base=kind, founded=span)
         named, named_in = self.through_lets(Change((base,), syntax.Name(base.span, (base,)), scope, 0))
         word = named.words[0] if isinstance(named, syntax.Name) and len(named.words) == 1 else base
         found = self.find(sort, word, named_in, declaring)
@@ -190,14 +192,16 @@ class Drafter:
             raise self.unknown(sort, word, named_in, declaring)
         return attrs.evolve(found, span=span)
 
-    def find(self, sort: str, word: syntax.Word, scope: Scope, declaring: Declaration | None = None) -> Draft | None:
+    def find(
+        self, sort: str, word: syntax.Word, scope: Scope, declaring: Declaration | None = None
+    ) -> MergedBlock | None:
         own, kind = scope.find(sort, word.text), self.schema.kinds.get(sort, {}).get(word.text)
         if own is not None and own is not declaring:
             return self.declaration(own)
         if kind is not None and issubclass(kind, Loader):
-            return Draft(sort, self.schema.default_kind(sort), word.text, word.span, base=kind, loader=kind)
+            return MergedBlock(sort, self.schema.default_kind(sort), word.text, word.span, base=kind, loader=kind)
         if kind is not None:
-            return Draft(sort, kind, word.text, word.span, base=kind)
+            return MergedBlock(sort, kind, word.text, word.span, base=kind)
         listed = self.catalogue.find(sort, word.text)
         return self.declaration(listed) if listed else None
 
@@ -222,7 +226,7 @@ class Drafter:
             return suggest(written, [*own, *kinds, *listed]) or f"`infer list {sort}s` shows the catalogue"
         return suggest(written, [*own, *kinds, *listed], "choose one of")
 
-    def _field(self, draft: Draft, change: Change) -> Field:
+    def _field(self, draft: MergedBlock, change: Change) -> Field:
         word, fields = change.path[0], self.fields(draft)
         if word.text in fields:
             return fields[word.text]
@@ -235,7 +239,7 @@ class Drafter:
             raise _needs_a_name(draft.label, word.span, next(iter(fields), "main"))
         raise self.no_field(draft, word)
 
-    def no_field(self, draft: Draft, word: syntax.Word) -> SpecError:
+    def no_field(self, draft: MergedBlock, word: syntax.Word) -> SpecError:
         fields = self.fields(draft)
         if draft.kind is None:
             advice = suggest(word.text, fields, "there is") or f"declare it as `{draft.label} {word.text} {{ ... }}`"
@@ -263,7 +267,7 @@ class Drafter:
             message = f"blocks are built on one another deeper than the limit of {MAX_INHERITANCE}"
             raise error(message, span, help="look for a cycle, and declare each block before those that use it")
 
-    def _declare(self, declaration: Declaration) -> Draft:
+    def _declare(self, declaration: Declaration) -> MergedBlock:
         node = declaration.node
         assert isinstance(node, syntax.Block)
         draft = self.start(declaration.sort, node.base, declaration.scope, declaration.word.span, declaration)

@@ -22,7 +22,7 @@ from infer.plugin import (
     kind,
     quantity,
 )
-from infer.plugins.requests.calls import longest_reply, room_for_width, step_with, with_longest_call
+from infer.plugins.techniques.calls import longest_reply, room_for_width, step_with, with_longest_call
 
 _RISE_WITH_RATE = ("throughput", "chip_throughput", "request_rate", "utilization")
 _FALL_WITH_RATE = ("cost", "input_cost", "output_cost", "request_cost", "energy")

@@ -8,7 +8,7 @@ import warnings
 
 import numpy as np
 
-from infer.compiler.search import lines, neighbours
+from infer.compiler.search import line_search, neighbours
 from infer.compiler.search.archive import Archive
 from infer.compiler.search.goals import Goal
 from infer.compiler.search.problem import Scores
@@ -33,7 +33,7 @@ def settle(archive: Archive, goal: Goal, rounds: int) -> None:
                 done |= {point.tobytes(), _best_like(archive, goal, point[None])["at"][0].tobytes()}
     _solved(archive, goal, goal.best(archive.scores)["at"][0], space.continuous, 1e-10)
     for index in space.continuous:
-        lines.bisect(archive, goal, goal.best(archive.scores)["at"], index)
+        line_search.bisect(archive, goal, goal.best(archive.scores)["at"], index)
 
 
 def _candidates(archive: Archive, goal: Goal, with_neighbours: bool, count: int) -> Floats:
@@ -42,7 +42,7 @@ def _candidates(archive: Archive, goal: Goal, with_neighbours: bool, count: int)
     points = goal.best(archive.scores, count, space.outline)["at"]
     if with_neighbours and space.line is not None:
         near = space.rounded(neighbours.together(space, points[0], 1))
-        lines.bisect(archive, goal, near[~archive.scored(near)["broken"]], space.line)
+        line_search.bisect(archive, goal, near[~archive.scored(near)["broken"]], space.line)
         points = np.vstack([points, near])
     best = _best_like(archive, goal, points)
     return np.asarray(best["at"][~best["broken"]])

@@ -1,4 +1,4 @@
-"""Splits a checked block into its shape, which decides the program, and its numbers, which are the arguments."""
+"""Splits a checked block into its structure, which decides the program, and its numbers, which are the arguments."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -10,11 +10,11 @@ from infer.dsl.resolution.nodes import Members, Node
 from infer.dsl.schema import Block, ChoiceField, FlagField, GroupField, NumberField, fields_of
 from infer.dsl.terms import Term
 
-Slot: TypeAlias = "Shape | tuple[int, ...] | bool | None"
+Slot: TypeAlias = "Structure | tuple[int, ...] | bool | None"
 """A nested block, positions in a group, True for a number, or None for nothing."""
 
 
-class Shape(NamedTuple):
+class Structure(NamedTuple):
     """It holds no names and no values, so that as many deployments as possible share it."""
 
     kind: type[Block] | None
@@ -24,25 +24,25 @@ class Shape(NamedTuple):
         if self.kind is not None:
             yield self.kind
         for slot in self.slots:
-            if isinstance(slot, Shape):
+            if isinstance(slot, Structure):
                 yield from slot.kinds()
 
     @property
     def size(self) -> int:
-        return sum(slot.size if isinstance(slot, Shape) else slot is True for slot in self.slots)
+        return sum(slot.size if isinstance(slot, Structure) else slot is True for slot in self.slots)
 
 
-_SPLIT: WeakKeyDictionary[Node, tuple[Shape, tuple[Term, ...]]] = WeakKeyDictionary()
+_SPLIT: WeakKeyDictionary[Node, tuple[Structure, tuple[Term, ...]]] = WeakKeyDictionary()
 
 
-def split(node: Node) -> tuple[Shape, tuple[Term, ...]]:
+def split(node: Node) -> tuple[Structure, tuple[Term, ...]]:
     if node not in _SPLIT:
         slots: list[Slot] = []
         terms: list[Term] = []
         for _, slot, own in _slots(node):
             slots.append(slot)
             terms += own
-        _SPLIT[node] = Shape(node.kind, tuple(slots)), tuple(terms)
+        _SPLIT[node] = Structure(node.kind, tuple(slots)), tuple(terms)
     return _SPLIT[node]
 
 
@@ -81,20 +81,20 @@ def _slots(node: Node) -> Iterator[tuple[str, Slot, tuple[Term, ...]]]:
             yield name, None, ()
 
 
-def build(shape: Shape, numbers: Iterator[Number], rounding: Rounding) -> Any:
-    """The block of that shape, made of the next numbers."""
+def build(structure: Structure, numbers: Iterator[Number], rounding: Rounding) -> Any:
+    """The block of that structure, made of the next numbers."""
     values: list[Any] = [
-        build(slot, numbers, rounding) if isinstance(slot, Shape) else next(numbers) if slot is True else slot
-        for slot in shape.slots
+        build(slot, numbers, rounding) if isinstance(slot, Structure) else next(numbers) if slot is True else slot
+        for slot in structure.slots
     ]
-    if shape.kind is None:
+    if structure.kind is None:
         return tuple(values)
-    declared = fields_of(shape.kind)
+    declared = fields_of(structure.kind)
     fields: dict[str, Any] = {}
     for (name, field), value in zip(declared.items(), values, strict=False):
         if isinstance(field, ChoiceField) and value is not None:
             value = Choice(value, field.options)
         fields[name] = () if value is None and isinstance(field, GroupField) else value
-    if shape.kind is Deployment:
+    if structure.kind is Deployment:
         fields |= {"techniques": tuple(values[len(declared) :]), "rounding": rounding}
-    return shape.kind(**fields)
+    return structure.kind(**fields)

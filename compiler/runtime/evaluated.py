@@ -10,11 +10,11 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.evaluation.batched import Matrix
-from infer.compiler.evaluation.programs import Outputs, evaluator
-from infer.compiler.evaluation.shapes import Shape, split
 from infer.compiler.ir.hardware import Chip
 from infer.compiler.ir.operations import CAUSES
+from infer.compiler.runtime.batched import Matrix
+from infer.compiler.runtime.programs import Outputs, evaluator
+from infer.compiler.runtime.structure import Structure, split
 from infer.dsl import units
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import Metric
@@ -37,7 +37,7 @@ class Points:
     count: int = 1
 
     @property
-    def shape(self) -> Shape:
+    def structure(self) -> Structure:
         return split(self.node)[0]
 
     def numbers(self, out: Matrix | None = None) -> Matrix:
@@ -159,30 +159,31 @@ def chips_of(deployment: Node) -> list[Node]:
     return found
 
 
-def prepare(shapes: Iterable[Shape], optimized: bool = False) -> None:
+def prepare(structures: Iterable[Structure], optimized: bool = False) -> None:
     """Compile side by side: XLA lets go of the interpreter while it works."""
-    distinct = list(dict.fromkeys(shapes))
+    distinct = list(dict.fromkeys(structures))
     if len(distinct) > 1:
         with ThreadPoolExecutor(MAX_COMPILERS) as workers:
-            list(workers.map(lambda shape: evaluator(shape, optimized), distinct))
+            list(workers.map(lambda structure: evaluator(structure, optimized), distinct))
 
 
 def evaluate_all(sets: Sequence[Points], optimized: bool = False) -> list[Evaluated]:
-    """Those of one shape run together."""
-    by_shape: dict[Shape, list[Points]] = {}
+    """Those of one structure run together."""
+    by_structure: dict[Structure, list[Points]] = {}
     for points in sets:
-        by_shape.setdefault(points.shape, []).append(points)
-    prepare(by_shape, optimized)
+        by_structure.setdefault(points.structure, []).append(points)
+    prepare(by_structure, optimized)
     done: dict[Points, Evaluated] = {}
-    for shape, members in by_shape.items():
+    for structure, members in by_structure.items():
         ends = np.cumsum([points.count for points in members])
         columns = [slice(end - points.count, end) for points, end in zip(members, ends, strict=True)]
-        numbers = np.empty((shape.size, ends[-1]))
+        numbers = np.empty((structure.size, ends[-1]))
         for points, own in zip(members, columns, strict=True):
             points.numbers(numbers[:, own])
-        program = evaluator(shape, optimized)
+        program = evaluator(structure, optimized)
         rows = program(numbers)
         done |= {
-            points: Evaluated(points, program.facts, rows[:, own]) for points, own in zip(members, columns, strict=True)
+            points: Evaluated(points, program.metadata, rows[:, own])
+            for points, own in zip(members, columns, strict=True)
         }
     return [done[points] for points in sets]

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import attrs
 
-from infer.compiler.calibration.columns import COLUMNS, MEASURED, Figure, column_named
-from infer.compiler.calibration.reader import Reader, Row
-from infer.compiler.calibration.tables import Notation, Table, UnusableError
+from infer.compiler.measurements.columns import COLUMNS, MEASURED, Figure, column_named
+from infer.compiler.measurements.reader import Reader, Row
+from infer.compiler.measurements.tables import Notation, Table, UnusableError
 from infer.dsl.diagnostics import suggest
 from infer.dsl.text.source import read_text
 

@@ -4,7 +4,7 @@ import pytest
 from interpreter import points_of
 
 import infer
-from infer.compiler.questions.trust import doubts, error_bars
+from infer.compiler.questions.error_estimates import doubts, error_bars
 from support import DENSE
 
 EVIDENCE = """

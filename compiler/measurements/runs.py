@@ -6,11 +6,11 @@ from pathlib import Path
 
 import attrs
 
-from infer.compiler.calibration import plausibility
-from infer.compiler.calibration.columns import COLUMNS, MEASURED, Column, Name
-from infer.compiler.calibration.files import Entry, entries
-from infer.compiler.calibration.reader import Reader
-from infer.compiler.calibration.tables import MISSING, UnusableError
+from infer.compiler.measurements import plausibility
+from infer.compiler.measurements.columns import COLUMNS, MEASURED, Column, Name
+from infer.compiler.measurements.files import Entry, entries
+from infer.compiler.measurements.reader import Reader
+from infer.compiler.measurements.tables import MISSING, UnusableError
 from infer.compiler.registry import Registry, gathered
 from infer.dsl.diagnostics import Problems, error, printable
 from infer.dsl.text.source import UnreadableError

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from infer.compiler.calibration.tables import UnusableError
+from infer.compiler.measurements.tables import UnusableError
 
 # Wafers, the fastest servers, take about 0.3 ms for a token. An hour's wait outlasts every client's patience.
 _POSSIBLE = {"ttft": (1e-3, 3600.0), "tpot": (2e-4, 5.0)}

@@ -9,8 +9,8 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.calibration.tables import MISSING, Notation, Table, UnusableError
-from infer.compiler.simulation.timestamps import UNITS, seconds
+from infer.compiler.measurements.tables import MISSING, Notation, Table, UnusableError
+from infer.compiler.measurements.timestamps import UNITS, seconds
 from infer.dsl.schema import LoadError
 from infer.dsl.text.source import UnreadableError, read_text
 

@@ -10,7 +10,7 @@ from infer.dsl import units
 from infer.dsl.diagnostics import SpecError, error, suggest
 from infer.dsl.resolution import numbers
 from infer.dsl.resolution.changes import DEFAULTS, Change, built_in
-from infer.dsl.resolution.drafts import BROKEN, Alias, Draft, Drafter
+from infer.dsl.resolution.inheritance import BROKEN, Alias, Drafter, MergedBlock
 from infer.dsl.resolution.nodes import Condition, Members, Node
 from infer.dsl.resolution.values import Given, Value
 from infer.dsl.schema import BlockField, ChoiceField, Field, FlagField, GroupField, MembersField, NumberField, TextField
@@ -29,13 +29,15 @@ class Surroundings(Protocol):
     def evaluating(self, key: object, name: str, span: Span | None) -> contextlib.AbstractContextManager[None]: ...
     def check(self, change: Change, frame: "Frame | None" = None, asking: str | None = None) -> Value: ...
     def find(self, name: syntax.Name, change: Change, frame: "Frame | None", asking: str | None) -> "Value | Frame": ...
-    def aliased(self, sort: str, alias: Alias, frame: "Frame", asking: str) -> Draft | None: ...
-    def loaded(self, frame: "Frame") -> Draft: ...
+    def aliased(self, sort: str, alias: Alias, frame: "Frame", asking: str) -> MergedBlock | None: ...
+    def loaded(self, frame: "Frame") -> MergedBlock: ...
     def node(self, frame: "Frame") -> Node: ...
 
 
 class Frame:
-    def __init__(self, resolver: Surroundings, draft: Draft, parent: "Frame | None" = None, name: str = "") -> None:
+    def __init__(
+        self, resolver: Surroundings, draft: MergedBlock, parent: "Frame | None" = None, name: str = ""
+    ) -> None:
         self.resolver, self.draft, self.parent = resolver, draft, parent
         self.given = draft
         """The draft before any loader ran."""
@@ -127,7 +129,7 @@ class Frame:
         found: Content = None
         if isinstance(field, BlockField | GroupField):
             assert not isinstance(member, Change)
-            draft = member if isinstance(member, Draft) else self._awaited(name, field, member or Alias(None))
+            draft = member if isinstance(member, MergedBlock) else self._awaited(name, field, member or Alias(None))
             if draft is not None and (draft.kind or draft.members):
                 found = Frame(self.resolver, draft, self, name)
         elif member is not None:
@@ -140,24 +142,24 @@ class Frame:
             raise self._missing(name, field)
         return found
 
-    def _awaited(self, name: str, field: BlockField | GroupField, alias: Alias) -> Draft | None:
+    def _awaited(self, name: str, field: BlockField | GroupField, alias: Alias) -> MergedBlock | None:
         if isinstance(field, GroupField) or (alias.origin is None and field.default is None):
             return None
         drafter = self.resolver.drafter
         start = alias if alias.origin else self._default(name, field)
-        draft = start if isinstance(start, Draft) else self.resolver.aliased(field.sort, start, self, name)
+        draft = start if isinstance(start, MergedBlock) else self.resolver.aliased(field.sort, start, self, name)
         for change in alias.pending if draft else ():
             assert draft is not None
             try:
                 altered = drafter.altered(field, draft, change)
-                assert isinstance(altered, Draft)
+                assert isinstance(altered, MergedBlock)
                 draft = altered
             except SpecError as failure:
                 drafter.problems.add(failure)
                 draft = attrs.evolve(draft, members={**draft.members, BROKEN: change})
         return draft
 
-    def _default(self, name: str, field: BlockField) -> Draft | Alias:
+    def _default(self, name: str, field: BlockField) -> MergedBlock | Alias:
         assert field.default is not None
         leader = self.owner_of(field.follows, asking=name) if field.follows else None
         if leader is not None and field.follows in leader.draft.members:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
-from infer.compiler.search import lines, neighbours
+from infer.compiler.search import line_search, neighbours
 from infer.compiler.search.archive import Archive
 from infer.compiler.search.goals import Goal
 from infer.compiler.search.problem import Scores
@@ -73,10 +73,10 @@ class Polish:
             return
         scores = scores[~scores["broken"]]
         if self._steady is None and len(scores):
-            self._steady = lines.steady(self.archive, scores["at"], line)
+            self._steady = line_search.steady(self.archive, scores["at"], line)
         if rival < math.inf and self._steady is not None:
             scores = scores[self.goal.holds(scores)[:, self._steady].all(axis=1)]
-        lines.bisect(self.archive, self.goal, scores["at"], line, rival, cells)
+        line_search.bisect(self.archive, self.goal, scores["at"], line, rival, cells)
 
     def _candidates(self, leaders: Floats, room: int) -> Iterator[tuple[Floats, int]]:
         space = self.archive.space
@@ -97,7 +97,11 @@ class Polish:
     def _widening(self, leaders: Floats) -> Iterator[tuple[int, int, int]]:
         line = self.archive.space.line
         yield from _WIDENING if self.is_thorough else _BRIEF
-        if self.is_thorough and line is not None and lines.have_two_dips(self.archive, self.goal, leaders, line, _FINE):
+        if (
+            self.is_thorough
+            and line is not None
+            and line_search.have_two_dips(self.archive, self.goal, leaders, line, _FINE)
+        ):
             yield from _TWO_DIPS
 
     def _rival(self, leaders: Scores) -> float:
@@ -109,11 +113,11 @@ class Polish:
         """Solve the leaders whose lines were given up, since they are the runners-up. Then scan the best lines."""
         space = self.archive.space
         if self.is_thorough and space.line is not None:
-            lines.bisect(self.archive, self.goal, self._leaders()["at"], space.line)
+            line_search.bisect(self.archive, self.goal, self._leaders()["at"], space.line)
         leaders = self._leaders()["at"]
         long = [index for index in space.ordered if index == space.line or space.knobs[index].last >= SHORT]
         parts = ((leaders[:1], _SCANNED), (leaders[1 : _LEADERS if self.is_thorough else 1], _SCANNED // 8))
-        points = [lines.scanned(space, part, index, most) for part, most in parts for index in long]
+        points = [line_search.scanned(space, part, index, most) for part, most in parts for index in long]
         self.archive.scored(np.vstack([leaders, *points])[: max(end - self.archive.evaluations, 1)])
 
     def _unsolved(self, points: Floats, cells: int) -> Floats:

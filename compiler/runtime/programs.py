@@ -1,4 +1,4 @@
-"""The programs of a shape of deployment: its metrics and limits, and their gradients."""
+"""The programs of a structure of deployment: its metrics and limits, and their gradients."""
 
 import functools
 import threading
@@ -8,9 +8,9 @@ import attrs
 import jax
 import jax.numpy as jnp
 
-from infer.compiler.evaluation.batched import Program
-from infer.compiler.evaluation.shapes import Shape, build
 from infer.compiler.ir.numbers import Number, Rounding
+from infer.compiler.runtime.batched import Program
+from infer.compiler.runtime.structure import Structure, build
 from infer.compiler.serving.deployment import Deployment
 
 
@@ -39,14 +39,14 @@ class Outputs:
         return slice(start, start + len(self.rules[rule].figures))
 
 
-def deployment_of(shape: Shape, numbers: Iterable[Number], relaxation: float = 0.0) -> Deployment:
-    deployment: Deployment = build(shape, iter(numbers), Rounding(relaxation))
+def deployment_of(structure: Structure, numbers: Iterable[Number], relaxation: float = 0.0) -> Deployment:
+    deployment: Deployment = build(structure, iter(numbers), Rounding(relaxation))
     return deployment
 
 
-def trace(shape: Shape, numbers: Iterable[Number], relaxation: float = 0.0) -> tuple[list[Number], Outputs]:
-    """The formulas of a shape, for one point."""
-    outcome = deployment_of(shape, numbers, relaxation).outcome()
+def trace(structure: Structure, numbers: Iterable[Number], relaxation: float = 0.0) -> tuple[list[Number], Outputs]:
+    """The formulas of a structure, for one point."""
+    outcome = deployment_of(structure, numbers, relaxation).outcome()
     limits = outcome.limits
     rows = [*outcome.metrics.values(), *(limit.excess for limit in limits)]
     rows += [figure for limit in limits for figure in limit.figures.values()]
@@ -57,37 +57,39 @@ def trace(shape: Shape, numbers: Iterable[Number], relaxation: float = 0.0) -> t
 WORTH_OPTIMIZING = 500_000
 """Points."""
 
-_LOCKS: dict[Shape, threading.Lock] = {}
+_LOCKS: dict[Structure, threading.Lock] = {}
 
 
-def evaluator(shape: Shape, optimized: bool = False) -> Program:
-    """From a shape's numbers to its exact `Outputs`, which are the program's `facts`.
+def evaluator(structure: Structure, optimized: bool = False) -> Program:
+    """From a structure's numbers to its exact `Outputs`, which are the program's `metadata`.
 
     An `optimized` one takes longer to compile, which pays from `WORTH_OPTIMIZING` on.
     """
-    with _LOCKS.setdefault(shape, threading.Lock()):
-        return _evaluator(shape, optimized)
+    with _LOCKS.setdefault(structure, threading.Lock()):
+        return _evaluator(structure, optimized)
 
 
 @functools.cache
-def _evaluator(shape: Shape, optimized: bool) -> Program:
+def _evaluator(structure: Structure, optimized: bool) -> Program:
     def exact(numbers: list[jax.Array]) -> tuple[list[Number], Outputs]:
-        return trace(shape, numbers)
+        return trace(structure, numbers)
 
-    return Program.of(shape, exact, [shape.size], optimized=optimized)
+    return Program.of(structure, exact, [structure.size], optimized=optimized)
 
 
 @functools.cache
-def differentiator(shape: Shape, relaxation: float) -> Program:
+def differentiator(structure: Structure, relaxation: float) -> Program:
     """From numbers, and a direction in which they move, to each metric and excess and then to the slope of each.
 
-    One such program serves every search, sensitivity and fit on a shape. Forward mode compiles several times faster
+    One such program serves every search, sensitivity and fit on a structure. Forward mode compiles several times faster
     than reverse mode here, and gives the slopes of all outputs at once.
     """
-    count = evaluator(shape).facts.excesses.stop
+    count = evaluator(structure).metadata.excesses.stop
 
-    def sloped(numbers: list[jax.Array], direction: list[jax.Array]) -> tuple[list[Number], None]:
-        values, slopes = jax.jvp(lambda numbers: trace(shape, numbers, relaxation)[0][:count], (numbers,), (direction,))
+    def jvp(numbers: list[jax.Array], direction: list[jax.Array]) -> tuple[list[Number], None]:
+        values, slopes = jax.jvp(
+            lambda numbers: trace(structure, numbers, relaxation)[0][:count], (numbers,), (direction,)
+        )
         return [*values, *slopes], None
 
-    return Program.of(shape, sloped, [shape.size, shape.size], repr(relaxation))
+    return Program.of(structure, jvp, [structure.size, structure.size], repr(relaxation))

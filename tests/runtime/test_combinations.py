@@ -112,7 +112,7 @@ def drawn(name):
 
 
 def test_the_shapes_hold_every_kind():
-    used = {kind for name in OWN for kind in points_of(SPEC, name).shape.kinds()}
+    used = {kind for name in OWN for kind in points_of(SPEC, name).structure.kinds()}
     every = [kind for kind in registry().providers if kind.__module__.startswith("infer.")]
     assert {kind for kind in every if issubclass(kind, Attention | FeedForward | Chip | Policy | Technique)} <= used
 

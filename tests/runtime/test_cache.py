@@ -9,26 +9,26 @@ import time
 import numpy as np
 import pytest
 
-from infer.compiler.evaluation import cache
-from infer.compiler.evaluation.batched import Program
-from infer.compiler.evaluation.shapes import Shape
+from infer.compiler.runtime import cache
+from infer.compiler.runtime.batched import Program
+from infer.compiler.runtime.structure import Structure
 
 FORMULA = """
 import numpy as np
-from infer.compiler.evaluation.batched import Program
-from infer.compiler.evaluation.shapes import Shape
+from infer.compiler.runtime.batched import Program
+from infer.compiler.runtime.structure import Structure
 
 traces = []
 
 def point(numbers):
     traces.append(1)
-    return [numbers[0] * 2], "facts"
+    return [numbers[0] * 2], "metadata"
 
 def run():
-    program = Program.of(Shape(None, (True,)), point, [1])
-    return program(np.array([[1.0, 2.5]])).tolist(), program.facts
+    program = Program.of(Structure(None, (True,)), point, [1])
+    return program(np.array([[1.0, 2.5]])).tolist(), program.metadata
 """
-EXPECTED = ([[2, 5]], "facts")
+EXPECTED = ([[2, 5]], "metadata")
 
 
 @pytest.fixture
@@ -101,6 +101,6 @@ def test_the_entries_used_longest_ago_go_first(formula, monkeypatch):
 
 
 def test_more_points_than_a_program_is_wide(formula):
-    program = Program.of(Shape(None, (True,)), formula.point, [1])
+    program = Program.of(Structure(None, (True,)), formula.point, [1])
     numbers = np.arange(2.0 * program.width + 1)[None]
     assert (program(numbers) == 2 * numbers).all()

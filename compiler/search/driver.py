@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from infer.compiler.search import lines, neighbours
+from infer.compiler.search import line_search, neighbours
 from infer.compiler.search.archive import Archive
+from infer.compiler.search.continuous import settle
 from infer.compiler.search.goals import Goal, feasible, frontier
-from infer.compiler.search.polish import Polish
+from infer.compiler.search.local_search import Polish
 from infer.compiler.search.problem import Scores
-from infer.compiler.search.settling import settle
 from infer.compiler.search.space import Floats, Space, firsts, row_keys
 
 _SHARE = 0.028
@@ -66,14 +66,14 @@ def _fill_frontier(archive: Archive, end: int) -> None:
         points = frontier(archive.scores)["at"]
         if space.line is not None:
             layouts = points[firsts(points[:, space.layout])][:32]
-            archive.scored(lines.scanned(space, layouts, space.line, 64 if space.continuous else 1024))
+            archive.scored(line_search.scanned(space, layouts, space.line, 64 if space.continuous else 1024))
         fresh = [row for row, key in enumerate(row_keys(points).tolist()) if key not in visited][:200]
         if not fresh:
             return
         visited.update(row_keys(points[fresh]).tolist())
         near = np.vstack([neighbours.singles(space, point) for point in points[fresh]])
         if space.line is not None and space.line not in space.continuous:
-            near = lines.along(near, space.line, near[:, [space.line]] + [-1, 0, 1])
+            near = line_search.along(near, space.line, near[:, [space.line]] + [-1, 0, 1])
         archive.scored(near)
         if space.continuous:
             return

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from interpreter import evaluated, points_of
 
 import infer
-from infer.compiler.evaluation.evaluated import evaluate_all
+from infer.compiler.runtime.evaluated import evaluate_all
 from support import DENSE, variant
 
 COUNT = 1000

@@ -4,7 +4,7 @@ import contextlib
 import traceback
 from collections.abc import Iterator
 
-from infer.compiler.evaluation.shapes import Shape
+from infer.compiler.runtime.structure import Structure
 from infer.dsl.diagnostics import SpecError, error
 from infer.dsl.schema import Block
 
@@ -14,14 +14,14 @@ def is_outside(kind: type) -> bool:
 
 
 @contextlib.contextmanager
-def blaming_plugins(shape: Shape) -> Iterator[None]:
-    """Wraps the tracing of a shape. The original exception stays as the error's `__cause__`."""
+def blaming_plugins(structure: Structure) -> Iterator[None]:
+    """Wraps the tracing of a structure. The original exception stays as the error's `__cause__`."""
     try:
         yield
     except SpecError:
         raise
     except Exception as failure:
-        suspects = [kind for kind in dict.fromkeys(shape.kinds()) if is_outside(kind)]
+        suspects = [kind for kind in dict.fromkeys(structure.kinds()) if is_outside(kind)]
         if not suspects:
             raise
         raise _blamed(failure, suspects) from failure

@@ -4,7 +4,7 @@ import re
 
 import attrs
 
-from infer.compiler.calibration.tables import Notation, UnusableError
+from infer.compiler.measurements.tables import Notation, UnusableError
 
 _LARGEST = 1e9
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from infer.compiler.evaluation.evaluated import chips_of
 from infer.compiler.ir.model import Layer
+from infer.compiler.runtime.evaluated import chips_of
 from infer.compiler.serving.deployment import Policy, Technique
 from infer.dsl.resolution.nodes import Node
 

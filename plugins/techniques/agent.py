@@ -21,8 +21,8 @@ from infer.plugin import (
     quantity,
     share,
 )
-from infer.plugins.requests.calls import longest_reply, room_for_width, step_with, with_longest_call
-from infer.plugins.requests.candidates import MAX_CANDIDATES, any_right, majority_right
+from infer.plugins.techniques.calls import longest_reply, room_for_width, step_with, with_longest_call
+from infer.plugins.techniques.candidates import MAX_CANDIDATES, any_right, majority_right
 
 _NO_RECOVERY = -1.0
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.calibration.tables import MISSING, Notation, UnusableError
+from infer.compiler.measurements.tables import MISSING, Notation, UnusableError
 
 UNITS = {
     **dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0),

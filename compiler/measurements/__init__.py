@@ -1,0 +1,1 @@
+"""Reads the files that users bring: tables of runs, benchmark results and request traces."""
