@@ -1,4 +1,4 @@
-"""What is wrong, where, and the way out."""
+"""Compiler diagnostics: a message, the source span that it points at, and a hint on how to fix it."""
 
 import contextlib
 import difflib
@@ -84,7 +84,7 @@ class Problems:
 
     @property
     def is_full(self) -> bool:
-        """Whether nobody would see a further error. Looking for one costs time."""
+        """Whether more errors were found than are shown, so that checking can stop."""
         return len(self._found) > MAX_SHOWN
 
     def clear(self) -> None:
@@ -117,7 +117,7 @@ def suggest(word: str, options: Iterable[str], listing: str | None = None) -> st
 
 
 def _nearest(word: str, options: Collection[str]) -> list[str]:
-    """`h100` is likelier to mean `h100_sxm` than `h800`. Of near misses, those that are equally near are all named."""
+    """The closest spellings. A whole-word match wins: `h100` more likely means `h100_sxm` than `h800`."""
     if word in options:
         return [word]
     if longer := [option for option in options if word and f"_{word}_" in f"_{option}_"]:
@@ -129,11 +129,12 @@ def _nearest(word: str, options: Collection[str]) -> list[str]:
 
 
 def a(noun: str) -> str:
+    """The noun with its indefinite article."""
     return f"{'an' if noun.startswith(('a', 'e', 'i', 'o', 'ffn')) else 'a'} {noun}"
 
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal: control characters show as escapes."""
+    """The text with control characters escaped, so that it is safe to print to a terminal."""
     if text.isprintable():
         return text
     return "".join(_visible(character) for character in text)

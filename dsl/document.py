@@ -1,4 +1,4 @@
-"""A spec, checked whole: what the later stages take from the language."""
+"""The front end's entry point: a parsed, name-resolved and type-checked spec with its imports."""
 
 import contextlib
 import gc
@@ -10,14 +10,14 @@ import attrs
 from infer.dsl.diagnostics import Problems, SpecError, error, suggest
 from infer.dsl.resolution.axes import field_at, placeholder
 from infer.dsl.resolution.changes import misplaced
-from infer.dsl.resolution.inheritance import Drafter
+from infer.dsl.resolution.inheritance import Merger
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.overrides import overridden
-from infer.dsl.resolution.points import Answers, Point, Reader
+from infer.dsl.resolution.points import Answers, Point, PointChecker
 from infer.dsl.resolution.questions import Question, question
 from infer.dsl.resolution.resolver import Resolver
 from infer.dsl.resolution.scopes import QUESTIONS, Catalogue, Declaration, Module, Scope, load_modules
-from infer.dsl.resolution.values import Reading, Value
+from infer.dsl.resolution.values import MetricRef, Value
 from infer.dsl.schema import NumberField, Schema
 from infer.dsl.terms import inputs_of
 from infer.dsl.text import syntax
@@ -30,12 +30,12 @@ class Language:
     schema: Schema
     catalogue: Catalogue
     shown: str
-    """The columns of a table that names none."""
+    """The columns of a table that has no `show`."""
 
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Checking keeps nearly all that it makes, so collections free nothing. They took a third of a long spec's time."""
+    """Pause the garbage collector: checking frees almost nothing, and collections took a third of its time."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -46,7 +46,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 class Document:
-    """Making one checks everything, and raises `SpecError` with all that is wrong."""
+    """A checked spec. The constructor raises `SpecError` with every error in it."""
 
     @_collector_paused()
     def __init__(
@@ -60,16 +60,16 @@ class Document:
         problems = Problems()
         self.modules = load_modules(source, problems, read)
         self.scope = self.modules[-1].scope
-        drafter = overridden(Drafter(self.schema, language.catalogue, problems), self.scope, settings)
-        self.resolver = Resolver(drafter)
+        merger = overridden(Merger(self.schema, language.catalogue, problems), self.scope, settings)
+        self.resolver = Resolver(merger)
         self._nodes: dict[Declaration, Node] = {}
-        self._stand_ins: dict[str, tuple[Point, ...]] = {}
+        self._placeholders: dict[str, tuple[Point, ...]] = {}
         searches = [found for found in self.scope.names.values() if found.sort == "search"]
         self._frontiers = frozenset(search.name for search in searches if _objectives(search) > 1)
         with self._reporting():
             for search in searches:
                 with problems.gathering():
-                    self._stand_ins[search.name] = (self._first_subject(search, ()),)
+                    self._placeholders[search.name] = (self._first_subject(search, ()),)
             for module in self.modules:
                 self._check(module, problems)
             self._needs = {search.name: self._searches_read(search) for search in searches if not problems}
@@ -96,8 +96,8 @@ class Document:
         if not point.settings and point.deployment in self._nodes:
             return self._nodes[point.deployment]
         with self._reporting():
-            frame = point.frame(self.resolver)
-            return frame.resolver.node(frame)
+            lazy = point.lazy_block(self.resolver)
+            return lazy.resolver.node(lazy)
 
     def with_inputs(self, point: Point, names: Iterable[str]) -> Point:
         """The point with `Input(name)` in place of each of those numeric fields or `let`s."""
@@ -109,7 +109,7 @@ class Document:
                     raise error("expected a field's path", name.span, help="as in `serve.batch`")
                 settings.append(placeholder(name, name, self.scope))
                 let = settings[-1].let
-                field = None if let else field_at(point.frame(self.resolver), name)
+                field = None if let else field_at(point.lazy_block(self.resolver), name)
                 if not (self.resolver.let(let).type == "number" if let else isinstance(field, NumberField)):
                     raise error(f"`{text}` is not a number that this deployment has", name.span)
         return point.with_settings(settings)
@@ -120,13 +120,13 @@ class Document:
 
     def condition(self, assertion: syntax.Assert, answers: Answers) -> Value:
         with self._reporting():
-            return self.reader(self.scope, answers).check(assertion.condition)
+            return self.checker(self.scope, answers).check(assertion.condition)
 
-    def reader(self, scope: Scope, answers: Answers) -> Reader:
-        return Reader(self.resolver, scope, {**self._stand_ins, **answers}, self._frontiers)
+    def checker(self, scope: Scope, answers: Answers) -> PointChecker:
+        return PointChecker(self.resolver, scope, {**self._placeholders, **answers}, self._frontiers)
 
     def search_order(self, names: Iterable[str]) -> list[Declaration]:
-        """The searches that those declarations need, each after the ones that it needs."""
+        """The searches that the named declarations depend on, in topological order."""
         order: dict[str, Declaration] = {}
 
         def visit(name: str, chain: tuple[str, ...]) -> None:
@@ -157,7 +157,7 @@ class Document:
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
-        problems = self.resolver.drafter.problems
+        problems = self.resolver.merger.problems
         try:
             yield
         except SpecError as failure:
@@ -190,7 +190,7 @@ class Document:
         if declaration.node is not member:
             return
         if declaration.sort == "let":
-            written = self.resolver.drafter.let(declaration)[0]
+            written = self.resolver.merger.let(declaration)[0]
             items = written.items if isinstance(written, syntax.List) else (written,)
             # A lone name may be a tier or a choice, which only the place of its use can tell.
             names = [item.text for item in items if isinstance(item, syntax.Name) and len(item.words) == 1]
@@ -202,19 +202,19 @@ class Document:
             self._nodes[declaration] = self.resolver.node(self.resolver.root(declaration))
 
     def _check_assertion(self, assertion: syntax.Assert, scope: Scope) -> None:
-        value = self.reader(scope, {}).check(assertion.condition)
+        value = self.checker(scope, {}).check(assertion.condition)
         if value.type not in ("flag", "none"):
             advice = "compare it with something, as in `standard.tpot <= 25 ms`"
             raise error(f"`assert` takes true or false, found {value}", assertion.condition.span, str(value), advice)
 
     def _question(self, declaration: Declaration, answers: Answers) -> Question:
         assert isinstance(declaration.node, syntax.Block)
-        reader = self.reader(declaration.scope, answers)
+        checker = self.checker(declaration.scope, answers)
         subjects = []
         for subject in self._subjects(declaration):
-            points = reader.answers.get(subject.name, ()) if subject.sort == "search" else (Point(subject),)
+            points = checker.answers.get(subject.name, ()) if subject.sort == "search" else (Point(subject),)
             subjects += [(subject.name, point) for point in points]
-        return question(declaration.node, subjects, reader, self.language.shown)
+        return question(declaration.node, subjects, checker, self.language.shown)
 
     def _subjects(self, declaration: Declaration) -> list[Declaration]:
         block, scope, sort = declaration.node, declaration.scope, self.schema.root.sort
@@ -229,7 +229,7 @@ class Document:
     def _subject(self, word: syntax.Word, scope: Scope) -> Declaration:
         found = scope.find(self.schema.root.sort, word.text) or scope.find("search", word.text)
         if found is None:
-            raise self.resolver.drafter.unknown(self.schema.root.sort, word, scope)
+            raise self.resolver.merger.unknown(self.schema.root.sort, word, scope)
         return found
 
     def _first_subject(self, search: Declaration, chain: tuple[Declaration, ...]) -> Point:
@@ -241,9 +241,9 @@ class Document:
         return self._first_subject(subject, (*chain, search)) if subject.sort == "search" else Point(subject)
 
 
-def readings(values: Iterable[Value]) -> list[Reading]:
-    """The metrics that some values read."""
-    keys = {key for value in values for key in inputs_of(value.term) if isinstance(key, Reading)}
+def metric_refs(values: Iterable[Value]) -> list[MetricRef]:
+    """The metrics that the expressions refer to."""
+    keys = {key for value in values for key in inputs_of(value.term) if isinstance(key, MetricRef)}
     return sorted(keys, key=lambda key: (key.subject or "", key.metric))
 
 

@@ -1,4 +1,4 @@
-"""Writing files so that a failure, or a second writer, loses nothing, and where those go that only save time."""
+"""Atomic file writes, and the location of the on-disk cache."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ import platformdirs
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole. A device or a pipe is written as it is."""
+    """A temporary file that is renamed to `path` on success. A device or a pipe is written directly."""
     if path.exists() and not path.is_file():
         with path.open("wb") as stream:
             yield stream

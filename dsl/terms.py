@@ -1,4 +1,4 @@
-"""Checked arithmetic that still waits for inputs. It runs on NumPy or on any array library with the same functions."""
+"""Expression trees over symbolic inputs. They evaluate with NumPy or `jax.numpy`."""
 
 import math
 from collections.abc import Callable, Hashable, Mapping
@@ -25,7 +25,7 @@ Term: TypeAlias = float | bool | str | Input | Apply
 
 
 def _same(xp: Any, a: Any, b: Any) -> Any:
-    """Equal but for the last bits, which a change of unit may have rounded."""
+    """Equality up to the rounding error of a unit conversion."""
     return xp.abs(a - b) <= 1e-14 * xp.maximum(xp.abs(a), xp.abs(b))
 
 
@@ -68,7 +68,7 @@ def depth_of(term: Term) -> int:
 
 
 def apply(operator: str, *operands: Term) -> Term:
-    """The operation, carried out at once where it waits for nothing."""
+    """Build an operation, and fold it if all operands are constants."""
     if any(isinstance(operand, Input | Apply) for operand in operands):
         inputs = frozenset().union(*map(inputs_of, operands))
         return Apply(operator, operands, inputs, 1 + max(map(depth_of, operands)))
@@ -78,7 +78,7 @@ def apply(operator: str, *operands: Term) -> Term:
 
 
 def scaled(term: Term, factor: float) -> Term:
-    """A change of unit. There and back again gives the very same number."""
+    """Convert a unit, such that a round trip gives exactly the same float."""
     if factor == 1:
         return term
     if isinstance(term, float):

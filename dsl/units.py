@@ -77,7 +77,7 @@ _QUANTITY = re.compile(r"([0-9_.]+(?:[eE][+-]?[0-9]+)?)([kKMGT]i?\b)?[\s\u200b\u
 @functools.lru_cache(maxsize=1024)
 def parse_unit(text: str) -> tuple[Decimal, Dimension]:
     size, dimension = Decimal(1), PLAIN
-    # In a rate, `Gb/s` is everywhere read as bits. Alone, `Gb` is more often a slip for `GB`.
+    # In a rate, `Gb/s` is everywhere read as bits. Alone, `Gb` is more often a typo for `GB`.
     for index, part in enumerate(re.sub(r"^([kMGTP])b/(?=s)", r"\1bit/", text).split("/") if text else ()):
         if part not in _ATOMS:
             raise UnitError(f"unknown unit `{part[:40]}`", _unit_advice(part, index))

@@ -32,11 +32,11 @@ def checked(assertion: syntax.Assert, context: Context) -> Assertion:
 
 
 def _values_read(assertion: syntax.Assert, context: Context) -> str | None:
-    reader = context.document.reader(context.document.scope, context.answers)
+    checker = context.document.checker(context.document.scope, context.answers)
     told = []
     for text, name in {name.text: name for name in syntax.names_in(assertion.condition)}.items():
         try:
-            value = reader.check(name)
+            value = checker.check(name)
         except SpecError:
             continue
         if value.type in ("number", "flag", "text"):

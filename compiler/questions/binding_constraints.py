@@ -31,8 +31,10 @@ class Lessons:
     def found(self, scores: Scores) -> list[Found]:
         found: dict[int, Found] = {}
         for rows, variant, evaluated in self._evaluated(scores["at"]):
-            asked = zip(self.question.asks, variant.values, strict=True)
-            objectives = {ask.name: self.context.column(v, evaluated) for ask, v in asked if ask.role != "require"}
+            asked = zip(self.question.clauses, variant.values, strict=True)
+            objectives = {
+                clause.name: self.context.column(v, evaluated) for clause, v in asked if clause.role != "require"
+            }
             metrics = {name: evaluated.column(metric) for name, metric in self.problem.metrics.items()}
             for index, row in enumerate(rows):
                 settings = {knob.name: _setting(knob, variant, evaluated.points, index) for knob in self._knobs}
@@ -107,11 +109,11 @@ class Lessons:
 
     def _standings(self, one: Scores) -> Iterator[Standing]:
         ((_, variant, evaluated),) = self._evaluated(one["at"])
-        for ask, value in zip(self.question.asks, variant.values, strict=True):
-            if ask.role == "require":
-                sides = self._sides(ask.expression, value, variant)
+        for clause, value in zip(self.question.clauses, variant.values, strict=True):
+            if clause.role == "require":
+                sides = self._sides(clause.expression, value, variant)
                 figures = [cell(self.context.column(side, evaluated)[0]) for side in sides] or [None, None]
-                yield Standing(ask.name, figures[0], figures[1], sides[0].unit if sides else "")
+                yield Standing(clause.name, figures[0], figures[1], sides[0].unit if sides else "")
 
     def _sides(self, written: syntax.Expression, value: Value, variant: Variant) -> list[Value]:
         """The quantity and the limit of a comparison, both with the quantity's dimension."""
@@ -121,10 +123,10 @@ class Lessons:
         if bound is None or not isinstance(written, syntax.Binary):
             return []
         document = self.context.document
-        frame = variant.point.with_settings(axis.placeholder for axis in variant.numbers).frame(document.resolver)
+        lazy = variant.point.with_settings(axis.placeholder for axis in variant.numbers).lazy_block(document.resolver)
         scope = document.scope.names[self.question.name].scope
-        reader = attrs.evolve(document.reader(scope, self.context.answers), here=frame)
-        quantity = reader.check(written.right if bound.is_mirrored else written.left)
+        checker = attrs.evolve(document.checker(scope, self.context.answers), here=lazy)
+        quantity = checker.check(written.right if bound.is_mirrored else written.left)
         return [attrs.evolve(quantity, term=term) for term in (bound.quantity, bound.limit)]
 
 

@@ -7,9 +7,9 @@ import attrs
 import numpy as np
 
 from infer.compiler.runtime.evaluated import Column, Evaluated, Points, evaluate_all
-from infer.dsl.document import Document, readings
+from infer.dsl.document import Document, metric_refs
 from infer.dsl.resolution.points import Point
-from infer.dsl.resolution.values import Reading, Value
+from infer.dsl.resolution.values import MetricRef, Value
 from infer.dsl.terms import evaluate
 
 Progress = Callable[[str, int, int | None], None]
@@ -41,10 +41,10 @@ class Context:
             self._evaluated |= zip(missing, evaluate_all(sets), strict=True)
         return {name: self._evaluated[name] for name in wanted}
 
-    def reading(self, reading: Reading, here: Evaluated | None = None) -> Column:
-        source = here if reading.subject is None else self.evaluated([reading.subject])[reading.subject]
+    def metric(self, ref: MetricRef, here: Evaluated | None = None) -> Column:
+        source = here if ref.subject is None else self.evaluated([ref.subject])[ref.subject]
         assert source is not None
-        return source.column(self.document.schema.metrics[reading.metric])
+        return source.column(self.document.schema.metrics[ref.metric])
 
     def column(self, value: Value, here: Evaluated | None = None) -> Column:
         """An expression, in its JSON unit, at each of the points. It is null wherever it reads a null."""
@@ -53,9 +53,9 @@ class Context:
             return np.full(count, np.nan)
         inputs: dict[Any, Any] = dict(here.points.inputs) if here else {}
         is_null = np.zeros(count, bool)
-        for reading in readings([value]):
-            inputs[reading] = self.reading(reading, here)
-            is_null |= nulls(inputs[reading])
+        for ref in metric_refs([value]):
+            inputs[ref] = self.metric(ref, here)
+            is_null |= nulls(inputs[ref])
         found = np.broadcast_to(evaluate(value.in_json(), inputs), count)
         if value.type == "number":
             return np.where(is_null | ~np.isfinite(found), np.nan, found)
@@ -65,12 +65,12 @@ class Context:
         """For an expression that reads only other deployments."""
         if value.type == "none":
             return str(value.term)
-        for reading in readings([value]):
-            if reading.subject is not None and nulls(self.reading(reading))[0]:
-                source = self.evaluated([reading.subject])[reading.subject]
-                unfit = source.why(0) and f"`{reading.subject}` does not fit: {source.why(0)}"
-                cause = unfit or source.absence(self.document.schema.metrics[reading.metric]) or "it fits"
-                return f"`{reading.subject}.{reading.metric}` is null, because {cause}"
+        for ref in metric_refs([value]):
+            if ref.subject is not None and nulls(self.metric(ref))[0]:
+                source = self.evaluated([ref.subject])[ref.subject]
+                unfit = source.why(0) and f"`{ref.subject}` does not fit: {source.why(0)}"
+                cause = unfit or source.absence(self.document.schema.metrics[ref.metric]) or "it fits"
+                return f"`{ref.subject}.{ref.metric}` is null, because {cause}"
         return None
 
 

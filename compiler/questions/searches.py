@@ -14,7 +14,7 @@ from infer.compiler.search.goals import Goal, feasible, frontier, nearest, thinn
 from infer.compiler.search.problem import Problem, Scores
 from infer.compiler.search.space import Space
 from infer.dsl import units
-from infer.dsl.document import readings
+from infer.dsl.document import metric_refs
 from infer.dsl.resolution.points import Point
 from infer.dsl.resolution.questions import Question
 
@@ -52,9 +52,9 @@ def posed(question: Question, context: Context) -> tuple[Problem, list[str]]:
     context.progress("Compiling", 0, None)
     reasons = list(_nulls(question, space, context))
     usable = [reason is None for reason in reasons]
-    read = readings(value for variant in space.variants for value in variant.values)
-    known = {reading: context.reading(reading) for reading in read if reading.subject is not None}
-    problem = Problem.of(space, question.asks, usable, context.document.schema.metrics, known)
+    read = metric_refs(value for variant in space.variants for value in variant.values)
+    known = {ref: context.metric(ref) for ref in read if ref.subject is not None}
+    problem = Problem.of(space, question.clauses, usable, context.document.schema.metrics, known)
     return problem, list(dict.fromkeys(reason for reason in reasons if reason))
 
 
@@ -64,21 +64,23 @@ def _nulls(question: Question, space: Space, context: Context) -> Iterator[str |
     samples = space.rounded(space.drawn(np.arange(len(space.variants)), np.random.default_rng(0)))
     results = evaluate_all([points for _, _, points in space.located(samples)])
     for variant, result in zip(space.variants, results, strict=True):
-        own = (reading.metric for reading in readings(variant.values) if reading.subject is None)
+        own = (ref.metric for ref in metric_refs(variant.values) if ref.subject is None)
         absent = (f"`{name}` is null, because {why}" for name in own if (why := result.absence(metrics[name])))
-        asked = zip(question.asks, variant.values, strict=True)
-        unknown = (f"`{ask.name}` cannot be judged: {why}" for ask, value in asked if (why := context.why_null(value)))
+        asked = zip(question.clauses, variant.values, strict=True)
+        unknown = (
+            f"`{clause.name}` cannot be judged: {why}" for clause, value in asked if (why := context.why_null(value))
+        )
         yield next(absent, None) or next(unknown, None)
 
 
 def _unanswered(question: Question, space: Space, method: str) -> Search:
-    objectives = {index: ask for index, ask in enumerate(question.asks) if ask.role != "require"}
-    measured = {ask.name: max(v.values[index].unit for v in space.variants) for index, ask in objectives.items()}
+    objectives = {index: clause for index, clause in enumerate(question.clauses) if clause.role != "require"}
+    measured = {clause.name: max(v.values[index].unit for v in space.variants) for index, clause in objectives.items()}
     return Search(
         method=method,
         evaluations=0,
         size=space.size,
-        objectives=tuple(Objective(ask.role, ask.name) for ask in objectives.values()),
+        objectives=tuple(Objective(clause.role, clause.name) for clause in objectives.values()),
         units={**{axis.name: axis.unit for axis in question.axes}, **measured},
     )
 

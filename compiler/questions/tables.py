@@ -67,8 +67,8 @@ class Table(Displayed):
         """`deployment`, then what is swept, then what is shown."""
         question = self._question
         shown = (
-            Heading(ask.name, next((v.values[index].unit for v in question.variants if v.values[index].unit), ""))
-            for index, ask in enumerate(question.asks)
+            Heading(clause.name, next((v.values[index].unit for v in question.variants if v.values[index].unit), ""))
+            for index, clause in enumerate(question.clauses)
         )
         return (Heading("deployment", ""), *(Heading(axis.name, axis.unit) for axis in question.axes), *shown)
 
@@ -122,12 +122,12 @@ class Table(Displayed):
         names = np.array([variants[0].subject for variants in question.subjects], object)
         columns = {"deployment": names[subject]}
         columns |= {axis.name: _swept(axis, positions[axis.name]) for axis in question.axes}
-        for index, ask in enumerate(question.asks):
+        for index, clause in enumerate(question.clauses):
             pieces = [
                 (own, self._context.column(variant.values[index], result))
                 for (own, variant, _), result in zip(located, results, strict=True)
             ]
-            columns[ask.name] = _joined(pieces, len(rows))
+            columns[clause.name] = _joined(pieces, len(rows))
         return Chunk(columns, _joined([(own, result.fits) for own, result in parts], len(rows)).astype(bool), parts)
 
 

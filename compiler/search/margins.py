@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from infer.dsl.resolution.values import Reading
+from infer.dsl.resolution.values import MetricRef
 from infer.dsl.terms import Apply, Term, apply, evaluate, inputs_of
 
 _RELAXATION = 0.1
@@ -66,4 +66,4 @@ def excess(value: Any, limit: Any) -> Any:
 def _dependence(term: Term) -> int:
     """2 if it reads a metric of the point at hand, 1 if only its knobs, else 0."""
     keys = inputs_of(term)
-    return max((2 * (key.subject is None) if isinstance(key, Reading) else 1 for key in keys), default=0)
+    return max((2 * (key.subject is None) if isinstance(key, MetricRef) else 1 for key in keys), default=0)

@@ -13,9 +13,9 @@ from infer.compiler.runtime.programs import differentiator, evaluator
 from infer.compiler.runtime.structure import Structure
 from infer.compiler.search.margins import Bound, margin
 from infer.compiler.search.space import Floats, Indices, Space
-from infer.dsl.document import readings
-from infer.dsl.resolution.questions import Ask
-from infer.dsl.resolution.values import Reading
+from infer.dsl.document import metric_refs
+from infer.dsl.resolution.questions import Clause
+from infer.dsl.resolution.values import MetricRef
 from infer.dsl.schema import Metric
 from infer.dsl.terms import Term, apply, evaluate, inputs_of
 
@@ -42,7 +42,7 @@ class Aims:
     objectives: tuple[Term, ...]
     requirements: tuple[Term, ...]
     relaxed: tuple[Term, ...]
-    readings: tuple[Reading, ...]
+    metric_refs: tuple[MetricRef, ...]
 
 
 @attrs.frozen(eq=False)
@@ -51,7 +51,7 @@ class Problem:
     aims: tuple[Aims | None, ...]
     """For each variant. None where it reads a null, and so cannot be the answer."""
     metrics: Mapping[str, Metric]
-    known: Mapping[Reading, Column]
+    known: Mapping[MetricRef, Column]
     """What it reads of other deployments."""
     record: np.dtype[np.void]
 
@@ -59,22 +59,22 @@ class Problem:
     def of(
         cls,
         space: Space,
-        asks: Sequence[Ask],
+        clauses: Sequence[Clause],
         usable: Sequence[bool],
         metrics: Mapping[str, Metric],
-        known: Mapping[Reading, Column],
+        known: Mapping[MetricRef, Column],
     ) -> "Problem":
         aims: list[Aims | None] = []
         for variant, is_usable in zip(space.variants, usable, strict=True):
-            terms = [(ask.role, value.in_json()) for ask, value in zip(asks, variant.values, strict=True)]
+            terms = [(clause.role, value.in_json()) for clause, value in zip(clauses, variant.values, strict=True)]
             objectives = (_signed(role, term) for role, term in terms if role != "require")
             required = tuple(term for role, term in terms if role == "require")
             relaxed = (bound.relaxed if (bound := Bound.of(term)) else term for term in required)
-            own = tuple(reading for reading in readings(variant.values) if reading.subject is None)
+            own = tuple(ref for ref in metric_refs(variant.values) if ref.subject is None)
             aims.append(Aims(tuple(objectives), required, tuple(relaxed), own) if is_usable else None)
-        count = sum(ask.role == "require" for ask in asks)
+        count = sum(clause.role == "require" for clause in clauses)
         fields = [
-            *(("at", float, (len(space.knobs),)), ("objectives", float, (len(asks) - count,))),
+            *(("at", float, (len(space.knobs),)), ("objectives", float, (len(clauses) - count,))),
             *((name, float, (count + 1,)) for name in ("margins", "looser")),
             *((name, bool, (count + 1,)) for name in ("holds", "nearly")),
             *(("broken", bool, ()), ("chips", float, ())),
@@ -135,11 +135,11 @@ class Problem:
         return scores
 
     def _relaxed_measures(self, aims: Aims, points: Points, rows: Matrix) -> Floats:
-        words = {reading for reading in aims.readings if self.metrics[reading.metric].type != "number"}
+        words = {ref for ref in aims.metric_refs if self.metrics[ref.metric].type != "number"}
         followed = attrs.evolve(
             aims,
             requirements=tuple(True if inputs_of(term) & words else term for term in aims.requirements),
-            readings=tuple(reading for reading in aims.readings if reading not in words),
+            metric_refs=tuple(ref for ref in aims.metric_refs if ref not in words),
         )
         evaluated = Evaluated(points, evaluator(points.structure).metadata, rows)
         inputs = self._inputs(followed, evaluated)
@@ -147,9 +147,9 @@ class Problem:
 
     def _inputs(self, aims: Aims, evaluated: Evaluated) -> dict[Any, Any]:
         inputs: dict[Any, Any] = {**evaluated.points.inputs}
-        for reading in aims.readings:
-            metric = self.metrics[reading.metric]
-            inputs[reading] = evaluated.raw(metric.name) if metric.type == "number" else evaluated.column(metric)
+        for ref in aims.metric_refs:
+            metric = self.metrics[ref.metric]
+            inputs[ref] = evaluated.raw(metric.name) if metric.type == "number" else evaluated.column(metric)
         return inputs | dict(self.known)
 
     def _blank(self, points: Floats) -> Scores:

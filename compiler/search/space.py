@@ -140,7 +140,7 @@ class Space:
 
     @functools.cached_property
     def outline(self) -> list[int]:
-        """Those that make a layout another one to a reader: the choices, and how a replica is sharded."""
+        """Those that make a layout another one to a checker: the choices, and how a replica is sharded."""
 
         def tells(knob: Knob) -> bool:
             *blocks, field = knob.name.split(".")

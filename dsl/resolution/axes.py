@@ -1,4 +1,4 @@
-"""What a `sweep` or a `vary` runs over."""
+"""The axes of a `sweep` or a `vary`: categorical options, or numbers."""
 
 import itertools
 from collections.abc import Sequence
@@ -12,10 +12,10 @@ from infer.dsl.diagnostics import Problems, error
 from infer.dsl.resolution import numbers
 from infer.dsl.resolution.changes import Change
 from infer.dsl.resolution.expressions import mismatch
-from infer.dsl.resolution.lazy_block import Frame
-from infer.dsl.resolution.points import Reader, Setting
+from infer.dsl.resolution.lazy_block import LazyBlock
+from infer.dsl.resolution.points import PointChecker, Setting
 from infer.dsl.resolution.scopes import Scope
-from infer.dsl.resolution.values import Given, Value
+from infer.dsl.resolution.values import ExternalValue, Value
 from infer.dsl.schema import BlockField, Field, NumberField
 from infer.dsl.terms import Input
 from infer.dsl.text import syntax
@@ -23,7 +23,7 @@ from infer.dsl.text import syntax
 
 @attrs.frozen(eq=False)
 class Options:
-    """Values with no order, such as chips. Each gives another block."""
+    """A categorical axis, such as a list of chips. Each option is resolved to a separate deployment."""
 
     name: str
     labels: tuple[str | bool | None, ...]
@@ -49,46 +49,46 @@ class Numbers:
 
     @property
     def size(self) -> int:
-        """Of a discrete axis."""
+        """The number of values. Only a discrete axis has one."""
         return len(self.listed) if self.listed is not None else int(self.high - self.low) + 1
 
     def at(self, positions: NDArray[np.int64]) -> NDArray[np.float64]:
         return self.listed[positions] if self.listed is not None else self.low + positions.astype(np.float64)
 
     def setting(self, value: float) -> Setting:
-        return attrs.evolve(self.placeholder, value=Given(self.placeholder.value.span, float(value)))
+        return attrs.evolve(self.placeholder, value=ExternalValue(self.placeholder.value.span, float(value)))
 
 
 Axis = Options | Numbers
 
 
 def placeholder(name: syntax.Name, span: syntax.Expression, scope: Scope) -> Setting:
-    return Setting(name, Given(span.span, Input(name.text)), scope)
+    return Setting(name, ExternalValue(span.span, Input(name.text)), scope)
 
 
-def field_at(frame: Frame, name: syntax.Name) -> Field | None:
+def field_at(lazy: LazyBlock, name: syntax.Name) -> Field | None:
     """The field that a path sets. None where it lies in a block that is not set."""
-    drafter = frame.resolver.drafter
+    merger = lazy.resolver.merger
     for word, following in itertools.pairwise(name.words):
-        if word.text not in frame.fields:
-            raise drafter.no_field(frame.draft, word)
-        content, field = frame.content(word.text), frame.fields[word.text]
-        if not isinstance(content, Frame):
-            frame.walk([word, following])
-            kind = drafter.schema.default_kind(field.sort) if isinstance(field, BlockField) else None
-            return drafter.schema.fields(kind).get(following.text) if kind and following is name.words[-1] else None
-        frame = content
+        if word.text not in lazy.fields:
+            raise merger.no_field(lazy.merged, word)
+        content, field = lazy.content(word.text), lazy.fields[word.text]
+        if not isinstance(content, LazyBlock):
+            lazy.walk([word, following])
+            kind = merger.schema.default_kind(field.sort) if isinstance(field, BlockField) else None
+            return merger.schema.fields(kind).get(following.text) if kind and following is name.words[-1] else None
+        lazy = content
     last = name.words[-1]
-    if last.text not in frame.fields:
-        if name.text in drafter.schema.metrics:
+    if last.text not in lazy.fields:
+        if name.text in merger.schema.metrics:
             advice = "a metric follows from the fields; a search can `require` a limit on it"
             raise error(f"`{name.text}` is a metric, and only fields can be set", name.span, help=advice)
-        raise drafter.no_field(frame.draft, last)
-    return frame.fields[last.text]
+        raise merger.no_field(lazy.merged, last)
+    return lazy.fields[last.text]
 
 
-def options_of(axis: syntax.Axis, reader: Reader) -> Options:
-    written, scope = reader.resolver.drafter.through_lets(Change((), axis.values, reader.scope, 0))
+def options_of(axis: syntax.Axis, checker: PointChecker) -> Options:
+    written, scope = checker.resolver.merger.through_lets(Change((), axis.values, checker.scope, 0))
     if not isinstance(written, syntax.List):
         raise error(f"`{axis.name.text}` runs over a list", axis.values.span, help="write `[first, second]`")
     _refuse_empty(written.items, written)
@@ -96,9 +96,9 @@ def options_of(axis: syntax.Axis, reader: Reader) -> Options:
     return Options(axis.name.text, labels, tuple(Setting(axis.name, item, scope) for item in written.items))
 
 
-def numbers_of(axis: syntax.Axis, field: NumberField | Value, reader: Reader) -> Numbers:
+def numbers_of(axis: syntax.Axis, field: NumberField | Value, checker: PointChecker) -> Numbers:
     """`field` is the declared value where the axis is a `let`."""
-    values, name = reader.check(axis.values), axis.name.text
+    values, name = checker.check(axis.values), axis.name.text
     if values.type not in ("list", "range"):
         advice = "write a list `[1, 2, 4]`, a range `1..8`, or `powers(1, 8)`"
         raise error(f"expected a list or a range, found {values}", axis.values.span, help=advice)
@@ -111,7 +111,7 @@ def numbers_of(axis: syntax.Axis, field: NumberField | Value, reader: Reader) ->
         if problems.is_full or (problems and place is axis.values):
             break
     problems.raise_any()
-    slot = placeholder(axis.name, axis.values, reader.scope)
+    slot = placeholder(axis.name, axis.values, checker.scope)
     if values.type == "list":
         return Numbers(name, field.unit, min(found), max(found), np.array(found), False, slot)
     low, high = found
@@ -128,9 +128,9 @@ def numbers_of(axis: syntax.Axis, field: NumberField | Value, reader: Reader) ->
 
 def _number(name: str, field: NumberField | Value, item: Value, place: syntax.Expression) -> float:
     if isinstance(field, NumberField):
-        number = numbers.fitted(name, field, item, place)[0]
-    elif any(item.stands_for(dimension) for dimension in field.readings):
-        number = item.in_json(field.readings[0])
+        number = numbers.coerce(name, field, item, place)[0]
+    elif any(item.stands_for(dimension) for dimension in field.dimensions):
+        number = item.in_json(field.dimensions[0])
     else:
         raise mismatch(units.dimension_of(field.unit), item, place, f" for `{name}`")
     if not isinstance(number, float):

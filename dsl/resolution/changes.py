@@ -13,7 +13,7 @@ from infer.dsl.text.source import Source, Span
 
 DEFAULTS = "<default>"
 
-_HOMES = {
+_ALLOWED_PLACES = {
     syntax.Import: "at the top level",
     syntax.Let: "at the top level",
     syntax.Assert: "at the top level",
@@ -33,9 +33,9 @@ class Change:
     """The value that is assigned, or the block that is opened."""
     scope: Scope
     up: int
-    """How many blocks above the changed one it was written. Names are looked up from there."""
+    """How many blocks above the changed one the assignment was written. Name look-up starts there."""
     overlay: object = None
-    """The same for the changes of one declaration."""
+    """A token shared by all changes of one declaration, to detect mutually exclusive fields set together."""
 
     @classmethod
     def at_root(cls, name: syntax.Name, value: syntax.Expression, scope: Scope) -> "Change":
@@ -54,7 +54,7 @@ class Change:
         return syntax.is_none(self.member)
 
     def after(self, earlier: "tuple[Change, ...]") -> "tuple[Change, ...]":
-        """Those changes and then this one, less what it overrides: a long line of heirs keeps a short list."""
+        """`earlier` and then this change, without those it overrides, so long inheritance chains stay short."""
         if isinstance(self.member, syntax.Expression) and not self.unsets:
             earlier = tuple(c for c in earlier if c.key != self.key or isinstance(c.member, syntax.Block))
         return (*earlier, self)
@@ -65,15 +65,15 @@ class Change:
 
 @functools.cache
 def built_in(text: str) -> Change:
-    """A default or a rule, which a kind gives as text."""
+    """Parse a field's default or a kind's rule, which the schema holds as source text."""
     expression = parse_expression(Source(DEFAULTS, text))
     return Change((syntax.Word(text, expression.span),), expression, BUILT_IN, 0)
 
 
 def misplaced(member: syntax.Member, place: str, problems: Problems) -> None:
-    """`place` is a question's keyword, `file` or `block`."""
+    """Report a member that is not allowed in `place`, which is `table`, `search`, `file` or `block`."""
     what = "a field" if isinstance(member, syntax.Field) else f"`{member.span.text.split()[0][:40]}`"
-    advice = f"it belongs {_HOMES[type(member)]}"
+    advice = f"it belongs {_ALLOWED_PLACES[type(member)]}"
     if isinstance(member, syntax.Field | syntax.Block) and place != "file":
         advice = f"a {place} changes no field of its subject: set it in a deployment that inherits from that"
     where = "at the top level" if place == "file" else f"in a {place}"
@@ -82,17 +82,17 @@ def misplaced(member: syntax.Member, place: str, problems: Problems) -> None:
 
 def changes_of(members: Iterable[syntax.Member], scope: Scope, problems: Problems) -> list[Change]:
     """Outer changes come first, so that `chip = other` never wipes a `chip.price` of the same block."""
-    settled: dict[tuple[str, ...], Change] = {}
+    assigned: dict[tuple[str, ...], Change] = {}
     changes = []
     for change in _flatten(members, (), scope, object(), problems):
         merges = isinstance(change.member, syntax.Block) and change.member.base is None
-        first = change if merges else settled.setdefault(change.key, change)
+        first = change if merges else assigned.setdefault(change.key, change)
         if first is change:
             changes.append(change)
         else:
             related = [(first.span, "first set here")]
             problems.add(error(f"`{'.'.join(change.key)}` is set twice", change.span, "", "keep one", related))
-    return sorted(changes, key=lambda change: (len(change.path), settled.get(change.key, change) is not change))
+    return sorted(changes, key=lambda change: (len(change.path), assigned.get(change.key, change) is not change))
 
 
 def _flatten(

@@ -1,4 +1,4 @@
-"""Checks expressions: their types and dimensions, and whatever arithmetic can be done at once."""
+"""Type and dimension checking of expressions, with constant folding."""
 
 import functools
 import math
@@ -135,17 +135,17 @@ def _require(kind: str, *operands: Checked) -> None:
             raise error(f"expected {expected}, found {value}", expression.span, str(value), advice)
 
 
-def _alike(*operands: Checked) -> Value:
-    """The operand whose dimension all of them can stand for."""
+def _unified(*operands: Checked) -> Value:
+    """Unify the operands' dimensions, and return a value that has the common one."""
     _require("number", *operands)
     values = [value for _, value in operands]
     for value in sorted(values, key=lambda value: value.dimension == PLAIN):
-        for dimension in value.readings:
+        for dimension in value.dimensions:
             if all(other.stands_for(dimension) or other.is_bare_zero for other in values):
                 return value if dimension == value.dimension else Value("number", dimension=dimension)
-    # A literal is likelier to be the slip than a name is.
+    # Blame a literal before a name: it is more likely to be the mistake.
     (anchor, anchored), *others = sorted(operands, key=lambda operand: isinstance(operand[0], syntax.Quantity))
-    expected = anchored.readings[0]
+    expected = anchored.dimensions[0]
     wrong, found = next((operand for operand in others if not operand[1].stands_for(expected)), others[0])
     diagnostic = mismatch(expected, found, wrong).diagnostics[0]
     raise SpecError(attrs.evolve(diagnostic, related=((anchor.span, str(anchored)),)))
@@ -171,7 +171,7 @@ def _binary(expression: syntax.Binary, first: Checked, second: Checked) -> Value
         return _product(operator, first, second)
     if operator == "^":
         return _power(first, second)
-    common = _alike(first, second)
+    common = _unified(first, second)
     if operator == "..":
         return Value("range", items=tuple(attrs.evolve(common, term=end.term) for end in (left, right)))
     term = apply(operator, left.term, right.term)
@@ -226,8 +226,8 @@ def _call(call: syntax.Call, *arguments: Checked) -> Value:
         if len(arguments) == 1 and arguments[0][1].items:
             arguments = tuple((arguments[0][0], item) for item in arguments[0][1].items)
         terms = [value.term for _, value in arguments]
-        return attrs.evolve(_alike(*arguments), term=functools.reduce(functools.partial(apply, name), terms))
-    common = _alike(*arguments[:2])
+        return attrs.evolve(_unified(*arguments), term=functools.reduce(functools.partial(apply, name), terms))
+    common = _unified(*arguments[:2])
     terms = [value.term for _, value in arguments]
     if name in ("ceil", "floor") and not common.stands_for(TOKENS):
         advice = "divide by a unit first, as in `ceil(size / 1 GB)`"

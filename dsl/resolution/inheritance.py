@@ -1,4 +1,4 @@
-"""Stacks overlays: a base, then a block's members, then settings. Nothing is evaluated yet."""
+"""Inheritance: merges a block's base, its own members and any `--set` overrides. Nothing is evaluated yet."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -19,7 +19,7 @@ _MAX_LISTED = 12
 
 @attrs.frozen(eq=False)
 class MergedBlock:
-    """A block, or (with no kind) a group of named blocks."""
+    """A block with its inherited members merged in, or (with no kind) a group of named blocks."""
 
     sort: str
     kind: type[Block] | None
@@ -28,19 +28,22 @@ class MergedBlock:
     span: Span | None = None
     members: "Mapping[str, Member]" = attrs.field(factory=dict)
     base: object = None
-    """The kind or declaration that it was started from."""
+    """The kind or declaration that it inherits from."""
     loader: type[Loader] | None = None
     pending: tuple[Change, ...] = ()
-    """Changes to what the loader will give."""
+    """Changes to apply once the loader has produced the block."""
     unset: Mapping[str, Span] = attrs.field(factory=dict)
     """Where members were set to `none`."""
-    founded: Span | None = None
-    """The first block of its line of inheritance, where that has no base."""
+    chain_root: Span | None = None
+    """The root of its inheritance chain, if that root has no base."""
 
 
 @attrs.frozen(eq=False)
 class Alias:
-    """A block that is another field's, as `engine` is `chip.engine`. Its changes wait until that is known."""
+    """A reference to another field's block, as `engine` defaults to `chip.engine`.
+
+    Changes to it stay pending until the reference is resolved.
+    """
 
     origin: Change | None
     """None for the field's default."""
@@ -52,8 +55,8 @@ Lets: TypeAlias = Mapping[Declaration, tuple[syntax.Expression, Scope]]
 
 
 @attrs.define(eq=False)
-class Drafter:
-    """Errors in single members go to `problems`, and the rest of the block is still drafted."""
+class Merger:
+    """Merges declarations with their bases. A bad member goes to `problems`, and the others are still merged."""
 
     schema: Schema
     catalogue: Catalogue
@@ -62,69 +65,71 @@ class Drafter:
     """Values that replace those of some `let`s."""
     settings: Mapping[Declaration, list[Change]] = attrs.field(factory=dict)
     _listed: dict[Declaration, MergedBlock | SpecError] = attrs.field(factory=dict)
-    """The catalogue's drafts, which no `let` changes."""
+    """Merged catalogue entries. No `let` affects them, so all mergers share this cache."""
     _own: dict[Declaration, MergedBlock | SpecError] = attrs.field(factory=dict)
     _inheriting: list[Declaration] = attrs.field(factory=list)
 
-    def with_lets(self, lets: Lets) -> "Drafter":
-        return Drafter(self.schema, self.catalogue, self.problems, {**self.lets, **lets}, self.settings, self._listed)
+    def with_lets(self, lets: Lets) -> "Merger":
+        return Merger(self.schema, self.catalogue, self.problems, {**self.lets, **lets}, self.settings, self._listed)
 
-    def fields(self, draft: MergedBlock) -> Mapping[str, Field]:
-        if draft.kind is None:
-            return {name: BlockField(doc="", sort=draft.sort) for name in draft.members if name != BROKEN}
-        own = self.schema.fields(draft.kind)
-        return {**fields_of(draft.loader), **own} if draft.loader else own
+    def fields(self, merged: MergedBlock) -> Mapping[str, Field]:
+        if merged.kind is None:
+            return {name: BlockField(doc="", sort=merged.sort) for name in merged.members if name != BROKEN}
+        own = self.schema.fields(merged.kind)
+        return {**fields_of(merged.loader), **own} if merged.loader else own
 
     def declaration(self, declaration: Declaration) -> MergedBlock:
-        drafts = self._listed if declaration.scope is BUILT_IN else self._own
-        for link in bases_first(declaration, drafts, _base_of):
+        cache = self._listed if declaration.scope is BUILT_IN else self._own
+        for link in bases_first(declaration, cache, _base_of):
             self._guard_inheritance(link)
             self._inheriting.append(link)
             try:
-                drafts[link] = self._declare(link)
+                cache[link] = self._declare(link)
             except SpecError as failure:
-                drafts[link] = failure
+                cache[link] = failure
             finally:
                 self._inheriting.pop()
-        draft = drafts[declaration]
-        if isinstance(draft, SpecError):
-            raise SpecError(*draft.diagnostics)
-        return draft
+        merged = cache[declaration]
+        if isinstance(merged, SpecError):
+            raise SpecError(*merged.diagnostics)
+        return merged
 
-    def overlay(self, draft: MergedBlock, changes: Iterable[Change]) -> MergedBlock:
+    def overlay(self, merged: MergedBlock, changes: Iterable[Change]) -> MergedBlock:
         for change in changes:
             if self.problems.is_full:
                 raise SpecError
             try:
-                draft = self.changed(draft, change)
+                merged = self.changed(merged, change)
             except SpecError as failure:
                 self.problems.add(failure)
-                draft = attrs.evolve(draft, members={**draft.members, BROKEN: change})
-        return draft
+                merged = attrs.evolve(merged, members={**merged.members, BROKEN: change})
+        return merged
 
-    def changed(self, draft: MergedBlock, change: Change) -> MergedBlock:
+    def changed(self, merged: MergedBlock, change: Change) -> MergedBlock:
         name = change.path[0].text
-        if draft.loader and name not in fields_of(draft.loader):
-            self._field(draft, change)
-            return attrs.evolve(draft, pending=change.after(draft.pending))
-        field, members = self._field(draft, change), dict(draft.members)
+        if merged.loader and name not in fields_of(merged.loader):
+            self._field(merged, change)
+            return attrs.evolve(merged, pending=change.after(merged.pending))
+        field, members = self._field(merged, change), dict(merged.members)
         unsets = isinstance(change.member, syntax.Expression) and syntax.is_none(self.through_lets(change)[0])
         if unsets and len(change.path) == 1:
             members.pop(name, None)
-            return attrs.evolve(draft, members=members, unset={**draft.unset, name: change.span.to(change.member.span)})
+            return attrs.evolve(
+                merged, members=members, unset={**merged.unset, name: change.span.to(change.member.span)}
+            )
         for rival in field.excludes:
             _refuse_both(members.pop(rival, None), change)
         if isinstance(field, BlockField | GroupField):
             current = members.get(name)
             assert not isinstance(current, Change)
             if current is None and unsets and field.default is None:
-                return draft
+                return merged
             members[name] = self.altered(field, current, change)
         elif len(change.path) > 1 or isinstance(change.member, syntax.Block):
             raise error(f"`{name}` is a field, not a block", change.path[0].span, help=f"write `{name} = ...`")
         else:
             members[name] = change
-        return attrs.evolve(draft, members=members)
+        return attrs.evolve(merged, members=members)
 
     def altered(
         self, field: BlockField | GroupField, current: MergedBlock | Alias | None, change: Change
@@ -184,7 +189,7 @@ class Drafter:
                 kinds = ", ".join(self.schema.kinds.get(sort, ()))
                 advice = f"before the brace, put a colon and another {sort} or a kind: {kinds}"
                 raise error(f"this {sort} needs a base", span, help=advice)
-            return MergedBlock(sort, kind, kind.kind, span, base=kind, founded=span)
+            return MergedBlock(sort, kind, kind.kind, span, base=kind, chain_root=span)
         named, named_in = self.through_lets(Change((base,), syntax.Name(base.span, (base,)), scope, 0))
         word = named.words[0] if isinstance(named, syntax.Name) and len(named.words) == 1 else base
         found = self.find(sort, word, named_in, declaring)
@@ -226,36 +231,36 @@ class Drafter:
             return suggest(written, [*own, *kinds, *listed]) or f"`infer list {sort}s` shows the catalogue"
         return suggest(written, [*own, *kinds, *listed], "choose one of")
 
-    def _field(self, draft: MergedBlock, change: Change) -> Field:
-        word, fields = change.path[0], self.fields(draft)
+    def _field(self, merged: MergedBlock, change: Change) -> Field:
+        word, fields = change.path[0], self.fields(merged)
         if word.text in fields:
             return fields[word.text]
-        if draft.kind is not None:
-            raise self.no_field(draft, word)
+        if merged.kind is not None:
+            raise self.no_field(merged, word)
         if len(change.path) == 1 and isinstance(change.member, syntax.Block | syntax.Name):
-            return BlockField(doc="", sort=draft.sort)
-        kind = self.schema.default_kind(draft.sort)
+            return BlockField(doc="", sort=merged.sort)
+        kind = self.schema.default_kind(merged.sort)
         if kind is not None and word.text in fields_of(kind):
-            raise _needs_a_name(draft.label, word.span, next(iter(fields), "main"))
-        raise self.no_field(draft, word)
+            raise _needs_a_name(merged.label, word.span, next(iter(fields), "main"))
+        raise self.no_field(merged, word)
 
-    def no_field(self, draft: MergedBlock, word: syntax.Word) -> SpecError:
-        fields = self.fields(draft)
-        if draft.kind is None:
-            advice = suggest(word.text, fields, "there is") or f"declare it as `{draft.label} {word.text} {{ ... }}`"
-            return error(f"there is no {draft.label} called `{word.text}`", word.span, help=advice)
+    def no_field(self, merged: MergedBlock, word: syntax.Word) -> SpecError:
+        fields = self.fields(merged)
+        if merged.kind is None:
+            advice = suggest(word.text, fields, "there is") or f"declare it as `{merged.label} {word.text} {{ ... }}`"
+            return error(f"there is no {merged.label} called `{word.text}`", word.span, help=advice)
         nested = [
             f"{name}.{word.text}"
             for name, field in fields.items()
             if isinstance(field, BlockField) and self.schema.sort_has(field.sort, word.text)
         ]
-        siblings = [name for name, kind in self.schema.kinds[draft.sort].items() if word.text in fields_of(kind)]
+        siblings = [name for name, kind in self.schema.kinds[merged.sort].items() if word.text in fields_of(kind)]
         advice = f"did you mean `{nested[0]}`?" if nested else suggest(word.text, fields, "its fields are") or ""
         if siblings:
-            advice = f"it is a field of `{draft.sort} : {siblings[0]}`"
-        elif draft.kind is self.schema.root and word.text in self.schema.metrics and not nested:
+            advice = f"it is a field of `{merged.sort} : {siblings[0]}`"
+        elif merged.kind is self.schema.root and word.text in self.schema.metrics and not nested:
             advice = f"`{word.text}` is a metric, which follows from the fields; a search can `require` a limit on it"
-        return error(f"`{draft.kind.kind}` has no field `{word.text}`", word.span, help=advice)
+        return error(f"`{merged.kind.kind}` has no field `{word.text}`", word.span, help=advice)
 
     def _guard_inheritance(self, declaration: Declaration) -> None:
         span = declaration.word.span
@@ -270,14 +275,14 @@ class Drafter:
     def _declare(self, declaration: Declaration) -> MergedBlock:
         node = declaration.node
         assert isinstance(node, syntax.Block)
-        draft = self.start(declaration.sort, node.base, declaration.scope, declaration.word.span, declaration)
+        merged = self.start(declaration.sort, node.base, declaration.scope, declaration.word.span, declaration)
         changes = changes_of(node.members, declaration.scope, self.problems)
-        draft = self.overlay(draft, [*changes, *self.settings.get(declaration, ())])
-        return attrs.evolve(draft, label=declaration.name, base=declaration)
+        merged = self.overlay(merged, [*changes, *self.settings.get(declaration, ())])
+        return attrs.evolve(merged, label=declaration.name, base=declaration)
 
 
 BROKEN = "<broken>"
-"""Among the members of a block that lost one to an error, so that nobody is told that it is missing as well."""
+"""The key that marks a block which lost a member to an error. It suppresses "missing field" errors."""
 
 
 def _base_of(declaration: Declaration) -> list[Declaration]:

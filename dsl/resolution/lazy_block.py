@@ -1,4 +1,4 @@
-"""A drafted block in its surroundings. Its fields are evaluated when they are first read."""
+"""A merged block in its lexical scope. Each field is evaluated on first read, and memoized."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -10,47 +10,49 @@ from infer.dsl import units
 from infer.dsl.diagnostics import SpecError, error, suggest
 from infer.dsl.resolution import numbers
 from infer.dsl.resolution.changes import DEFAULTS, Change, built_in
-from infer.dsl.resolution.inheritance import BROKEN, Alias, Drafter, MergedBlock
+from infer.dsl.resolution.inheritance import BROKEN, Alias, MergedBlock, Merger
 from infer.dsl.resolution.nodes import Condition, Members, Node
-from infer.dsl.resolution.values import Given, Value
+from infer.dsl.resolution.values import ExternalValue, Value
 from infer.dsl.schema import BlockField, ChoiceField, Field, FlagField, GroupField, MembersField, NumberField, TextField
 from infer.dsl.terms import Term
 from infer.dsl.text import syntax
 from infer.dsl.text.source import Span
 
-Content: TypeAlias = "Term | Members | Frame | None"
+Content: TypeAlias = "Term | Members | LazyBlock | None"
 
 
-class Surroundings(Protocol):
-    """What a frame, and whoever holds one, may ask of the spec around it."""
+class Environment(Protocol):
+    """The part of `Resolver` that a block calls back into. A protocol, because the resolver imports this module."""
 
-    drafter: Drafter
+    merger: Merger
 
     def evaluating(self, key: object, name: str, span: Span | None) -> contextlib.AbstractContextManager[None]: ...
-    def check(self, change: Change, frame: "Frame | None" = None, asking: str | None = None) -> Value: ...
-    def find(self, name: syntax.Name, change: Change, frame: "Frame | None", asking: str | None) -> "Value | Frame": ...
-    def aliased(self, sort: str, alias: Alias, frame: "Frame", asking: str) -> MergedBlock | None: ...
-    def loaded(self, frame: "Frame") -> MergedBlock: ...
-    def node(self, frame: "Frame") -> Node: ...
+    def check(self, change: Change, lazy: "LazyBlock | None" = None, asking: str | None = None) -> Value: ...
+    def find(
+        self, name: syntax.Name, change: Change, lazy: "LazyBlock | None", asking: str | None
+    ) -> "Value | LazyBlock": ...
+    def aliased(self, sort: str, alias: Alias, lazy: "LazyBlock", asking: str) -> MergedBlock | None: ...
+    def loaded(self, lazy: "LazyBlock") -> MergedBlock: ...
+    def node(self, lazy: "LazyBlock") -> Node: ...
 
 
-class Frame:
+class LazyBlock:
     def __init__(
-        self, resolver: Surroundings, draft: MergedBlock, parent: "Frame | None" = None, name: str = ""
+        self, resolver: Environment, merged: MergedBlock, parent: "LazyBlock | None" = None, name: str = ""
     ) -> None:
-        self.resolver, self.draft, self.parent = resolver, draft, parent
-        self.given = draft
-        """The draft before any loader ran."""
+        self.resolver, self.merged, self.parent = resolver, merged, parent
+        self.given = merged
+        """The merged block before any loader ran."""
         self.path: tuple[str, ...] = (*parent.path, name) if parent else ()
-        self.is_partial: bool = parent.is_partial if parent else draft.kind is not resolver.drafter.schema.root
+        self.is_partial: bool = parent.is_partial if parent else merged.kind is not resolver.merger.schema.root
         """Outside a deployment, a block may leave fields for its users to set."""
         self.is_open = False
-        """Whether it has read anything around it."""
-        self.fields = resolver.drafter.fields(draft)
+        """Whether it has read a field of an enclosing block, which makes its checked node unfit for caching."""
+        self.fields = resolver.merger.fields(merged)
         self.conditions: list[Condition] = []
         self._contents: dict[str, Content | SpecError] = {}
-        if draft.loader:
-            self.draft = resolver.loaded(self)
+        if merged.loader:
+            self.merged = resolver.loaded(self)
 
     def content(self, name: str) -> Content:
         if name not in self._contents:
@@ -69,102 +71,104 @@ class Frame:
         content, field = self.content(name), self.fields[name]
         if content is None:
             return Value("none", f"`{'.'.join((*self.path, name))}` is not set")
-        if isinstance(content, Frame):
-            return Value("text", content.draft.label)
+        if isinstance(content, LazyBlock):
+            return Value("text", content.merged.label)
         if isinstance(content, Members):
             return Value("text", ", ".join(content.names))
         if isinstance(field, NumberField):
             return Value.from_json(content, units.dimension_of(field.unit))
         return Value("flag" if isinstance(field, FlagField) else "text", content)
 
-    def walk(self, path: Sequence[syntax.Word]) -> "Value | Frame":
+    def walk(self, path: Sequence[syntax.Word]) -> "Value | LazyBlock":
         """What a path leads to. Inside a block that is not set, every field is none."""
         if not path:
             return self
         word, *rest = path
-        drafter = self.resolver.drafter
+        merger = self.resolver.merger
         if word.text not in self.fields:
-            if self.draft.kind is drafter.schema.root and word.text in drafter.schema.metrics:
+            if self.merged.kind is merger.schema.root and word.text in merger.schema.metrics:
                 raise metric_out_of_place(word)
-            raise SpecError() if BROKEN in self.draft.members else drafter.no_field(self.draft, word)
+            raise SpecError() if BROKEN in self.merged.members else merger.no_field(self.merged, word)
         content, field = self.content(word.text), self.fields[word.text]
-        if isinstance(content, Frame):
+        if isinstance(content, LazyBlock):
             return content.walk(rest)
-        if rest and not (content is None and (self.is_partial or _may_hold(field, rest[0].text, drafter))):
+        if rest and not (content is None and (self.is_partial or _may_hold(field, rest[0].text, merger))):
             raise error(f"`{word.text}` has no field `{rest[0].text}`", rest[0].span)
         return self.value(word.text)
 
-    def owner_of(self, name: str, up: int = 0, asking: str | None = None) -> "Frame | None":
+    def owner_of(self, name: str, up: int = 0, asking: str | None = None) -> "LazyBlock | None":
         """The nearest block that has such a field, from `up` blocks above this one. No field reads itself."""
         chain = list(self._chain())
-        for index, frame in enumerate(chain):
-            is_reachable = index >= min(up, len(chain) - 1) and frame.draft.kind is not None
-            if is_reachable and name in frame.fields and not (frame is self and name == asking):
+        for index, lazy in enumerate(chain):
+            is_reachable = index >= min(up, len(chain) - 1) and lazy.merged.kind is not None
+            if is_reachable and name in lazy.fields and not (lazy is self and name == asking):
                 for inner in chain[:index]:
                     inner.is_open = True
-                return frame
+                return lazy
         return None
 
     @property
     def is_broken(self) -> bool:
-        """Whether an error has cost it, or a block around it, a member."""
-        return any(BROKEN in frame.draft.members for frame in self._chain())
+        """Whether this block or an enclosing one lost a member to an error."""
+        return any(BROKEN in lazy.merged.members for lazy in self._chain())
 
     def names_in_reach(self) -> list[str]:
-        return [name for frame in self._chain() if frame.draft.kind for name in frame.fields]
+        return [name for lazy in self._chain() if lazy.merged.kind for name in lazy.fields]
 
-    def _chain(self) -> "Iterator[Frame]":
-        frame: Frame | None = self
-        while frame is not None:
-            yield frame
-            frame = frame.parent
+    def _chain(self) -> "Iterator[LazyBlock]":
+        lazy: LazyBlock | None = self
+        while lazy is not None:
+            yield lazy
+            lazy = lazy.parent
 
     def span_of(self, name: str) -> Span | None:
-        member = self.draft.members.get(name)
+        member = self.merged.members.get(name)
         member = member.origin if isinstance(member, Alias) else member
-        return member.span if member is not None else self.draft.span
+        return member.span if member is not None else self.merged.span
 
     def _evaluate(self, name: str, field: Field) -> Content:
-        member = self.draft.members.get(name)
+        member = self.merged.members.get(name)
         found: Content = None
         if isinstance(field, BlockField | GroupField):
             assert not isinstance(member, Change)
-            draft = member if isinstance(member, MergedBlock) else self._awaited(name, field, member or Alias(None))
-            if draft is not None and (draft.kind or draft.members):
-                found = Frame(self.resolver, draft, self, name)
+            merged = (
+                member if isinstance(member, MergedBlock) else self._resolve_alias(name, field, member or Alias(None))
+            )
+            if merged is not None and (merged.kind or merged.members):
+                found = LazyBlock(self.resolver, merged, self, name)
         elif member is not None:
             assert isinstance(member, Change)
             found = self._scalar(name, field, member)
         elif field.default is not None:
-            with self._blaming_the_block(name, field):
+            with self._reporting_at_block(name, field):
                 found = self._scalar(name, field, built_in(field.default))
         if found is None and not field.optional and not self.is_partial:
             raise self._missing(name, field)
         return found
 
-    def _awaited(self, name: str, field: BlockField | GroupField, alias: Alias) -> MergedBlock | None:
+    def _resolve_alias(self, name: str, field: BlockField | GroupField, alias: Alias) -> MergedBlock | None:
         if isinstance(field, GroupField) or (alias.origin is None and field.default is None):
             return None
-        drafter = self.resolver.drafter
+        merger = self.resolver.merger
         start = alias if alias.origin else self._default(name, field)
-        draft = start if isinstance(start, MergedBlock) else self.resolver.aliased(field.sort, start, self, name)
-        for change in alias.pending if draft else ():
-            assert draft is not None
+        merged = start if isinstance(start, MergedBlock) else self.resolver.aliased(field.sort, start, self, name)
+        for change in alias.pending if merged else ():
+            assert merged is not None
             try:
-                altered = drafter.altered(field, draft, change)
+                altered = merger.altered(field, merged, change)
                 assert isinstance(altered, MergedBlock)
-                draft = altered
+                merged = altered
             except SpecError as failure:
-                drafter.problems.add(failure)
-                draft = attrs.evolve(draft, members={**draft.members, BROKEN: change})
-        return draft
+                merger.problems.add(failure)
+                merged = attrs.evolve(merged, members={**merged.members, BROKEN: change})
+        return merged
 
     def _default(self, name: str, field: BlockField) -> MergedBlock | Alias:
         assert field.default is not None
         leader = self.owner_of(field.follows, asking=name) if field.follows else None
-        if leader is not None and field.follows in leader.draft.members:
+        if leader is not None and field.follows in leader.merged.members:
             return Alias(built_in(field.follows))
-        return self.resolver.drafter.assigned(field.sort, built_in(field.default))
+        return self.resolver.merger.assigned(field.sort, built_in(field.default))
 
     def _scalar(self, name: str, field: Field, change: Change) -> Term | Members | None:
         written = change.member
@@ -173,7 +177,7 @@ class Frame:
             return self._members(field, change)
         if isinstance(field, ChoiceField):
             return self._choice(name, field, change)
-        if isinstance(written, Given):
+        if isinstance(written, ExternalValue):
             assert isinstance(field, NumberField)
             value = written.value(units.dimension_of(field.unit))
         else:
@@ -183,7 +187,7 @@ class Frame:
                 raise error(f"`{name}` needs a value, but {value.term}", written.span)
             return None
         if isinstance(field, NumberField):
-            term, conditions = numbers.fitted(name, field, value, written)
+            term, conditions = numbers.coerce(name, field, value, written)
             self.conditions += conditions
             return term
         if isinstance(field, FlagField) and value.type != "flag":
@@ -191,12 +195,12 @@ class Frame:
         if isinstance(field, TextField):
             if not isinstance(value.term, str):
                 raise error(f"expected text for `{name}`, found {value}", written.span, help="put it in double quotes")
-            source = self.resolver.drafter.through_lets(change)[0].span.source
+            source = self.resolver.merger.through_lets(change)[0].span.source
             return str(source.folder / value.term) if field.is_path else value.term
         return value.term
 
     def _choice(self, name: str, field: ChoiceField, change: Change) -> str:
-        written, _ = self.resolver.drafter.through_lets(change)
+        written, _ = self.resolver.merger.through_lets(change)
         chosen = written.text if isinstance(written, syntax.Name | syntax.String) else written.span.text
         if chosen not in field.options and isinstance(written, syntax.Name) and len(written.words) > 1:
             chosen = str(self.resolver.check(change, self, name).term)
@@ -206,11 +210,11 @@ class Frame:
         return chosen
 
     def _members(self, field: MembersField, change: Change) -> Members | None:
-        written, _ = self.resolver.drafter.through_lets(change)
+        written, _ = self.resolver.merger.through_lets(change)
         group: object = self.owner_of(field.group[0])
         for step in field.group:
-            group = group.content(step) if isinstance(group, Frame) else None
-        if not isinstance(group, Frame):
+            group = group.content(step) if isinstance(group, LazyBlock) else None
+        if not isinstance(group, LazyBlock):
             return None
         known, names = list(group.fields), []
         for item in written.items if isinstance(written, syntax.List) else (written,):
@@ -224,15 +228,15 @@ class Frame:
         return Members(tuple(names), tuple(map(known.index, names)))
 
     @contextlib.contextmanager
-    def _blaming_the_block(self, name: str, field: Field) -> Iterator[None]:
-        """A default has no place in the user's file, so its faults show at the block."""
+    def _reporting_at_block(self, name: str, field: Field) -> Iterator[None]:
+        """A default has no place in the user's file, so its errors are reported at the block."""
         try:
             yield
         except SpecError as failure:
             advice = f"its default is `{field.default}`: set `{name}` yourself"
             raise SpecError(
                 *(
-                    attrs.evolve(found, span=self.draft.span, label="", help=advice, related=())
+                    attrs.evolve(found, span=self.merged.span, label="", help=advice, related=())
                     if found.span is not None and found.span.source.name == DEFAULTS
                     else found
                     for found in failure.diagnostics
@@ -242,22 +246,20 @@ class Frame:
     def _missing(self, name: str, field: Field) -> SpecError:
         if self.is_broken:
             return SpecError()
-        if name in self.draft.unset:
-            message = f"this {self.draft.sort} cannot do without `{name}`"
-            return error(message, self.draft.unset[name], help="give it another value, or keep the one that it has")
+        if name in self.merged.unset:
+            message = f"this {self.merged.sort} cannot do without `{name}`"
+            return error(message, self.merged.unset[name], help="give it another value, or keep the one that it has")
         form = {BlockField: f"{name} = ...` or `{name} {{ ... }}", GroupField: f"{name} main {{ ... }}"}
         advice = f"add `{form.get(type(field), f'{name} = ...')}`. {field.doc}"
-        placed = (frame.draft.span for frame in self._chain() if frame.draft.span)
+        placed = (lazy.merged.span for lazy in self._chain() if lazy.merged.span)
         span = next((span for span in placed if span.source.name != DEFAULTS), None)
-        # Every heir of an incomplete deployment would repeat its error.
-        span = (self.parent is None and self.draft.founded) or span
-        return error(f"this {self.draft.sort} needs `{name}`", span, help=advice)
+        # Report at the root of the chain, or every deployment that inherits from it would repeat the error.
+        span = (self.parent is None and self.merged.chain_root) or span
+        return error(f"this {self.merged.sort} needs `{name}`", span, help=advice)
 
 
-def _may_hold(field: Field, name: str, drafter: Drafter) -> bool:
-    return isinstance(field, GroupField) or (
-        isinstance(field, BlockField) and drafter.schema.sort_has(field.sort, name)
-    )
+def _may_hold(field: Field, name: str, merger: Merger) -> bool:
+    return isinstance(field, GroupField) or (isinstance(field, BlockField) and merger.schema.sort_has(field.sort, name))
 
 
 def metric_out_of_place(word: syntax.Word) -> SpecError:

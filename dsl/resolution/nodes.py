@@ -12,7 +12,7 @@ from infer.dsl.text.source import Span
 
 @attrs.frozen(eq=False)
 class Condition:
-    """What must hold of a value that is known only once a sweep or a search gives its inputs."""
+    """A run-time check on a value that depends on the inputs of a sweep or a search."""
 
     holds: Term
     message: str
@@ -42,17 +42,17 @@ class Node:
     spans: Mapping[str, Span]
     """Where the fields that have no default value were set."""
     conditions: tuple[Condition, ...]
-    """Its own and those of the blocks inside it."""
+    """The run-time checks of this block and of all blocks nested in it."""
 
     def at(self, path: str) -> Content:
-        """None where the path leads nowhere."""
+        """The value at a dotted path, or None if there is none."""
         found: Content = self
         for name in path.split("."):
             found = found.fields.get(name) if isinstance(found, Node) else None
         return found
 
     def blocks(self, path: tuple[str, ...] = ()) -> "Iterator[tuple[tuple[str, ...], Node]]":
-        """Itself and every block inside it, with their paths."""
+        """This block and every nested one, with their paths."""
         yield path, self
         for name, content in self.fields.items():
             if isinstance(content, Node):

@@ -1,4 +1,4 @@
-"""Whether a value suits a numeric field: its dimension, its range, and whether it is whole."""
+"""Checks a value against a numeric field: its dimension, its range, and whether it is an integer."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _WHOLE = "a whole number"
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}(\s*tok\w*)?$")
 
 
-def fitted(name: str, field: NumberField, value: Value, written: syntax.Expression) -> tuple[Term, list[Condition]]:
+def coerce(name: str, field: NumberField, value: Value, written: syntax.Expression) -> tuple[Term, list[Condition]]:
     """The value in the field's unit. What cannot be checked yet comes back as conditions."""
     dimension = units.dimension_of(field.unit)
     if not value.stands_for(dimension) and not value.is_bare_zero:

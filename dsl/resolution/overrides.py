@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from infer.dsl.diagnostics import Problems, SpecError, error, suggest
 from infer.dsl.resolution.axes import field_at
 from infer.dsl.resolution.changes import Change
-from infer.dsl.resolution.inheritance import Drafter
+from infer.dsl.resolution.inheritance import Merger
 from infer.dsl.resolution.resolver import Resolver
 from infer.dsl.resolution.scopes import QUESTIONS, Declaration, Scope
 from infer.dsl.text import syntax
@@ -13,16 +13,16 @@ from infer.dsl.text.parser import parse
 from infer.dsl.text.source import Source, Span
 
 
-def overridden(drafter: Drafter, scope: Scope, settings: Iterable[str]) -> Drafter:
-    """A drafter that applies the settings after each declaration's own members."""
+def overridden(merger: Merger, scope: Scope, settings: Iterable[str]) -> Merger:
+    """A merger that applies the overrides after each declaration's own members."""
     lets: dict[Declaration, tuple[syntax.Expression, Scope]] = {}
     changes: dict[Declaration, list[Change]] = {}
 
-    def current(problems: Problems) -> Drafter:
-        return Drafter(drafter.schema, drafter.catalogue, problems, dict(lets), dict(changes))
+    def current(problems: Problems) -> Merger:
+        return Merger(merger.schema, merger.catalogue, problems, dict(lets), dict(changes))
 
     def depth(field: syntax.Field) -> int:
-        """Outer settings come first, so that another chip keeps a set price. Then the more particular one wins."""
+        """Outer paths first, so that `chip=...` does not wipe `chip.price=...`. Then the more specific wins."""
         return 2 * len(field.name.words) - (field.name.words[0].text in scope.names)
 
     for field in sorted(map(_field, settings), key=depth):
@@ -33,10 +33,10 @@ def overridden(drafter: Drafter, scope: Scope, settings: Iterable[str]) -> Draft
         elif own is not None and rest and own.sort not in ("let", *QUESTIONS):
             changes.setdefault(own, []).append(Change(tuple(rest), field.value, scope, len(rest) - 1))
         else:
-            with drafter.problems.gathering():
+            with merger.problems.gathering():
                 for deployment in _having(Resolver(current(Problems())), scope, field.name):
                     changes.setdefault(deployment, []).append(Change.at_root(field.name, field.value, scope))
-    return current(drafter.problems)
+    return current(merger.problems)
 
 
 def _field(setting: str) -> syntax.Field:

@@ -1,4 +1,4 @@
-"""A deployment with settings on top, and what expressions mean at such a point."""
+"""A point of a sweep or a search (a deployment with overrides), and name look-up at such a point."""
 
 from collections.abc import Iterable, Mapping
 
@@ -8,10 +8,10 @@ from infer.dsl import units
 from infer.dsl.diagnostics import error, suggest
 from infer.dsl.resolution.changes import Change
 from infer.dsl.resolution.expressions import Checker
-from infer.dsl.resolution.lazy_block import Frame
+from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.resolver import Resolver, as_value
 from infer.dsl.resolution.scopes import Declaration, Scope
-from infer.dsl.resolution.values import Reading, Value
+from infer.dsl.resolution.values import MetricRef, Value
 from infer.dsl.schema import Metric
 from infer.dsl.terms import Input
 from infer.dsl.text import syntax
@@ -36,30 +36,30 @@ class Point:
     settings: tuple[Setting, ...] = ()
 
     def with_settings(self, settings: Iterable[Setting]) -> "Point":
-        """Outer settings come first, so that another chip keeps a swept price."""
+        """Outer paths are applied first, so that sweeping `chip` does not wipe a swept `chip.price`."""
         return Point(self.deployment, (*self.settings, *sorted(settings, key=lambda setting: len(setting.name.words))))
 
     def resolver(self, base: Resolver) -> Resolver:
-        """With the `let`s that it sets."""
+        """A resolver in which the `let`s that this point overrides have their new values."""
         return base.with_lets({let: (s.value, s.scope) for s in self.settings if (let := s.let)})
 
-    def frame(self, base: Resolver) -> Frame:
+    def lazy_block(self, base: Resolver) -> LazyBlock:
         if not self.settings:
             return base.root(self.deployment)
         resolver = self.resolver(base)
-        draft = resolver.drafter.declaration(self.deployment)
+        merged = resolver.merger.declaration(self.deployment)
         for setting in self.settings:
             if setting.let is None:
-                draft = resolver.drafter.changed(draft, Change.at_root(setting.name, setting.value, setting.scope))
-        return Frame(resolver, draft)
+                merged = resolver.merger.changed(merged, Change.at_root(setting.name, setting.value, setting.scope))
+        return LazyBlock(resolver, merged)
 
 
 Answers = Mapping[str, tuple[Point, ...]]
-"""What each search has found. Before it has run, its subject stands in for it."""
+"""The points that each search found. Until it has run, its subject is the placeholder."""
 
 
 @attrs.frozen
-class Reader:
+class PointChecker:
     """Checks the expressions of tables, searches and assertions, which can read metrics."""
 
     resolver: Resolver
@@ -67,7 +67,7 @@ class Reader:
     answers: Answers
     frontiers: frozenset[str]
     """The searches with two objectives."""
-    here: Frame | None = None
+    here: LazyBlock | None = None
     columns: Mapping[str, Value] = attrs.field(factory=dict)
 
     def check(self, expression: syntax.Expression) -> Value:
@@ -93,8 +93,8 @@ class Reader:
             return as_value(self.resolver.find(name, Change((), name, self.scope, 0), None, None))
         is_free = own is None or (own.sort != "let" and not rest)
         if is_free and name.text in schema.metrics:
-            return _reading(None, schema.metrics[name.text])
-        is_known = own or first.text in self.here.fields or self.resolver.drafter.catalogue.find(None, first.text)
+            return _metric_value(None, schema.metrics[name.text])
+        is_known = own or first.text in self.here.fields or self.resolver.merger.catalogue.find(None, first.text)
         if not is_known:
             if not rest and any(first.text in kinds for kinds in schema.kinds.values()):
                 return Value("text", first.text)
@@ -112,24 +112,24 @@ class Reader:
                 return Value("flag", False)
             return Value("none", f"the search `{declaration.name}` found nothing")
         if len(path) == 1 and path[0].text in metrics:
-            return _reading(declaration.name, metrics[path[0].text])
-        frame = points[0].frame(self.resolver)
-        if path[0].text not in frame.fields:
-            self._refuse(frame, path[0], [])
-        return as_value(frame.walk(path))
+            return _metric_value(declaration.name, metrics[path[0].text])
+        lazy = points[0].lazy_block(self.resolver)
+        if path[0].text not in lazy.fields:
+            self._refuse(lazy, path[0], [])
+        return as_value(lazy.walk(path))
 
-    def _refuse(self, frame: Frame, word: syntax.Word, others: list[str]) -> None:
+    def _refuse(self, lazy: LazyBlock, word: syntax.Word, others: list[str]) -> None:
         metrics = self.resolver.schema.metrics
         if word.text in metrics:
             raise error(f"the metric `{word.text}` has no fields", word.span)
-        nested = self.resolver.drafter.no_field(frame.draft, word).diagnostics[0].help or ""
-        near = suggest(word.text, [*metrics, *frame.fields, *others])
+        nested = self.resolver.merger.no_field(lazy.merged, word).diagnostics[0].help or ""
+        near = suggest(word.text, [*metrics, *lazy.fields, *others])
         advice = nested if f".{word.text}`" in nested else near or "`infer list metrics` shows the metrics"
         raise error(f"unknown field or metric `{word.text}`", word.span, help=advice)
 
 
-def _reading(subject: str | None, metric: Metric) -> Value:
-    term = Input(Reading(subject, metric.name))
+def _metric_value(subject: str | None, metric: Metric) -> Value:
+    term = Input(MetricRef(subject, metric.name))
     if metric.type == "number":
         return Value.from_json(term, units.dimension_of(metric.unit))
     return Value("flag" if metric.type == "flag" else "text", term)

@@ -1,4 +1,4 @@
-"""Finds what names stand for, and turns frames into checked nodes."""
+"""Name resolution: looks names up, evaluates `let`s, runs loaders, and turns lazy blocks into checked nodes."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,11 +9,11 @@ from infer.dsl import units
 from infer.dsl.diagnostics import Problems, SpecError, a, error, suggest
 from infer.dsl.resolution.changes import DEFAULTS, Change, built_in, changes_of
 from infer.dsl.resolution.expressions import Checker
-from infer.dsl.resolution.inheritance import BROKEN, Alias, Drafter, Lets, MergedBlock
-from infer.dsl.resolution.lazy_block import Frame, metric_out_of_place
+from infer.dsl.resolution.inheritance import BROKEN, Alias, Lets, MergedBlock, Merger
+from infer.dsl.resolution.lazy_block import LazyBlock, metric_out_of_place
 from infer.dsl.resolution.nodes import Condition, Content, Node
 from infer.dsl.resolution.scopes import BUILT_IN, QUESTIONS, Declaration, Scope, bases_first
-from infer.dsl.resolution.values import Given, Value
+from infer.dsl.resolution.values import ExternalValue, Value
 from infer.dsl.schema import LoadError, fields_of
 from infer.dsl.text import syntax
 from infer.dsl.text.parser import parse
@@ -23,22 +23,22 @@ MAX_READS = 60
 
 
 class Resolver:
-    def __init__(self, drafter: Drafter, parent: "Resolver | None" = None) -> None:
-        self.drafter, self.schema = drafter, drafter.schema
+    def __init__(self, merger: Merger, parent: "Resolver | None" = None) -> None:
+        self.merger, self.schema = merger, merger.schema
         self._loads: dict[object, MergedBlock | LoadError] = parent._loads if parent else {}
         self._closed: dict[MergedBlock, Node] = parent._closed if parent else {}
-        """Blocks that read nothing around them, and so are the same wherever they stand."""
-        self._roots: dict[Declaration, Frame] = {}
+        """Checked nodes of blocks that read no enclosing field, and so are the same wherever they appear."""
+        self._roots: dict[Declaration, LazyBlock] = {}
         self._lets: dict[Declaration, Value | SpecError] = {}
         self._reading: dict[object, str] = {}
 
     def with_lets(self, lets: Lets) -> "Resolver":
-        return Resolver(self.drafter.with_lets(lets), self) if lets else self
+        return Resolver(self.merger.with_lets(lets), self) if lets else self
 
-    def root(self, declaration: Declaration) -> Frame:
+    def root(self, declaration: Declaration) -> LazyBlock:
         if declaration not in self._roots:
             with self.evaluating(declaration, declaration.name, declaration.word.span):
-                self._roots[declaration] = Frame(self, self.drafter.declaration(declaration))
+                self._roots[declaration] = LazyBlock(self, self.merger.declaration(declaration))
         return self._roots[declaration]
 
     @contextlib.contextmanager
@@ -58,9 +58,9 @@ class Resolver:
         finally:
             del self._reading[key]
 
-    def check(self, change: Change, frame: Frame | None = None, asking: str | None = None) -> Value:
+    def check(self, change: Change, lazy: LazyBlock | None = None, asking: str | None = None) -> Value:
         assert isinstance(change.member, syntax.Expression)
-        return Checker(lambda name: as_value(self.find(name, change, frame, asking))).check(change.member)
+        return Checker(lambda name: as_value(self.find(name, change, lazy, asking))).check(change.member)
 
     def let(self, declaration: Declaration) -> Value:
         for link in bases_first(declaration, self._lets, self._lets_read):
@@ -75,40 +75,40 @@ class Resolver:
         return found
 
     def _lets_read(self, declaration: Declaration) -> Iterator[Declaration]:
-        written, scope = self.drafter.let(declaration)
+        written, scope = self.merger.let(declaration)
         return filter(None, (scope.find("let", name.text) for name in syntax.names_in(written)))
 
     def _evaluate_let(self, declaration: Declaration) -> Value:
         assert isinstance(declaration.node, syntax.Let)
-        written, scope = self.drafter.let(declaration)
-        if isinstance(written, Given):
-            return written.value(self.check(Change((), declaration.node.value, declaration.scope, 0)).readings[0])
+        written, scope = self.merger.let(declaration)
+        if isinstance(written, ExternalValue):
+            return written.value(self.check(Change((), declaration.node.value, declaration.scope, 0)).dimensions[0])
         return self.check(Change((), written, scope, 0))
 
-    def find(self, name: syntax.Name, change: Change, frame: Frame | None, asking: str | None) -> Value | Frame:
-        """The user's own names come first, then the fields around, then the catalogue."""
+    def find(self, name: syntax.Name, change: Change, lazy: LazyBlock | None, asking: str | None) -> Value | LazyBlock:
+        """Look a name up: in the user's declarations, then the enclosing blocks' fields, then the catalogue."""
         first, *rest = name.words
         own = change.scope.names.get(first.text)
-        owner = frame.owner_of(first.text, change.up, asking) if frame else None
+        owner = lazy.owner_of(first.text, change.up, asking) if lazy else None
         if own is not None and own.sort not in QUESTIONS and not (owner and not rest and own.sort != "let"):
             return self.inside(own, rest)
         if owner is not None:
             return owner.walk(name.words)
-        listed = self.drafter.catalogue.find(None, first.text)
+        listed = self.merger.catalogue.find(None, first.text)
         if listed is not None:
             return self.inside(listed, rest)
-        if frame is not None and frame.is_partial and first.text in self.schema.root_fields:
+        if lazy is not None and lazy.is_partial and first.text in self.schema.root_fields:
             return Value("none", f"`{name.text}` is not known outside a deployment")
-        if not rest and any(first.text in kinds for kinds in self.schema.kinds.values()) and frame is None:
+        if not rest and any(first.text in kinds for kinds in self.schema.kinds.values()) and lazy is None:
             return Value("text", first.text)
-        raise self._unknown(first, change.scope, frame, asking)
+        raise self._unknown(first, change.scope, lazy, asking)
 
-    def inside(self, declaration: Declaration, path: list[syntax.Word]) -> Value | Frame:
+    def inside(self, declaration: Declaration, path: list[syntax.Word]) -> Value | LazyBlock:
         if declaration.sort != "let":
             if declaration.sort not in self.schema.kinds:
                 raise SpecError  # Its unknown keyword is reported where it stands.
             return self.root(declaration).walk(path)
-        written, scope = self.drafter.let(declaration)
+        written, scope = self.merger.let(declaration)
         if not path:
             return self.let(declaration)
         if not isinstance(written, syntax.Name):
@@ -117,96 +117,96 @@ class Resolver:
             longer = attrs.evolve(written, words=(*written.words, *path))
             return self.find(longer, Change((), written, scope, 0), None, None)
 
-    def aliased(self, sort: str, alias: Alias, frame: Frame, asking: str) -> MergedBlock | None:
+    def aliased(self, sort: str, alias: Alias, lazy: LazyBlock, asking: str) -> MergedBlock | None:
         origin = alias.origin
         assert origin is not None and isinstance(origin.member, syntax.Name)
         name = origin.member
-        is_field = frame.owner_of(name.text, origin.up, asking) is not None
-        if len(name.words) == 1 and not is_field and not (frame.is_partial and name.text in self.schema.root_fields):
-            raise self.drafter.unknown(sort, name.words[0], origin.scope)
-        found = self.find(name, origin, frame, asking)
+        is_field = lazy.owner_of(name.text, origin.up, asking) is not None
+        if len(name.words) == 1 and not is_field and not (lazy.is_partial and name.text in self.schema.root_fields):
+            raise self.merger.unknown(sort, name.words[0], origin.scope)
+        found = self.find(name, origin, lazy, asking)
         if isinstance(found, Value) and found.type == "none":
             return None
-        if not isinstance(found, Frame) or found.draft.sort != sort or found.draft.kind is None:
-            raise error(f"`{name.text}` is not {a(sort)}", name.span, help=self.drafter.advice(sort, "", origin.scope))
-        return found.draft
+        if not isinstance(found, LazyBlock) or found.merged.sort != sort or found.merged.kind is None:
+            raise error(f"`{name.text}` is not {a(sort)}", name.span, help=self.merger.advice(sort, "", origin.scope))
+        return found.merged
 
-    def loaded(self, frame: Frame) -> MergedBlock:
+    def loaded(self, lazy: LazyBlock) -> MergedBlock:
         """The block that a loader gives, with the user's changes on top."""
-        draft = frame.draft
-        assert draft.loader is not None
-        if BROKEN in draft.members:
+        merged = lazy.merged
+        assert merged.loader is not None
+        if BROKEN in merged.members:
             raise SpecError
-        arguments = {name: frame.content(name) for name in fields_of(draft.loader)}
-        key = (draft.loader, *arguments.values())
+        arguments = {name: lazy.content(name) for name in fields_of(merged.loader)}
+        key = (merged.loader, *arguments.values())
         if key not in self._loads:
             try:
-                members = parse(Source(f"<{draft.loader.kind}>", draft.loader(**arguments).load())).members
+                members = parse(Source(f"<{merged.loader.kind}>", merged.loader(**arguments).load())).members
             except LoadError as failure:
                 self._loads[key] = failure
             except (SpecError, OSError):
                 raise
             except Exception as failure:
-                cause = f"the {draft.sort} kind `{draft.loader.kind}` failed: {type(failure).__name__}: {failure}"
-                self._loads[key] = LoadError(cause, f"this is a fault of its plugin, {draft.loader.__module__}")
+                cause = f"the {merged.sort} kind `{merged.loader.kind}` failed: {type(failure).__name__}: {failure}"
+                self._loads[key] = LoadError(cause, f"this is a fault of its plugin, {merged.loader.__module__}")
             else:
-                empty = MergedBlock(draft.sort, draft.kind, draft.label)
-                self._loads[key] = self.drafter.overlay(empty, changes_of(members, BUILT_IN, self.drafter.problems))
+                empty = MergedBlock(merged.sort, merged.kind, merged.label)
+                self._loads[key] = self.merger.overlay(empty, changes_of(members, BUILT_IN, self.merger.problems))
         found = self._loads[key]
         if isinstance(found, LoadError):
-            given = [member.member.span for member in draft.members.values() if isinstance(member, Change)]
-            raise error(str(found), given[0] if given else draft.span, help=found.advice)
-        whole = attrs.evolve(found, label=draft.label, span=draft.span, base=draft.base)
-        return self.drafter.overlay(whole, draft.pending)
+            given = [member.member.span for member in merged.members.values() if isinstance(member, Change)]
+            raise error(str(found), given[0] if given else merged.span, help=found.advice)
+        whole = attrs.evolve(found, label=merged.label, span=merged.span, base=merged.base)
+        return self.merger.overlay(whole, merged.pending)
 
-    def node(self, frame: Frame) -> Node:
-        if frame.given in self._closed:
-            return self._closed[frame.given]
-        kind, problems = frame.draft.kind, Problems()
+    def node(self, lazy: LazyBlock) -> Node:
+        if lazy.given in self._closed:
+            return self._closed[lazy.given]
+        kind, problems = lazy.merged.kind, Problems()
         fields: dict[str, Content] = {}
-        for name in self.schema.fields(kind) if kind else frame.fields:
+        for name in self.schema.fields(kind) if kind else lazy.fields:
             try:
-                content = frame.content(name)
-                fields[name] = self.node(content) if isinstance(content, Frame) else content
+                content = lazy.content(name)
+                fields[name] = self.node(content) if isinstance(content, LazyBlock) else content
             except SpecError as failure:
                 problems.add(failure)
         problems.raise_any()
         inner = [condition for node in fields.values() if isinstance(node, Node) for condition in node.conditions]
-        spans = {name: span for name in frame.draft.members if name in fields and (span := frame.span_of(name))}
-        conditions = (*frame.conditions, *self._rules(frame), *inner)
-        node = Node(kind, frame.draft.label, frame.draft.span, fields, spans, conditions)
-        if not frame.is_open and not frame.is_partial and frame.parent is not None:
-            self._closed[frame.given] = node
+        spans = {name: span for name in lazy.merged.members if name in fields and (span := lazy.span_of(name))}
+        conditions = (*lazy.conditions, *self._rules(lazy), *inner)
+        node = Node(kind, lazy.merged.label, lazy.merged.span, fields, spans, conditions)
+        if not lazy.is_open and not lazy.is_partial and lazy.parent is not None:
+            self._closed[lazy.given] = node
         return node
 
-    def _rules(self, frame: Frame) -> Iterator[Condition]:
-        kind = frame.draft.kind
-        if kind is None or frame.is_broken:
+    def _rules(self, lazy: LazyBlock) -> Iterator[Condition]:
+        kind = lazy.merged.kind
+        if kind is None or lazy.is_broken:
             return
-        if kind.one_of and not frame.is_partial and all(frame.content(name) is None for name in kind.one_of):
+        if kind.one_of and not lazy.is_partial and all(lazy.content(name) is None for name in kind.one_of):
             names = " or ".join(f"`{name}`" for name in kind.one_of)
-            raise error(f"this {kind.sort} needs {names}", frame.draft.span, help=frame.fields[kind.one_of[0]].doc)
+            raise error(f"this {kind.sort} needs {names}", lazy.merged.span, help=lazy.fields[kind.one_of[0]].doc)
         for rule, advice in kind.rules.items():
             try:
-                holds = self.check(built_in(rule), frame)
+                holds = self.check(built_in(rule), lazy)
             except SpecError as failure:
                 if not any(found.span and found.span.source.name == DEFAULTS for found in failure.diagnostics):
                     raise
                 message = (
                     f"the {kind.sort} kind `{kind.kind}` has a fault in `{rule}`: {failure.diagnostics[0].message}"
                 )
-                raise error(message, frame.draft.span, help=f"fix its plugin, {kind.__module__}") from None
+                raise error(message, lazy.merged.span, help=f"fix its plugin, {kind.__module__}") from None
             if holds.term is False:
-                raise error(f"this {frame.draft.sort} breaks the rule `{rule}`", frame.draft.span, help=advice)
+                raise error(f"this {lazy.merged.sort} breaks the rule `{rule}`", lazy.merged.span, help=advice)
             if holds.type == "flag" and holds.term is not True:
                 yield Condition(holds.term, advice)
 
-    def _unknown(self, word: syntax.Word, scope: Scope, frame: Frame | None, asking: str | None) -> SpecError:
+    def _unknown(self, word: syntax.Word, scope: Scope, lazy: LazyBlock | None, asking: str | None) -> SpecError:
         if word.text in scope.names:
             advice = "only a `table`, a `search` or an `assert` can read a search; nothing reads a table"
             return error(f"`{word.text}` is a {scope.names[word.text].sort}", word.span, help=advice)
-        if frame is not None and word.text == asking:
-            path = ".".join((*frame.path, word.text))
+        if lazy is not None and word.text == asking:
+            path = ".".join((*lazy.path, word.text))
             return error(
                 f"`{asking}` depends on itself", word.span, help=f"read it from the base by name, as in `base.{path}`"
             )
@@ -215,10 +215,10 @@ class Resolver:
         if units.is_unit(word.text):
             advice = "a unit follows its number and has no spaces inside, as in `3.35 TB/s`"
             return error(f"unknown name `{word.text}`", word.span, help=advice)
-        known = [*scope.names, *(frame.names_in_reach() if frame else ()), *self.drafter.catalogue.names()]
+        known = [*scope.names, *(lazy.names_in_reach() if lazy else ()), *self.merger.catalogue.names()]
         advice = suggest(word.text, [*known, "true", "false", "none"]) or f"declare it with `let {word.text} = ...`"
         return error(f"unknown name `{word.text}`", word.span, help=advice)
 
 
-def as_value(found: Value | Frame) -> Value:
-    return Value("text", found.draft.label) if isinstance(found, Frame) else found
+def as_value(found: Value | LazyBlock) -> Value:
+    return Value("text", found.merged.label) if isinstance(found, LazyBlock) else found

@@ -51,10 +51,10 @@ BUILT_IN = Scope()
 def bases_first(
     declaration: Declaration, done: Container[Declaration], needs: Callable[[Declaration], Iterable[Declaration]]
 ) -> Iterator[Declaration]:
-    """It and all that it needs, each after its own needs, less what is `done` by its turn.
+    """The declaration and its dependencies in topological order, skipping those that are `done` by their turn.
 
-    Working in this order needs no deep recursion, however long the chain. At a cycle it skips to the declaration
-    itself, so that the caller meets the cycle from there.
+    It is iterative, so a long chain cannot overflow the stack. At a cycle it yields the declaration itself, so that the
+    caller detects and reports the cycle.
     """
     if declaration in done:
         return

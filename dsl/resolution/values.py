@@ -1,4 +1,4 @@
-"""What an expression comes to: a term with its type and dimension."""
+"""The result of checking an expression: a term with its type and dimension."""
 
 from typing import Literal
 
@@ -17,7 +17,7 @@ class Value:
     """For `none`, the reason why there is no value."""
     dimension: Dimension = PLAIN
     slack: tuple[int, int] = (0, 0)
-    """How far the exponent of tokens may fall and rise: a count of tokens is also a plain number."""
+    """How far the exponent of `tok` may fall and rise, since a token count may also be used as a plain number."""
     items: "tuple[Value, ...]" = ()
 
     @classmethod
@@ -26,8 +26,8 @@ class Value:
         return cls("number", scaled(term, units.json_scale(dimension)), dimension, slack)
 
     @property
-    def readings(self) -> list[Dimension]:
-        """The dimensions that it can stand for, the plainest reading first."""
+    def dimensions(self) -> list[Dimension]:
+        """The dimensions that it may be used as, named ones first."""
         if self.slack == (0, 0):
             return [self.dimension]
         shifts = sorted(range(self.slack[0], self.slack[1] + 1), key=abs)
@@ -35,8 +35,8 @@ class Value:
         return sorted(found, key=lambda dimension: not units.is_named(dimension))
 
     def stands_for(self, dimension: Dimension) -> bool:
-        readings = self.readings
-        return self.type == "number" and (dimension in readings or (dimension == TOKENS and PLAIN in readings))
+        dimensions = self.dimensions
+        return self.type == "number" and (dimension in dimensions or (dimension == TOKENS and PLAIN in dimensions))
 
     @property
     def is_bare_zero(self) -> bool:
@@ -45,21 +45,21 @@ class Value:
 
     @property
     def unit(self) -> str:
-        return units.json_unit(self.readings[0]) if self.type == "number" else ""
+        return units.json_unit(self.dimensions[0]) if self.type == "number" else ""
 
     def in_json(self, dimension: Dimension | None = None) -> Term:
         if self.type != "number":
             return self.term
-        return scaled(self.term, 1 / units.json_scale(self.readings[0] if dimension is None else dimension))
+        return scaled(self.term, 1 / units.json_scale(self.dimensions[0] if dimension is None else dimension))
 
     def __str__(self) -> str:
         if self.type == "number":
-            return units.describe(self.readings[0])
+            return units.describe(self.dimensions[0])
         return {"flag": "true or false", "list": "a list", "range": "a range"}.get(self.type, self.type)
 
 
 @attrs.frozen(eq=False)
-class Given(syntax.Expression):
+class ExternalValue(syntax.Expression):
     """A number that comes from outside the source, in the JSON unit of whatever it sets."""
 
     term: float | Input
@@ -69,9 +69,9 @@ class Given(syntax.Expression):
 
 
 @attrs.frozen
-class Reading:
+class MetricRef:
     """The key of a metric among a term's inputs."""
 
     subject: str | None
-    """None for the point at hand."""
+    """The deployment or search whose metric it is. None for the point being evaluated."""
     metric: str

@@ -57,7 +57,7 @@ def _header(block: syntax.Block) -> str:
 
 
 def _on_one_line(page: Page, member: syntax.Member) -> None:
-    """But for the breaks within its expressions."""
+    """Write a member on one line, except for the author's line breaks inside its expressions."""
     if isinstance(member, syntax.Block):
         page.write(f"{_header(member)} {{")
         for index, inner in enumerate(member.members):
@@ -95,7 +95,7 @@ def _statement(member: syntax.Member) -> tuple[str, syntax.Expression]:
 
 
 def _expression(page: Page, expression: syntax.Expression, hanging: int) -> None:
-    """`hanging` is the depth of the lines that continue it. A long chain of operators needs no recursion."""
+    """Write an expression, with continuation lines at depth `hanging`. Iterative, for long operator chains."""
     waiting: list[syntax.Expression | tuple[syntax.Binary]] = [expression]
     while waiting:
         match waiting.pop():
@@ -164,7 +164,7 @@ def _quantity(quantity: syntax.Quantity) -> str:
     parts = _NUMBER.fullmatch(written)
     assert parts is not None
     number, unit = parts.groups()
-    # A space would make a slip, such as `70B` for a count, look deliberate.
+    # A space would make a mistake, such as `70B` for a count, look deliberate.
     if written == number + unit and (unit == "B" or not units.is_unit(unit.partition("/")[0])):
         return written
     return f"{number} {unit}"
@@ -191,5 +191,5 @@ def _meaning(file: syntax.File) -> Iterator[object]:
 def _value(quantity: syntax.Quantity) -> object:
     try:
         return units.parse_quantity(quantity.span.text)
-    except units.UnitError as slip:
-        return str(slip)
+    except units.UnitError as failure:
+        return str(failure)

@@ -17,7 +17,7 @@ class Page:
         self._lines: list[list[str]] = [[]]
         self._is_at_opening = True
         self.depth = 0
-        """Of the line that is being written."""
+        """The indentation depth of the current line."""
 
     def write(self, text: str) -> None:
         line = self._lines[-1]

@@ -147,13 +147,13 @@ class _Builder(lark.Transformer[Token, Any]):
 
     def list(self, opening: Token, *rest: Any) -> syntax.List:
         *items, closing = rest
-        if slip := grouped_thousands([item.span for item in items]):
-            self.problems.add(slip)
+        if problem := grouped_thousands([item.span for item in items]):
+            self.problems.add(problem)
         return syntax.List(self.span(opening).to(self.span(closing)), tuple(items))
 
 
 class _Lines(lark.lark.PostLex):
-    """Drops the line ends that separate nothing: in brackets, after an operator, and after another."""
+    """Drops newlines that separate nothing: inside brackets, after an operator, and after another newline."""
 
     always_accept = ("_NEWLINE",)
 

@@ -1,22 +1,14 @@
-"""Source text, however it was saved, and places in it."""
+"""Source text, and spans in it."""
 
 import bisect
-import codecs
 import functools
+import json
 import re
 from pathlib import Path
 
 import attrs
 
 MAX_FILE_BYTES = 8 * 2**20
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class UnreadableError(Exception):
@@ -30,7 +22,7 @@ def _with_plain_line_ends(text: str) -> str:
 @attrs.frozen(eq=False, slots=False)
 class Source:
     name: str
-    """What diagnostics call it."""
+    """The file's name in diagnostics."""
     text: str = attrs.field(repr=False, converter=_with_plain_line_ends)
     path: Path | None = None
 
@@ -40,7 +32,7 @@ class Source:
 
     @property
     def folder(self) -> Path:
-        """What its relative paths start from."""
+        """The folder that its relative paths start from."""
         return self.path.resolve().parent if self.path else Path.cwd()
 
     @functools.cached_property
@@ -93,17 +85,7 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
         raise UnreadableError(str(getattr(error, "strerror", None) or error).lower()) from None
     if len(data) > limit:
         raise UnreadableError(f"it is larger than the limit of {limit // 2**20} MiB")
-    text = data.decode(encoding_of(data), errors="replace")
+    text = data.decode(json.detect_encoding(data), errors="replace")
     if "\0" in text:
         raise UnreadableError("it holds binary data, not text; save it as UTF-8")
     return text
-
-
-def encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows by the zero byte of its first, ASCII, character.
-    if len(data) >= 2 and len(data) % 2 == 0 and (data[0] == 0) != (data[1] == 0):
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8"

@@ -1,4 +1,4 @@
-"""Syntax errors in words: what was probably meant, and how to go on to the next error."""
+"""Syntax errors: messages and hints for common mistakes, and error recovery."""
 
 import itertools
 import re
@@ -13,10 +13,10 @@ from infer.dsl.text.source import Source, Span
 _VERBS = ("import", "let", "assert", "sweep", "vary", "show", "minimize", "maximize", "require")
 _THOUSANDS = re.compile(r"[0-9]{1,3},[0-9]{3}\b")
 _CLOSERS = {"{": "}", "(": ")", "[": "]"}
-_LANDMARKS = re.compile(r'"(?:\\.|[^"\\\n])*"|#[^\n]*|[{}()\[\],;\n]')
+_DELIMITERS = re.compile(r'"(?:\\.|[^"\\\n])*"|#[^\n]*|[{}()\[\],;\n]')
 
-# What stands before the error on its line, what stands from the error on, and the advice for that slip.
-_SLIPS = (
+# Common mistakes: a pattern for the line before the error, one for the text from the error on, and the hint.
+_HINTS = (
     (r"\d,$", r"\d{3}\b", "a comma separates members: write thousands as `4000`, `4_000` or `4k`"),
     (r"\d,$", r"\d", "a comma separates members: write decimals with a point, as in `3.35`"),
     (r"\d\s+$", r"\d{3}\b", "write thousands without a space: `4000`, `4_000` or `4k`"),
@@ -123,12 +123,12 @@ def _advice(text: str, start: int, stray: bool) -> str | None:
     first = re.match(r"\s*(\w+)\s", before)
     if first and first[1] not in _VERBS and "=" not in before and (verb := suggest(first[1], _VERBS)):
         return verb
-    return next((advice for left, right, advice in _SLIPS if re.search(left, before) and re.match(right, after)), None)
+    return next((advice for left, right, advice in _HINTS if re.search(left, before) and re.match(right, after)), None)
 
 
 def _open_brackets(text: str, end: int) -> list[int]:
     opened: list[int] = []
-    for mark in _LANDMARKS.finditer(text, 0, end):
+    for mark in _DELIMITERS.finditer(text, 0, end):
         if mark[0] in _CLOSERS:
             opened.append(mark.start())
         elif opened and mark[0] == _CLOSERS[text[opened[-1]]]:
@@ -145,7 +145,7 @@ def blank_member(text: str, offset: int) -> str | None:
     inner = next((at for at in opened if at > brace), offset)
     start = max(text.rfind("\n", 0, inner), brace) + 1
     depth, end = 0, len(text)
-    for mark in _LANDMARKS.finditer(text, start):
+    for mark in _DELIMITERS.finditer(text, start):
         depth += (mark[0] in _CLOSERS) - (mark[0] in _CLOSERS.values())
         closes_block = depth < 0 and mark[0] == "}" and brace >= 0
         if mark.start() >= offset and (closes_block or (depth <= 0 and mark[0] == "\n")):

@@ -1,6 +1,7 @@
 """`infer fmt`."""
 
 import codecs
+import json
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ import click
 
 from infer.dsl.diagnostics import SpecError, error, printable
 from infer.dsl.files import write_atomically
-from infer.dsl.text.source import MAX_FILE_BYTES, Source, encoding_of
+from infer.dsl.text.source import MAX_FILE_BYTES, Source
 
 _STANDARD_INPUT = "-"
 
@@ -88,7 +89,7 @@ def _reformatted(name: str, data: bytes) -> bytes:
 
     if len(data) > MAX_FILE_BYTES:
         raise error(f"cannot format {name}: it is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
-    encoding = encoding_of(data)
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as failure:

@@ -14,7 +14,7 @@ from infer._lsp.outline import Outline
 from infer._lsp.symbols import Symbol
 from infer.dsl import units
 from infer.dsl.resolution.expressions import FUNCTIONS
-from infer.dsl.resolution.lazy_block import Frame
+from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.scopes import QUESTIONS
 from infer.dsl.schema import BlockField, ChoiceField, Field, FlagField, MembersField, NumberField, TextField
 
@@ -51,7 +51,7 @@ _NAME = re.compile(r"([\w.]+) ")
 class Candidates:
     def __init__(self, outline: Outline, cursor: Cursor, written: str) -> None:
         self._outline, self._cursor, self._written = outline, cursor, written
-        top, self._frame = outline.around(cursor.headers)
+        top, self._block = outline.around(cursor.headers)
         self._question = top.keyword if top and top.keyword in QUESTIONS else None
 
     def __iter__(self) -> Iterator[Symbol]:
@@ -64,7 +64,7 @@ class Candidates:
             yield from self._members()
         elif _AXIS.fullmatch(lead):
             yield from () if cursor.parents else self._own("let")
-            yield from _fields(self._outline.walk(self._frame, cursor.parents))
+            yield from _fields(self._outline.walk(self._block, cursor.parents))
         elif _SUBJECT.fullmatch(lead):
             yield from self._own(self._outline.schema.root.sort, "search")
         elif header := _BASE.fullmatch(lead):
@@ -74,15 +74,15 @@ class Candidates:
         elif not cursor.headers and (header := _NAME.fullmatch(lead)):
             yield from self._own(header[1])
         elif header := _NAME.fullmatch(lead):
-            group = self._outline.walk(self._frame, header[1].split("."))
-            yield from _fields(group) if group and group.draft.kind is None else ()
+            group = self._outline.walk(self._block, header[1].split("."))
+            yield from _fields(group) if group and group.merged.kind is None else ()
 
     def _members(self) -> Iterator[Symbol]:
         schema = self._outline.schema
         if self._question:
             yield from _keywords(_VERBS[self._question])
         elif self._cursor.headers:
-            yield from _fields(self._outline.walk(self._frame, self._cursor.parents))
+            yield from _fields(self._outline.walk(self._block, self._cursor.parents))
         elif not self._cursor.parents:
             yield from _keywords(_TOP_LEVEL)
             for sort in schema.kinds:
@@ -115,10 +115,10 @@ class Candidates:
         yield from literals if is_flag else ()
         yield from self._own("let")
         yield from self._metrics() if self._question else ()
-        frame = self._frame
-        while frame is not None:
-            yield from _fields(frame) if frame.draft.kind else ()
-            frame = frame.parent
+        lazy = self._block
+        while lazy is not None:
+            yield from _fields(lazy) if lazy.merged.kind else ()
+            lazy = lazy.parent
         yield from self._own(*self._outline.schema.kinds, "search")
         yield from (Symbol(name, "function", doc) for name, doc in FUNCTIONS.items())
         if not wants_number:
@@ -129,17 +129,17 @@ class Candidates:
         """After a dot in an expression."""
         outline, (first, *rest) = self._outline, self._cursor.parents
         declared = outline.scope.names.get(first)
-        owner = None if declared else self._owner(first, self._frame)
+        owner = None if declared else self._owner(first, self._block)
         declared = declared or outline.catalogue.find(None, first)
-        frame = outline.walk(owner, [first]) if owner else outline.frame(declared) if declared else None
-        frame = outline.walk(frame, rest)
+        lazy = outline.walk(owner, [first]) if owner else outline.lazy_block(declared) if declared else None
+        lazy = outline.walk(lazy, rest)
         if (
-            frame
-            and frame.draft.kind is outline.schema.root
+            lazy
+            and lazy.merged.kind is outline.schema.root
             and (self._question or self._cursor.lead.startswith("assert"))
         ):
             yield from self._metrics()
-        yield from _fields(frame)
+        yield from _fields(lazy)
 
     def _units(self) -> Iterator[Symbol]:
         field = self._target()
@@ -162,19 +162,19 @@ class Candidates:
         found = _TARGET.match(self._cursor.lead)
         return self._field(found[1] or found[2]) if found else None
 
-    def _holder(self) -> Frame | None:
+    def _holder(self) -> LazyBlock | None:
         """The block of that field."""
         found = _TARGET.match(self._cursor.lead)
-        return self._outline.walk(self._frame, (found[1] or found[2]).split(".")[:-1]) if found else None
+        return self._outline.walk(self._block, (found[1] or found[2]).split(".")[:-1]) if found else None
 
     def _field(self, path: str) -> Field | None:
         *parents, name = path.split(".")
-        frame = self._outline.walk(self._frame, parents)
-        return frame.fields.get(name) if frame else None
+        lazy = self._outline.walk(self._block, parents)
+        return lazy.fields.get(name) if lazy else None
 
     @staticmethod
-    def _owner(name: str, frame: Frame | None) -> Frame | None:
-        return frame.owner_of(name) if frame else None
+    def _owner(name: str, lazy: LazyBlock | None) -> LazyBlock | None:
+        return lazy.owner_of(name) if lazy else None
 
     def _of_sort(self, sort: str, but: str | None = None) -> Iterator[Symbol]:
         yield from (symbol for symbol in self._own(sort) if symbol.name != but)
@@ -194,8 +194,8 @@ class Candidates:
         return map(symbols.of_metric, self._outline.schema.metrics.values())
 
 
-def _fields(frame: Frame | None) -> Iterator[Symbol]:
-    return (symbols.of_field(frame, name) for name in frame.fields) if frame else iter(())
+def _fields(lazy: LazyBlock | None) -> Iterator[Symbol]:
+    return (symbols.of_field(lazy, name) for name in lazy.fields) if lazy else iter(())
 
 
 def _keywords(docs: Mapping[str, str]) -> list[Symbol]:

@@ -10,8 +10,8 @@ import attrs
 from infer._lsp.cursor import Header
 from infer.dsl.diagnostics import Problems, SpecError
 from infer.dsl.document import Language
-from infer.dsl.resolution.inheritance import Drafter, MergedBlock
-from infer.dsl.resolution.lazy_block import Frame
+from infer.dsl.resolution.inheritance import MergedBlock, Merger
+from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.resolver import Resolver
 from infer.dsl.resolution.scopes import QUESTIONS, Declaration, load_modules
 from infer.dsl.schema import BlockField, GroupField
@@ -40,23 +40,23 @@ class Outline:
         except SpecError:  # The imports form a cycle.
             modules = load_modules(self.source, Problems(), lambda path: Source(str(path), ""))
         self.scope = modules[-1].scope
-        self._resolver = Resolver(Drafter(self.schema, self.catalogue, Problems()))
+        self._resolver = Resolver(Merger(self.schema, self.catalogue, Problems()))
 
-    def around(self, headers: Iterable[Header]) -> tuple[Header | None, Frame | None]:
+    def around(self, headers: Iterable[Header]) -> tuple[Header | None, LazyBlock | None]:
         """The top-level block that is open, and the innermost one. Inside a question, that is its subject."""
-        top, frame = None, None
+        top, lazy = None, None
         for header in headers:
             declared = self.scope.find(header.keyword, header.name or "")
             if declared and declared.word.span.line == self.source.position(header.offset)[0]:
-                top, frame = header, self.frame(declared)
+                top, lazy = header, self.lazy_block(declared)
             elif top is None:
-                top, frame = header, self._first_subject(()) if header.keyword in QUESTIONS else None
-                frame = frame or self._fresh(header.keyword, header.base)
+                top, lazy = header, self._first_subject(()) if header.keyword in QUESTIONS else None
+                lazy = lazy or self._fresh(header.keyword, header.base)
             else:
-                frame = self.walk(frame, header.path, header.base)
-        return top, frame
+                lazy = self.walk(lazy, header.path, header.base)
+        return top, lazy
 
-    def frame(self, declaration: Declaration, chain: tuple[Declaration, ...] = ()) -> Frame | None:
+    def lazy_block(self, declaration: Declaration, chain: tuple[Declaration, ...] = ()) -> LazyBlock | None:
         block = declaration.node
         if not isinstance(block, syntax.Block) or declaration in chain:
             return None
@@ -65,47 +65,47 @@ class Outline:
         with contextlib.suppress(SpecError):
             return self._resolver.root(declaration)
         with contextlib.suppress(SpecError):
-            return self._unloaded(self._resolver.drafter.declaration(declaration))
+            return self._unloaded(self._resolver.merger.declaration(declaration))
         return self._fresh(declaration.sort)
 
-    def walk(self, frame: Frame | None, path: Iterable[str], base: str | None = None) -> Frame | None:
+    def walk(self, lazy: LazyBlock | None, path: Iterable[str], base: str | None = None) -> LazyBlock | None:
         """The block at that path, or an empty one of its sort where the spec has none yet."""
         for name in path:
-            if frame is None:
+            if lazy is None:
                 break
-            frame = self._inner(frame, name, base)
-        return frame
+            lazy = self._inner(lazy, name, base)
+        return lazy
 
-    def _inner(self, frame: Frame, name: str, base: str | None) -> Frame | None:
-        field = frame.fields.get(name)
-        if field is None and frame.draft.kind is None:
-            return self._fresh(frame.draft.sort, base, frame)
+    def _inner(self, lazy: LazyBlock, name: str, base: str | None) -> LazyBlock | None:
+        field = lazy.fields.get(name)
+        if field is None and lazy.merged.kind is None:
+            return self._fresh(lazy.merged.sort, base, lazy)
         if not isinstance(field, BlockField | GroupField):
             return None
         with contextlib.suppress(SpecError):
-            if isinstance(content := frame.content(name), Frame):
+            if isinstance(content := lazy.content(name), LazyBlock):
                 return content
-        if isinstance(draft := frame.draft.members.get(name), MergedBlock):
-            return self._unloaded(draft, frame)
+        if isinstance(merged := lazy.merged.members.get(name), MergedBlock):
+            return self._unloaded(merged, lazy)
         if isinstance(field, GroupField):
-            return Frame(self._resolver, MergedBlock(field.sort, None, name), frame, name)
-        return self._fresh(field.sort, base, frame)
+            return LazyBlock(self._resolver, MergedBlock(field.sort, None, name), lazy, name)
+        return self._fresh(field.sort, base, lazy)
 
-    def _first_subject(self, words: Iterable[syntax.Word], chain: tuple[Declaration, ...] = ()) -> Frame | None:
+    def _first_subject(self, words: Iterable[syntax.Word], chain: tuple[Declaration, ...] = ()) -> LazyBlock | None:
         sort = self.schema.root.sort
         named = (self.scope.names[word.text] for word in words if word.text in self.scope.names)
         subject = next(named, None) or next((found for found in self.scope.names.values() if found.sort == sort), None)
-        return (self.frame(subject, chain) if subject else None) or self._fresh(sort)
+        return (self.lazy_block(subject, chain) if subject else None) or self._fresh(sort)
 
-    def _fresh(self, sort: str, base: str | None = None, parent: Frame | None = None) -> Frame | None:
+    def _fresh(self, sort: str, base: str | None = None, parent: LazyBlock | None = None) -> LazyBlock | None:
         kind = self.schema.kinds.get(sort, {}).get(base or "") or self.schema.default_kind(sort)
-        return Frame(self._resolver, MergedBlock(sort, kind, kind.kind), parent, sort) if kind else None
+        return LazyBlock(self._resolver, MergedBlock(sort, kind, kind.kind), parent, sort) if kind else None
 
-    def _unloaded(self, draft: MergedBlock, parent: Frame | None = None) -> Frame:
+    def _unloaded(self, merged: MergedBlock, parent: LazyBlock | None = None) -> LazyBlock:
         """A block whose loader gives nothing yet."""
-        frame = Frame(self._resolver, attrs.evolve(draft, loader=None), parent, draft.sort)
-        frame.fields = self._resolver.drafter.fields(draft)
-        return frame
+        lazy = LazyBlock(self._resolver, attrs.evolve(merged, loader=None), parent, merged.sort)
+        lazy.fields = self._resolver.merger.fields(merged)
+        return lazy
 
 
 def repaired(source: Source) -> Source:

@@ -11,7 +11,7 @@ import attrs
 from infer._render.kinds import takes
 from infer.dsl import units
 from infer.dsl.diagnostics import SpecError
-from infer.dsl.resolution.lazy_block import Frame
+from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.scopes import BUILT_IN, Declaration
 from infer.dsl.schema import (
     Block,
@@ -37,12 +37,12 @@ class Symbol:
     home: Span | Path | None = None
 
 
-def of_field(frame: Frame, name: str) -> Symbol:
-    field = frame.fields[name]
+def of_field(lazy: LazyBlock, name: str) -> Symbol:
+    field = lazy.fields[name]
     default = f"Default: `{field.default}`." if field.default is not None else ""
-    value = _value(frame, name, field)
+    value = _value(lazy, name, field)
     parts = [field.doc, default, code(f"{name} = {value}") if value else ""]
-    home = frame.span_of(name) if name in frame.draft.members else None
+    home = lazy.span_of(name) if name in lazy.merged.members else None
     return Symbol(name, "field", f"takes {takes(field)}", "\n\n".join(filter(None, parts)), home)
 
 
@@ -84,11 +84,11 @@ def _dimension(unit: str) -> str:
     return units.describe(units.dimension_of(unit))
 
 
-def _value(frame: Frame, name: str, field: Field) -> str | None:
+def _value(lazy: LazyBlock, name: str, field: Field) -> str | None:
     """What it comes to here, after inheritance."""
     with contextlib.suppress(SpecError):
-        value = frame.value(name)
-        if isinstance(field, NumberField) and isinstance(number := frame.content(name), float):
+        value = lazy.value(name)
+        if isinstance(field, NumberField) and isinstance(number := lazy.content(name), float):
             return units.spelled(number, field.unit, 9)
         if value.type == "flag":
             return str(value.term).lower()

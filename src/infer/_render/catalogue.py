@@ -6,14 +6,14 @@ from infer._render.sections import Cell, Column, Line, Section, column, listing
 from infer.dsl import units
 from infer.dsl.diagnostics import Problems
 from infer.dsl.document import Language
-from infer.dsl.resolution.inheritance import Drafter
+from infer.dsl.resolution.inheritance import Merger
 from infer.dsl.resolution.nodes import Content, Members, Node
 from infer.dsl.resolution.resolver import Resolver
 from infer.dsl.schema import Field, FlagField, NumberField, TextField, fields_of
 
 
 def resolved(language: Language, names: list[str]) -> list[Node]:
-    resolver = Resolver(Drafter(language.schema, language.catalogue, Problems()))
+    resolver = Resolver(Merger(language.schema, language.catalogue, Problems()))
     declarations = (language.catalogue.find(None, name) for name in names)
     return [resolver.node(resolver.root(declaration)) for declaration in declarations if declaration]
 
