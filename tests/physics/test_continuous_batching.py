@@ -1,0 +1,145 @@
+"""Continuous batching where a step takes 10 ms, and 0.1 ms for each token. Hand calculations are in milliseconds."""
+
+from math import exp, log, log1p, sqrt
+
+import pytest
+from pytest import approx
+
+Z = 2.326  # The 99th percentile of the standard normal distribution.
+TEN = "workload.concurrency = 10"
+# Each of ten clients prefills in one step of its 101.
+WITH_PREFILL = 1 - (100 / 101) ** 10
+PROMPTS = 10 / 101 / WITH_PREFILL  # In a step that has any.
+MET = 1 + 9 / 101  # In the step of a given request.
+TTFT = 10 + 0.1 * (10 - PROMPTS + 100 * MET)
+PERIOD = 101 * 10 + 0.1 * 10 * 200  # 101 steps, in which ten requests pass 200 tokens each.
+TPOT = (PERIOD - TTFT) / 100
+
+
+def ms(*values, rel=1e-4):
+    return approx([value / 1e3 for value in values], rel=rel)
+
+
+def of(metrics, *names):
+    return [metrics[name] for name in names]
+
+
+def test_one_client_pays_for_handling_its_prefill_and_its_decode_steps(served):
+    found = served("workload.concurrency = 1, engine { request_time = 3 ms, tokenize_time = 10 us }")
+    assert of(found, "ttft", "ttft_p99", "tpot", "tpot_p99", "latency") == ms(24, 24, 10.1, 10.1, 1034)
+    assert found["request_rate"] == approx(1 / 1.034)
+
+
+@pytest.mark.parametrize(
+    ("members", "ttft"),
+    [
+        ("workload.cached = 50 %", 15),
+        ("engine.chunk = 51", 2 * 15),  # One token of the budget is kept for decoding.
+        ("engine.chunk = 51, shard.pipeline = 2", 3 / 2 * 15),  # Two chunks through two stages.
+    ],
+)
+def test_the_prefill_of_one_client(served, members, ttft):
+    assert of(served(f"workload.concurrency = 1, {members}"), "ttft") == ms(ttft)
+
+
+def test_ten_clients_share_the_steps(served):
+    found = served(f"{TEN}, serve.batch = 20, chip.price = 3.6 USD/h")
+    assert of(found, "ttft", "tpot", "latency", "decode_step") == ms(TTFT, TPOT, PERIOD, 11)
+    assert of(found, "request_rate", "utilization") == approx([10 / 1.21, (10 / 1210) / (20 / 1410)])
+    # A request costs 121 ms of the chip, and prefills make the period 110 ms longer than 100 decode steps.
+    assert of(found, "input_cost", "output_cost") == approx([11 / 100, 110 / 101])
+
+
+def test_the_tails_count_the_other_clients_prompts(served):
+    stalled = 1 - 11 / TPOT
+    ahead = log1p(100 * 9 * TTFT / PERIOD) / (2.5 - 2 * stalled) * 10 / 32
+    prompt = 0.1 * (100 * MET - PROMPTS) / MET
+    ttft_p99 = TTFT + ahead * prompt + ahead * TTFT / 3
+    rise = stalled * (Z / sqrt(500) + (Z**2 - 1) / 6 / 500)  # Equal replies count as 50 prompts for each client.
+    found = served(TEN)
+    assert [found["ttft_p99"], found["tpot_p99"] - found["tpot"]] == ms(ttft_p99, TPOT * rise)
+
+
+def test_a_long_prompt_adds_its_own_work_to_the_tail(served):
+    longest = exp(Z * 0.5 - 0.5**2 / 2)
+    found = served("workload { concurrency = 1, input_sigma = 0.5 }")
+    assert of(found, "ttft", "ttft_p99") == ms(20, sqrt(20**2 + 9.9**2 * (longest**2 - 1)), rel=1e-3)
+
+
+def test_a_request_waits_for_the_step_in_progress_which_is_more_often_a_long_one(served):
+    mixed, share = 10 + 0.1 * (10 + 99 * PROMPTS), WITH_PREFILL * 9 / 10
+    in_progress = (share * mixed**2 + (1 - share) * 11**2) / (share * mixed + (1 - share) * 11)
+    assert of(served(f"{TEN}, engine.entry_steps = 2"), "ttft") == ms(TTFT + 2 * in_progress)
+
+
+def test_clients_beyond_the_batch_wait_for_a_slot(served):
+    """Half of the requests wait a whole period, which varies as the mean of ten coins."""
+    found, unqueued = served("workload.concurrency = 15, serve.batch = 10"), served(TEN)
+    assert of(found, "ttft", "tpot") == ms(TTFT + PERIOD / 2, TPOT)
+    others, for_slot = 1e3 * unqueued["ttft_p99"] - TTFT, Z * PERIOD * sqrt(0.25 / 10)
+    assert of(found, "ttft_p99") == ms(TTFT + PERIOD / 2 + sqrt(others**2 + for_slot**2))
+
+
+def test_where_prefills_go_first_each_takes_a_step_of_its_own(served):
+    found = served(f"{TEN}, engine.mixes_prefill = false")
+    assert of(found, "ttft", "latency") == ms(10 + 10 * MET, 100 * 11 + 101 * WITH_PREFILL * 10 + 100)
+
+
+def test_clients_that_start_together_prefill_together_and_warm_up_once(served):
+    found = served(f"{TEN}, workload.rounds = 4, engine.warmup_time = 40 ms")
+    assert of(found, "ttft", "tpot") == ms(110 + 40 / 4, 11)
+    assert found["request_rate"] == approx(40 / (4 * 1.21 + 0.04), rel=1e-4)
+    assert of(found, "ttft_p99") == ms(40 + 110 * (1 + 0.96 * 9 / 11))
+
+
+def test_later_rounds_arrive_over_more_steps(served):
+    """Over two steps, a request meets half of the nine others."""
+    later = 10 + 0.1 * (10 - 5 / (1 - 0.5**10) + 550)
+    assert of(served(f"{TEN}, workload.rounds = 2, engine.arrival_steps = 1"), "ttft") == ms(
+        (110 + later) / 2, rel=1e-3
+    )
+
+
+def test_a_burst_that_is_larger_than_the_chunk_takes_several_steps(served):
+    """Two prompts fill a step, beside four sequences on average. A request's is the third of five."""
+    assert of(served(f"{TEN}, workload.rounds = 1, engine.chunk = 210"), "ttft") == ms(3 * (10 + 20.4))
+
+
+@pytest.mark.parametrize(("hold", "together"), [(100, 1 + 0.2 * 3), (4, 1 + 4 * 10 / 101)])
+def test_a_prompt_is_held_until_other_attention_ranks_have_one(served, hold, together):
+    held = (together - PROMPTS) / 2 * 101 / 10 * 10.25
+    found = served(f"{TEN}, shard.attention_data = 4, engine {{ rank_alignment = 0.2, hold_steps = {hold} }}")
+    assert of(found, "ttft") == ms(held + 10 + 0.1 * (100 + (10 - together) / 4))
+
+
+def test_replicas_share_the_clients(served):
+    assert served("workload.concurrency = 30, shard.replicas = 3")["request_rate"] == approx(30 / 1.21)
+
+
+@pytest.mark.parametrize(("lengths", "square"), [("", 1), ("spread = 0.6", 1.12), ("output_sigma = 1", exp(1))])
+def test_open_arrivals_at_one_slot_queue_as_pollaczek_and_khinchine_say(served, lengths, square):
+    load = 0.5 * 1.03
+    found = served(f"workload {{ rate = 1 req/s, {lengths} }}, serve.batch = 1, shard.replicas = 2")
+    wait = load * 1030 * square / (2 * (1 - load))
+    assert of(found, "ttft", "tpot") == ms(20 + wait, 10.1)
+    assert found["utilization"] == approx(load, rel=1e-4)
+    assert of(found, "ttft_p99") == ms(20 + wait / load * log(100 * load), rel=1e-3)
+
+
+def test_open_arrivals_share_the_chip_as_in_processor_sharing(served):
+    """Twenty requests a second bring 200 tokens each, which take 40% of the time. The steps' fixed 10 ms stretch."""
+    found = served("workload.rate = 20 req/s")
+    assert of(found, "tpot") == ms(10.1 / 0.6, rel=0.01)
+    assert found["running"] == approx(20 * (100 * found["tpot"] + 0.1 * 100 / 1e3 + found["decode_step"]), rel=1e-3)
+
+
+def test_open_arrivals_wait_for_the_steps_that_are_already_planned(served):
+    """With prompts of one token every step is as long as a decode step. Half of one is in progress anyway."""
+    load = "workload { input = 1, rate = 20 req/s }"
+    half, more = (served(f"{load}, engine.entry_steps = {steps}") for steps in (0.5, 2.5))
+    assert more["ttft"] - half["ttft"] == approx(2 * half["decode_step"], rel=0.01)
+    assert half["ttft"] == approx(1.5 * half["decode_step"], rel=0.01)
+
+
+def test_energy_is_the_power_over_the_output_tokens(served):
+    assert served(f"{TEN}, chip.power = 500 W")["energy"] == approx(500 * 1.21 / (10 * 101))

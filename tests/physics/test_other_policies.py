@@ -1,0 +1,75 @@
+"""Static batching and separate pools where a step takes 10 ms, and 0.1 ms for each token."""
+
+from math import log, sqrt
+
+import pytest
+from pytest import approx
+
+Z = 2.326  # The 99th percentile of the standard normal distribution.
+STATIC = "serve : static { batch = 4 }"  # A batch prefills for 50 ms, and then decodes for 100 * 10.4 ms.
+POOLS = "serve : disaggregated { batch = 100, transfer = 1 MB/s }"  # A prompt's KV cache moves in 4 ms.
+
+
+@pytest.mark.parametrize(
+    ("members", "ttft", "tpot", "rate"),
+    [
+        ("workload.concurrency = 4", 0.05, 0.0104, 4 / 1.09),
+        ("workload.concurrency = 8, shard.replicas = 2", 0.05, 0.0104, 8 / 1.09),
+        ("workload.concurrency = 4, engine.request_time = 10 ms", 0.06, 0.0104, 4 / 1.1),
+        ("workload.concurrency = 4, serve.chunk = 200, shard.pipeline = 2", 1.5 * 0.03, 0.0102, 4 / 1.065),
+        ("workload.concurrency = 8", 1.09 + 0.05, 0.0104, 4 / 1.09),
+        ("workload { concurrency = 8, rounds = 1 }", 1.09 / 2 + 0.05, 0.0104, 4 / 1.09),
+        ("workload { concurrency = 4, rounds = 2 }, engine.warmup_time = 20 ms", 0.06, 0.0104, 4 / 1.1),
+        ("workload.concurrency = 2, serve.timeout = 500 ms", 0.5 + 0.03, 0.0102, 2 / 1.55),
+        # The longest of four uniform replies is 1.3 times the mean, and the next batch waits for it.
+        ("workload { concurrency = 4, spread = 0.5 }", 0.05 + 30.3 * 0.0104, 0.0104, 4 / (0.05 + 130.3 * 0.0104)),
+    ],
+)
+def test_static_batches_under_a_closed_load(served, members, ttft, tpot, rate):
+    found = served(f"{STATIC}, {members}")
+    assert [found["ttft"], found["tpot"], found["request_rate"]] == approx([ttft, tpot, rate], rel=1e-4)
+
+
+def test_a_static_batch_under_open_arrivals_waits_to_fill(served):
+    """Gaps are 100 s. A request waits for 1.5 of them on average, and a first one for 3 and 1.5 deviations more."""
+    found = served(f"{STATIC}, workload.rate = 0.01 req/s")
+    assert [found["ttft"], found["ttft_p99"]] == approx([150.05, 100 * (3 + 1.5 * sqrt(3)) + 0.05], rel=1e-5)
+    assert found["utilization"] == approx(0.01 * 1.09 / 4)
+
+
+def test_static_batches_of_one_queue_as_m_d_1(served):
+    load = 0.5 * 1.03
+    wait = load * 1.03 / (2 * (1 - load))
+    found = served("serve : static { batch = 1 }, workload.rate = 0.5 req/s")
+    assert [found["ttft"], found["ttft_p99"]] == approx([0.02 + wait, 0.02 + wait / load * log(100 * load)], rel=1e-4)
+
+
+def test_separate_pools_add_the_kv_transfer_to_the_first_token(served):
+    costs = "chip { link.node.latency = 1 ms, price = 3.6 USD/h }, engine.request_time = 3 ms"
+    found = served(f"{POOLS}, {costs}, workload.concurrency = 1, serve.prefill.shard.replicas = 3")
+    assert [found["ttft"], found["tpot"], found["request_rate"]] == approx([0.028, 0.0101, 1 / 1.038], rel=1e-4)
+    assert [found["chips"], found["input_cost"]] == approx([4, 3 * 1038 / 100], rel=1e-4)
+
+
+def test_a_full_decode_pool_sets_the_rate_and_clients_queue(served):
+    found = served(f"{POOLS}, workload.concurrency = 200")
+    assert [found["ttft"], found["tpot"], found["request_rate"]] == approx([2, 0.02, 50], rel=1e-4)
+
+
+def test_the_decode_pools_batch_follows_from_littles_law(served):
+    """Decoding the others takes 10% of the time. Their number is Poisson, stretched by the same share."""
+    found, step = served(f"{POOLS}, workload.rate = 10 req/s"), 0.0101 / 0.9
+    assert [found["tpot"], found["running"], found["utilization"]] == approx([step, 1000 * step, 10 / 50], rel=1e-4)
+    assert found["tpot_p99"] - found["tpot"] == approx(1e-4 * Z * sqrt(1000 * step / 0.9), rel=1e-3)
+
+
+def test_a_slow_link_queues_as_m_d_1_and_caps_the_rate(served):
+    """A KV cache takes 400 ms. Beside that, the prefill's own queue is under a millisecond."""
+    found = served(f"{POOLS.replace('1 MB/s', '10 kB/s')}, workload.rate = 1.25 req/s")
+    assert [found["ttft"], found["utilization"]] == approx([0.02 + 0.4 + 0.2, 0.5], rel=1e-3)
+
+
+def test_the_prefill_pool_caps_the_rate_at_its_full_steps(served):
+    found = served(f"{POOLS}, serve.prefill.chunk = 100, workload {{ output = 2, rate = 10 req/s }}")
+    assert found["utilization"] == approx(10 * 0.02)
+    assert found["ttft"] == approx(0.02 + 0.004 + 0.2 * 0.02 / 1.6 + 0.04 * 0.004 / 1.92, rel=0.02)  # Two M/D/1.
