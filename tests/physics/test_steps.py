@@ -118,8 +118,9 @@ def test_an_ideal_engine_keeps_only_the_roofline_of_weights_and_kv_cache(toy):
 
 
 def test_a_draft_model_runs_once_for_each_draft_token(toy):
+    """Its first pass catches up on the 1 + 1/2 + 1/4 + 1/8 tokens that the last step kept."""
     drafted = toy("speculative : draft { model = toy, lookahead = 3, acceptance = 0.5 }")
-    assert drafted.time(**DECODE) == approx(340 + 4 * 0.16 + 3 * DECODE_TIME)
+    assert drafted.time(**DECODE) == approx(340 + 4 * 0.16 + 3 * 340 + (1.875 + 2) * 0.16)
     assert (drafted.pool.weight_bytes, drafted.pool.token_bytes) == approx((800e6, 80e3))
 
 
