@@ -15,7 +15,7 @@ import infer
 from infer.compiler.questions.searches import posed
 from infer.compiler.search import starts
 from infer.compiler.search.archive import Archive
-from infer.compiler.search.driver import pursue
+from infer.compiler.search.driver import optimize
 from infer.compiler.search.goals import Goal
 
 EXACT = 1e-9
@@ -38,9 +38,9 @@ def tried(case, method):
     context = infer.loads(case.text)._context()
     problem, _ = posed(context.document.question(context.document.find("best", "search")), context)
     archive, began = Archive(problem, lambda done: None), time.process_time()
-    pursue(archive, method(archive))
+    optimize(archive, method(archive))
     seconds, scores = time.process_time() - began, archive.scores
-    gaps = np.where(Goal().miss(scores) == 0, scores["objectives"][:, 0] / case.optimum - 1, np.inf)
+    gaps = np.where(Goal().violation(scores) == 0, scores["objectives"][:, 0] / case.optimum - 1, np.inf)
     assert gaps.min() > -EXACT, f"better than enumeration: {case.text}"
     near = np.flatnonzero(gaps <= 0.01)
     until_near = archive.evaluations - (len(scores) - near[0] - 1 if len(near) else 0)

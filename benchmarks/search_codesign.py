@@ -37,9 +37,9 @@ def main():
     print("| method | USD/Mtok | evaluations | CPU seconds |\n| --- | --- | --- | --- |")
     for method in ("local", "gradient"):
         began = time.process_time()
-        run = methods.run(method, problem, lambda done, total: None)
+        scores, evaluations = methods.run(method, problem, lambda done, total: None)
         seconds = time.process_time() - began
-        print(f"| {method} | {least(run.scores):.4f} | {run.evaluations:,} | {seconds:.1f} |")
+        print(f"| {method} | {least(scores):.4f} | {evaluations:,} | {seconds:.1f} |")
     best, count = at_random(problem, seconds, seed=0)
     print(f"| random | {best:.4f} | {count:,} | {seconds:.1f} |")
 

@@ -1,4 +1,4 @@
-"""A whole calibration: the fit, its errors on runs that it did not see, and what the runs could not tell."""
+"""Runs a calibration: the fit, its cross-validated errors, and how well each coefficient is determined."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,15 +8,15 @@ import numpy as np
 
 from infer.compiler.calibration.cases import Case
 from infer.compiler.calibration.coefficients import METRICS, Array, Coefficient, Owner, Predictor
-from infer.compiler.calibration.fitting import FAR, Fit, Fitter
+from infer.compiler.calibration.fitting import OUTLIER, Fit, Fitter
 from infer.compiler.questions.context import Progress, silent
 from infer.compiler.runtime.evaluated import Points, evaluate_all
 from infer.dsl.diagnostics import error
 
 LEAVE_OUT = {"run": "runs", "series": "series", "model": "models", "chip": "chips"}
 MAX_FOLDS = 10
-ABSURD = 20.0
-"""A tpot or throughput this many times off is a slip of units or of set-up. A first token may really be so late."""
+IMPLAUSIBLE = 20.0
+"""A TPOT or throughput that is off by this factor is a mistake in units or set-up. A TTFT may really be that late."""
 _DETERMINED = 0.2
 
 
@@ -37,7 +37,7 @@ class Fitted:
     coefficient: Coefficient
     value: float
     certainty: float
-    """The share of its spread that the runs took away."""
+    """One minus the ratio of its posterior to its prior standard deviation."""
 
     @property
     def is_determined(self) -> bool:
@@ -62,7 +62,7 @@ def calibrate(cases: Sequence[Case], owner: Owner, leave_out: Sequence[str], pro
     if not predictor.coefficients:
         raise error("these runs' chips and engines have no coefficient to fit", help="name a real chip and engine")
     fitter = Fitter(predictor, cases)
-    fit = fitter.fit(np.ones(len(cases), bool), tell=lambda: progress("Fitting", 0, None))
+    fit = fitter.fit(np.ones(len(cases), bool), on_step=lambda: progress("Fitting", 0, None))
     after = fitter.errors(fit.factors)
     left_out = {}
     for what in dict.fromkeys(leave_out):
@@ -75,10 +75,10 @@ def calibrate(cases: Sequence[Case], owner: Owner, leave_out: Sequence[str], pro
     return Findings(
         cases=cases,
         fitted=tuple(map(Fitted, predictor.coefficients, values.tolist(), fit.certainty.tolist())),
-        before=fitter.errors(fitter.unmoved),
+        before=fitter.errors(fitter.prior),
         after=after,
         left_out=left_out,
-        warnings=(*warnings, *_suspects(cases, after)),
+        warnings=(*warnings, *_outlier_warnings(cases, after)),
     )
 
 
@@ -99,7 +99,7 @@ def _usable(cases: Sequence[Case]) -> tuple[list[Case], list[str]]:
             problem = "its engine is a bound, not a server"
         for name, measured in case.run.measured.items():
             ratio = measured / float(result.raw(name)[0])
-            if not problem and (ratio < 1 / ABSURD or (ratio > ABSURD and name != "ttft")):
+            if not problem and (ratio < 1 / IMPLAUSIBLE or (ratio > IMPLAUSIBLE and name != "ttft")):
                 problem = f"its {name} is {ratio:.3g} times the model's; check its unit, chip and layout"
         if problem:
             warnings.append(f"{case.run.place}: left out: {problem}")
@@ -126,9 +126,9 @@ def _cross_validated(fitter: Fitter, whole: Fit, folds: np.ndarray, progress: Pr
     return errors
 
 
-def _suspects(cases: Sequence[Case], after: Array) -> Iterator[str]:
+def _outlier_warnings(cases: Sequence[Case], after: Array) -> Iterator[str]:
     for name, column in zip(METRICS, after.T, strict=True):
-        far = [case.run.label for case, log in zip(cases, column, strict=True) if abs(log) > math.log(FAR)]
+        far = [case.run.label for case, log in zip(cases, column, strict=True) if abs(log) > math.log(OUTLIER)]
         if far:
             some = ", ".join(far[:5]) + (f" and {len(far) - 5} more" if len(far) > 5 else "")
-            yield f"the {name} of {some} is still more than {FAR:g} times off, and hardly counted"
+            yield f"the {name} of {some} is still more than {OUTLIER:g} times off, and hardly counted"

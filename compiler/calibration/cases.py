@@ -32,7 +32,7 @@ class Case:
     @property
     def series(self) -> tuple[str, ...]:
         """Runs that differ only in their layout and load, and so share their errors."""
-        formats = (self._label(f"quantization.{role}") for role in ("weights", "experts"))
+        formats = map(self._label, self.run.format_paths)
         return (self.model, self.chip, self._label("engine"), *formats)
 
     def _label(self, path: str) -> str:
@@ -53,7 +53,7 @@ def cases_of(
     for index, run in enumerate(runs):
         members = [f"{path} = {value}" for path, value in run.settings.items()]
         members += [f"model = {configs[run.config]}"] if run.config else []
-        members += ["serve : static { }"] if run.is_static else []
+        members += [f"serve : {run.policy} {{ }}"] if run.policy else []
         lines.append(f"deployment {_PREFIX}{index}{f' : {base}' if base else ''} {{ {', '.join(members)} }}")
     source = Source("<runs>", "\n".join(lines))
     try:
@@ -69,8 +69,8 @@ def _quoted(path: Path) -> str:
 
 
 def _at_their_runs(failure: SpecError, source: Source, runs: Sequence[Run], first: int) -> SpecError:
-    """The generated spec is nothing that a user has seen, so each fault is told of its first run."""
-    told: dict[str, Diagnostic] = {}
+    """Move errors from the generated spec, which the user never sees, to the first run that has each."""
+    moved: dict[str, Diagnostic] = {}
     for found in failure.diagnostics:
         if found.span is not None and found.span.source is source:
             place = f"{runs[found.span.line - first].place}: " if found.span.line >= first else ""
@@ -78,7 +78,7 @@ def _at_their_runs(failure: SpecError, source: Source, runs: Sequence[Run], firs
             advice = (
                 "give it a column, or name a deployment that has it with --spec and --base" if lacks else found.help
             )
-            told.setdefault(found.message, error(place + found.message, help=advice).diagnostics[0])
+            moved.setdefault(found.message, error(place + found.message, help=advice).diagnostics[0])
         else:
-            told.setdefault(found.message, found)
-    return SpecError(*told.values())
+            moved.setdefault(found.message, found)
+    return SpecError(*moved.values())

@@ -1,4 +1,4 @@
-"""The numbers that a fit may move, who owns each, and where they lie among the runs' numbers."""
+"""The coefficients that a fit may change, and the model's predictions and Jacobian as functions of them."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -81,7 +81,7 @@ class Predictor:
         return logs, fits & np.isfinite(logs).all(axis=1)
 
     def slopes(self, values: Array) -> Array:
-        """By case, metric and coefficient: percent for a percent."""
+        """d log(metric) / d log(coefficient), indexed by case, metric and coefficient."""
         slopes = np.zeros((self.count, len(METRICS), len(values)))
         for group in self.groups:
             pairs = np.argwhere(group.slots >= 0)

@@ -1,7 +1,11 @@
-"""Descends a robust loss on the logarithms of prediction over measurement, with a pull toward the starting values.
+"""Fits coefficients to measured runs: robust least squares on log errors, with a Gaussian prior.
 
-A coefficient moves by the product of two factors: one that all chips (or engines) share for that field, and a smaller
-one of its own. So what the runs teach about one chip carries over to another that has few runs, or none.
+    minimize over x:  sum_i w_i (log(1 + s_i^2) - log(1 + (s_i / WILD)^2))  +  |x|^2 / 2
+
+s_i is log(predicted / measured) / NOISE for one metric of one run, and w_i is the run's weight. The first term is the
+Cauchy loss, and the second makes it level off, so that a gross outlier has no influence. The coefficients are
+start * exp(D x). D gives each one a factor that all chips (or engines) share for that field, and a smaller one of its
+own, so that measurements of one chip also inform a chip that has few runs.
 """
 
 from collections import Counter
@@ -15,18 +19,18 @@ from infer.compiler.calibration.cases import Case
 from infer.compiler.calibration.coefficients import METRICS, Array, Predictor
 
 NOISE = np.array([0.05, 0.05, 0.2])
-"""For each metric, the error past which a run counts less and less."""
+"""For each metric, the scale of the Cauchy loss: the log error past which a run's influence falls."""
 WILD = 8
-"""Past this many times `NOISE`, it soon counts for nothing."""
+"""The loss levels off at this many times `NOISE`."""
 OWN_SPREAD = 0.6
-"""Of an owner's own factor, as a share of the field's spread."""
+"""The prior spread of a chip's or an engine's own factor, as a share of the field's spread."""
 SERIES_WORTH = 4
-"""A series' errors go together, so however long it is, it says little more than this many runs."""
-FAR = 3.0
-_PACES = [METRICS.index("tpot"), METRICS.index("throughput")]
-_ROUNDS = 14
-_MAX_MOVE = 0.7
-_CONVERGED = 2e-4
+"""Errors in a series are correlated, so weights fall with the square root of its length beyond this."""
+OUTLIER = 3.0
+"""A run whose TPOT or throughput is still off by this factor is dropped, and the fit repeated."""
+_DECODE_METRICS = [METRICS.index("tpot"), METRICS.index("throughput")]
+_TOLERANCE = 2e-4  # Of the loss's relative change in a step.
+_MAX_EVALUATIONS = 30
 
 Mask = NDArray[np.bool_]
 
@@ -36,7 +40,7 @@ class Fit:
     factors: Array
     slopes: Array
     certainty: Array
-    """For each coefficient, the share of its spread that the runs have taken away."""
+    """For each coefficient, one minus the ratio of its posterior to its prior standard deviation."""
 
 
 class Fitter:
@@ -58,7 +62,7 @@ class Fitter:
         self._bounds = np.array([(found.field.minimum, found.field.maximum) for found in coefficients]).reshape(-1, 2).T
 
     @property
-    def unmoved(self) -> Array:
+    def prior(self) -> Array:
         return np.zeros(self._design.shape[1])
 
     def values(self, factors: Array) -> Array:
@@ -70,50 +74,37 @@ class Fitter:
         logs, fits = self.predictor.predict(self.values(factors))
         return np.where(fits[:, None], logs, np.inf) - self.measured
 
-    def fit(self, used: Mask, fixed: Array | None = None, tell: Callable[[], None] = lambda: None) -> Fit:
-        """A run whose pace stays far off is wrong as a whole, so the fit is done again without it."""
-        fit = self._descend(used, fixed, tell)
-        is_far = used & (np.abs(self.errors(fit.factors)[:, _PACES]) > np.log(FAR)).any(axis=1)
-        return self._descend(used & ~is_far, fixed, tell) if is_far.any() else fit
+    def fit(self, used: Mask, fixed: Array | None = None, on_step: Callable[[], None] = lambda: None) -> Fit:
+        """Fit to the `used` runs. `fixed` is a Jacobian to reuse, which makes cross-validation cheap."""
+        fit = self._solve(used, fixed, on_step)
+        is_outlier = used & (np.abs(self.errors(fit.factors)[:, _DECODE_METRICS]) > np.log(OUTLIER)).any(axis=1)
+        return self._solve(used & ~is_outlier, fixed, on_step) if is_outlier.any() else fit
 
-    def _descend(self, used: Mask, fixed: Array | None, tell: Callable[[], None]) -> Fit:
-        """Gauss-Newton steps, halved until they descend. `fixed` slopes spare their computation."""
-        factors = self.unmoved
-        errors = self.errors(factors)
-        counted = used[:, None] & np.isfinite(errors)
-        loss = self._loss(factors, errors, counted)
-        for _ in range(_ROUNDS):
-            tell()
+    def _solve(self, used: Mask, fixed: Array | None, on_step: Callable[[], None]) -> Fit:
+        from scipy.optimize import least_squares
+
+        counted = used[:, None] & np.isfinite(self.errors(self.prior))
+        weights = 2 * self._weights[counted.nonzero()[0]]
+        slopes = np.empty(0)
+
+        def residuals(factors: Array) -> Array:
+            return np.concatenate([np.nan_to_num((self.errors(factors) / NOISE)[counted], posinf=1e3), factors])
+
+        def jacobian(factors: Array) -> Array:
+            nonlocal slopes
+            on_step()
             values = self.values(factors)
             slopes = self.predictor.slopes(values) if fixed is None else fixed
-            step, curvature = self._step(factors, errors, counted, slopes * (values < self._bounds[1]))
-            for length in 0.5 ** np.arange(6):
-                tried = factors + length * step
-                tried_errors = self.errors(tried)
-                if (tried_loss := self._loss(tried, tried_errors, counted)) < loss:
-                    break
-            else:
-                break
-            factors, errors, loss, gained = tried, tried_errors, tried_loss, 1 - tried_loss / loss
-            if gained < _CONVERGED:
-                break
-        left = np.einsum("ij,ji->i", self._design, np.linalg.solve(curvature, self._design.T))
-        return Fit(factors, slopes, 1 - np.sqrt(left / np.square(self._design).sum(axis=1)))
+            rows = (slopes * (values < self._bounds[1]) / NOISE[:, None])[counted]
+            return np.vstack([rows @ self._design, np.eye(len(factors))])
 
-    def _loss(self, factors: Array, errors: Array, counted: Mask) -> float:
-        """Cauchy's loss, levelled off so that a wild run does not pull at all."""
-        scaled = np.nan_to_num(np.where(counted, errors / NOISE, 0.0), posinf=1e3)
-        return float(
-            (self._weights[:, None] * (np.log1p(scaled**2) - np.log1p((scaled / WILD) ** 2))).sum()
-            + factors @ factors / 2
-        )
+        def loss(squares: Array) -> Array:
+            """Its value and two derivatives. The second is left at zero, which keeps the Hessian positive definite."""
+            rho, runs = np.stack([squares, np.ones_like(squares), np.zeros_like(squares)]), squares[: len(weights)]
+            rho[0, : len(runs)] = weights * (np.log1p(runs) - np.log1p(runs / WILD**2))
+            rho[1, : len(runs)] = weights * (1 / (1 + runs) - 1 / (WILD**2 + runs))
+            return rho
 
-    def _step(self, factors: Array, errors: Array, counted: Mask, slopes: Array) -> tuple[Array, Array]:
-        counted = counted & np.isfinite(errors)
-        pull = 1 / (NOISE**2 + errors**2) - 1 / ((WILD * NOISE) ** 2 + errors**2)
-        weights = (2 * self._weights[:, None] * pull)[counted]
-        rows = slopes[counted]
-        curvature = self._design.T @ (rows.T @ (rows * weights[:, None])) @ self._design + np.eye(len(factors))
-        gradient = self._design.T @ (rows.T @ (weights * errors[counted])) + factors
-        step = -np.linalg.solve(curvature, gradient)
-        return step * _MAX_MOVE / max(np.abs(self._design @ step).max(initial=0.0), _MAX_MOVE), curvature
+        found = least_squares(residuals, self.prior, jacobian, loss=loss, ftol=_TOLERANCE, max_nfev=_MAX_EVALUATIONS)
+        variance = np.einsum("ij,ji->i", self._design, np.linalg.solve(found.jac.T @ found.jac, self._design.T))
+        return Fit(found.x, slopes, 1 - np.sqrt(variance / np.square(self._design).sum(axis=1)))

@@ -33,9 +33,8 @@ def written(findings: Findings, owner: Owner, document: Document, families: bool
         members = [_member(fitted) for fitted in fitted_ones]
         engine = block.at("engine")
         if not families and isinstance(engine, Node) and _is_shadowed(document, engine.label, by_owner):
-            members.append(
-                f"engine = {engine.label}"
-            )  # The catalogue's chip would go on naming the catalogue's engine.
+            # Otherwise the catalogue's chip would still refer to the catalogue's engine.
+            members.append(f"engine = {engine.label}")
         members += _evidence(findings, list(users[sort, name]), with_errors=sort == "engine")
         lines = [*_header(document, sort, name, block, families), *(f"  {member}" for member in members), "}"]
         blocks.append("\n".join(lines))

@@ -1,1 +1,1 @@
-"""Reads the files that users bring: tables of runs, benchmark results and request traces."""
+"""Measured data that users bring: serving runs, request traces, and the tables that hold them."""

@@ -1,13 +1,16 @@
-"""CSV files as spreadsheets save them: any separator, and either decimal mark."""
+"""Parses CSV as spreadsheets save it, with any separator and either decimal mark, and JSON records."""
 
 import csv
 import io
+import json
 import re
+from collections.abc import Iterator
 
 import attrs
 
 MISSING = frozenset({"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"})
 
+_BETWEEN_RECORDS = re.compile(r"[\s,\ufeff\x1a]*")
 _SEPARATORS = ",;\t|"
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = r"[1-9]\d{{0,2}}(?:[{group} '\u2019_\u00a0\u202f\u2009]\d{{3}})+"
@@ -88,6 +91,20 @@ class Notation:
             if _NUMBERS[mark].fullmatch(cell):
                 return float(re.sub(rf"[^\deE+\-{mark}]", "", cell).replace(mark, "."))
         raise UnusableError("is not a number")
+
+
+def json_records(text: str) -> Iterator[object]:
+    """The records of a JSON value, a JSON array or a JSON Lines file."""
+    decoder, position = json.JSONDecoder(), 0
+    while (blank := _BETWEEN_RECORDS.match(text, position)) and blank.end() < len(text):
+        try:
+            value, position = decoder.raw_decode(text, blank.end())
+        except json.JSONDecodeError as failure:
+            where = f"line {failure.lineno}, column {failure.colno}"
+            raise UnusableError(f"its JSON breaks in {where} ({failure.msg}); was it cut short or edited?") from None
+        except (RecursionError, ValueError):
+            raise UnusableError("its JSON is nested too deeply, or holds a number that is too long") from None
+        yield from value if isinstance(value, list) else [value]
 
 
 def _other(mark: str) -> str:

@@ -1,15 +1,14 @@
 """Request traces: Azure's CSV, Mooncake's JSON lines, and any table with a column for each length."""
 
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.measurements.tables import MISSING, Notation, Table, UnusableError
+from infer.compiler.measurements.tables import MISSING, Notation, Table, UnusableError, json_records
 from infer.compiler.measurements.timestamps import UNITS, seconds
 from infer.dsl.schema import LoadError
 from infer.dsl.text.source import UnreadableError, read_text
@@ -26,9 +25,8 @@ _COLUMNS = {
     ),
 }
 _EXPECTED = "name the columns `input`, `output` and, for arrivals, `time_s`"
-_ASIDES = re.compile(r"^(?:```|//|# )[^\r\n]*", re.MULTILINE)
+_COMMENTS = re.compile(r"^(?:```|//|# )[^\r\n]*", re.MULTILINE)
 """Comments, and the fences of a pasted block."""
-_BETWEEN_RECORDS = re.compile(r"[\s,\ufeff\x1a]*")
 
 Row = tuple[str, Sequence[str]]
 """Its place, and its cells."""
@@ -42,14 +40,14 @@ class Trace:
     inputs: NDArray[np.int64]
     outputs: NDArray[np.int64]
     arrivals: NDArray[np.float64] | None = None
-    """Seconds from the first."""
+    """Seconds since the first request."""
     notes: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, path: Path, *, timed: bool = True) -> "Trace":
         """Raises `LoadError`. Unless it is `timed`, timestamps are not read."""
         try:
-            text = _ASIDES.sub("", read_text(path, MAX_BYTES))
+            text = _COMMENTS.sub("", read_text(path, MAX_BYTES))
             if not text.strip():
                 raise UnusableError("it is empty")
             is_json = re.match(r"[\s\ufeff]*(\{|\[\s*[{\]])", text)
@@ -92,37 +90,17 @@ def _from_table(text: str) -> tuple[Sequence[str], list[Row], Table]:
 
 
 def _from_json(text: str) -> tuple[Sequence[str], list[Row], Table]:
-    records = list(_records(text))
-    keys = list(dict.fromkeys(key for _, record in records for key, value in record.items() if _is_plain(value)))
+    records = []
+    for number, record in enumerate(json_records(text), 1):
+        if not isinstance(record, dict):
+            raise UnusableError(f"record {number} is not a JSON object")
+        records.append((f"record {number}", record))
+    keys = list({key: None for _, row in records for key, value in row.items() if not isinstance(value, list | dict)})
     if records and not {"input", "output"} <= _columns(keys).keys():
         raise UnusableError(f"its keys ({', '.join(keys)[:80]}) do not name both lengths; {_EXPECTED}")
     keys = [keys[index] for found in _columns(keys).values() for index in found]
-    return (
-        keys,
-        [(place, [str(record.get(key, "")).strip() for key in keys]) for place, record in records],
-        Table((), ","),
-    )
-
-
-def _is_plain(value: object) -> bool:
-    return not isinstance(value, list | dict)
-
-
-def _records(text: str) -> Iterator[tuple[str, dict[str, object]]]:
-    """One to a line, or a list of them."""
-    decoder, position, number = json.JSONDecoder(), 0, 0
-    while (blank := _BETWEEN_RECORDS.match(text, position)) and blank.end() < len(text):
-        try:
-            value, position = decoder.raw_decode(text, blank.end())
-        except json.JSONDecodeError as failure:
-            raise UnusableError(f"its JSON breaks in line {failure.lineno} ({failure.msg})") from None
-        except (RecursionError, ValueError):
-            raise UnusableError("its JSON is nested too deeply, or holds a number that is too long") from None
-        for record in value if isinstance(value, list) else [value]:
-            number += 1
-            if not isinstance(record, dict):
-                raise UnusableError(f"record {number} is not a JSON object")
-            yield f"record {number}", record
+    rows: list[Row] = [(place, [str(record.get(key, "")).strip() for key in keys]) for place, record in records]
+    return keys, rows, Table((), ",")
 
 
 def _trace(name: str, headings: Sequence[str], rows: list[Row], table: Table, timed: bool, is_json: bool) -> Trace:

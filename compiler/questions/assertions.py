@@ -17,7 +17,7 @@ class Assertion:
     text: str
     holds: bool
     message: str | None
-    """The spec's own words."""
+    """The message that the spec gives the assertion."""
     why: str | None
     """Where it fails: the values that it read, or why one of them is null."""
 
@@ -33,7 +33,7 @@ def checked(assertion: syntax.Assert, context: Context) -> Assertion:
 
 def _values_read(assertion: syntax.Assert, context: Context) -> str | None:
     checker = context.document.checker(context.document.scope, context.answers)
-    told = []
+    shown_values = []
     for text, name in {name.text: name for name in syntax.names_in(assertion.condition)}.items():
         try:
             value = checker.check(name)
@@ -42,7 +42,7 @@ def _values_read(assertion: syntax.Assert, context: Context) -> str | None:
         if value.type in ("number", "flag", "text"):
             found = cell(context.column(value)[0])
             shown = units.spelled(float(found or 0), value.unit, 5) if value.type == "number" else str(found)
-            told.append(f"{text} = {shown.lower() if value.type == 'flag' else shown}")
+            shown_values.append(f"{text} = {shown.lower() if value.type == 'flag' else shown}")
             if name.words[-1].text == "fits" and found is False and name.words[0].text not in context.answers:
-                told[-1] += f" ({context.evaluated([name.words[0].text])[name.words[0].text].why(0)})"
-    return ", ".join(told[:_MAX_VALUES]) or None
+                shown_values[-1] += f" ({context.evaluated([name.words[0].text])[name.words[0].text].why(0)})"
+    return ", ".join(shown_values[:_MAX_VALUES]) or None

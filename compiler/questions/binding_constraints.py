@@ -1,4 +1,4 @@
-"""Reads scored points back as settings and metrics, and says what holds the best of them in place."""
+"""Turns scored points into settings and metrics, and finds the constraints that bind at the optimum."""
 
 from collections.abc import Iterator
 
@@ -19,11 +19,11 @@ from infer.dsl.resolution.questions import Question, Variant
 from infer.dsl.resolution.values import Value
 from infer.dsl.text import syntax
 
-_TIGHT = 1e-6
+_TIGHT = 1e-6  # A constraint with a smaller margin is active.
 
 
 @attrs.frozen(eq=False)
-class Lessons:
+class Analysis:
     question: Question
     problem: Problem
     context: Context
@@ -51,7 +51,7 @@ class Lessons:
         return tuple(found[row] for row in sorted(found))
 
     def binding(self, best: Scores, scores: Scores) -> Iterator[Binding]:
-        """The requirements that the best point just meets, or whose relaxing lets a better one in."""
+        """The constraints that are active at the optimum, or whose loosening admits a better point."""
         value = Goal().value(best)[0]
         for index, standing in enumerate(self._standings(best)):
             relaxed = Goal(relaxed=index).best(scores)
@@ -64,11 +64,11 @@ class Lessons:
 
     def nearest(self, closest: Scores) -> Nearest:
         found, holds = self.found(closest)[0], closest["holds"][0]
-        missed = (standing for standing, met in zip(self._standings(closest), holds, strict=False) if not met)
+        missed = (standing for standing, is_met in zip(self._standings(closest), holds, strict=False) if not is_met)
         return Nearest(found.settings, found.objectives, found.metrics, tuple(missed) if holds[-1] else ())
 
-    def edges(self, best: Scores) -> Iterator[str]:
-        """Where a range ends at the best point, although the field goes on and the knob matters."""
+    def range_warnings(self, best: Scores) -> Iterator[str]:
+        """Warn of each knob whose optimum is at the end of its range, if the field allows more and the knob matters."""
         space, point = self.problem.space, best["at"][0]
         ((_, _, here),) = space.located(best["at"])
         for index in space.ordered:
@@ -79,13 +79,13 @@ class Lessons:
                 inward[0, index] += (-1 if at_top else 1) * (0.01 if knob.is_continuous else 1)
                 inner = feasible(self.problem.scores(inward))
                 matters = not len(inner) or Goal().value(inner)[0] != Goal().value(best)[0]
-                if matters and _goes_on(knob, here, at_top):
+                if matters and _can_exceed(knob, here, at_top):
                     value = units.spelled(float(here.inputs[knob.name][0]), knob.axis.unit, 6)
                     end = "top" if at_top else "bottom"
                     yield f"`{knob.name}` = {value} is at the {end} of its range, so a wider range may do better."
 
-    def walls(self, best: Scores) -> Iterator[str]:
-        """Where one more along the line would be better and meet every requirement, but does not fit."""
+    def capacity_warnings(self, best: Scores) -> Iterator[str]:
+        """Warn if one more of the line knob, usually the batch size, would be better and meet the SLOs, but not fit."""
         line = self.problem.space.line
         if line is None or self.problem.space.knobs[line].is_continuous:
             return
@@ -93,7 +93,7 @@ class Lessons:
         further[0, line] += 1
         score = self.problem.scores(self.problem.space.rounded(further))
         *required, fits = score["holds"][0]
-        if all(required) and not fits and not score["broken"][0] and Goal().value(score) < Goal().value(best):
+        if all(required) and not fits and not score["invalid"][0] and Goal().value(score) < Goal().value(best):
             why = self.found(score)[0].metrics["why"]
             yield f"A larger `{self._knobs[line].name}` would do better, but does not fit: {why}."
 
@@ -136,7 +136,7 @@ def _setting(knob: Knob, variant: Variant, points: Points, index: int) -> Cell:
     return cell(points.inputs[knob.name][index]) if knob.name in points.inputs else None
 
 
-def _goes_on(knob: Knob, here: Points, upward: bool) -> bool:
+def _can_exceed(knob: Knob, here: Points, upward: bool) -> bool:
     """Whether the field may take a value past that end of the knob."""
     value = here.inputs[knob.name]
     steps = (1.0, 1e-3 * (knob.numbers.high - knob.numbers.low), 1e-3 * abs(float(value[0])) or 1.0)

@@ -1,4 +1,4 @@
-"""How far to trust a deployment's figures."""
+"""Error estimates for a deployment's predictions, from cross-validation on measured runs."""
 
 from collections.abc import Iterator
 
@@ -25,7 +25,8 @@ def error_bars(deployment: Node) -> ErrorBars | None:
     return bars or None
 
 
-def doubts(deployment: Node) -> Iterator[str]:
+def accuracy_notes(deployment: Node) -> Iterator[str]:
+    """Notes on the expected error, and on the parts of the deployment that no measurement covers."""
     engine = deployment.at("engine")
     assert isinstance(engine, Node)
     if engine.at("ideal") is True:
@@ -37,12 +38,12 @@ def doubts(deployment: Node) -> Iterator[str]:
         runs = f"{engine.at('evidence.runs'):.0f} runs of `{engine.label}`"
         yield f"Median (and 90th percentile) error on {runs}, with {left_out} left out of the fit in turn: {errors}."
     for chip in chips_of(deployment):
-        yield from _about_the_pair(chip, engine)
+        yield from _coverage_notes(chip, engine)
     if unmeasured := list(dict.fromkeys(_unmeasured(deployment))):
         yield f"No fitted measurements stand behind {', '.join(unmeasured)}, so the error may be larger."
 
 
-def _about_the_pair(chip: Node, engine: Node) -> Iterator[str]:
+def _coverage_notes(chip: Node, engine: Node) -> Iterator[str]:
     measured, with_engine = (str(block.at("evidence.chips") or "").split(", ") for block in (chip, engine))
     if chip.at("evidence") is None:
         if not chip.at("caveat"):

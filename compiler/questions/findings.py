@@ -24,7 +24,7 @@ class Found:
 
 @attrs.frozen
 class Standing:
-    """Where a point stands against a requirement. The figures are None unless that compares two numbers."""
+    """A constraint's value and limit at one point. Both are None unless it compares two numbers."""
 
     requirement: str
     value: Cell
@@ -37,7 +37,7 @@ class Binding(Standing):
     gain: float | None
     """The share by which the objective would improve with the limit 10% looser. None if the objective is zero."""
     relaxed: Found
-    """The best point then."""
+    """The optimum with the limit 10% looser."""
 
 
 @attrs.frozen
@@ -58,12 +58,12 @@ class Search(Displayed):
     """Why it found nothing."""
     objectives: tuple[Objective, ...] = ()
     units: Mapping[str, str] = attrs.field(factory=dict)
-    """Of each setting and objective."""
+    """The unit of each setting and objective."""
     points: tuple[Found, ...] = ()
     """The best one, or the frontier from the best in the first objective to the best in the second."""
     runners_up: tuple[Found, ...] = ()
-    """The best of other layouts."""
+    """The best points with other choices or another parallelism."""
     binding: tuple[Binding, ...] = ()
     nearest: Nearest | None = None
-    """Where it found nothing."""
+    """The point closest to feasible, if the search found nothing."""
     warnings: tuple[str, ...] = ()

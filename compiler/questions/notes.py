@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from infer.compiler.questions.error_estimates import doubts
+from infer.compiler.questions.error_estimates import accuracy_notes
 from infer.compiler.runtime.evaluated import chips_of
 from infer.dsl.resolution.nodes import Node
 
@@ -39,7 +39,7 @@ def _own_notes(deployment: Node) -> Iterator[str]:
     for path, block in deployment.blocks():
         if isinstance(caveat := block.at("caveat"), str) and caveat and path[:2] != ("model", "checkpoint"):
             yield f"`{block.label}`: {caveat}"
-    yield from doubts(deployment)
+    yield from accuracy_notes(deployment)
 
 
 def _basis(chip: Node) -> str:

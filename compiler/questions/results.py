@@ -27,7 +27,7 @@ class Results(Displayed):
     """What `infer compile` prints. Numbers are in the JSON units, and null is None."""
 
     deployments: Mapping[str, Mapping[str, Cell]]
-    """Every metric of each."""
+    """The metrics of each deployment, by name."""
     tables: Mapping[str, Table]
     searches: Mapping[str, Search]
     asserts: tuple[Assertion, ...]
@@ -36,7 +36,7 @@ class Results(Displayed):
     notes: tuple[str, ...]
     """Assumptions and warnings."""
     units: Mapping[str, str]
-    """Of each metric."""
+    """The unit of each metric."""
     _context: Context = attrs.field(repr=False)
 
     @property
@@ -56,7 +56,7 @@ class Results(Displayed):
         return frame_of(columns, {**units, **self.units})
 
     def _records(self) -> tuple[list[dict[str, Cell]], list[str]]:
-        """Those rows, and the columns that stand before the metrics."""
+        """The rows of `to_pandas`, and the columns that come before the metrics."""
         rows = [{"deployment": name, **metrics} for name, metrics in self.deployments.items()]
         points = [(name, point) for name, search in self.searches.items() for point in search.points]
         rows += [{"deployment": name, **point.settings, **point.metrics} for name, point in points]

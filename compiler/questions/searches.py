@@ -1,11 +1,11 @@
-"""Searches: from a checked question to its answer and what that teaches."""
+"""Runs a search, and reports its optimum, its runners-up and its binding constraints."""
 
 from collections.abc import Iterator
 
 import attrs
 import numpy as np
 
-from infer.compiler.questions.binding_constraints import Lessons
+from infer.compiler.questions.binding_constraints import Analysis
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.findings import Nearest, Objective, Search, Standing
 from infer.compiler.runtime.evaluated import evaluate_all
@@ -30,20 +30,20 @@ def searched(question: Question, context: Context, method: str) -> tuple[Search,
     method = methods.chosen(method, Space.of(question), question.span)
     problem, nulls = posed(question, context)
     search = _unanswered(question, problem.space, method)
-    if not any(problem.aims):
+    if not any(problem.criteria):
         return attrs.evolve(search, why="; ".join(nulls)), ()
 
-    run = methods.run(method, problem, lambda done, total: context.progress(question.name, done, total))
-    lessons = Lessons(question, problem, context)
+    scores, evaluations = methods.run(method, problem, lambda done, total: context.progress(question.name, done, total))
+    analysis = Analysis(question, problem, context)
     left_out = tuple(f"Some choices were left out: {reason}." for reason in nulls)
-    search = attrs.evolve(search, evaluations=run.evaluations, proven=method == "exhaustive", warnings=left_out)
-    if not len(feasible(run.scores)):
-        closest = lessons.nearest(nearest(run.scores))
+    search = attrs.evolve(search, evaluations=evaluations, proven=method == "exhaustive", warnings=left_out)
+    if not len(feasible(scores)):
+        closest = analysis.nearest(nearest(scores))
         return attrs.evolve(search, why=_shortfall(closest, search.proven), nearest=closest), ()
     if problem.objectives == 2:
-        best = thinned(frontier(run.scores), SAMPLES) if problem.space.continuous else frontier(run.scores)
-        return attrs.evolve(search, points=tuple(lessons.found(best))), lessons.points(best)
-    return _with_optimum(search, lessons, run.scores)
+        best = thinned(frontier(scores), SAMPLES) if problem.space.continuous else frontier(scores)
+        return attrs.evolve(search, points=tuple(analysis.found(best))), analysis.points(best)
+    return _with_optimum(search, analysis, scores)
 
 
 def posed(question: Question, context: Context) -> tuple[Problem, list[str]]:
@@ -85,17 +85,17 @@ def _unanswered(question: Question, space: Space, method: str) -> Search:
     )
 
 
-def _with_optimum(search: Search, lessons: Lessons, scores: Scores) -> tuple[Search, tuple[Point, ...]]:
-    ranked = Goal().best(feasible(scores), 1 + RUNNERS_UP, lessons.problem.space.outline)
-    best, (answer, *others) = ranked[:1], lessons.found(ranked)
+def _with_optimum(search: Search, analysis: Analysis, scores: Scores) -> tuple[Search, tuple[Point, ...]]:
+    ranked = Goal().best(feasible(scores), 1 + RUNNERS_UP, analysis.problem.space.topology)
+    best, (answer, *others) = ranked[:1], analysis.found(ranked)
     answered = attrs.evolve(
         search,
         points=(answer,),
         runners_up=tuple(others),
-        binding=tuple(lessons.binding(best, scores)),
-        warnings=(*search.warnings, *lessons.edges(best), *lessons.walls(best)),
+        binding=tuple(analysis.binding(best, scores)),
+        warnings=(*search.warnings, *analysis.range_warnings(best), *analysis.capacity_warnings(best)),
     )
-    return answered, lessons.points(best)
+    return answered, analysis.points(best)
 
 
 def _shortfall(closest: Nearest, is_proven: bool) -> str:

@@ -34,7 +34,7 @@ class Heading:
 
 @attrs.frozen(eq=False)
 class Chunk:
-    """Some rows that follow one another."""
+    """Consecutive rows of a table."""
 
     columns: Mapping[str, Column]
     fits: NDArray[np.bool_]
@@ -78,7 +78,7 @@ class Table(Displayed):
 
     @property
     def rows(self) -> list[dict[str, Cell]]:
-        """All at once. Iterate over the table itself to stream them."""
+        """Every row, in memory. Iterate over the table itself to stream them."""
         return list(self)
 
     def to_pandas(self) -> "DataFrame":

@@ -1,1 +1,1 @@
-"""Finds the best point of a search: by enumeration, or by descent and an exact polish."""
+"""Optimizers for `search`: exhaustive enumeration, or gradient descent on a relaxed model and then local search."""

@@ -1,4 +1,4 @@
-"""Every point that a polish has scored, so that none is evaluated twice."""
+"""A memo of every point scored on the exact model, so that none is evaluated twice."""
 
 from collections.abc import Callable
 
@@ -12,8 +12,8 @@ from infer.compiler.search.space import Floats, Space, row_keys
 @attrs.define(eq=False)
 class Archive:
     problem: Problem
-    tell: Callable[[int], None]
-    """Called with the evaluations so far."""
+    on_progress: Callable[[int], None]
+    """Called with the number of evaluations so far."""
     evaluations: int = 0
     _rows: dict[bytes, int] = attrs.field(factory=dict, init=False)
     _store: Scores = attrs.field(init=False)
@@ -30,7 +30,7 @@ class Archive:
         return self._store[: len(self._rows)]
 
     def scored(self, points: Floats) -> Scores:
-        """The nearest points of the space. All axes but the last may have any shape."""
+        """Round the points to the space and score them. The last axis holds the knobs, and the others are free."""
         flat = self.space.rounded(points.reshape(-1, points.shape[-1]))
         keys, held = row_keys(flat).tolist(), len(self._rows)
         new = {key: index for index, key in enumerate(keys) if key not in self._rows}
@@ -44,4 +44,4 @@ class Archive:
 
     def count(self, evaluations: int) -> None:
         self.evaluations += evaluations
-        self.tell(self.evaluations)
+        self.on_progress(self.evaluations)

@@ -1,4 +1,4 @@
-"""Descent through the relaxed model, from many starts at once."""
+"""Multi-start Adam on the relaxed model, in which rounding is smoothed so that it has gradients."""
 
 import functools
 from collections.abc import Callable
@@ -11,17 +11,19 @@ from infer.compiler.search.archive import Archive
 from infer.compiler.search.problem import Problem
 from infer.compiler.search.space import Floats
 
+# The schedule is tuned on benchmarks/search.py. Rate and penalty move geometrically from first to last.
 STEPS = 40
 _RATES = (0.12, 0.008)
 _PENALTIES = (2.0, 100.0)
-_NUDGE = 1e-6
-_STEEPEST = 1e4
+_NUDGE = 1e-6  # The finite-difference step for the spec's own arithmetic.
+_GRADIENT_CLIP = 1e4
 
 
 def descended(archive: Archive, starts: Floats, weights: Floats) -> Floats:
     """Where each start ends, not yet rounded.
 
-    The loss is the objectives' logarithms, mixed by a start's `weights`, plus a rising penalty on each margin's square.
+    The loss is sum_i w_i log|f_i| + (mu / 2) sum_j max(g_j, 0)^2, with objectives f, a start's `weights` w, constraint
+    margins g and a rising penalty mu (the quadratic penalty method).
     """
     problem, space = archive.problem, archive.space
     if not space.ordered:
@@ -33,8 +35,10 @@ def descended(archive: Archive, starts: Floats, weights: Floats) -> Floats:
         measures, slopes = gradients(problem, starts, levels)
         sizes, margins = np.abs(measures[:, : problem.objectives]), measures[:, problem.objectives :]
         # An objective that passes through zero has no logarithm there.
-        pulls = np.hstack([weights / (sizes + 1e-3 * np.median(sizes, axis=0) + 1e-200), penalty * margins.clip(0, 1)])
-        gradient = np.einsum("sm,skm->sk", pulls, slopes).clip(-_STEEPEST, _STEEPEST)
+        loss_slopes = np.hstack(
+            [weights / (sizes + 1e-3 * np.median(sizes, axis=0) + 1e-200), penalty * margins.clip(0, 1)]
+        )
+        gradient = np.einsum("sm,skm->sk", loss_slopes, slopes).clip(-_GRADIENT_CLIP, _GRADIENT_CLIP)
         step, state = update(gradient.astype(np.float32), state)
         levels = np.clip(levels - rate * np.asarray(step, float), 0, 1)
         archive.count(len(starts))
@@ -42,7 +46,7 @@ def descended(archive: Archive, starts: Floats, weights: Floats) -> Floats:
 
 
 def gradients(problem: Problem, points: Floats, levels: Floats) -> tuple[Floats, Floats]:
-    """With the points' numbers at those levels: their objectives and margins, and the slopes of those by each level."""
+    """The objectives and margins at those levels, and their gradients with respect to each level."""
     count = levels.shape[1]
     nudges = np.where(levels < 0.5, _NUDGE, -_NUDGE)[:, :, None]
     nudged = (levels[:, None] + nudges * np.eye(count)).reshape(-1, count)
@@ -62,6 +66,6 @@ def _placed(problem: Problem, points: Floats, levels: Floats) -> Floats:
 def _adam() -> tuple[Callable[..., Any], Callable[..., Any]]:
     import optax
 
-    # A short memory, since the penalty changes the gradient's size from step to step.
+    # Low betas, since the rising penalty changes the gradient's scale from step to step.
     optimizer = optax.scale_by_adam(b1=0.6, b2=0.9)
     return jax.jit(optimizer.init), jax.jit(optimizer.update)

@@ -1,61 +1,61 @@
-"""Shares a budget of evaluations among all that a search must find: its optimum and lessons, or its frontier."""
+"""Splits a search's evaluation budget between the optimum and its binding constraints, or along a Pareto frontier."""
 
 import numpy as np
 
 from infer.compiler.search import line_search, neighbours
 from infer.compiler.search.archive import Archive
-from infer.compiler.search.continuous import settle
+from infer.compiler.search.continuous import optimize_continuous
 from infer.compiler.search.goals import Goal, feasible, frontier
-from infer.compiler.search.local_search import Polish
+from infer.compiler.search.local_search import LocalSearch
 from infer.compiler.search.problem import Scores
 from infer.compiler.search.space import Floats, Space, firsts, row_keys
 
-_SHARE = 0.028
-_BUDGETS = (28_000, 100_000)
-_CAPS = 12
+_BUDGET_SHARE = 0.028  # Of the space's points. It keeps a search under 3% of enumeration.
+_BUDGET_RANGE = (28_000, 100_000)
+_CAPS = 12  # The epsilon-constraint subproblems along a frontier.
 
 
 def budget_for(space: Space) -> int:
     """The most evaluations that a search with one objective and discrete knobs takes."""
-    return int(np.clip(_SHARE * min(space.size or 0, 10**12), *_BUDGETS))
+    return int(np.clip(_BUDGET_SHARE * min(space.size or 0, 10**12), *_BUDGET_RANGE))
 
 
-def pursue(archive: Archive, points: Floats) -> None:
+def optimize(archive: Archive, points: Floats) -> None:
     """Fill the archive with the best that can be found from those points."""
     budget = budget_for(archive.space)
     if archive.problem.objectives == 2:
         _trace_frontier(archive, points, budget)
         return
     reserve = budget // 6 if archive.problem.requirements else 0
-    _reach(archive, Goal(), points, budget - reserve - archive.evaluations, rounds=6)
+    _optimize_goal(archive, Goal(), points, budget - reserve - archive.evaluations, rounds=6)
     blocking = _blocking(archive.scores)
     for index in blocking:
-        _reach(archive, Goal(relaxed=index), points[:0], reserve // len(blocking))
+        _optimize_goal(archive, Goal(relaxed=index), points[:0], reserve // len(blocking))
 
 
 def _blocking(scores: Scores) -> list[int]:
-    """The requirements that alone keep some better point out."""
+    """The constraints that are the only one violated by some point with a better objective."""
     if not len(allowed := feasible(scores)):
         return []
-    better = scores["holds"][(Goal().value(scores) < Goal().value(allowed).min()) & ~scores["broken"]]
+    better = scores["holds"][(Goal().value(scores) < Goal().value(allowed).min()) & ~scores["invalid"]]
     alone = ~better[(~better).sum(axis=1) == 1, :-1]
     return np.flatnonzero(alone.any(axis=0)).tolist()
 
 
-def _reach(archive: Archive, goal: Goal, points: Floats, budget: int, rounds: int = 0) -> None:
-    Polish(archive, goal, is_thorough=rounds > 0).run(points, budget)
-    settle(archive, goal, rounds)
+def _optimize_goal(archive: Archive, goal: Goal, points: Floats, budget: int, rounds: int = 0) -> None:
+    LocalSearch(archive, goal, is_thorough=rounds > 0).run(points, budget)
+    optimize_continuous(archive, goal, rounds)
 
 
 def _trace_frontier(archive: Archive, points: Floats, budget: int) -> None:
-    """Its two ends, then the best point under each of some caps, and then whatever lies next to the frontier."""
+    """The epsilon-constraint method: both ends, then the optimum under each cap, then the points next to those."""
     for objective in range(2):
-        _reach(archive, Goal(objective), points, budget // 4, rounds=1)
+        _optimize_goal(archive, Goal(objective), points, budget // 4, rounds=1)
     others = frontier(archive.scores)["objectives"][:, 1]
     if len(others) > 1:
         spaced = np.geomspace if others[0] * others[-1] > 0 else np.linspace
         for cap in spaced(others[0], others[-1], _CAPS + 2)[1:-1]:
-            _reach(archive, Goal(cap=float(cap)), points[:0], budget // _CAPS)
+            _optimize_goal(archive, Goal(cap=float(cap)), points[:0], budget // _CAPS)
     _fill_frontier(archive, archive.evaluations + 2 * budget)
 
 

@@ -14,12 +14,12 @@ KEPT_LAYOUTS = 8
 _CHUNK = 16_000
 
 
-def enumerated(problem: Problem, tell: Callable[[int], None]) -> Scores:
-    """The few points that the answer and its lessons need."""
+def enumerated(problem: Problem, on_progress: Callable[[int], None]) -> Scores:
+    """Score every point, and keep those that the report needs: the best, the runners-up and the nearest miss."""
     optimized = (problem.space.size or 0) >= WORTH_OPTIMIZING
     kept, done = np.zeros(0, problem.record), 0
     for points in every_point(problem.space):
-        tell(done)
+        on_progress(done)
         kept = _notable(problem, np.concatenate([kept, problem.scores(points, optimized)]))
         done += len(points)
     # The optimized program may differ in a last bit from the one that reports the answer.
@@ -34,14 +34,14 @@ def every_point(space: Space) -> Iterator[Floats]:
         flat = np.arange(start, min(start + _CHUNK, math.prod(sizes)))
         points = np.empty((len(flat), len(sizes)))
         points[:, order] = np.stack(np.unravel_index(flat, sizes), axis=1)
-        yield points[(space.plain(points) == points).all(axis=1)]
+        yield points[(space.canonical(points) == points).all(axis=1)]
 
 
 def _notable(problem: Problem, scores: Scores) -> Scores:
     if problem.objectives == 2:
         parts = [frontier(scores)]
     else:
-        parts = [Goal().best(feasible(scores), KEPT_LAYOUTS, problem.space.outline)]
+        parts = [Goal().best(feasible(scores), KEPT_LAYOUTS, problem.space.topology)]
         parts += [Goal(relaxed=index).best(scores) for index in range(problem.requirements)]
     notable = np.concatenate([*parts, nearest(scores)])
     return notable[firsts(notable["at"])]

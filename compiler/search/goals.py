@@ -1,4 +1,4 @@
-"""Which of some scored points are the best."""
+"""Ranks scored points: by constraint violation, then by objective. Also finds the Pareto frontier."""
 
 import attrs
 import numpy as np
@@ -8,20 +8,20 @@ from infer.compiler.search.margins import excess
 from infer.compiler.search.problem import Scores
 from infer.compiler.search.space import Floats, Indices, firsts
 
-_BROKEN = 1e3
-_LEAST_MISS = 1e-12
-_TIE_BITS = 36
+_INVALID = 1e3  # The violation of an invalid point: far above any margin.
+_MIN_VIOLATION = 1e-12
+_TIE_BITS = 36  # Objectives that agree to about 11 digits are tied.
 
 
 @attrs.frozen
 class Goal:
-    """One objective, under the requirements."""
+    """One objective to minimize, subject to the search's constraints."""
 
     objective: int = 0
     relaxed: int | None = None
-    """The requirement that has more room."""
+    """The index of a constraint whose limit is loosened, to see what it costs."""
     cap: float | None = None
-    """The worst that the other objective may be."""
+    """An upper bound on the other objective, for tracing a frontier."""
 
     def value(self, scores: Scores) -> Floats:
         return tied(scores["objectives"][..., self.objective])
@@ -29,34 +29,36 @@ class Goal:
     def margins(self, scores: Scores) -> Floats:
         margins: Floats = scores["margins"].copy()
         if self.relaxed is not None:
-            margins[..., self.relaxed] = scores["looser"][..., self.relaxed]
+            margins[..., self.relaxed] = scores["relaxed_margins"][..., self.relaxed]
         if self.cap is None:
             return margins
         other = excess(scores["objectives"][..., 1 - self.objective], self.cap)
-        return np.concatenate([margins, np.fmin(other, _BROKEN)[..., None]], axis=-1)
+        return np.concatenate([margins, np.fmin(other, _INVALID)[..., None]], axis=-1)
 
     def holds(self, scores: Scores) -> NDArray[np.bool_]:
-        """For each of the margins."""
+        """Whether each constraint is met, in the order of `margins`."""
         holds: NDArray[np.bool_] = scores["holds"].copy()
         if self.relaxed is not None:
-            holds[..., self.relaxed] = scores["nearly"][..., self.relaxed]
+            holds[..., self.relaxed] = scores["relaxed_holds"][..., self.relaxed]
         if self.cap is None:
             return holds
         return np.concatenate([holds, scores["objectives"][..., [1 - self.objective]] <= self.cap], axis=-1)
 
-    def miss(self, scores: Scores) -> Floats:
-        """Zero just where a point fits and meets every requirement."""
-        missed: Floats = np.where(self.holds(scores), 0.0, np.maximum(self.margins(scores), _LEAST_MISS)).sum(axis=-1)
-        return np.where(scores["broken"], missed + _BROKEN, missed)
+    def violation(self, scores: Scores) -> Floats:
+        """The total constraint violation. It is zero exactly where a point is feasible."""
+        missed: Floats = np.where(self.holds(scores), 0.0, np.maximum(self.margins(scores), _MIN_VIOLATION)).sum(
+            axis=-1
+        )
+        return np.where(scores["invalid"], missed + _INVALID, missed)
 
     def order(self, scores: Scores) -> Indices:
         """The best first, along the last axis. Of equals, that with the fewest chips and then the smallest settings."""
-        return np.lexsort((scores["at"].sum(axis=-1), scores["chips"], self.value(scores), self.miss(scores)))
+        return np.lexsort((scores["at"].sum(axis=-1), scores["chips"], self.value(scores), self.violation(scores)))
 
     def best(self, scores: Scores, count: int = 1, distinct: list[int] | None = None) -> Scores:
-        """With `distinct`, no two are alike in all of those knobs."""
+        """The `count` best points. With `distinct`, no two of them agree in all of those knobs."""
         if count == 1 and len(scores):
-            misses = self.miss(scores)
+            misses = self.violation(scores)
             scores = scores[misses == misses.min()]
         order = self.order(scores)
         if distinct is not None:
@@ -65,22 +67,27 @@ class Goal:
 
 
 def feasible(scores: Scores) -> Scores:
-    return np.compress(scores["holds"].all(axis=1) & ~scores["broken"], scores)
+    return np.compress(scores["holds"].all(axis=1) & ~scores["invalid"], scores)
 
 
 def nearest(scores: Scores) -> Scores:
-    """The one that misses by least, among those that fit if any does."""
-    fitting = scores["holds"][:, -1] & ~scores["broken"]
+    """The point with the least violation, among those that fit if any does."""
+    fitting = scores["holds"][:, -1] & ~scores["invalid"]
     return Goal().best(scores[fitting] if fitting.any() else scores)
 
 
 def frontier(scores: Scores) -> Scores:
-    """The feasible points that no other matches in one objective and beats in the other, by the first objective."""
+    """The Pareto frontier: the feasible points that no other dominates, sorted by the first objective."""
     scores = feasible(scores)
     first, second = tied(scores["objectives"]).T
-    order = np.lexsort((scores["at"].sum(axis=1), scores["chips"], second, first))
-    best_before = np.minimum.accumulate(np.concatenate([[np.inf], second[order]]))[:-1]
-    return np.compress(second[order] < best_before, scores[order])
+    return scores[pareto(first, second, scores["chips"], scores["at"].sum(axis=1))]
+
+
+def pareto(x: Floats, y: Floats, *tie_breakers: Floats) -> Indices:
+    """The indices of the non-dominated points, where less is better in both, by rising x."""
+    order = np.lexsort((*reversed(tie_breakers), y, x))
+    best_before = np.minimum.accumulate(np.concatenate([[np.inf], y[order]]))[:-1]
+    return order[y[order] < best_before]
 
 
 def thinned(front: Scores, count: int) -> Scores:
@@ -93,6 +100,6 @@ def thinned(front: Scores, count: int) -> Scores:
 
 
 def tied(values: Floats) -> Floats:
-    """Without their last bits, in which twice the replicas at twice the price may differ."""
+    """Round off the last bits, so that twice the replicas at twice the price tie in cost."""
     fraction, exponent = np.frexp(values)
     return np.asarray(np.ldexp(np.round(np.ldexp(fraction, _TIE_BITS)), exponent - _TIE_BITS))

@@ -1,4 +1,4 @@
-"""How far a requirement is from holding, and what it would be with more room."""
+"""Constraint margins (how far a `require` is from holding), and constraints with their limit loosened."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 from infer.dsl.resolution.values import MetricRef
 from infer.dsl.terms import Apply, Term, apply, evaluate, inputs_of
 
-_RELAXATION = 0.1
+_RELAXATION = 0.1  # Reports show what a limit that is 10% looser would gain.
 
 _MIRRORED = {"<=": ">=", "<": ">", ">=": "<=", ">": "<"}
 
@@ -56,7 +56,7 @@ def margin(term: Term, inputs: Mapping[Any, Any]) -> Any:
 
 
 def excess(value: Any, limit: Any) -> Any:
-    """The logarithm of their ratio. Where that has none, a difference that rises with `value` too."""
+    """log(value / limit). Where that is undefined, asinh(value - limit), which also rises with `value`."""
     with np.errstate(all="ignore"):
         ratio = np.divide(value, limit)
         has_logarithm = (ratio > 0) & (ratio < np.inf)

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 
-import attrs
-
 from infer.compiler.search import starts
 from infer.compiler.search.archive import Archive
-from infer.compiler.search.driver import pursue
+from infer.compiler.search.driver import optimize
 from infer.compiler.search.enumeration import enumerated
 from infer.compiler.search.problem import Problem, Scores
 from infer.compiler.search.space import Space
@@ -16,13 +14,6 @@ from infer.dsl.text.source import Span
 
 METHODS = ("auto", "gradient", "exhaustive", "local")
 ENUMERATED_UP_TO = 100_000
-
-
-@attrs.frozen(eq=False)
-class Run:
-    scores: Scores
-    """Of the best points, among others."""
-    evaluations: int
 
 
 def check_method(method: str) -> None:
@@ -46,11 +37,14 @@ def chosen(method: str, space: Space, span: Span) -> str:
     return method
 
 
-def run(method: str, problem: Problem, tell: Callable[[int, int | None], None]) -> Run:
-    """`tell` is called with the points evaluated so far, and those in all if that is known."""
+def run(method: str, problem: Problem, on_progress: Callable[[int, int | None], None]) -> tuple[Scores, int]:
+    """The scores of the best points, among others, and the number of evaluations.
+
+    `on_progress` is called with the points evaluated so far, and their total if that is known.
+    """
     if method == "exhaustive":
         size = problem.space.size or 0
-        return Run(enumerated(problem, lambda done: tell(done, size)), size)
-    archive = Archive(problem, lambda done: tell(done, None))
-    pursue(archive, starts.by_descent(archive) if method == "gradient" else starts.by_sampling(archive))
-    return Run(archive.scores, archive.evaluations)
+        return enumerated(problem, lambda done: on_progress(done, size)), size
+    archive = Archive(problem, lambda done: on_progress(done, None))
+    optimize(archive, starts.by_descent(archive) if method == "gradient" else starts.by_sampling(archive))
+    return archive.scores, archive.evaluations

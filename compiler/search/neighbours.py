@@ -1,4 +1,4 @@
-"""The layouts that lie near another."""
+"""The neighbourhoods of local search: the layouts near a given one."""
 
 import functools
 import itertools
@@ -17,7 +17,7 @@ def singles(space: Space, point: Floats) -> Floats:
 
 
 def together(space: Space, point: Floats, count: int) -> Floats:
-    """With that many knobs changed at once: a ratio, a product or a divisor often holds each of them alone in place."""
+    """Neighbours with `count` knobs changed at once. Divisibility often blocks a move of any single knob."""
     moves = {index: _near(space.knobs[index], point[index]) for index in space.layout}
     changed = [
         _with(point, list(chosen), np.array(list(itertools.product(*(moves[index] for index in chosen)))))

@@ -1,4 +1,4 @@
-"""What a search asks of a point, and how points score."""
+"""A search as an optimization problem: objectives and constraints, scored on the exact or the relaxed model."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -24,19 +24,19 @@ Scores: TypeAlias = NDArray[np.void]
 
 - `at`: the point.
 - `objectives`: each with the sign that makes less better. They are given even where the point does not fit.
-- `margins`: for each requirement, and last for the tightest of the model's smooth limits. Above zero is a miss.
+- `margins`: for each requirement, and last for the tightest of the model's smooth limits. Positive if violated.
 - `holds`: whether each of those is met.
-- `looser` and `nearly`: the same two, with each requirement's limit relaxed.
-- `broken`: whether it fails in a way that no margin measures, such as a layout that does not divide.
-- `chips`: which decides ties.
+- `relaxed_margins` and `relaxed_holds`: `margins` and `holds` with each requirement's limit relaxed.
+- `invalid`: whether it fails in a way that no margin measures, such as a layout that does not divide.
+- `chips`: the number of chips, which breaks ties.
 """
 
 _RELAXED = 1.0
-_FAR = 30.0
+_MAX_MARGIN = 30.0  # Margins are log ratios, so this clips them at a factor of 1e13.
 
 
 @attrs.frozen
-class Aims:
+class Criteria:
     """One variant's objectives and requirements."""
 
     objectives: tuple[Term, ...]
@@ -48,11 +48,11 @@ class Aims:
 @attrs.frozen(eq=False)
 class Problem:
     space: Space
-    aims: tuple[Aims | None, ...]
-    """For each variant. None where it reads a null, and so cannot be the answer."""
+    criteria: tuple[Criteria | None, ...]
+    """Each variant's criteria. None where they read a null metric, so that the variant cannot be the answer."""
     metrics: Mapping[str, Metric]
     known: Mapping[MetricRef, Column]
-    """What it reads of other deployments."""
+    """The metrics of other deployments that the criteria refer to."""
     record: np.dtype[np.void]
 
     @classmethod
@@ -64,22 +64,22 @@ class Problem:
         metrics: Mapping[str, Metric],
         known: Mapping[MetricRef, Column],
     ) -> "Problem":
-        aims: list[Aims | None] = []
+        criteria: list[Criteria | None] = []
         for variant, is_usable in zip(space.variants, usable, strict=True):
             terms = [(clause.role, value.in_json()) for clause, value in zip(clauses, variant.values, strict=True)]
             objectives = (_signed(role, term) for role, term in terms if role != "require")
             required = tuple(term for role, term in terms if role == "require")
             relaxed = (bound.relaxed if (bound := Bound.of(term)) else term for term in required)
             own = tuple(ref for ref in metric_refs(variant.values) if ref.subject is None)
-            aims.append(Aims(tuple(objectives), required, tuple(relaxed), own) if is_usable else None)
+            criteria.append(Criteria(tuple(objectives), required, tuple(relaxed), own) if is_usable else None)
         count = sum(clause.role == "require" for clause in clauses)
         fields = [
             *(("at", float, (len(space.knobs),)), ("objectives", float, (len(clauses) - count,))),
-            *((name, float, (count + 1,)) for name in ("margins", "looser")),
-            *((name, bool, (count + 1,)) for name in ("holds", "nearly")),
-            *(("broken", bool, ()), ("chips", float, ())),
+            *((name, float, (count + 1,)) for name in ("margins", "relaxed_margins")),
+            *((name, bool, (count + 1,)) for name in ("holds", "relaxed_holds")),
+            *(("invalid", bool, ()), ("chips", float, ())),
         ]
-        return cls(space, tuple(aims), metrics, known, np.dtype(fields))
+        return cls(space, tuple(criteria), metrics, known, np.dtype(fields))
 
     @property
     def objectives(self) -> int:
@@ -91,17 +91,21 @@ class Problem:
 
     @property
     def usable(self) -> Indices:
-        return np.flatnonzero([aims is not None for aims in self.aims])
+        return np.flatnonzero([criteria is not None for criteria in self.criteria])
 
     def scores(self, points: Floats, optimized: bool = False) -> Scores:
-        """On the exact model."""
+        """Score the points on the exact model."""
         scores = self._blank(points)
-        located = [(rows, aims, own) for rows, index, own in self.space.located(points) if (aims := self.aims[index])]
+        located = [
+            (rows, criteria, own)
+            for rows, index, own in self.space.located(points)
+            if (criteria := self.criteria[index])
+        ]
         jobs = [(own.structure, [own.numbers()]) for _, _, own in located]
-        results = _together(lambda structure: evaluator(structure, optimized), jobs)
-        for (rows, aims, own), result in zip(located, results, strict=True):
-            scores[rows] = self._judged(
-                scores[rows], aims, Evaluated(own, evaluator(own.structure, optimized).metadata, result)
+        results = _batched_by_structure(lambda structure: evaluator(structure, optimized), jobs)
+        for (rows, criteria, own), result in zip(located, results, strict=True):
+            scores[rows] = self._filled(
+                scores[rows], criteria, Evaluated(own, evaluator(own.structure, optimized).metadata, result)
             )
         return scores
 
@@ -111,51 +115,58 @@ class Problem:
         The model's part is JAX's derivative. The spec's own arithmetic, before and after the model, is differenced.
         """
         both = zip(self.space.located(points), self.space.located(nudged), strict=True)
-        located = [(rows, aims, here, there) for (rows, i, here), (_, _, there) in both if (aims := self.aims[i])]
+        located = [
+            (rows, criteria, here, there) for (rows, i, here), (_, _, there) in both if (criteria := self.criteria[i])
+        ]
         jobs = [(here.structure, [start := here.numbers(), there.numbers() - start]) for _, _, here, there in located]
-        results = _together(lambda structure: differentiator(structure, _RELAXED), jobs)
+        results = _batched_by_structure(lambda structure: differentiator(structure, _RELAXED), jobs)
         measures = np.zeros((2, len(points), self.objectives + self.requirements + 1))
-        for (rows, aims, here, there), result in zip(located, results, strict=True):
+        for (rows, criteria, here, there), result in zip(located, results, strict=True):
             values, gains = np.split(result, 2)
-            measures[0, rows] = self._relaxed_measures(aims, here, values)
-            measures[1, rows] = self._relaxed_measures(aims, there, values + gains)
+            measures[0, rows] = self._relaxed_measures(criteria, here, values)
+            measures[1, rows] = self._relaxed_measures(criteria, there, values + gains)
         measures[:, ~np.isfinite(measures).all(axis=(0, 2))] = 0.0
         return measures[0], measures[1] - measures[0]
 
-    def _judged(self, scores: Scores, aims: Aims, evaluated: Evaluated) -> Scores:
-        inputs = self._inputs(aims, evaluated)
-        scores["objectives"] = _objectives(aims, evaluated, inputs)
-        for terms, margins, holds in ((aims.requirements, "margins", "holds"), (aims.relaxed, "looser", "nearly")):
+    def _filled(self, scores: Scores, criteria: Criteria, evaluated: Evaluated) -> Scores:
+        inputs = self._inputs(criteria, evaluated)
+        scores["objectives"] = _objectives(criteria, evaluated, inputs)
+        for terms, margins, holds in (
+            (criteria.requirements, "margins", "holds"),
+            (criteria.relaxed, "relaxed_margins", "relaxed_holds"),
+        ):
             scores[margins] = _margins(terms, evaluated, inputs)
             scores[holds] = _columns([*(evaluate(term, inputs) for term in terms), evaluated.fits], len(scores))
         unmeasured = evaluated.excess[[not rule.smooth for rule in evaluated.outputs.rules]]
         is_null = np.isinf(scores["objectives"]).any(axis=1)
-        scores["broken"] = (unmeasured > 0).any(axis=0) | ~evaluated.in_range | is_null
+        scores["invalid"] = (unmeasured > 0).any(axis=0) | ~evaluated.in_range | is_null
         scores["chips"] = evaluated.raw("chips")
         return scores
 
-    def _relaxed_measures(self, aims: Aims, points: Points, rows: Matrix) -> Floats:
-        words = {ref for ref in aims.metric_refs if self.metrics[ref.metric].type != "number"}
-        followed = attrs.evolve(
-            aims,
-            requirements=tuple(True if inputs_of(term) & words else term for term in aims.requirements),
-            metric_refs=tuple(ref for ref in aims.metric_refs if ref not in words),
+    def _relaxed_measures(self, criteria: Criteria, points: Points, rows: Matrix) -> Floats:
+        discrete = {ref for ref in criteria.metric_refs if self.metrics[ref.metric].type != "number"}
+        differentiable = attrs.evolve(
+            criteria,
+            requirements=tuple(True if inputs_of(term) & discrete else term for term in criteria.requirements),
+            metric_refs=tuple(ref for ref in criteria.metric_refs if ref not in discrete),
         )
         evaluated = Evaluated(points, evaluator(points.structure).metadata, rows)
-        inputs = self._inputs(followed, evaluated)
-        return np.hstack([_objectives(aims, evaluated, inputs), _margins(followed.requirements, evaluated, inputs)])
+        inputs = self._inputs(differentiable, evaluated)
+        return np.hstack(
+            [_objectives(criteria, evaluated, inputs), _margins(differentiable.requirements, evaluated, inputs)]
+        )
 
-    def _inputs(self, aims: Aims, evaluated: Evaluated) -> dict[Any, Any]:
+    def _inputs(self, criteria: Criteria, evaluated: Evaluated) -> dict[Any, Any]:
         inputs: dict[Any, Any] = {**evaluated.points.inputs}
-        for ref in aims.metric_refs:
+        for ref in criteria.metric_refs:
             metric = self.metrics[ref.metric]
             inputs[ref] = evaluated.raw(metric.name) if metric.type == "number" else evaluated.column(metric)
         return inputs | dict(self.known)
 
     def _blank(self, points: Floats) -> Scores:
         scores = np.zeros(len(points), self.record)
-        scores["at"], scores["objectives"], scores["broken"] = points, np.inf, True
-        scores["margins"] = scores["looser"] = _FAR
+        scores["at"], scores["objectives"], scores["invalid"] = points, np.inf, True
+        scores["margins"] = scores["relaxed_margins"] = _MAX_MARGIN
         return scores
 
 
@@ -163,15 +174,15 @@ def _signed(role: str, term: Term) -> Term:
     return apply("negate", term) if role == "maximize" and not isinstance(term, str) else term
 
 
-def _objectives(aims: Aims, evaluated: Evaluated, inputs: Mapping[Any, Any]) -> Floats:
-    values = _columns([evaluate(term, inputs) for term in aims.objectives], evaluated.points.count)
+def _objectives(criteria: Criteria, evaluated: Evaluated, inputs: Mapping[Any, Any]) -> Floats:
+    values = _columns([evaluate(term, inputs) for term in criteria.objectives], evaluated.points.count)
     return np.where(np.isfinite(values), values, np.inf)
 
 
 def _margins(requirements: Sequence[Term], evaluated: Evaluated, inputs: Mapping[Any, Any]) -> Floats:
-    tightest = evaluated.excess[[rule.smooth for rule in evaluated.outputs.rules]].max(axis=0, initial=-_FAR)
+    tightest = evaluated.excess[[rule.smooth for rule in evaluated.outputs.rules]].max(axis=0, initial=-_MAX_MARGIN)
     margins = _columns([*(margin(term, inputs) for term in requirements), tightest], evaluated.points.count)
-    return np.fmax(np.fmin(margins, _FAR), -_FAR)  # A margin that has no value is a wide miss.
+    return np.fmax(np.fmin(margins, _MAX_MARGIN), -_MAX_MARGIN)  # A margin that has no value is a wide miss.
 
 
 def _columns(values: Sequence[Any], count: int) -> Floats:
@@ -181,7 +192,7 @@ def _columns(values: Sequence[Any], count: int) -> Floats:
     return columns
 
 
-def _together(
+def _batched_by_structure(
     program: Callable[[Structure], Program], jobs: Sequence[tuple[Structure, Sequence[Matrix]]]
 ) -> list[Matrix]:
     """The result of each job, with one call for each structure."""

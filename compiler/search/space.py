@@ -1,4 +1,4 @@
-"""The points of a search. A point is a row with a position for each knob."""
+"""The search space. A point is a row with a position for each knob, and a knob is one `vary`."""
 
 import functools
 import math
@@ -22,9 +22,9 @@ SHORT = 32
 
 @attrs.frozen(eq=False, slots=False)
 class Knob:
-    """Its positions are 0, 1, 2 and so on, or the whole way from 0 to 1 if it is continuous.
+    """One varied field. Its positions are 0, 1, 2 and so on, or the interval from 0 to 1 if it is continuous.
 
-    A number also has a level from 0 to 1, on a logarithmic scale, in which descent and bisection move.
+    A numeric knob also has a level: its value on a log scale from 0 to 1, in which descent and bisection move.
     """
 
     axis: Axis
@@ -57,7 +57,7 @@ class Knob:
         return self.axis
 
     def value(self, positions: Floats) -> Floats:
-        """Between two positions lies a value between theirs."""
+        """The field's values at those positions, interpolated between whole ones."""
         axis = self.numbers
         if axis.is_continuous:
             return self._at_level(positions)
@@ -77,7 +77,7 @@ class Knob:
         return positions if self.is_continuous else self._level_of(self.value(positions))
 
     def at_level(self, levels: Floats) -> Floats:
-        """Positions, not yet rounded."""
+        """The positions at those levels, not yet rounded."""
         return np.clip(levels, 0, 1) if self.is_continuous else self.position(self._at_level(levels))
 
     def nearest(self, positions: Floats) -> Floats:
@@ -112,7 +112,7 @@ class Space:
 
     @property
     def size(self) -> int | None:
-        """None if a knob is continuous."""
+        """The number of points. None if a knob is continuous."""
         if self.continuous:
             return None
         sizes = [knob.last + 1 if knob.is_ordered else 1 for knob in self.knobs]
@@ -120,7 +120,7 @@ class Space:
 
     @functools.cached_property
     def ordered(self) -> list[int]:
-        """The numbers that have room to move."""
+        """The numeric knobs that have more than one value."""
         return [index for index, knob in enumerate(self.knobs) if knob.is_ordered and knob.last]
 
     @functools.cached_property
@@ -129,24 +129,24 @@ class Space:
 
     @functools.cached_property
     def line(self) -> int | None:
-        """The knob that is solved anew for each layout: the longest, which is usually the batch."""
+        """The knob that gets a line search for each layout: the one with the most values, usually the batch size."""
         long = [index for index in self.ordered if self.knobs[index].last >= SHORT]
         return max(long, key=lambda index: self.knobs[index].last, default=next(iter(self.continuous), None))
 
     @functools.cached_property
     def layout(self) -> list[int]:
-        """The other discrete knobs."""
+        """The discrete knobs other than `line`."""
         return [i for i, knob in enumerate(self.knobs) if i != self.line and knob.last and not knob.is_continuous]
 
     @functools.cached_property
-    def outline(self) -> list[int]:
-        """Those that make a layout another one to a checker: the choices, and how a replica is sharded."""
+    def topology(self) -> list[int]:
+        """The layout knobs that on_progress runners-up apart: categorical choices, and the parallelism within a replica."""
 
-        def tells(knob: Knob) -> bool:
+        def distinguishes(knob: Knob) -> bool:
             *blocks, field = knob.name.split(".")
             return not knob.is_ordered or ("shard" in blocks and field != "replicas")
 
-        return [index for index in self.layout if tells(self.knobs[index])] or self.layout
+        return [index for index in self.layout if distinguishes(self.knobs[index])] or self.layout
 
     def variant_of(self, points: Floats) -> Indices:
         which = np.zeros(len(points), np.int64)
@@ -155,16 +155,16 @@ class Space:
                 which = which * knob.axis.size + points[:, index].astype(np.int64)
         return which
 
-    def plain(self, points: Floats) -> Floats:
-        """With the knobs that a point's variant lacks at zero, so that a deployment has one row."""
+    def canonical(self, points: Floats) -> Floats:
+        """Zero the knobs that a point's variant lacks, so that each deployment has exactly one row."""
         return np.where(self._reached[self.variant_of(points)], points + 0.0, 0.0)
 
     def rounded(self, points: Floats) -> Floats:
         whole = np.where([knob.is_continuous for knob in self.knobs], points, points.round())
-        return self.plain(whole.clip(0, [knob.last for knob in self.knobs]))
+        return self.canonical(whole.clip(0, [knob.last for knob in self.knobs]))
 
     def drawn(self, variants: Indices, random: np.random.Generator) -> Floats:
-        """A point in each of those variants, not yet rounded. Each knob's levels are spread evenly."""
+        """A Latin hypercube sample with a point in each of those variants, not yet rounded."""
         points = np.zeros((len(variants), len(self.knobs)))
         for index, knob in enumerate(self.knobs):
             if knob.is_ordered:

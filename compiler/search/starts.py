@@ -1,4 +1,4 @@
-"""The points that a polish begins with. The seed is fixed, so that every run finds the same."""
+"""Starting points for local search. The seed is fixed, so that results are reproducible."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from infer.compiler.search.descent import STEPS, descended
 from infer.compiler.search.goals import Goal
 from infer.compiler.search.space import Floats, Indices
 
+# Tuned on benchmarks/search.py.
 STARTS = 32
 _ROUNDINGS = 3
 _MOST_VARIANTS = 12
@@ -32,7 +33,7 @@ def by_sampling(archive: Archive) -> Floats:
 
 
 def _promising(archive: Archive, random: np.random.Generator) -> Indices:
-    """The variants to descend in. Of very many, those that do best at a few points: the polish reaches the others."""
+    """The variants to descend in. Of many, those that score best in a sample: local search reaches the others."""
     if len(archive.problem.usable) <= _MOST_VARIANTS:
         return archive.problem.usable
     _sample(archive, random)

@@ -51,6 +51,11 @@ class Node:
             found = found.fields.get(name) if isinstance(found, Node) else None
         return found
 
+    def children(self, path: str) -> "list[Node]":
+        """The blocks directly inside the block or group at a path."""
+        found = self.at(path)
+        return [node for node in found.fields.values() if isinstance(node, Node)] if isinstance(found, Node) else []
+
     def blocks(self, path: tuple[str, ...] = ()) -> "Iterator[tuple[tuple[str, ...], Node]]":
         """This block and every nested one, with their paths."""
         yield path, self

@@ -151,5 +151,9 @@ def blank_member(text: str, offset: int) -> str | None:
         if mark.start() >= offset and (closes_block or (depth <= 0 and mark[0] == "\n")):
             end = mark.start()
             break
-    blanked = text[:start] + re.sub(r"[^\n]", " ", text[start:end]) + text[end:]
-    return blanked if blanked != text else None
+    rest = blanked(text, start, end)
+    return rest if rest != text else None
+
+
+def blanked(text: str, start: int, end: int) -> str:
+    return text[:start] + re.sub(r"[^\n]", " ", text[start:end]) + text[end:]

@@ -1,8 +1,8 @@
-"""From what a client was told to send, to the columns of a load."""
+"""Turns a benchmark client's settings into the columns of a closed-loop or an open-loop load."""
 
 import math
 
-_AT_THE_CAP = 0.8
+_AT_THE_CAP = 0.8  # With this share of `max_concurrency` in flight, the cap sets the load, and not the rate.
 
 
 def load(
@@ -19,5 +19,5 @@ def load(
 
 
 def spread_percent(mean: float, deviation: float | None) -> float | None:
-    """Of the uniform distribution with this mean and standard deviation."""
+    """The half-width, as a percentage of the mean, of a uniform distribution with this mean and standard deviation."""
     return None if deviation is None else min(round(100 * math.sqrt(3) * deviation / mean, 1), 100.0)

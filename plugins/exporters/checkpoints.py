@@ -82,18 +82,18 @@ def repo(setup: Setup, path: str) -> str:
     return source[1]
 
 
-def cache_type(setup: Setup, spellings: dict[str, str]) -> str | None:
-    """The engine's name for the format of the cache. None where it follows the model's type."""
+def kv_cache_dtype(setup: Setup, spellings: dict[str, str]) -> str | None:
+    """The engine's name for the KV cache dtype. None where it follows the model's dtype."""
     format = format_at(setup, "quantization.kv_cache")
     offered = [*(["fp32"] if format_at(setup, "quantization.weights") == "fp32" else ["bf16", "fp16"]), *spellings]
     if format not in offered:
         advice = f"for this model it has {', '.join(offered)}"
-        raise ExportError(f"it has no cache in {format}", advice, "quantization.kv_cache")
+        raise ExportError(f"it has no KV cache in {format}", advice, "quantization.kv_cache")
     return spellings.get(format)
 
 
-def state_type(setup: Setup) -> str | None:
-    """Stated even at its default, since many configs ask for 32 bits."""
+def ssm_state_dtype(setup: Setup) -> str | None:
+    """The dtype of the SSM state. It is always passed, since many model configs default to float32."""
     if not has_layers(setup, "mamba2", "gated_delta"):
         return None
     format = format_at(setup, "quantization.state")
@@ -113,6 +113,6 @@ def format_at(setup: Setup, path: str) -> str:
 
 
 def _arithmetic(setup: Setup, role: str) -> str:
-    """What engines multiply these matrices in, unless their checkpoint says otherwise."""
+    """The dtype in which engines run these GEMMs, unless the checkpoint says otherwise."""
     own: str = setup.values[f"quantization.{role}.arithmetic"]
     return own if setup.values[f"chip.compute.{own}"] else "bf16"

@@ -53,7 +53,7 @@ def _check_pool(setup: Setup, at: str) -> None:
 
 
 def host_cache_bytes(setup: Setup) -> float | None:
-    """What each chip keeps of prefixes in its host's memory."""
+    """The bytes of prefix cache that each GPU offloads to host memory."""
     tiers = set(setup.values.get("prefix_cache.tier", ())) - {main_tier(setup)}
     if tiers - {"host"}:
         raise ExportError(
@@ -65,6 +65,6 @@ def host_cache_bytes(setup: Setup) -> float | None:
 
 
 def speculation(setup: Setup) -> tuple[str | None, int]:
-    """Its kind and lookahead. The kind is None where it is off."""
+    """The speculative decoding method, or None if it is off, and the number of draft tokens."""
     lookahead = setup.values.get("speculative.lookahead", 0)
     return setup.kinds["speculative"] if lookahead else None, lookahead

@@ -34,7 +34,7 @@ class Job:
 
     @property
     def expert(self) -> int:
-        """Engines refuse expert ranks for a model that has no experts."""
+        """The expert parallel size. Engines refuse one above 1 for a model without MoE layers."""
         return self.server.expert if has_layers(self.setup, "moe") else 1
 
     @property
@@ -43,7 +43,7 @@ class Job:
 
     @property
     def overlaps(self) -> bool:
-        """Two half batches take turns, which engines offer only around the experts' all-to-all."""
+        """Whether to use two-batch overlap (vLLM's DBO), which engines offer only around the MoE all-to-all."""
         if not self.setup.values[f"{self.server.at}engine.overlap"]:
             return False
         if self.server.attention_data == 1 or self.expert != self.server.stage_chips:
@@ -52,7 +52,7 @@ class Job:
         return True
 
     def refusal(self, message: str, help: str, path: str) -> ExportError:
-        """At a field of this server's pool."""
+        """An error that points at a field of this server's pool."""
         pool = f"in the {self.server.role} pool, " if self.server.role else ""
         return ExportError(pool + message, help, self.server.at + path)
 
@@ -87,9 +87,9 @@ class Launcher(Exporter):
 
     checked_against: ClassVar[str]
     can_quantize: ClassVar[bool]
-    """It turns a 16-bit checkpoint into fp8 while loading."""
-    fixed_habits: ClassVar[Mapping[str, bool]]
-    """The engine's flags that the script does not set."""
+    """Whether the engine can quantize a 16-bit checkpoint to FP8 while loading it."""
+    fixed_behaviour: ClassVar[Mapping[str, bool]]
+    """Scheduler behaviour that the engine has no flag for, by the name of the `engine` field."""
     across_machines: ClassVar[str]
     between_pools: ClassVar[str]
 
@@ -98,8 +98,8 @@ class Launcher(Exporter):
 
     def export(self, setup: Setup) -> str:
         scope.check(setup)
-        for habit, usual in self.fixed_habits.items():
-            for path in (f"engine.{habit}", f"serve.prefill.engine.{habit}"):
+        for name, usual in self.fixed_behaviour.items():
+            for path in (f"engine.{name}", f"serve.prefill.engine.{name}"):
                 if path in setup.origins and setup.values[path] != usual:
                     raise ExportError(f"it has no setting for `{path}`", "remove that field", path)
         weights, pools = checkpoint(setup, self.can_quantize), servers(setup)
@@ -161,7 +161,7 @@ class Launcher(Exporter):
 
 
 def share(part: float, whole: float) -> float:
-    """Rounded down, so that an engine never takes more than was planned."""
+    """`part / whole` to four decimals, rounded down so that an engine never takes more memory than was planned."""
     return math.floor(1e4 * part / whole + 1e-6) / 1e4
 
 

@@ -9,7 +9,10 @@ import attrs
 from infer.plugin import ExportError, Setup
 
 _CACHE_FOR_ONE_REQUEST = 0.9
-"""An engine refuses to start where its cache is short of the context length, and ours is an estimate."""
+"""The share of the KV cache that the longest request may take.
+
+An engine refuses to start if its KV cache cannot hold `max_model_len` tokens, and our capacity is an estimate.
+"""
 
 
 @attrs.frozen(kw_only=True)
@@ -27,14 +30,14 @@ class Server:
     context: int
     replicas: int
     rank_batch: int
-    """The most sequences on one attention rank."""
+    """The most sequences on one data-parallel attention rank: vLLM's `max_num_seqs`."""
     chunk: int
     memory_fraction: float
     capacity: float
     weight_bytes: float
     cache_bytes: float
     rank_tokens: float
-    """What one attention rank can cache."""
+    """The KV cache capacity of one attention rank, in tokens."""
 
     @property
     def stage_chips(self) -> int:
@@ -60,7 +63,7 @@ def main_tier(setup: Setup, at: str = "") -> str:
 
 
 def context_length(setup: Setup, pools: list[Server]) -> int:
-    """What the model allows and every pool's cache holds, with room to spare unless the workload needs it all."""
+    """The engine's `max_model_len`: the most that the model allows and that every pool's KV cache holds."""
     least = min(pools, key=lambda server: server.rank_tokens)
     allowed = setup.values.get("model.context", math.inf)
     roomy, most = (math.floor(min(part * least.rank_tokens, allowed)) for part in (_CACHE_FOR_ONE_REQUEST, 1))
@@ -87,10 +90,10 @@ def _server(setup: Setup, role: str | None, at: str, moved: Mapping[str, str]) -
     # An engine sets its workspace aside for the largest batch, whatever the load.
     at_its_cap = {**moved, "serve.batch": rank_batch * shard["attention_data"], "workload.concurrency": 0.0}
     sizes = setup.metrics_with(at_its_cap)
-    # A whole chip more of memory goes to the cache alone, which gives the bytes in a token of any model.
+    # Another chip's worth of memory goes to the KV cache alone, which gives its bytes per token.
     grown = setup.metrics_with({**at_its_cap, "serve.memory_fraction": fraction + 1})
     if grown["kv_capacity"] == sizes["kv_capacity"]:
-        raise ExportError("its weights leave no room for a cache", "lower `serve.batch`", f"{at}shard")
+        raise ExportError("its weights leave no room for a KV cache", "lower `serve.batch`", f"{at}shard")
     return Server(
         role=role,
         at=at,
@@ -106,7 +109,7 @@ def _server(setup: Setup, role: str | None, at: str, moved: Mapping[str, str]) -
 
 
 def _rank_batch(setup: Setup) -> int:
-    """The stated cap, or else the one that the prediction assumed."""
+    """`max_num_seqs` for one rank: from `serve.batch`, or else the limit that the prediction assumed."""
     values, ranks = setup.values, setup.values["shard.attention_data"]
     if "serve.batch" in values:
         return math.ceil(float(values["serve.batch"] / ranks))

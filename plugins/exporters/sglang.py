@@ -3,10 +3,10 @@
 from typing import ClassVar
 
 from infer.plugin import ExportError
-from infer.plugins.exporters.checkpoints import cache_type, state_type
+from infer.plugins.exporters.checkpoints import kv_cache_dtype, ssm_state_dtype
 from infer.plugins.exporters.script import Command, Flags, Job, Launcher, above_one, share
 
-_CACHES = {"fp8": "fp8_e4m3", "nvfp4": "nvfp4"}
+_KV_CACHE_DTYPES = {"fp8": "fp8_e4m3", "nvfp4": "nvfp4"}
 _ALGORITHMS = {"draft": "STANDALONE", "eagle": "EAGLE3", "mtp": "NEXTN", "ngram": "NGRAM"}
 
 
@@ -14,7 +14,7 @@ class SGLang(Launcher):
     name = "sglang"
     checked_against = "SGLang 1.0.1"
     can_quantize = True
-    fixed_habits: ClassVar = {"reserves_output": False}
+    fixed_behaviour: ClassVar = {"reserves_output": False}
     across_machines = "run this on each, with --nnodes, --node-rank and --dist-init-addr"
     between_pools = "SGLang's router, in its prefill-decode mode"
 
@@ -38,8 +38,8 @@ class SGLang(Launcher):
             "--mem-fraction-static": share(server.weight_bytes + server.cache_bytes, server.capacity),
             "--dtype": job.checkpoint.dtype,
             "--quantization": job.checkpoint.to_fp8 and "fp8",
-            "--kv-cache-dtype": cache_type(setup, _CACHES),
-            "--mamba-ssm-dtype": state_type(setup),
+            "--kv-cache-dtype": kv_cache_dtype(setup, _KV_CACHE_DTYPES),
+            "--mamba-ssm-dtype": ssm_state_dtype(setup),
             "--enable-deterministic-inference": "deterministic" in setup.kinds,
             "--disaggregation-mode": server.role,
         }
@@ -49,7 +49,7 @@ class SGLang(Launcher):
 
 
 def _speculation(job: Job) -> Flags:
-    """One chain of drafts, where its default is a tree."""
+    """Flags for a single chain of draft tokens. SGLang's default is a tree."""
     if job.speculation is None:
         return {}
     if job.server.pipeline > 1:

@@ -5,10 +5,10 @@ import re
 from typing import ClassVar
 
 from infer.plugin import ExportError
-from infer.plugins.exporters.checkpoints import cache_type, state_type
+from infer.plugins.exporters.checkpoints import kv_cache_dtype, ssm_state_dtype
 from infer.plugins.exporters.script import Command, Flags, Job, Launcher, above_one, present, share
 
-_CACHES = {"fp8": "fp8", "nvfp4": "nvfp4"}
+_KV_CACHE_DTYPES = {"fp8": "fp8", "nvfp4": "nvfp4"}
 _DECODINGS = {"draft": "Draft_Target", "eagle": "Eagle3", "mtp": "MTP", "ngram": "NGram"}
 _OTHER_MAKERS = re.compile(r"mi\d{3}|gaudi|m\d_")
 
@@ -17,7 +17,7 @@ class TensorRtLlm(Launcher):
     name = "trtllm"
     checked_against = "TensorRT-LLM's main branch at commit 000f4ba3"
     can_quantize = False
-    fixed_habits: ClassVar = {"mixes_prefill": True, "reserves_output": True}
+    fixed_behaviour: ClassVar = {"mixes_prefill": True, "reserves_output": True}
     across_machines = "start it on every rank through trtllm-llmapi-launch"
     between_pools = "`trtllm-serve disaggregated`, whose config lists their addresses"
 
@@ -36,8 +36,8 @@ class TensorRtLlm(Launcher):
         unplanned = (1 - server.memory_fraction) * server.capacity
         cache = {
             "free_gpu_memory_fraction": share(server.cache_bytes, server.cache_bytes + unplanned),
-            "dtype": cache_type(job.setup, _CACHES),
-            "mamba_ssm_cache_dtype": state_type(job.setup),
+            "dtype": kv_cache_dtype(job.setup, _KV_CACHE_DTYPES),
+            "mamba_ssm_cache_dtype": ssm_state_dtype(job.setup),
             "enable_block_reuse": job.setup.values["workload.cached"] > 0 or None,
             "host_cache_size": job.host_cache_bytes and int(job.host_cache_bytes),
         }

@@ -3,10 +3,10 @@
 from typing import ClassVar
 
 from infer.plugin import ExportError
-from infer.plugins.exporters.checkpoints import cache_type, state_type
+from infer.plugins.exporters.checkpoints import kv_cache_dtype, ssm_state_dtype
 from infer.plugins.exporters.script import Command, Flags, Job, Launcher, above_one, present, share
 
-_CACHES = {"fp8": "fp8", "int8": "int8_per_token_head", "int4": "int4_per_token_head", "nvfp4": "nvfp4"}
+_KV_CACHE_DTYPES = {"fp8": "fp8", "int8": "int8_per_token_head", "int4": "int4_per_token_head", "nvfp4": "nvfp4"}
 _METHODS = {"draft": "draft_model", "eagle": "eagle3", "mtp": "mtp", "ngram": "ngram"}
 _ROLES = {"prefill": "kv_producer", "decode": "kv_consumer"}
 
@@ -15,7 +15,7 @@ class Vllm(Launcher):
     name = "vllm"
     checked_against = "vLLM 0.35.0"
     can_quantize = True
-    fixed_habits: ClassVar = {"mixes_prefill": True, "reserves_output": False}
+    fixed_behaviour: ClassVar = {"mixes_prefill": True, "reserves_output": False}
     across_machines = "run this on each, with --nnodes, --node-rank and --master-addr, and --headless on all but one"
     between_pools = "a proxy for vLLM's NixlConnector; on one machine, give each its own VLLM_NIXL_SIDE_CHANNEL_PORT"
 
@@ -31,8 +31,8 @@ class Vllm(Launcher):
             "--gpu-memory-utilization": share(server.memory_fraction, 1),
             "--dtype": job.checkpoint.dtype,
             "--quantization": job.checkpoint.to_fp8 and "fp8_per_tensor",
-            "--kv-cache-dtype": cache_type(setup, _CACHES),
-            "--mamba-ssm-cache-dtype": state_type(setup),
+            "--kv-cache-dtype": kv_cache_dtype(setup, _KV_CACHE_DTYPES),
+            "--mamba-ssm-cache-dtype": ssm_state_dtype(setup),
             "--enable-prefix-caching": setup.values["workload.cached"] > 0,
         }
         if job.host_cache_bytes:

@@ -1,4 +1,4 @@
-"""The words in which a family is described: which keys of a config fill which fields of which layers."""
+"""A small declarative language for model families: which config keys fill which fields of which layers."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -72,8 +72,8 @@ def plus(*terms: Source) -> Rule:
 
 
 @attrs.frozen
-class Half:
-    """The attention or the feed-forward block of one layer."""
+class Sublayer:
+    """A transformer layer's attention or feed-forward sublayer, with its sizes filled in."""
 
     kind: str
     fields: Mapping[str, int]
@@ -83,7 +83,7 @@ class Half:
 
 @attrs.frozen
 class Part:
-    """A kind of layer, and where its fields come from."""
+    """A template for a sublayer: its kind, and the config keys that its fields come from."""
 
     kind: str
     fields: Mapping[str, Source]
@@ -96,16 +96,16 @@ class Part:
     def adding(self, parameters: Source) -> "Part":
         return attrs.evolve(self, other_parameters=parameters)
 
-    def fill(self, config: Config, label: str = "") -> Half:
+    def fill(self, config: Config, label: str = "") -> Sublayer:
         values = {name: read(source, config) for name, source in self.fields.items()}
         stated = {name: value for name, value in values.items() if value is not None}
-        return Half(self.kind, stated, label, read(self.other_parameters, config) or 0)
+        return Sublayer(self.kind, stated, label, read(self.other_parameters, config) or 0)
 
-    def layers(self, config: Config) -> list[Half | None]:
+    def layers(self, config: Config) -> list[Sublayer | None]:
         return [self.fill(config)] * config.depth
 
-    def skim(self, config: Config) -> None:
-        """Note the keys of a part that no layer has: they are understood, and change nothing."""
+    def mark_read(self, config: Config) -> None:
+        """Mark as read the keys of a part that no layer uses, so that they are not reported as unknown."""
         for source in (*self.fields.values(), self.other_parameters):
             with suppress(LoadError):
                 read(source, config)
@@ -117,17 +117,17 @@ def part(kind: str, **fields: Source) -> Part:
 
 @attrs.frozen
 class ByLayer:
-    """A part for each label of a schedule. A layer whose label has none lacks this half."""
+    """A part for each label of a schedule. A layer whose label has no part lacks this sublayer."""
 
     schedule: Schedule
     parts: Mapping[str, Part]
 
-    def layers(self, config: Config) -> list[Half | None]:
+    def layers(self, config: Config) -> list[Sublayer | None]:
         labels = self.schedule(config)
         for unused in self.parts.keys() - labels:
-            self.parts[unused].skim(config)
-        halves = {label: part.fill(config, label) for label, part in self.parts.items() if label in labels}
-        return [halves.get(label) for label in labels]
+            self.parts[unused].mark_read(config)
+        sublayers = {label: part.fill(config, label) for label, part in self.parts.items() if label in labels}
+        return [sublayers.get(label) for label in labels]
 
 
 def by_layer(schedule: Schedule, **parts: Part) -> ByLayer:
@@ -143,18 +143,18 @@ class Family:
     norms: Source = None
     layer_parameters: Source = None
     other_parameters: Source = None
-    """Outside the layers, where that is not just the last norm."""
+    """Parameters outside the layers, where there are more than the final norm's."""
     defaults: Mapping[str, object] = attrs.field(factory=dict)
     """What transformers assumes for an absent key."""
     aliases: Mapping[str, tuple[str, ...]] = attrs.field(factory=dict)
     only: Mapping[str, Source] = attrs.field(factory=dict)
-    """Keys that are understood at this one value."""
-    inert: tuple[str, ...] = ()
+    """Keys that are supported only at this one value."""
+    ignored: tuple[str, ...] = ()
     """Keys that sound like sizes, and change nothing in this family."""
     sections: tuple[str, ...] = ()
     """Nested objects that hold sizes too."""
     module: str | None = None
-    """What checkpoints call both halves of a layer, if they do not tell them apart."""
+    """The module name of both sublayers in checkpoints that do not tell them apart."""
 
     def assuming(self, **defaults: object) -> "Family":
         return attrs.evolve(self, defaults={**self.defaults, **defaults})

@@ -8,7 +8,7 @@ import attrs
 
 from infer.plugin import LoadError
 from infer.plugins.huggingface.config import shown
-from infer.plugins.huggingface.description import Half
+from infer.plugins.huggingface.description import Sublayer
 from infer.plugins.huggingface.stack import Layer
 
 MAX_WILDCARD_PATTERNS = 2000
@@ -34,23 +34,23 @@ class Matrix:
     name: str
     role: str
     size: float
-    """Roughly, and in units of `hidden`: it only weighs the formats of a role that has several."""
+    """Approximate, and in units of `hidden`. It only weights the formats of a role that mixes several."""
 
 
 def matrices(layers: list[Layer], module: str | None) -> Iterator[Matrix]:
     yield Matrix("lm_head", "head", 1)
     for index, layer in enumerate(layers):
-        for half in layer.halves.values():
-            for name, role, size in _parts(half):
+        for sublayer in layer.sublayers.values():
+            for name, role, size in _parts(sublayer):
                 container, _, leaf = name.partition(".")
                 yield Matrix(f"model.layers.{index}.{module or container}.{leaf}", role, size)
 
 
-def _parts(half: Half) -> Iterator[tuple[str, str, float]]:
-    fields = half.fields
+def _parts(sublayer: Sublayer) -> Iterator[tuple[str, str, float]]:
+    fields = sublayer.fields
     if "width" in fields:
-        gated = half.kind != "plain" and fields.get("gated", True)
-        routed = half.kind == "moe"
+        gated = sublayer.kind != "plain" and fields.get("gated", True)
+        routed = sublayer.kind == "moe"
         for name in ("gate_proj", "up_proj", "down_proj")[0 if gated else 1 :]:
             yield ("mlp.experts.0." if routed else "mlp.") + name, "experts" if routed else "weights", fields["width"]
             if "shared_width" in fields:
@@ -59,7 +59,7 @@ def _parts(half: Half) -> Iterator[tuple[str, str, float]]:
     width = fields["heads"] * fields["head_dim"]
     if "state_dim" in fields:
         # Kimi, whose decays have a bottleneck, calls every mixer `self_attn`.
-        container = "mamba" if half.kind == "mamba2" else "self_attn" if "decay_rank" in fields else "linear_attn"
+        container = "mamba" if sublayer.kind == "mamba2" else "self_attn" if "decay_rank" in fields else "linear_attn"
         sizes = {f"{container}.in_proj": 2 * width, f"{container}.out_proj": width}
     elif "kv_rank" in fields:
         sizes = {"self_attn.q_b_proj": width // 3, "self_attn.kv_b_proj": width // 7, "self_attn.o_proj": width}

@@ -1,4 +1,4 @@
-"""The quantization methods' own blocks, reduced to formats and the modules that have them."""
+"""Reads each method's `quantization_config` into number formats and the modules that have them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ class Stored:
     group: int = 1
     scale_bits: float = 0
     weights_only: bool = False
-    """The arithmetic stays in 16 bits."""
+    """Weight-only quantization: activations and GEMMs stay in 16 bits."""
 
 
 BF16, FP8, INT8 = Stored("bf16", 16), Stored("fp8", 8), Stored("int8", 8)

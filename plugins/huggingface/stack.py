@@ -1,4 +1,4 @@
-"""Gathering a model's layers into named groups of one shape, and the pattern in which those take turns."""
+"""Groups a model's identical layers, and finds the pattern in which the groups interleave."""
 
 import itertools
 from collections import Counter
@@ -6,17 +6,17 @@ from collections.abc import Iterator
 
 import attrs
 
-from infer.plugins.huggingface.description import Half
+from infer.plugins.huggingface.description import Sublayer
 
 
 @attrs.frozen
 class Layer:
-    attention: Half | None
-    ffn: Half | None
+    attention: Sublayer | None
+    ffn: Sublayer | None
 
     @property
-    def halves(self) -> dict[str, Half]:
-        return {name: half for name, half in (("attention", self.attention), ("ffn", self.ffn)) if half}
+    def sublayers(self) -> dict[str, Sublayer]:
+        return {name: sublayer for name, sublayer in (("attention", self.attention), ("ffn", self.ffn)) if sublayer}
 
 
 @attrs.frozen
@@ -35,7 +35,7 @@ def gather(layers: list[Layer]) -> tuple[list[Group], list[str]]:
             shapes.append(layer)
     order = [shapes.index(layer) for layer in layers]
     groups = [Group(_name(shape, shapes), shape, order.count(i)) for i, shape in enumerate(shapes)]
-    # A drafter for multi-token prediction copies the last group, so the model's main layer goes there.
+    # A multi-token prediction layer copies the last group, so the model's main layer goes there.
     ranked = sorted(groups, key=_importance)
     if order == sorted(order) and ranked[-1] is groups[-1]:
         return groups, []
@@ -43,7 +43,7 @@ def gather(layers: list[Layer]) -> tuple[list[Group], list[str]]:
 
 
 def _joined(layers: list[Layer]) -> Iterator[Layer]:
-    """Some configs count halves as layers. A lone mixer and the lone feed-forward block after it make one."""
+    """Some configs count sublayers as layers. Join each lone mixer with the lone MLP after it."""
     waiting = None
     for layer in layers:
         if waiting and not layer.attention:
@@ -58,11 +58,11 @@ def _joined(layers: list[Layer]) -> Iterator[Layer]:
 
 
 def _name(shape: Layer, shapes: list[Layer]) -> str:
-    """The labels of the halves that differ among the groups."""
+    """A group's name: the labels of the sublayers that differ among the groups."""
     labels = [
-        half.label
-        for side, half in shape.halves.items()
-        if any(other.halves.get(side) != half for other in shapes) and half.label
+        sublayer.label
+        for side, sublayer in shape.sublayers.items()
+        if any(other.sublayers.get(side) != sublayer for other in shapes) and sublayer.label
     ]
     return "_".join(labels) or ("decoder" if len(shapes) == 1 else "bare")
 

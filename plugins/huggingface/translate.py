@@ -55,14 +55,14 @@ def _context(config: Config) -> Value:
 
 
 def _group(group: Group, norms: Value, other_parameters: int) -> list[str]:
-    halves = group.layer.halves
+    sublayers = group.layer.sublayers
     members = _fields(
         count=group.count,
-        norms=1 if len(halves) == 1 else norms,
-        other_parameters=other_parameters + sum(half.other_parameters for half in halves.values()) or None,
+        norms=1 if len(sublayers) == 1 else norms,
+        other_parameters=other_parameters + sum(sublayer.other_parameters for sublayer in sublayers.values()) or None,
     )
-    for side, half in halves.items():
-        members += _listing(f"{side} : {half.kind} {{", _fields(**half.fields), "}")
+    for side, sublayer in sublayers.items():
+        members += _listing(f"{side} : {sublayer.kind} {{", _fields(**sublayer.fields), "}")
     return [f"layers {group.name} {{", *_indented(members), "}"]
 
 

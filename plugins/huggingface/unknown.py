@@ -60,7 +60,7 @@ def refuse_unknown_keys(name: str, family: Family, config: Config) -> None:
     if config.get("use_bidirectional_attention") not in (None, False, "vision"):
         raise config.wrong("use_bidirectional_attention", "off: only causal decoders can be planned")
     holders = [config, *map(config.section, family.sections)]
-    if unknown := [key for holder in holders for key in _suspects(holder, family)]:
+    if unknown := [key for holder in holders for key in _unknown_size_keys(holder, family)]:
         names = ", ".join(f"`{key}`" for key in unknown[:8]) + ", ..." * (len(unknown) > 8)
         raise LoadError(
             f"{names} may change the model's size, and the family {name} has no such key",
@@ -68,8 +68,8 @@ def refuse_unknown_keys(name: str, family: Family, config: Config) -> None:
         )
 
 
-def _suspects(config: Config, family: Family) -> Iterator[str]:
-    for key in family.inert:
+def _unknown_size_keys(config: Config, family: Family) -> Iterator[str]:
+    for key in family.ignored:
         config.get(key)
     for key, value in config.unread():
         all_full = key == "layer_types" and isinstance(value, list) and all(kind == "full_attention" for kind in value)

@@ -35,7 +35,7 @@ def by_brute_force(points):
 
 @given(st.lists(st.tuples(st.integers(-5, 5), st.integers(-5, 5)), min_size=1))
 def test_the_frontier_is_what_comparing_every_pair_gives(points):
-    best = frontiers.unbeaten(*np.array(points, float).T)
+    best = frontiers.pareto(*np.array(points, float).T)
     assert [points[position] for position in best] == sorted(by_brute_force(points))
 
 

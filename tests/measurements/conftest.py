@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from infer._api.runs.reading import read_runs
 from infer._api.spec import registry
-from infer.compiler.measurements.runs import read_runs
 
 
 @pytest.fixture(scope="session")

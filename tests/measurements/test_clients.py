@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from infer._api.runs.reading import read_runs
 from infer._api.spec import registry
-from infer.compiler.measurements.runs import read_runs
 from support import reference
 
 # 8 clients each send 5 requests of 0.1 + 100 * 0.009 = 1 s, and so get 40 * 101 tokens in 5 s.

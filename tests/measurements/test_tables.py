@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import infer
+from infer._api.runs.reading import read_runs
 from infer._api.spec import registry
-from infer.compiler.measurements.runs import read_runs
 from support import DENSE, reference
 
 # By Little's law, 16 clients that wait 0.2005 + 499 * 0.0125 s for 500 tokens get 1243 tok/s.
@@ -117,7 +117,7 @@ def test_loads_replace_that_of_the_base(read):
     (static,) = read(table(mode="static")).runs
     (saturated,) = read(table(mode="saturated", concurrency="")).runs
     (opened,) = read(table(concurrency=None, request_rate="2.5")).runs
-    assert (static.is_static, static.settings["serve.batch"]) == (True, "16")
+    assert (static.policy, static.settings["serve.batch"]) == ("static", "16")
     assert static.settings["workload.concurrency"] == saturated.settings["workload.rate"] == "none"
     assert (opened.settings["workload.rate"], opened.measured.keys()) == ("2.5 req/s", {"ttft", "tpot"})
     other = "deployment other : base { workload { rate = 1 req/s, input_sigma = 1 } }"

@@ -1,4 +1,4 @@
-"""All that there is to say about one deployment."""
+"""Explains one deployment: its metrics, step times, memory use and sensitivities."""
 
 from collections.abc import Mapping
 

@@ -64,7 +64,7 @@ def knobs_of(document: Document, point: Point) -> list[Knob]:
 
 
 def _fields(node: Node, path: str = "") -> Iterator[tuple[str, float, str, bool]]:
-    """Models and formats are chosen whole."""
+    """Each numeric field's path, value and unit, and whether it is fitted. Models and formats are not knobs."""
     declared = fields_of(node.kind) if node.kind else {}
     for name, content in node.fields.items():
         field = declared.get(name)

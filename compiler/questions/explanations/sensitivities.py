@@ -1,4 +1,4 @@
-"""What each number of a deployment does to its metrics: a slope, or for a whole number the nearest that fit."""
+"""Sensitivity analysis: each metric's elasticity to each field, or for an integer field the nearest values that fit."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from infer.compiler.runtime.programs import differentiator
 
 _NEGLIGIBLE = 1e-6
 _NUDGES = np.array([0.01, -0.01])
-"""The second serves where there can be no more, as of a share at 100%."""
+"""Relative steps that check a gradient. The negative one serves at an upper bound, such as a share of 100%."""
 _TRIES = 64
 
 
@@ -59,7 +59,7 @@ def sensitivities(knobs: Sequence[Knob], here: Evaluated, metrics: Sequence[str]
             found[knob] = Sensitivity(
                 field=knob.name, value=knob.value, unit=knob.unit, fitted=knob.is_fitted, effects=effects, smooth=smooth
             )
-    kept = _without_echoes({knob: list(row.effects.values()) for knob, row in found.items()})
+    kept = _without_duplicates({knob: list(row.effects.values()) for knob, row in found.items()})
     return tuple(sorted((found[knob] for knob in kept), key=lambda row: -_largest(row.effects)))
 
 
@@ -72,7 +72,9 @@ def neighbours(knobs: Sequence[Knob], here: Evaluated, metrics: Sequence[str]) -
         if there.fits[nearest] and any(changes.values()):
             row = Neighbour(field=knob.name, value=int(knob.value), neighbour=values[nearest], changes=changes)
             found.setdefault(knob, []).append(row)
-    kept = _without_echoes({knob: [c for row in rows for c in row.changes.values()] for knob, rows in found.items()})
+    kept = _without_duplicates(
+        {knob: [c for row in rows for c in row.changes.values()] for knob, rows in found.items()}
+    )
     ranked = sorted((found[knob] for knob in kept), key=lambda rows: -max(_largest(row.changes) for row in rows))
     return tuple(row for rows in ranked for row in rows)
 
@@ -88,7 +90,7 @@ def _changes(here: Evaluated, there: Evaluated, index: int, metrics: Sequence[st
     return {metric: float(there.raw(metric)[index] / here.raw(metric)[0] - 1) for metric in metrics}
 
 
-def _without_echoes(effects: Mapping[Knob, list[float]]) -> Iterator[Knob]:
+def _without_duplicates(effects: Mapping[Knob, list[float]]) -> Iterator[Knob]:
     """Leave out a knob that acts only through one other, as `engine.chunk` does through `serve.chunk`."""
     reach = {knob: knob.reach for knob in effects}
     for knob, own in effects.items():

@@ -11,7 +11,7 @@ DEEPSEEK_V3 = Family(
     attention=MLA,
     ffn=by_layer(DENSE_FIRST, dense=GATED, moe=SHARED_EXPERTS),
     only={"moe_layer_freq": 1},
-    inert=("num_key_value_heads", "head_dim", "qk_head_dim"),
+    ignored=("num_key_value_heads", "head_dim", "qk_head_dim"),
 ).assuming(
     kv_lora_rank=512,
     q_lora_rank=1536,
@@ -114,7 +114,7 @@ DEEPSEEK_V4 = Family(
     # The last norm, and the mix of the streams into one.
     other_parameters=plus("hidden_size", times("hc_mult", "hc_mult", "hidden_size"), "hc_mult", 1),
     only={"num_key_value_heads": 1, "n_shared_experts": 1},
-    inert=("qk_rope_head_dim", "num_hash_layers", "mlp_layer_types"),  # A hashed layer keeps its router.
+    ignored=("qk_rope_head_dim", "num_hash_layers", "mlp_layer_types"),  # A hashed layer keeps its router.
 ).assuming(
     head_dim=512,
     q_lora_rank=1024,

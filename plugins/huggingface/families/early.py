@@ -2,9 +2,9 @@
 
 from infer.plugins.huggingface.config import Config
 from infer.plugins.huggingface.description import Family, Value, first, maybe, part, plus, times, when
-from infer.plugins.huggingface.families.parts import BIAS, GQA, dividing, even_head
+from infer.plugins.huggingface.families.parts import BIAS, GQA, default_head_dim, dividing
 
-_MULTI_HEAD = part("gqa", heads="num_attention_heads", head_dim=even_head)
+_MULTI_HEAD = part("gqa", heads="num_attention_heads", head_dim=default_head_dim)
 _FOUR_TIMES = times(4, "hidden_size")
 
 GPT_2 = Family(
@@ -31,7 +31,7 @@ OPT = Family(
         plus("max_position_embeddings", 2, when("layer_norm_elementwise_affine", _OPT_LAST_NORM)), "hidden_size"
     ),
     only={"word_embed_proj_dim": "hidden_size"},
-    inert=("do_layer_norm_before", "_remove_final_layer_norm"),
+    ignored=("do_layer_norm_before", "_remove_final_layer_norm"),
 ).assuming(
     tie_word_embeddings=True,
     vocab_size=50272,
@@ -43,7 +43,7 @@ OPT = Family(
 
 
 def _falcon_norms(config: Config) -> Value:
-    """Halves that run side by side may share one norm."""
+    """Attention and MLP that run in parallel may share one norm."""
     parallel = config.maybe("num_ln_in_parallel_attn") or 1 + config.flag("new_decoder_architecture")
     return 4 if parallel == 2 or not config.flag("parallel_attn") else 2
 
@@ -61,7 +61,7 @@ FALCON = Family(
     norms=_falcon_norms,
     other_parameters=times(2, "hidden_size"),
     aliases={"hidden_size": ("n_embed",)},
-    inert=("multi_query", "num_kv_heads", "num_key_value_heads", "parallel_attn", "n_layer", "n_head"),
+    ignored=("multi_query", "num_kv_heads", "num_key_value_heads", "parallel_attn", "n_layer", "n_head"),
 ).assuming(
     tie_word_embeddings=True, vocab_size=65024, max_position_embeddings=2048, multi_query=True, parallel_attn=True
 )
@@ -85,7 +85,7 @@ STARCODER_2 = Family(
     ffn=part("plain", width="intermediate_size", bias=_STARCODER_BIAS),
     norms=4,
     other_parameters=times(2, "hidden_size"),
-    inert=("mlp_type", "norm_type"),
+    ignored=("mlp_type", "norm_type"),
 ).assuming(tie_word_embeddings=True, use_bias=True, num_key_value_heads=2)
 
 FAMILIES = {"falcon": FALCON, "gpt2": GPT_2, "gpt_neox": GPT_NEOX, "opt": OPT, "phi": PHI, "starcoder2": STARCODER_2}

@@ -1,4 +1,4 @@
-"""Gemma and Muse, which alternate short windows with full attention and norm both sides of each half."""
+"""Gemma and Muse, which alternate sliding-window with full attention and norm both sides of each sublayer."""
 
 import attrs
 
@@ -16,38 +16,37 @@ from infer.plugins.huggingface.description import (
     when,
 )
 from infer.plugins.huggingface.families.parts import BIASED_GQA, GATED, NORMED_GQA, dividing, experts
-from infer.plugins.huggingface.families.schedules import SLIDING, every, listed, where
+from infer.plugins.huggingface.families.schedules import SLIDING, every, listed, sliding_or_full, where
 
 
 def _interleaved(attention: Part, usual: Schedule) -> ByLayer:
-    schedule = listed("layer_types", SLIDING, usual, "sliding_window_pattern")
-    return by_layer(schedule, sliding=attention.but(window="sliding_window"), full=attention)
+    return sliding_or_full(attention, usual, "sliding_window", "sliding_window_pattern")
 
 
 GEMMA = Family(attention=BIASED_GQA, ffn=GATED).assuming(
     tie_word_embeddings=True, vocab_size=256_000, head_dim=256, num_key_value_heads=16, max_position_embeddings=8192
 )
 GEMMA_2 = attrs.evolve(
-    GEMMA, attention=_interleaved(BIASED_GQA, every(2, "full", "sliding")), norms=4, inert=("sliding_window_size",)
+    GEMMA, attention=_interleaved(BIASED_GQA, every(2, "full", "sliding")), norms=4, ignored=("sliding_window_size",)
 ).assuming(num_attention_heads=8, num_key_value_heads=4, intermediate_size=9216, sliding_window=4096)
 GEMMA_3 = attrs.evolve(
     GEMMA_2, attention=_interleaved(NORMED_GQA, every("sliding_window_pattern", "full", "sliding"))
 ).assuming(vocab_size=262_208, max_position_embeddings=131_072, sliding_window_pattern=6)
 
 
-def _borrows(config: Config, index: int) -> bool:
+def _shares_kv_cache(config: Config, index: int) -> bool:
     return index >= config.depth - config.size("num_kv_shared_layers", minimum=0, maximum=config.depth - 1)
 
 
 def _gemma_4_attention(config: Config) -> list[str]:
     *earlier, _ = listed("layer_types", SLIDING, every(6, "full", "sliding"))(config)
-    return [f"borrowing_{span}" if _borrows(config, i) else span for i, span in enumerate([*earlier, "full"])]
+    return [f"borrowing_{span}" if _shares_kv_cache(config, i) else span for i, span in enumerate([*earlier, "full"])]
 
 
 def _gemma_4_ffn(config: Config) -> list[str]:
     usual = "moe" if config.flag("enable_moe_block") else "dense"
     widens = config.flag("use_double_wide_mlp")
-    return where(lambda config, index: widens and _borrows(config, index), f"wide_{usual}", usual)(config)
+    return where(lambda config, index: widens and _shares_kv_cache(config, index), f"wide_{usual}", usual)(config)
 
 
 def _global_heads(config: Config) -> Config:
@@ -101,7 +100,7 @@ GEMMA_4 = Family(
     ),
     defaults=GEMMA_3.defaults,
     aliases={"num_experts_per_tok": ("top_k_experts",)},
-    inert=("top_k_experts",),
+    ignored=("top_k_experts",),
 ).assuming(
     vocab_size=262_144,
     sliding_window=512,

@@ -52,7 +52,7 @@ GRANITE_HYBRID = Family(
         moe=experts("intermediate_size", shared_width=amount("shared_intermediate_size")),
     ),
     aliases={"layer_types": ("layers_block_type",)},
-    inert=("num_experts_per_tok",),
+    ignored=("num_experts_per_tok",),
 ).assuming(
     mamba_n_heads=128,
     mamba_expand=2,
@@ -68,7 +68,7 @@ _NEMOTRON_LAYERS = {"M": "recurrent", "*": "full", "-": "dense", "E": "moe", **_
 
 
 def _nemotron_layers(config: Config) -> list[str]:
-    """Each entry is one half of a layer. Their number overrides `num_hidden_layers`."""
+    """Each entry is one sublayer. Their number overrides `num_hidden_layers`."""
     key = "layers_block_type" if config.get("layers_block_type") else "hybrid_override_pattern"
     entries = config.get(key)
     if not isinstance(entries, str | list) or not 0 < len(entries) <= MAX_LAYERS:
@@ -107,7 +107,7 @@ NEMOTRON_H = Family(
         "use_conv_bias": ("mamba_conv_bias",),
     },
     only={"n_shared_experts": 1, "tie_word_embeddings": False},
-    inert=(
+    ignored=(
         "num_hidden_layers",
         "hybrid_override_pattern",
         "expand",
@@ -164,12 +164,12 @@ KIMI_LINEAR = attrs.evolve(
         dense=GATED,
         moe=SHARED_EXPERTS.but(latent=_NARROWED).adding(when("latent_moe_use_norm", _NARROWED)),
     ),
-    # Attention over the residual stream: a norm and a scoring vector before each half, and before the head.
+    # Attention over the residual stream: a norm and a scoring vector before each sublayer, and before the head.
     layer_parameters=given(_BLOCKS, times(4, "hidden_size")),
     other_parameters=given(_BLOCKS, times(3, "hidden_size")),
     only={**DEEPSEEK_V3.only, "tie_word_embeddings": False},
     sections=("linear_attn_config",),
-    inert=(*DEEPSEEK_V3.inert, "full_attn_layers", "kda_layers", "gate_lower_bound"),
+    ignored=(*DEEPSEEK_V3.ignored, "full_attn_layers", "kda_layers", "gate_lower_bound"),
     aliases={"n_shared_experts": ("num_shared_experts",), "max_position_embeddings": ("model_max_length",)},
 ).assuming(
     q_lora_rank=None, first_k_dense_replace=1, linear_num_heads=32, linear_head_dim=128, linear_conv_kernel_dim=4

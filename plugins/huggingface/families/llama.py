@@ -5,15 +5,13 @@ import attrs
 from infer.plugins.huggingface.config import Config
 from infer.plugins.huggingface.description import Family, by_layer, maybe, part, when
 from infer.plugins.huggingface.families.parts import BIASED_GQA, GATED, GQA, experts
-from infer.plugins.huggingface.families.schedules import SLIDING, always, every, listed, where
+from infer.plugins.huggingface.families.schedules import always, every, listed, sliding_or_full, where
 
 LLAMA = Family(attention=BIASED_GQA, ffn=GATED.but(bias=when("mlp_bias")))
 
 PHI_3 = Family(attention=GQA.but(window=maybe("sliding_window")), ffn=GATED)
 MISTRAL = Family(
-    attention=by_layer(
-        listed("layer_types", SLIDING, always("sliding")), sliding=GQA.but(window=maybe("sliding_window")), full=GQA
-    ),
+    attention=sliding_or_full(GQA, always("sliding"), maybe("sliding_window")),
     ffn=GATED,
 ).assuming(num_key_value_heads=8, sliding_window=4096)
 MIXTRAL = attrs.evolve(
@@ -26,24 +24,12 @@ GRANITE_MOE = attrs.evolve(LLAMA, ffn=MIXTRAL.ffn).assuming(num_experts=8, num_e
 
 _OLMO = BIASED_GQA.but(joint_qk_norm=True)
 OLMO_2 = Family(attention=_OLMO, ffn=GATED)
-OLMO_3 = Family(
-    attention=by_layer(
-        listed("layer_types", SLIDING, every(4, "full", "sliding")),
-        sliding=_OLMO.but(window="sliding_window"),
-        full=_OLMO,
-    ),
-    ffn=GATED,
-).assuming(sliding_window=4096)
+OLMO_3 = Family(attention=sliding_or_full(_OLMO, every(4, "full", "sliding")), ffn=GATED).assuming(sliding_window=4096)
 
-_SINKS = BIASED_GQA.but(sinks=True)
 GPT_OSS = Family(
-    attention=by_layer(
-        listed("layer_types", SLIDING, every(2, "full", "sliding")),
-        sliding=_SINKS.but(window="sliding_window"),
-        full=_SINKS,
-    ),
+    attention=sliding_or_full(BIASED_GQA.but(sinks=True), every(2, "full", "sliding")),
     ffn=experts("intermediate_size", bias=True),
-    inert=("experts_per_token",),
+    ignored=("experts_per_token",),
 ).assuming(attention_bias=True, head_dim=64, num_key_value_heads=8, num_experts_per_tok=4, sliding_window=128)
 
 
@@ -74,7 +60,7 @@ LLAMA_4 = Family(
         dense=part("gated", width="intermediate_size_mlp"),
         moe=experts("intermediate_size", shared_width="intermediate_size"),
     ),
-    inert=("use_qk_norm",),  # It has no weights.
+    ignored=("use_qk_norm",),  # It has no weights.
 ).assuming(
     head_dim=128,
     num_key_value_heads=8,

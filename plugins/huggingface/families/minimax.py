@@ -13,7 +13,7 @@ MINIMAX_M2 = Family(
     attention=by_layer(listed("attn_type_list", {1: "full"}, always("full")), full=GQA.but(joint_qk_norm=True)),
     ffn=experts("intermediate_size"),
     only={"use_qk_norm": True},
-    inert=("mlp_intermediate_size", "qk_norm_type", "shared_moe_mode"),
+    ignored=("mlp_intermediate_size", "qk_norm_type", "shared_moe_mode"),
 ).assuming(head_dim=128, num_key_value_heads=8, num_experts_per_tok=8)
 
 
@@ -49,7 +49,7 @@ MINIMAX_M3 = Family(
     ),
     only={"use_qk_norm": True, "n_shared_experts": 1},
     sections=("sparse_attention_config",),
-    inert=(
+    ignored=(
         "qk_norm_type",
         "use_gemma_norm",
         "index_local_blocks",

@@ -16,8 +16,8 @@ def dividing(key: str, whole: str) -> Rule:
     return rule
 
 
-def even_head(config: Config) -> int:
-    """The size of heads that share the hidden width evenly."""
+def default_head_dim(config: Config) -> int:
+    """The default `head_dim`: `hidden_size / num_attention_heads`."""
     config.size("num_attention_heads")
     return config.size("hidden_size") // (read(dividing("num_attention_heads", "hidden_size"), config) or 1)
 
@@ -34,7 +34,7 @@ GQA = part(
     "gqa",
     heads="num_attention_heads",
     kv_heads=dividing("num_key_value_heads", "num_attention_heads"),
-    head_dim=first(maybe("head_dim"), even_head),
+    head_dim=first(maybe("head_dim"), default_head_dim),
 )
 BIASED_GQA = GQA.but(qkv_bias=BIAS, output_bias=BIAS)
 NORMED_GQA = BIASED_GQA.but(qk_norm=True)

@@ -21,7 +21,7 @@ def _has_experts(config: Config, index: int) -> bool:
     return config.size("num_experts", minimum=0) > 0 and (index + 1) % step == 0 and index not in dense
 
 
-QWEN_2 = Family(attention=_late_layers_slide(GQA.but(qkv_bias=True)), ffn=GATED, inert=_WINDOW_KEYS).assuming(
+QWEN_2 = Family(attention=_late_layers_slide(GQA.but(qkv_bias=True)), ffn=GATED, ignored=_WINDOW_KEYS).assuming(
     num_key_value_heads=32, sliding_window=4096, max_window_layers=28
 )
 QWEN_3 = attrs.evolve(QWEN_2, attention=_late_layers_slide(NORMED_GQA)).assuming(head_dim=128)
@@ -30,7 +30,7 @@ _SPARSE_STEP = where(_has_experts, "moe", "dense")
 QWEN_3_MOE = Family(
     attention=NORMED_GQA.but(window=_WINDOW),
     ffn=by_layer(_SPARSE_STEP, dense=GATED, moe=experts("moe_intermediate_size")),
-    inert=(*_WINDOW_KEYS, "use_qk_norm"),
+    ignored=(*_WINDOW_KEYS, "use_qk_norm"),
 ).assuming(num_key_value_heads=4, sliding_window=4096, decoder_sparse_step=1, num_experts_per_tok=8)
 
 _GATED_SHARED = experts(
@@ -41,7 +41,7 @@ QWEN_2_MOE = Family(
     attention=by_layer(listed("layer_types", {"full_attention": "full"}, always("full")), full=_QWEN_2_MOE_GQA),
     ffn=by_layer(_SPARSE_STEP, dense=GATED, moe=_GATED_SHARED),
     only={"use_sliding_window": False},
-    inert=_WINDOW_KEYS,
+    ignored=_WINDOW_KEYS,
 ).assuming(
     qkv_bias=True,
     num_key_value_heads=16,
@@ -64,7 +64,9 @@ _HYBRID = by_layer(
     # The gate shares the queries' matrix, and so their bias.
     full=_GATED_GQA.adding(times(BIAS, GQA.fields["heads"], GQA.fields["head_dim"])),
 )
-QWEN_3_5 = Family(attention=_HYBRID, ffn=GATED, only={"attn_output_gate": True}, inert=("output_gate_type",)).assuming(
+QWEN_3_5 = Family(
+    attention=_HYBRID, ffn=GATED, only={"attn_output_gate": True}, ignored=("output_gate_type",)
+).assuming(
     head_dim=256,
     num_key_value_heads=4,
     full_attention_interval=4,
@@ -74,7 +76,7 @@ QWEN_3_5 = Family(attention=_HYBRID, ffn=GATED, only={"attn_output_gate": True},
     linear_key_head_dim=128,
     linear_conv_kernel_dim=4,
 )
-QWEN_3_5_MOE = attrs.evolve(QWEN_3_5, ffn=_GATED_SHARED, inert=(*QWEN_3_5.inert, "intermediate_size")).assuming(
+QWEN_3_5_MOE = attrs.evolve(QWEN_3_5, ffn=_GATED_SHARED, ignored=(*QWEN_3_5.ignored, "intermediate_size")).assuming(
     num_key_value_heads=2, num_experts_per_tok=8, shared_expert_intermediate_size=512
 )
 QWEN_3_NEXT = attrs.evolve(QWEN_3_5_MOE, ffn=by_layer(_SPARSE_STEP, dense=GATED, moe=_GATED_SHARED)).assuming(

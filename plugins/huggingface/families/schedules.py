@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from infer.plugins.huggingface.config import Config
-from infer.plugins.huggingface.description import Schedule, Source, read
+from infer.plugins.huggingface.description import ByLayer, Part, Schedule, Source, by_layer, read
 
 SLIDING = {"sliding_attention": "sliding", "full_attention": "full"}
 RECURRENT = {"linear_attention": "recurrent", "full_attention": "full"}
@@ -38,6 +38,12 @@ def every(interval: Source, then: str, otherwise: str) -> Schedule:
 
 def starting_with(key: str, then: str, otherwise: str) -> Schedule:
     return where(lambda config, index: index < config.size(key, minimum=0), then, otherwise)
+
+
+def sliding_or_full(attention: Part, usual: Schedule, window: Source = "sliding_window", *replaces: str) -> ByLayer:
+    """Sliding-window or full attention, as `layer_types` says, or else by the `usual` schedule."""
+    schedule = listed("layer_types", SLIDING, usual, *replaces)
+    return by_layer(schedule, sliding=attention.but(window=window), full=attention)
 
 
 DENSE_FIRST = starting_with("first_k_dense_replace", "dense", "moe")

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import attrs
 
+from infer._api.runs.reading import read_runs
 from infer._api.spec import read_source, registry
 from infer.compiler.calibration import calibrate as fitting
 from infer.compiler.calibration.cases import cases_of
 from infer.compiler.calibration.owners import by_family, by_name
 from infer.compiler.calibration.writing import written
-from infer.compiler.measurements.runs import read_runs
 from infer.compiler.questions.context import Progress, silent
 from infer.dsl.diagnostics import error, suggest
 from infer.dsl.document import Document
@@ -27,7 +27,7 @@ class Coefficient:
     before: float
     after: float
     determined: bool
-    """Whether the runs say enough of it. Otherwise it stays near where it was."""
+    """Whether the runs constrain it. If not, it stays near its starting value."""
 
 
 @attrs.frozen(kw_only=True)
@@ -38,7 +38,7 @@ class Calibration:
     before: fitting.Errors
     after: fitting.Errors
     left_out: Mapping[str, fitting.Errors]
-    """For each thing that was left out in turn, the errors on it."""
+    """Cross-validation errors, by what was left out of the fit: runs, series, models or chips."""
     coefficients: tuple[Coefficient, ...]
     warnings: tuple[str, ...]
 

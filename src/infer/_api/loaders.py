@@ -1,12 +1,12 @@
-"""A language whose loaders run under somebody's control, as an editor or an old revision needs."""
+"""Intercepts a language's loaders, so that an editor can defer them and a diff can run them on a git revision."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TypeAlias
 
 import attrs
 
 from infer.dsl.document import Language
-from infer.dsl.schema import Block, Field, Loader, TextField, fields_of
+from infer.dsl.schema import Block, Loader, TextField, fields_of
 
 Load: TypeAlias = Callable[[Loader], str]
 
@@ -27,15 +27,10 @@ def intercepted(language: Language, run: Callable[[Loader, Load], str]) -> Langu
 
 
 def arguments(loader: Loader) -> dict[str, str]:
-    return {name: value for name in _fields(loader) if (value := getattr(loader, name)) is not None}
+    return {name: value for name in fields_of(type(loader)) if (value := getattr(loader, name)) is not None}
 
 
 def paths(loader: Loader) -> dict[str, str]:
     """The arguments that name local files."""
-    named = {name for name, field in _fields(loader).items() if isinstance(field, TextField) and field.is_path}
+    named = {name for name, field in fields_of(type(loader)).items() if isinstance(field, TextField) and field.is_path}
     return {name: value for name, value in arguments(loader).items() if name in named}
-
-
-def _fields(loader: Loader) -> Mapping[str, Field]:
-    kind: type = type(loader)
-    return fields_of(kind)

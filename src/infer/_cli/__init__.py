@@ -9,22 +9,11 @@ from infer import __version__
 from infer._cli.output import discard_output
 from infer.dsl.diagnostics import SpecError, printable, suggest
 
-COMMANDS = {
-    "compile": "compile",
-    "plan": "plan",
-    "explain": "explain",
-    "simulate": "simulate",
-    "calibrate": "calibrate",
-    "check": "check",
-    "diff": "diff",
-    "fmt": "fmt",
-    "lsp": "lsp",
-    "init": "init",
-    "list": "list_",
-    "show": "show",
-    "import": "import_",
-    "export": "export",
-}
+COMMANDS = (
+    *("compile", "plan", "explain", "simulate", "calibrate", "check", "diff"),
+    *("fmt", "lsp", "init", "list", "show", "import", "export"),
+)
+_MODULES = {"list": "list_", "import": "import_"}
 
 
 class _Commands(click.Group):
@@ -34,7 +23,7 @@ class _Commands(click.Group):
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
         if name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"infer._cli.{COMMANDS[name]}").command
+        command: click.Command = importlib.import_module(f"infer._cli.{_MODULES.get(name, name)}").command
         return command
 
     def resolve_command(

@@ -1,6 +1,7 @@
 """`infer calibrate`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -16,9 +17,7 @@ _MARK = "# Written by `infer calibrate"
 @click.argument("files", metavar="RUNS...", nargs=-1, required=True, type=_PATH)
 @click.option("-o", "--output", type=_PATH, default="calibrated.infer", show_default=True, help="The spec to write.")
 @click.option("--spec", type=_PATH, help="A spec that declares the runs' own chips, engines or models.")
-@click.option(
-    "--base", metavar="NAME", help="Its deployment that gives what the files do not say; by default its only."
-)
+@click.option("--base", metavar="NAME", help="The deployment in --spec that fills in what the files do not say.")
 @click.option("--configs", type=_PATH, help="The folder of the files in a `config` column.")
 @click.option(
     "--leave-out",
@@ -30,18 +29,13 @@ _MARK = "# Written by `infer calibrate"
 )
 @click.option("--families", is_flag=True, help="Fit the catalogue's own families afresh, as for a release.")
 @click.option(
-    "--format", "form", type=click.Choice(["table", "json", "markdown"]), default="table", help="The report's."
+    "--format",
+    "form",
+    type=click.Choice(["table", "json", "markdown"]),
+    default="table",
+    help="The format of the report.",
 )
-def command(
-    files: tuple[Path, ...],
-    output: Path,
-    spec: Path | None,
-    base: str | None,
-    configs: Path | None,
-    leave_out: tuple[str, ...],
-    families: bool,
-    form: str,
-) -> None:
+def command(output: Path, form: str, **arguments: Any) -> None:
     """Fit chips and engines to measured runs.
 
     RUNS are CSV tables, or the result files of vllm bench serve, SGLang's bench_serving, AIPerf or GuideLLM.
@@ -51,9 +45,9 @@ def command(
     from infer._api.calibration import calibrated
     from infer._render import as_json, calibrations, progress
 
-    _refuse_to_lose(output)
-    with progress.shown() as tell:
-        calibration = calibrated(files, spec, base, configs, leave_out, families, tell)
+    _refuse_to_overwrite(output)
+    with progress.shown() as on_progress:
+        calibration = calibrated(**arguments, progress=on_progress)
     write([calibration.text], output)
     for warning in calibration.warnings:
         click.echo(printable(f"warning: {warning}"), err=True)
@@ -65,7 +59,7 @@ def command(
     click.echo(printable(f"Wrote {output}. Import it in a spec to use it."), err=True)
 
 
-def _refuse_to_lose(output: Path) -> None:
+def _refuse_to_overwrite(output: Path) -> None:
     if not output.parent.is_dir():
         raise error(f"cannot write {output}: there is no such folder")
     try:

@@ -19,7 +19,7 @@ ROWS_ON_SCREEN = 200
 
 @click.command("compile")
 @options.spec
-@click.option("--format", "form", type=click.Choice(FORMATS), help="By default it follows -o's suffix, or is table.")
+@options.form(FORMATS)
 @options.output
 @pictures.folder
 @pictures.form
@@ -41,14 +41,12 @@ def command(
     The exit status is 0 when done, even where some points do not fit; 1 when an assertion failed or a search found
     nothing; and 2 when the spec or the call is wrong.
     """
-    from infer._api.spec import checked, read_source
-    from infer._render import progress
 
     form = format_for(form, output, FORMATS)
     refuse_to_replace_an_input(output, path)
     pictures.check(output, plots, plot_format)
-    with progress.shown() as tell:
-        results = checked(read_source(path), settings, progress=tell).compile(only=only, method=method)
+    with options.loaded(path, settings) as spec:
+        results = spec.compile(only=only, method=method)
         if form == "html" or plots:
             from infer._render import report
 
@@ -79,7 +77,7 @@ def _rendered(results: "Results", form: str, output: Path | None) -> Iterable[st
 
 
 def _remarks(results: "Results", form: str, output: Path | None) -> Iterator[str]:
-    """What nobody should miss, where the results do not put it before their eyes."""
+    """Warnings and failures for standard error, where the output format or file would hide them."""
     from infer._render.results import verdicts
 
     if not (results.deployments or results.tables or results.searches or results.asserts):

@@ -1,6 +1,7 @@
 """`infer diff`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -20,20 +21,11 @@ FORMATS = ("table", "markdown", "json")
     multiple=True,
     help="Exit with 1 past it: 5% for every metric, cost=2% for one, cost=+2% for a rise only. Repeat it for several.",
 )
-@click.option("--format", "form", type=click.Choice(FORMATS), help="By default it follows -o's suffix, or is table.")
+@options.form(FORMATS)
 @options.output
 @click.option("--only", metavar="NAME", multiple=True, help="Compare only this deployment, table or search.")
 @options.method
-def command(
-    before: Path,
-    after: Path | None,
-    revision: str | None,
-    tolerance: tuple[str, ...],
-    form: str | None,
-    output: Path | None,
-    only: tuple[str, ...],
-    method: str,
-) -> None:
+def command(before: Path, after: Path | None, form: str | None, output: Path | None, **arguments: Any) -> None:
     """Show which fields changed, and what that did to each metric.
 
     BEFORE and AFTER are specs, or results that `infer compile --format json` saved. With --revision, give one file.
@@ -43,11 +35,11 @@ def command(
 
     form = format_for(form, output, FORMATS)
     refuse_to_replace_an_input(output, before, after)
-    found = diff(before, after, revision=revision, tolerance=tolerance, only=only, method=method)
+    found = diff(before, after, **arguments)
     if form == "json":
         write([document(found)], output)
     else:
-        show(sections(found, bool(tolerance)), form, output)
+        show(sections(found, bool(arguments["tolerance"])), form, output)
     if not found.ok and (output or form == "json"):
         click.echo(f"Changes past the tolerance: {len(found.exceeded):,}.", err=True)
     raise click.exceptions.Exit(0 if found.ok else 1)

@@ -13,7 +13,7 @@ FORMATS = ("table", "json", "markdown", "html")
 @click.command("explain")
 @options.spec
 @click.argument("name")
-@click.option("--format", "form", type=click.Choice(FORMATS), help="By default it follows -o's suffix, or is table.")
+@options.form(FORMATS)
 @options.output
 @pictures.folder
 @pictures.form
@@ -35,15 +35,14 @@ def command(
     """
     import attrs
 
-    from infer._api.spec import checked, read_source
-    from infer._render import as_json, progress, report
+    from infer._render import as_json, report
     from infer._render.explanations import sections
 
     form = format_for(form, output, FORMATS)
     refuse_to_replace_an_input(output, path)
     pictures.check(output, plots, plot_format)
-    with progress.shown() as tell:
-        explanation = checked(read_source(path), settings, progress=tell).explain(name, method=method)
+    with options.loaded(path, settings) as spec:
+        explanation = spec.explain(name, method=method)
     if form == "json":
         write([as_json.document(**attrs.asdict(explanation))], output)
     elif form == "html":

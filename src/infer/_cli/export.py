@@ -1,6 +1,7 @@
 """`infer export`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -17,27 +18,14 @@ from infer._cli.output import refuse_to_replace_an_input, write
 @options.output
 @options.settings
 @options.method
-def command(
-    path: Path,
-    name: str,
-    to: str,
-    model: str | None,
-    draft_model: str | None,
-    output: Path | None,
-    settings: tuple[str, ...],
-    method: str,
-) -> None:
+def command(path: Path, name: str, output: Path | None, settings: tuple[str, ...], **arguments: Any) -> None:
     """Write the shell script that starts a deployment, or a search's result, on an engine.
 
     What the engine cannot express is an error, and so is a deployment that does not fit.
     """
-    from infer._api.spec import checked, read_source
-    from infer._render import progress
-
     refuse_to_replace_an_input(output, path)
-    with progress.shown() as tell:
-        spec = checked(read_source(path), settings, progress=tell)
-        script = spec.export(name, to=to, model=model, draft_model=draft_model, method=method)
+    with options.loaded(path, settings) as spec:
+        script = spec.export(name, **arguments)
     write([script], output)
     if output:
         for line in script.splitlines():

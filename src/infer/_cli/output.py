@@ -32,7 +32,7 @@ _CONFIG_KEY = re.compile(r'"model_type"\s*:')
 
 
 def format_for(stated: str | None, path: Path | None, offered: Sequence[str]) -> str:
-    """The one that is stated, else the one that the file's name suggests, else the first on offer."""
+    """The stated format, else the one that the file's suffix suggests, else the first offered."""
     suggested = _SUFFIXES.get(path.suffix.lower()) if path else None
     if stated is None and suggested is not None and suggested not in offered:
         raise error(f"this command writes no {suggested}", help=f"give `--format` one of {', '.join(offered)}")
@@ -72,12 +72,12 @@ def write(pieces: Iterable[str | bytes], path: Path | None = None) -> None:
 
 
 def discard_output() -> None:
-    """The reader, such as `head`, has had enough. Python would complain as it flushes at exit."""
+    """Send output to the null device after a broken pipe, so that Python's flush at exit does not fail."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def refuse_to_replace_an_input(path: Path | None, *inputs: Path | None) -> None:
-    """Nor any other spec or config, which one of `inputs` may read."""
+    """Refuse an output path that is one of `inputs`, or any spec or model config, which an input may read."""
     if path is None or not path.is_file():
         return
     if path.suffix == ".infer":

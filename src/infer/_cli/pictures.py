@@ -20,7 +20,7 @@ folder = click.option(
     callback=lambda context, option, path: options.destination(context, option, path) or path,
     help="Also write each picture to a file in this folder.",
 )
-form = click.option("--plot-format", type=click.Choice(["svg", "png"]), help="Of those files. By default it is svg.")
+form = click.option("--plot-format", type=click.Choice(["svg", "png"]), help="The pictures' format, by default svg.")
 
 
 def check(output: Path | None, plots: Path | None, plot_format: str | None) -> None:

@@ -20,16 +20,16 @@ FORMATS = ("table", "json", "csv", "markdown")
 @click.command("plan")
 @click.option("--model", required=True, help="A name in the catalogue, a config.json or its folder, or org/name.")
 @click.option("--chip", required=True, help="A name in the catalogue.")
-@click.option("--input", required=True, metavar="TOKENS", help="The mean prompt.")
-@click.option("--output", required=True, metavar="TOKENS", help="The mean reply.")
-@click.option("--ttft", metavar="TIME", help="The most mean time to the first token, as in 1s.")
-@click.option("--tpot", metavar="TIME", help="The most mean time for each later token, as in 25ms.")
+@click.option("--input", required=True, metavar="TOKENS", help="The mean input length (ISL).")
+@click.option("--output", required=True, metavar="TOKENS", help="The mean output length (OSL).")
+@click.option("--ttft", metavar="TIME", help="The SLO on mean time to first token, as in 1s.")
+@click.option("--tpot", metavar="TIME", help="The SLO on mean time per output token, as in 25ms.")
 @click.option("--max-chips", default="32", show_default=True, metavar="COUNT", help="The most chips in all pools.")
-@click.option("--rate", metavar="RATE", help="Requests a second. Without a load, the plan assumes full use.")
-@click.option("--concurrency", metavar="COUNT", help="Clients that each wait for their answer.")
-@click.option("--engine", help="By default the chip's.")
-@click.option("--weights", metavar="FORMAT", help="By default the checkpoint's.")
-@click.option("--kv-cache", metavar="FORMAT", help="By default 16 bits.")
+@click.option("--rate", metavar="RATE", help="Requests per second. Without a load, the plan assumes full use.")
+@click.option("--concurrency", metavar="COUNT", help="The number of closed-loop clients.")
+@click.option("--engine", help="The serving engine. By default the chip's.")
+@click.option("--weights", metavar="FORMAT", help="The weights' format. By default the checkpoint's.")
+@click.option("--kv-cache", metavar="FORMAT", help="The KV cache's format. By default 16 bits.")
 @click.option("--format", "form", type=click.Choice(FORMATS), default="table", show_default=True)
 @click.option(
     "--save", type=click.Path(path_type=Path), metavar="PATH", help="Write the spec that it ran to this new file."
@@ -37,7 +37,7 @@ FORMATS = ("table", "json", "csv", "markdown")
 def command(model: str, form: str, save: Path | None, **given: Any) -> None:
     """Find the cheapest layout for a model, with no spec to write.
 
-    It searches with one pool of chips, and with separate pools for prompts and decoding. The exit status is 1 when
+    It searches both aggregated serving and disaggregated prefill and decode pools. The exit status is 1 when
     neither search finds a layout within the limits.
     """
     from infer._api.planning.plans import planned
@@ -48,8 +48,8 @@ def command(model: str, form: str, save: Path | None, **given: Any) -> None:
         raise error(f"{save} exists already", help="give `--save` another name")
     if save is not None and not save.parent.is_dir():
         raise error(f"there is no folder {save.parent}", help="make it first, or give `--save` another path")
-    with progress.shown() as tell:
-        plan = planned(Request.of(model, **given), save, tell)
+    with progress.shown() as on_progress:
+        plan = planned(Request.of(model, **given), save, on_progress)
     if save is not None:
         write_atomically(save, plan.spec)
     write(_rendered(plan, form))

@@ -1,6 +1,7 @@
 """`infer simulate`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -19,27 +20,15 @@ FORMATS = ("table", "json", "markdown")
 @click.option("--lengths-only", is_flag=True, help="Take only the trace's lengths, and the deployment's own load.")
 @click.option("--speedup", type=float, default=1.0, help="Replay the trace this many times as fast.")
 @click.option("--priority", metavar="SHARE", default="0", help="This share of requests, such as 10%, goes first.")
-@click.option("--ttft", metavar="TIME", help="Count the requests whose first token comes within this, such as 1s.")
-@click.option("--tpot", metavar="TIME", help="The same for a request's mean time for each later token.")
-@click.option("--latency", metavar="TIME", help="The same for the whole request.")
-@click.option("--format", "form", type=click.Choice(FORMATS), help="By default it follows -o's suffix, or is table.")
+@click.option("--ttft", metavar="TIME", help="A TTFT SLO, such as 1s: report the share of requests that meet it.")
+@click.option("--tpot", metavar="TIME", help="An SLO on each request's mean TPOT, such as 50ms.")
+@click.option("--latency", metavar="TIME", help="An SLO on end-to-end latency, such as 30s.")
+@options.form(FORMATS)
 @options.output
 @options.settings
 @options.method
 def command(
-    path: Path,
-    name: str,
-    requests: int | None,
-    seed: int,
-    trace: Path | None,
-    lengths_only: bool,
-    speedup: float,
-    priority: str,
-    form: str | None,
-    output: Path | None,
-    settings: tuple[str, ...],
-    method: str,
-    **limits: str | None,
+    path: Path, name: str, form: str | None, output: Path | None, settings: tuple[str, ...], **arguments: Any
 ) -> None:
     """Send requests through a deployment's scheduler, step by step, and report percentiles.
 
@@ -47,24 +36,14 @@ def command(
     """
     import attrs
 
-    from infer._api.spec import checked, read_source
-    from infer._render import as_json, progress
+    from infer._render import as_json
     from infer._render.simulation import sections
 
     form = format_for(form, output, FORMATS)
-    refuse_to_replace_an_input(output, path, trace)
-    with progress.shown() as tell:
-        simulation = checked(read_source(path), settings, progress=tell).simulate(
-            name,
-            requests=requests,
-            seed=seed,
-            trace=trace,
-            lengths_only=lengths_only,
-            speedup=speedup,
-            priority=priority,
-            limits={metric: limit for metric, limit in limits.items() if limit is not None},
-            method=method,
-        )
+    refuse_to_replace_an_input(output, path, arguments["trace"])
+    limits = {metric: slo for metric in ("ttft", "tpot", "latency") if (slo := arguments.pop(metric)) is not None}
+    with options.loaded(path, settings) as spec:
+        simulation = spec.simulate(name, limits=limits, **arguments)
     if form == "json":
         write([as_json.document(**attrs.asdict(simulation))], output)
     else:

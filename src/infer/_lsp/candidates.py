@@ -126,7 +126,7 @@ class Candidates:
             yield from self._listed(None)
 
     def _inside(self) -> Iterator[Symbol]:
-        """After a dot in an expression."""
+        """The names that may follow a dot in an expression."""
         outline, (first, *rest) = self._outline, self._cursor.parents
         declared = outline.scope.names.get(first)
         owner = None if declared else self._owner(first, self._block)

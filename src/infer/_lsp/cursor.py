@@ -15,7 +15,7 @@ _NEARBY = 300  # Characters. No name is longer, and a pattern that ends in `$` i
 
 @attrs.frozen
 class Header:
-    """Of a block that is open."""
+    """The header of a block that is open at the cursor."""
 
     keyword: str
     name: str | None

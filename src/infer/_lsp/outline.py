@@ -18,7 +18,7 @@ from infer.dsl.schema import BlockField, GroupField
 from infer.dsl.text import syntax
 from infer.dsl.text.parser import parse
 from infer.dsl.text.source import Source, UnreadableError
-from infer.dsl.text.syntax_hints import blank_member
+from infer.dsl.text.syntax_hints import blank_member, blanked
 
 _MAX_REPAIRS = 12
 _NEXT_DECLARATION = re.compile(r"(#.*)?\n(\s*#.*\n|\s*\n)*(?=\w+ +[\w\"])|\Z")
@@ -115,17 +115,13 @@ def repaired(source: Source) -> Source:
             parse(source)
         except SpecError as failure:
             faults = [found.span.start for found in failure.diagnostics if found.span]
-            source = attrs.evolve(source, text=_mended(source.text, faults))
+            source = attrs.evolve(source, text=_repair_once(source.text, faults))
         else:
             return source
     return attrs.evolve(source, text="")
 
 
-def blanked(text: str, start: int, end: int) -> str:
-    return text[:start] + re.sub(r"[^\n]", " ", text[start:end]) + text[end:]
-
-
-def _mended(text: str, faults: list[int]) -> str:
+def _repair_once(text: str, faults: list[int]) -> str:
     if len(faults) == 1 and text.startswith("{", faults[0]) and text.count("{") > text.count("}"):
         end = _NEXT_DECLARATION.search(text, faults[0])
         assert end is not None

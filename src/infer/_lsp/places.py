@@ -19,7 +19,7 @@ _IMPORT = re.compile(r'^\s*import\s*("([^"\n]*)")', re.MULTILINE)
 class Places:
     codec: PositionCodec
     uris: Mapping[Path, str]
-    """Of the open files, by their real paths."""
+    """The URIs of the open files, by their real paths."""
     uri: str
     source: Source
     """The file that the editor asks about."""

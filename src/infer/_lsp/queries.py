@@ -7,10 +7,11 @@ import attrs
 
 from infer._lsp.candidates import Candidates
 from infer._lsp.cursor import cursor_at
-from infer._lsp.outline import Outline, blanked
+from infer._lsp.outline import Outline
 from infer._lsp.symbols import Symbol
 from infer.dsl.document import Language
 from infer.dsl.text.source import Source, Span
+from infer.dsl.text.syntax_hints import blanked
 
 
 @attrs.frozen

@@ -59,7 +59,7 @@ class Server(LanguageServer):
         return Queries(self._local, self._reader())
 
     def check_soon(self, first: str) -> None:
-        """Every open file, since any may import the one that changed."""
+        """Schedule a check of every open file, since any may import the one that changed."""
         if self._check:
             self._check.cancel()
         self._check = asyncio.create_task(self._check_all(first))
@@ -68,7 +68,7 @@ class Server(LanguageServer):
         """Run the loaders that need the network, and check again with what they gave."""
         self.check_soon(uri)
         if places := self.places(uri):
-            await asyncio.to_thread(_faults, places.source, self._fetching, self._reader())
+            await asyncio.to_thread(_diagnostics, places.source, self._fetching, self._reader())
             self.check_soon(uri)
 
     async def _check_all(self, first: str) -> None:
@@ -76,7 +76,7 @@ class Server(LanguageServer):
         for uri in sorted(self.sources(), key=lambda uri: uri != first):
             if places := self.places(uri):
                 version = self.workspace.get_text_document(uri).version
-                faults = await asyncio.to_thread(_faults, places.source, self._local, self._reader())
+                faults = await asyncio.to_thread(_diagnostics, places.source, self._local, self._reader())
                 diagnostics = [places.diagnostic(fault) for fault in faults]
                 self.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, diagnostics, version))
 
@@ -96,7 +96,7 @@ def _read(unsaved: Mapping[Path, Source], path: Path) -> Source:
     return Source.read(path)
 
 
-def _faults(source: Source, language: Language, read: Callable[[Path], Source]) -> tuple[Diagnostic, ...]:
+def _diagnostics(source: Source, language: Language, read: Callable[[Path], Source]) -> tuple[Diagnostic, ...]:
     try:
         Document(source, language, read=read)
     except SpecError as failure:
@@ -104,11 +104,7 @@ def _faults(source: Source, language: Language, read: Callable[[Path], Source]) 
     return ()
 
 
-async def _opened(ls: Server, params: types.DidOpenTextDocumentParams) -> None:
-    await ls.fetch(params.text_document.uri)
-
-
-async def _saved(ls: Server, params: types.DidSaveTextDocumentParams) -> None:
+async def _fetch(ls: Server, params: types.DidOpenTextDocumentParams | types.DidSaveTextDocumentParams) -> None:
     await ls.fetch(params.text_document.uri)
 
 
@@ -167,8 +163,8 @@ def _format(ls: Server, params: types.DocumentFormattingParams) -> list[types.Te
 
 def serve(language: Language) -> None:
     server = Server(language)
-    server.feature(types.TEXT_DOCUMENT_DID_OPEN)(_opened)
-    server.feature(types.TEXT_DOCUMENT_DID_SAVE)(_saved)
+    server.feature(types.TEXT_DOCUMENT_DID_OPEN)(_fetch)
+    server.feature(types.TEXT_DOCUMENT_DID_SAVE)(_fetch)
     server.feature(types.TEXT_DOCUMENT_DID_CHANGE)(_changed)
     server.feature(types.TEXT_DOCUMENT_DID_CLOSE)(_closed)
     server.feature(types.TEXT_DOCUMENT_COMPLETION, types.CompletionOptions(trigger_characters=[".", '"']))(_complete)

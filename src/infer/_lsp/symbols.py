@@ -13,13 +13,7 @@ from infer.dsl import units
 from infer.dsl.diagnostics import SpecError
 from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.scopes import BUILT_IN, Declaration
-from infer.dsl.schema import (
-    Block,
-    Field,
-    GroupField,
-    Metric,
-    NumberField,
-)
+from infer.dsl.schema import Block, Field, GroupField, Metric, NumberField
 from infer.dsl.text.source import Span
 
 _MAX_LINES = 30
@@ -85,7 +79,7 @@ def _dimension(unit: str) -> str:
 
 
 def _value(lazy: LazyBlock, name: str, field: Field) -> str | None:
-    """What it comes to here, after inheritance."""
+    """The field's value here, after inheritance."""
     with contextlib.suppress(SpecError):
         value = lazy.value(name)
         if isinstance(field, NumberField) and isinstance(number := lazy.content(name), float):

@@ -20,10 +20,10 @@ def written(results: Results) -> Iterator[bytes]:
     """The rows of its tables. Without a table, a row for each deployment and each point that a search found."""
     if results.tables:
         return _tables(list(results.tables.values()))
-    return records(*results._records())
+    return _records(*results._records())
 
 
-def records(rows: Sequence[Mapping[str, Cell]], first: Iterable[str] = ()) -> Iterator[bytes]:
+def _records(rows: Sequence[Mapping[str, Cell]], first: Iterable[str] = ()) -> Iterator[bytes]:
     """A column for every key, after those that come `first`."""
     names = list(dict.fromkeys([*first, *(name for row in rows for name in row)]))
     yield _line(names)

@@ -64,7 +64,7 @@ def _spelled(content: Content, field: Field) -> str:
 
 
 def _chips(chips: list[Node]) -> Section:
-    tiers = [_members(chip, "memory")[0] for chip in chips]
+    tiers = [chip.children("memory")[0] for chip in chips]
     columns = [
         _names("chip", chips),
         Column("kind", [_kind(chip) for chip in chips]),
@@ -78,7 +78,7 @@ def _chips(chips: list[Node]) -> Section:
 
 
 def _models(models: list[Node]) -> Section:
-    groups = [_members(model, "layers") for model in models]
+    groups = [model.children("layers") for model in models]
     columns = [
         _names("model", models),
         column("layers", (sum(float(_cell(group, "count") or 0) for group in own) for own in groups)),
@@ -98,11 +98,6 @@ def _names(sort: str, nodes: list[Node]) -> Column:
 
 def _fields(nodes: list[Node], **unit_of: str) -> list[Column]:
     return [column(name, [_cell(node, name) for node in nodes], unit) for name, unit in unit_of.items()]
-
-
-def _members(node: Node, group: str) -> list[Node]:
-    found = node.at(group)
-    return [member for member in found.fields.values() if isinstance(member, Node)] if isinstance(found, Node) else []
 
 
 def _kind(content: Content) -> str:

@@ -61,7 +61,7 @@ class _View:
             yield self._listing("metric", [change for change in whole if change.key != "why"], reasons)
         if cells := [change for change in metrics if change.at]:
             yield self._rows(cells, units)
-        if lines := list(self._comings_and_goings(changes, units)):
+        if lines := list(self._added_and_removed(changes, units)):
             yield Section(lines=lines)
 
     def assertion(self, change: Change) -> Line:
@@ -82,7 +82,7 @@ class _View:
         return self._listing("field", shown, lines)
 
     def _listing(self, heading: str, changes: Sequence[Change], lines: Sequence[Line]) -> Section:
-        values = [_told_apart(change) for change in changes]
+        values = [_distinguished(change) for change in changes]
         columns = [
             Column(heading, [str(change.key) for change in changes]),
             Column("before", [before for before, _ in values], is_numeric=True),
@@ -104,19 +104,14 @@ class _View:
         cut = f"These {len(shown)} of {len(rows):,} changed rows moved most: `--format json` lists them all."
         return Section("", [*keys, *columns], [Line(cut, "faint")] if len(shown) < len(rows) else (), keys=len(keys))
 
-    def _comings_and_goings(self, changes: Sequence[Change], units: Mapping[str, str]) -> Iterator[Line]:
+    def _added_and_removed(self, changes: Sequence[Change], units: Mapping[str, str]) -> Iterator[Line]:
         told: collections.Counter[str] = collections.Counter()
         for change in changes:
             if change.kind in ("added", "removed"):
                 told[change.kind] += bool(change.at)
                 place = ", ".join(f"{key} = {_setting(value, units.get(key, ''))}" for key, value in change.at.items())
-                what = (
-                    f" the {_NOUNS[change.sort]} {place}"
-                    if place
-                    else f" the column {change.key}"
-                    if change.key
-                    else ""
-                )
+                column = f" the column {change.key}" if change.key else ""
+                what = f" the {_NOUNS[change.sort]} {place}" if place else column
                 if told[change.kind] <= _MAX_INSIDE:
                     yield Line(f"{change.kind.capitalize()}{what}.{self._mark(change)}")
         for kind, count in told.items():
@@ -125,7 +120,7 @@ class _View:
 
     def _cell(self, change: Change) -> str:
         percent = _percent(change)
-        return " \u2192 ".join(_told_apart(change)) + (f" ({percent})" if percent else "") + self._mark(change)
+        return " \u2192 ".join(_distinguished(change)) + (f" ({percent})" if percent else "") + self._mark(change)
 
     def _weight(self, change: Change) -> tuple[bool, bool, float]:
         return id(change) in self._exceeded, change.after is None, abs(change.relative or 0)
@@ -138,7 +133,7 @@ def _setting(value: Cell, unit: str) -> str:
     return readable(value) if (found := number(value)) is None else units.spelled(found, unit, 6)
 
 
-def _told_apart(change: Change) -> tuple[str, str]:
+def _distinguished(change: Change) -> tuple[str, str]:
     """In one unit, with the fewest digits that show the change."""
     before, after = number(change.before), number(change.after)
     if before is None or after is None:

@@ -28,7 +28,7 @@ def shown() -> Iterator[Progress]:
         redirect_stdout=False,
     )
 
-    def tell(task: str, done: int, total: int | None) -> None:
+    def on_progress(task: str, done: int, total: int | None) -> None:
         if not display.live.is_started:
             return
         if [current.description for current in display.tasks] != [printable(task)]:
@@ -38,4 +38,4 @@ def shown() -> Iterator[Progress]:
         display.update(display.task_ids[0], completed=done, total=total)
 
     with display:
-        yield tell
+        yield on_progress

@@ -19,7 +19,7 @@ from infer.compiler.questions.results import Results
 MAX_ROWS = 200
 MAX_EXPLAINED = 3
 MAX_CHARTS = 60
-"""Of searches and tables."""
+"""The most charts that are drawn of searches and tables."""
 _NAMES_LISTED = 10
 
 

@@ -1,4 +1,4 @@
-"""A search's answer and its lessons, as sections."""
+"""A search's optimum and its binding constraints, as sections."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -13,8 +13,8 @@ _FRONTIER_ROWS = 16
 
 
 def search_section(name: str, search: Search, metric_units: Mapping[str, str]) -> Section:
-    aims = ", ".join(f"{objective.goal} {objective.name}" for objective in search.objectives)
-    title = f"{name}: {aims}" if aims else name
+    goals = ", ".join(f"{objective.goal} {objective.name}" for objective in search.objectives)
+    title = f"{name}: {goals}" if goals else name
     closing = [*(Line(warning, "warning") for warning in search.warnings), *_method(search)]
     if not search.points:
         columns = _side_by_side(search, {"nearest": search.nearest}, metric_units) if search.nearest else []

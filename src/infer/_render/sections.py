@@ -1,6 +1,6 @@
-"""What people read, before it has a medium: titled sections of cells in readable units.
+"""The model that every text renderer draws: titled sections of cells in readable units.
 
-All text here is plain. Each medium escapes it in its own way.
+All text here is plain. Each renderer escapes it in its own way.
 """
 
 import statistics

@@ -13,7 +13,7 @@ from infer._api.diff.snapshots import Cells, Rows, Snapshot
 from infer.compiler.runtime.evaluated import Cell
 
 ROUNDING = 1e-9
-"""Machines differ in the last bits, so a smaller relative change is none."""
+"""Machines differ in the last bits, so a smaller relative change is ignored."""
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
@@ -26,7 +26,7 @@ class Change:
 
     sort: Literal["deployment", "table", "search", "assert"]
     name: str
-    """Of the declaration. For an assertion, its text."""
+    """The declaration's name, or an assertion's text."""
     at: Cells = attrs.field(factory=dict)
     """A row's deployment and swept values, or the settings of a frontier's point."""
     kind: Literal["field", "metric", "added", "removed"]

@@ -31,10 +31,10 @@ class Diff:
 
     changes: tuple[Change, ...]
     exceeded: tuple[Change, ...]
-    """Those that are past the tolerance."""
+    """The changes that exceed the tolerance."""
     notes: tuple[str, ...]
     _units: Mapping[tuple[str, str], Mapping[str, str]]
-    """Of the settings in `Change.at`, by sort and name."""
+    """The units of the settings in `Change.at`, by sort and name."""
 
     @property
     def ok(self) -> bool:

@@ -19,7 +19,7 @@ class Fields:
     """By deployment: what the spec, its imports or the catalogue set. A block stands as its name."""
     defaults: dict[str, dict[str, Cell]] = attrs.field(factory=dict)
     units: dict[str, str] = attrs.field(factory=dict)
-    """Of the metrics, the stated fields and whatever searches vary, where they have one."""
+    """The units of the metrics, the stated fields and whatever searches vary, where they have one."""
 
 
 def fields_behind(results: Results) -> Fields:
@@ -48,7 +48,7 @@ def _subjects(document: Document, questions: list[str]) -> Iterator[str]:
 
 
 def _leaves(schema: Schema, node: Node, prefix: str = "", is_own: bool = True) -> Iterator[tuple[str, Cell, str, bool]]:
-    """Each path with its value, its unit and whether it is stated. Words for people change no number."""
+    """Each path with its value, its unit and whether it is stated. Text fields are left out."""
     declared = schema.fields(node.kind) if node.kind else {}
     for name, content in node.fields.items():
         field, path, is_stated = declared.get(name), prefix + name, is_own and (name in node.spans or not prefix)

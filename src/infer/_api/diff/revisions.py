@@ -18,7 +18,7 @@ _MAX_LINKS = 40
 
 class Revision:
     def __init__(self, name: str, spec: Path, scratch: Path) -> None:
-        """Of the repository that holds `spec`. Files are copied out to `scratch`."""
+        """A revision of the repository that holds `spec`. Files are copied out to `scratch`."""
         if not name or name.startswith("-") or not name.isprintable():
             raise error(f"`{name[:80]}` is not a git revision", help="name a branch, a tag or a commit, as in `HEAD~1`")
         self.name, self._scratch, self._root = name, scratch, spec.absolute().parent

@@ -21,7 +21,7 @@ _Item = TypeVar("_Item")
 @attrs.frozen
 class Rows:
     units: Mapping[str, str]
-    """Of every column."""
+    """The unit of every column."""
     swept: tuple[str, ...]
     rows: Sequence[Cells]
 

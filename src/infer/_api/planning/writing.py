@@ -12,9 +12,9 @@ from infer._api.planning.request import Request
 from infer.compiler.runtime.evaluated import Evaluated
 from infer.dsl.resolution.nodes import Node
 
-_WIDEST_TENSOR = 16
+_MAX_TENSOR_PARALLEL = 16
 _LARGEST_BATCH = 1024
-_ROOM_FOR_WEIGHTS = 0.75
+_ROOM_FOR_WEIGHTS = 0.75  # The share of memory that weights may fill and still leave a useful KV cache.
 
 
 @attrs.frozen
@@ -23,10 +23,10 @@ class Traits:
 
     has_experts: bool
     has_price: bool
-    needs_stages: bool
+    needs_pipeline: bool
     """Whether the weights overflow the chips that the narrowest link joins."""
-    widest: int
-    """The most tensor ranks worth trying."""
+    max_tensor: int
+    """The largest tensor parallel size worth trying."""
     has_fabric: bool
     """Whether some link joins a limited number of chips, as a node's does. Chips without one form long pipelines."""
 
@@ -34,19 +34,19 @@ class Traits:
     def of(cls, on_one_chip: Evaluated) -> "Traits":
         node = on_one_chip.points.node
         spans, capacities = _of_each(node, "chip.link", "span"), _of_each(node, "chip.memory", "capacity")
-        joined = min([*spans, _WIDEST_TENSOR])
+        joined = min([*spans, _MAX_TENSOR_PARALLEL])
         overflows = on_one_chip.raw("weight_memory")[0] > _ROOM_FOR_WEIGHTS * joined * capacities[0]
         return cls(
             has_experts=bool(_of_each(node, "model.layers", "ffn.experts")),
             has_price=node.at("chip.price") is not None,
-            needs_stages=bool(overflows or not spans),
-            widest=_WIDEST_TENSOR if overflows else max(int(joined), 8),
+            needs_pipeline=bool(overflows or not spans),
+            max_tensor=_MAX_TENSOR_PARALLEL if overflows else max(int(joined), 8),
             has_fabric=bool(spans),
         )
 
 
 def deployments(request: Request, path: Path | None) -> str:
-    """Its paths are written as seen from `path`."""
+    """The spec's deployments, with file paths relative to `path`."""
     model, declared = request.model, ""
     if isinstance(model, Path) or "/" in model:
         field = "config" if isinstance(model, Path) else "repo"
@@ -72,8 +72,8 @@ def deployments(request: Request, path: Path | None) -> str:
 def searches(request: Request, traits: Traits) -> str:
     most = request.max_chips
     limits = {"ttft": request.ttft, "tpot": request.tpot, "chips": most}
-    aims = ["minimize cost" if traits.has_price else "maximize chip_throughput"]
-    aims += [f"require {metric} <= {limit}" for metric, limit in limits.items() if limit]
+    goals = ["minimize cost" if traits.has_price else "maximize chip_throughput"]
+    goals += [f"require {metric} <= {limit}" for metric, limit in limits.items() if limit]
     # With a load, the batch is only a cap, and the engine's own will do. Without one, replicas only multiply.
     batch = [] if request.has_load else [f"vary serve.batch in 1..{_LARGEST_BATCH * (8 if traits.has_experts else 1)}"]
     replicas = [f"vary shard.replicas in 1..{most}"] if request.has_load else []
@@ -81,23 +81,23 @@ def searches(request: Request, traits: Traits) -> str:
     two = [
         line
         for shard in ("shard", "serve.prefill.shard")
-        for line in (*_layout(shard, most, traits, traits.needs_stages), f"vary {shard}.replicas in 1..{most}")
+        for line in (*_layout(shard, most, traits, traits.needs_pipeline), f"vary {shard}.replicas in 1..{most}")
     ]
     return (
-        "\n# Every chip computes prompts and decodes.\n"
-        + _block("search aggregated of one_pool", [*one, *aims])
-        + "\n# `shard` is the pool that decodes, and `serve.prefill.shard` the one that computes prompts.\n"
-        + _block("search disaggregated of two_pools", [*two, *batch, *aims])
+        "\n# Every chip runs both prefill and decode.\n"
+        + _block("search aggregated of one_pool", [*one, *goals])
+        + "\n# `shard` is the decode pool, and `serve.prefill.shard` is the prefill pool.\n"
+        + _block("search disaggregated of two_pools", [*two, *batch, *goals])
     )
 
 
-def _layout(shard: str, most: int, traits: Traits, with_stages: bool) -> list[str]:
-    axes = {"tensor": _powers(min(most, traits.widest))}
+def _layout(shard: str, most: int, traits: Traits, with_pipeline: bool) -> list[str]:
+    axes = {"tensor": _powers(min(most, traits.max_tensor))}
     if traits.has_experts and traits.has_fabric:
         axes |= {"attention_data": _powers(min(most, 64)), "expert": _powers(min(most, 256))}
-    if traits.needs_stages:
+    if traits.needs_pipeline:
         axes["pipeline"] = f"1..{min(most, 128)}"
-    elif with_stages:
+    elif with_pipeline:
         axes["pipeline"] = _powers(min(most, 4))
     return [f"vary {shard}.{field} in {values}" for field, values in axes.items()]
 
@@ -124,10 +124,4 @@ def _seen_from(spec: Path | None, config: Path) -> str:
 
 
 def _of_each(node: Node, group: str, field: str) -> list[float]:
-    blocks = node.at(group)
-    found = (
-        (block.at(field) for block in blocks.fields.values() if isinstance(block, Node))
-        if isinstance(blocks, Node)
-        else ()
-    )
-    return [value for value in found if isinstance(value, float)]
+    return [value for block in node.children(group) if isinstance(value := block.at(field), float)]

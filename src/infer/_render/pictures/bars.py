@@ -12,7 +12,7 @@ from infer._render.pictures.charts import Bars
 from infer.dsl.units import readable_number
 
 _THICKNESS = 0.7
-"""Of the distance between rows."""
+"""A bar's thickness, as a share of the distance between rows."""
 
 
 def height(bars: Bars) -> float:

@@ -19,7 +19,7 @@ _PNG_DPI = 200
 _LINE = 0.18
 """The inches that a line of small text takes."""
 _LETTERS = 66
-"""How many of them fit across a picture."""
+"""The letters of small text that fit across a picture."""
 
 
 def drawn(chart: Chart, form: str) -> bytes:
@@ -55,7 +55,7 @@ def figure_of(chart: Chart) -> Figure:
 
 
 def _legend(figure: Figure, entries: Sequence[tuple[Artist, str]], heading: str) -> int:
-    """Returns its lines."""
+    """Draw the legend, and return its number of lines."""
     named = [(artist, style.shortened(label, _LETTERS - 12)) for artist, label in entries if label]
     if not named:
         return 0

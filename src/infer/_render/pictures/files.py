@@ -26,7 +26,7 @@ def save(charts: Iterable[Chart], folder: Path, form: str) -> None:
 
 
 def stems(names: Iterable[tuple[str, ...]]) -> Iterator[str]:
-    """Of letters, digits, `_` and `-` alone, and distinct even where a file system ignores case."""
+    """File names of letters, digits, `_` and `-` alone, distinct even where a file system ignores case."""
     taken = set()
     for words in names:
         plain = "-".join(map(_plain, words))

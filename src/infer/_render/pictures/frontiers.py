@@ -1,4 +1,4 @@
-"""Frontiers: the points that no other beats in both of two things."""
+"""Charts of Pareto frontiers."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,22 +6,16 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer._render.pictures.charts import MAX_POINTS, MAX_SERIES, Plot, Quantity, Series, Values, spread
+from infer._render.pictures.charts import MAX_POINTS, MAX_SERIES, Plot, Quantity, Series, spread
 from infer._render.pictures.samples import Sample, numbers
 from infer._render.sections import readable
 from infer.compiler.questions.findings import Found, Search
 from infer.compiler.questions.tables import CHUNK_ROWS, Table
+from infer.compiler.search.goals import pareto
 
 MAX_ROWS = 100_000
 _SPEEDS = {"speed": -1, "tpot": 1}
 """Each with the sign that makes less better."""
-
-
-def unbeaten(x: Values, y: Values) -> NDArray[np.int64]:
-    """The positions of the points that no other beats, where less is better in both, by rising x."""
-    order = np.lexsort((y, x))
-    best_before = np.minimum.accumulate(np.concatenate([[np.inf], y[order]]))[:-1]
-    return order[y[order] < best_before]
 
 
 def table_frontier(table: Table, sample: Sample) -> Iterator[Plot]:
@@ -36,7 +30,7 @@ def table_frontier(table: Table, sample: Sample) -> Iterator[Plot]:
     x, y = points[:, np.isfinite(points).all(axis=0)]
     if len(x) < 2:
         return
-    best = unbeaten(_SPEEDS[speed] * x, y)
+    best = pareto(_SPEEDS[speed] * x, y)
     best = best[spread(len(best), MAX_POINTS)]
     plot = Plot(
         name=(table.name,),
@@ -52,8 +46,8 @@ def table_frontier(table: Table, sample: Sample) -> Iterator[Plot]:
         return
     others = np.random.default_rng(0).permutation(len(x))[:MAX_POINTS]
     cloud = Series("rows" if len(others) == len(x) else f"{len(others)} rows at random", x[others], y[others])
-    doubt = f"A sample: {MAX_ROWS:,} of {len(table):,} rows. Others may be better, and a search finds them."
-    yield attrs.evolve(plot, cloud=cloud, remarks=[doubt] if len(table) > MAX_ROWS else [])
+    caveat = f"A sample: {MAX_ROWS:,} of {len(table):,} rows. Others may be better, and a search finds them."
+    yield attrs.evolve(plot, cloud=cloud, remarks=[caveat] if len(table) > MAX_ROWS else [])
 
 
 def search_frontier(name: str, search: Search) -> Iterator[Plot]:

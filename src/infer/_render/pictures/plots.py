@@ -48,14 +48,14 @@ def draw(axes: Axes, plot: Plot) -> list[tuple[Artist, str]]:
     axes.margins(0.07)
     if axes.get_yscale() == "linear" and y.min() >= 0 and y.max() > 0:
         axes.set_ylim(0, 1.1 * y.max())
-    _graduate(axes.xaxis, plot.x, x, at_values=plot.front is None)
-    _graduate(axes.yaxis, plot.y, y, at_values=False)
+    _set_ticks(axes.xaxis, plot.x, x, at_values=plot.front is None)
+    _set_ticks(axes.yaxis, plot.y, y, at_values=False)
     axes.grid()
     return entries
 
 
 def mark(figure: Figure, axes: Axes, plot: Plot) -> None:
-    """Write the points' marks where they cover no curve and no other mark. This settles the layout."""
+    """Write the points' marks where they cover no curve and no other mark. This freezes the layout."""
     if not any(series.marks for series in plot.series):
         return
     figure.draw_without_rendering()
@@ -100,7 +100,7 @@ def _is_skewed(values: Values) -> bool:
     return bool(middle - low < 0.3 * (high - low) and np.diff(distinct).max() > 0.1 * (high - low))
 
 
-def _graduate(axis: Axis, quantity: Quantity, values: Values, at_values: bool) -> None:
+def _set_ticks(axis: Axis, quantity: Quantity, values: Values, at_values: bool) -> None:
     label, size = quantity.scaled(float(np.median(np.abs(values))))
     is_log, distinct = axis.get_scale() == "log", np.unique(values)
     places = np.log(distinct) if is_log else distinct

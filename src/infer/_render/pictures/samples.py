@@ -89,10 +89,10 @@ def _labelled(
     labels = [", ".join(_spelled(cell(chunk.columns[key.name][row]), key.unit) for key in keys) for row in firsts]
     unfit = [] if chunk.fits.all() else ["Rows that do not fit are left out."]
     legend = ", ".join(key.name for key in keys)
-    return Sample(chunk, along, legend, list(_told_apart(labels, groups.tolist())), [*remarks, *unfit])
+    return Sample(chunk, along, legend, list(_distinguished(labels, groups.tolist())), [*remarks, *unfit])
 
 
-def _told_apart(labels: Sequence[str], positions: Sequence[int]) -> Iterator[str]:
+def _distinguished(labels: Sequence[str], positions: Sequence[int]) -> Iterator[str]:
     """The points of one frontier share its name."""
     for label, position in zip(labels, positions, strict=True):
         yield f"{label} #{position + 1}" if labels.count(label) > 1 else label

@@ -6,7 +6,7 @@ from infer.dsl.diagnostics import printable
 
 INK, FAINT, RULE, PAPER = "#1f2430", "#667085", "#e2e5eb", "#ffffff"
 COLOURS = ("#3b7dd8", "#e8762c", "#21a179", "#b05fc9", "#d9a514", "#dd4f6e", "#2bb3cf", "#8c8f99")
-"""Of middling lightness, to stand out from both a light and a dark page."""
+"""Colours of medium lightness, which stand out on both a light and a dark page."""
 MARKERS = "osD^vPXh"
 
 WIDTH = 5.0

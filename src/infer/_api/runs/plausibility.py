@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from infer.compiler.measurements.tables import UnusableError
 
-# Wafers, the fastest servers, take about 0.3 ms for a token. An hour's wait outlasts every client's patience.
+# The possible range of each time, in seconds. Wafers, the fastest servers, take about 0.3 ms for a token.
 _POSSIBLE = {"ttft": (1e-3, 3600.0), "tpot": (2e-4, 5.0)}
+# The accepted range of measured throughput, over what the load implies.
 _ABOVE_THE_LOAD = 1.3
 _BELOW_THE_LOAD = 0.6
 _BELOW_A_SHORT_LOAD = 0.25  # In a round or two, clients with short replies idle while the last ones finish.

@@ -1,6 +1,5 @@
 """The rows in a file of measurements, whose format shows in its content."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import methodcaller
@@ -8,17 +7,15 @@ from pathlib import Path
 
 import attrs
 
-from infer.compiler.measurements.columns import COLUMNS, MEASURED, Figure, column_named
+from infer._api.runs.columns import COLUMNS, MEASURED, Figure, column_named
 from infer.compiler.measurements.reader import Reader, Row
-from infer.compiler.measurements.tables import Notation, Table, UnusableError
+from infer.compiler.measurements.tables import Notation, Table, UnusableError, json_records
 from infer.dsl.diagnostics import suggest
 from infer.dsl.text.source import read_text
 
 MAX_BYTES = 256 * 2**20
 """Clients can save every request's text and times."""
 MAX_TABLE_BYTES = 16 * 2**20
-
-_BETWEEN_RECORDS = re.compile(r"[\s\ufeff\x1a]*")
 
 
 @attrs.frozen
@@ -53,26 +50,12 @@ def entries(path: Path, readers: Sequence[Reader], warn: Callable[[str], None]) 
 
 def _from_json(path: Path, text: str, readers: Sequence[Reader]) -> list[Entry]:
     rows: list[Row] = []
-    for record in _records(text):
+    for record in json_records(text):
         found = _by_clients(readers, methodcaller("from_json", record)) if isinstance(record, dict) else []
         rows += found or [{"skip": _not_a_clients(readers)}]
     if all(row == {"skip": _not_a_clients(readers)} for row in rows):
         raise UnusableError(_not_a_clients(readers))
     return _numbered(path, rows)
-
-
-def _records(text: str) -> Iterator[object]:
-    """One JSON value, a list of them, or several in a row."""
-    decoder, position = json.JSONDecoder(), 0
-    while (blank := _BETWEEN_RECORDS.match(text, position)) and blank.end() < len(text):
-        try:
-            value, position = decoder.raw_decode(text, blank.end())
-        except json.JSONDecodeError as failure:
-            where = f"line {failure.lineno}, column {failure.colno}"
-            raise UnusableError(f"its JSON breaks at {where} ({failure.msg}); was it cut short or edited?") from None
-        except (RecursionError, ValueError):
-            raise UnusableError("its JSON is nested too deeply, or holds a number that is too long") from None
-        yield from value if isinstance(value, list) else [value]
 
 
 def _by_clients(readers: Sequence[Reader], read: Callable[[Reader], Iterable[Row]]) -> list[Row]:

@@ -37,7 +37,7 @@ class Figure(Column):
     unit: str = ""
     is_whole: bool = False
     least: float | None = None
-    """Unset, it is above zero."""
+    """The minimum. None means any value above zero."""
     most: float = _LARGEST
 
     def read(self, cell: object, notation: Notation) -> float:

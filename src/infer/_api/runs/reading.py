@@ -1,0 +1,190 @@
+"""Measured runs, read from tables and from benchmark clients' result files."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import attrs
+
+from infer._api.runs import plausibility
+from infer._api.runs.columns import COLUMNS, MEASURED, Column, Name
+from infer._api.runs.files import Entry, entries
+from infer.compiler.measurements.reader import Reader
+from infer.compiler.measurements.runs import Run
+from infer.compiler.measurements.tables import MISSING, UnusableError
+from infer.compiler.registry import Registry, gathered
+from infer.dsl.diagnostics import Problems, error, printable
+from infer.dsl.text.source import UnreadableError
+
+MOST_FAILED = 0.2
+"""With a larger share of failed requests, the server did not see the load that a run states."""
+
+_LOADS = {"closed": "concurrency", "open": "request_rate", "static": "concurrency", "saturated": None}
+_NO_LOAD = dict.fromkeys(("workload.concurrency", "workload.rounds", "workload.rate"), "none")
+_OFF = ("0", "no", "false", "off", "")
+
+
+@attrs.frozen
+class Runs:
+    runs: tuple[Run, ...]
+    warnings: tuple[str, ...]
+    """Each row that was left out, with the reason, and each warning about those that were kept."""
+
+
+def read_runs(paths: Iterable[Path], registry: Registry, configs: Path | None = None) -> Runs:
+    """A `config` cell starts from `configs`, or else from its file's folder. An unreadable file is a `SpecError`."""
+    readers = [reader() for reader, _ in gathered(registry.manager, "infer_readers", Reader)]
+    runs: list[Run] = []
+    warnings: list[str] = []
+    problems, seen = Problems(), set()
+    for path in paths:
+        try:
+            found = entries(path, readers, warnings.append)
+        except (UnreadableError, UnusableError) as problem:
+            problems.add(error(f"cannot read runs from {path}: {problem}"))
+            continue
+        if path.resolve() in seen:
+            warnings.append(f"{path}: it is given twice, and read once")
+            continue
+        seen.add(path.resolve())
+        runs += _checked(path, found, configs or path.parent, warnings)
+    problems.raise_any()
+    return Runs(tuple(runs), tuple(map(printable, warnings)))
+
+
+def _checked(path: Path, found: list[Entry], configs: Path, warnings: list[str]) -> list[Run]:
+    runs, wrong_units = [], 0
+    gaps = defaultdict(list)
+    for entry in found:
+        try:
+            values = _values(entry)
+            notes = _warnings(values)
+            run = _run(entry, values, configs)
+        except UnusableError as problem:
+            warnings.append(f"{entry.place}: left out: {problem}")
+            wrong_units += isinstance(problem, plausibility.WrongUnitError)
+            continue
+        runs.append(run)
+        warnings += [f"{entry.place}: {note}" for note in notes]
+        for name in MEASURED:
+            if name in entry.row and name not in values:
+                gaps[name].append(run.label)
+    if wrong_units > len(runs):
+        warnings += [f"{run.place}: left out: most of its file's rows have a time in a wrong unit" for run in runs]
+        return []
+    for name, labels in gaps.items():
+        some = ", ".join(labels[:3]) + (", ..." if len(labels) > 3 else "")
+        warnings.append(f"{path}: `{name}` is empty in {len(labels)} of {len(runs)} runs ({some}); the rest is used")
+    if not found:
+        warnings.append(f"{path}: it has no rows under its header")
+    return runs
+
+
+def _values(entry: Entry) -> dict[str, str | float]:
+    """The cells that are filled, each read by its column."""
+    filled = {name: cell for name, cell in entry.row.items() if str(cell).lower() not in MISSING}
+    if str(filled.get("skip", "")).lower() not in _OFF:
+        raise UnusableError(filled["skip"])
+    columns = COLUMNS if "config" in filled else COLUMNS | {"model": Name(is_needed=True)}
+    values = {}
+    for name, cell in entry.row.items():
+        column = columns.get(name, Column())
+        if name in filled:
+            try:
+                values[name] = column.read(cell, entry.notation)
+            except UnusableError as problem:
+                raise UnusableError(f"`{name}` = {str(cell)[:40]!r} {problem}") from None
+        elif column.is_needed:
+            raise UnusableError(f"`{name}` is empty")
+    return values
+
+
+def _warnings(values: Mapping[str, str | float]) -> list[str]:
+    """What a user should know of a run that is kept."""
+    for technique in ("speculative", "disaggregated"):
+        if str(values.get(technique, "")).lower() not in _OFF:
+            raise UnusableError(f"a row cannot describe a {technique} server; drop the column, and state it in a spec")
+    notes = [str(values["warning"])] if "warning" in values else []
+    failed, completed = float(values.get("failed", 0)), values.get("completed")
+    if failed and completed is None:
+        raise UnusableError(f"{failed:g} requests failed, of an unknown number; add the column `completed`")
+    if failed and completed is not None:
+        total = failed + float(completed)
+        finding = f"{failed:g} of {total:g} requests failed or were cancelled"
+        if failed > MOST_FAILED * total:
+            raise UnusableError(f"{finding}; measure again")
+        notes.append(f"{finding}; the run counts only the others")
+    if completed == 0:
+        raise UnusableError("no request finished")
+    return notes
+
+
+def _run(entry: Entry, values: Mapping[str, str | float], configs: Path) -> Run:
+    figures = {name: value for name, value in values.items() if isinstance(value, float)}
+    mode = _mode(entry, values)
+    settings = {
+        column.path: column.expression(values[name])
+        for name, column in COLUMNS.items()
+        if column.path and name in values
+    }
+    if figures.get("spread_percent"):  # Lengths are uniform or log-normal, and the base's may be the latter.
+        settings |= {"workload.input_sigma": "0", "workload.output_sigma": "0"}
+    if mode == "static":
+        settings["serve.batch"] = settings["workload.concurrency"]
+    if mode in ("static", "saturated"):
+        settings |= _NO_LOAD
+    if mode == "open":
+        settings.pop("workload.rounds", None)
+    if "model" in values and "config" not in values:
+        settings["model"] = str(values["model"])
+    return Run(
+        place=entry.place,
+        label=printable(str(values.get("id", entry.place))),
+        settings=settings,
+        measured=_measured(figures),
+        tags={name: str(value) for name, value in values.items() if name == "model" or name not in COLUMNS},
+        config=_config(configs, str(values["config"])) if "config" in values else None,
+        policy="static" if mode == "static" else None,
+        format_paths=("quantization.weights", "quantization.experts"),
+    )
+
+
+def _mode(entry: Entry, values: Mapping[str, str | float]) -> str | None:
+    """None where the file says nothing of the load."""
+    loads = [name for name in ("concurrency", "request_rate") if name in values]
+    if len(loads) > 1:
+        raise UnusableError("it has both a `concurrency` and a `request_rate`; keep the one that the client held to")
+    if "mode" not in values:
+        if not loads and ("concurrency" in entry.row or "request_rate" in entry.row):
+            raise UnusableError("its load is empty; give a `concurrency`, a `request_rate`, or the `mode` saturated")
+        return {"concurrency": "closed", "request_rate": "open"}[loads[0]] if loads else None
+    mode = str(values["mode"]).lower()
+    if mode not in _LOADS:
+        raise UnusableError(f"`mode` = {mode[:40]!r} is none of {', '.join(_LOADS)}")
+    if _LOADS[mode] != next(iter(loads), None):
+        needs = f"needs a `{_LOADS[mode]}`" if _LOADS[mode] else f"has no `{loads[0]}`"
+        raise UnusableError(f"a run whose `mode` is {mode} {needs}")
+    return mode
+
+
+def _measured(figures: Mapping[str, float]) -> dict[str, float]:
+    given = [(metric, figures[name] * factor) for name, (metric, factor) in MEASURED.items() if name in figures]
+    measured = dict(given)
+    if len(measured) < len(given):
+        raise UnusableError("it gives a time both in seconds and in milliseconds; keep one")
+    plausibility.check(measured, figures)
+    if "request_rate" in figures:
+        measured.pop("throughput", None)  # The client set it, so it says nothing of the server.
+    if not measured:
+        raise UnusableError("an open load needs a measured ttft or tpot" if given else "every measured cell is empty")
+    return measured
+
+
+def _config(folder: Path, name: str) -> Path:
+    path = folder / name.replace("\\", "/")
+    try:
+        if name.isprintable() and path.exists():
+            return path.resolve()
+    except OSError:
+        pass
+    raise UnusableError(f"its `config` {name[:100]!r} is not in {folder}; name the folder of configs")
