@@ -1,4 +1,4 @@
-"""Print how often the gradient method finds enumeration's optimum, and how the same polish does without descent.
+"""Print how often the gradient method finds enumeration's optimum, and how local search does without descent.
 
 python benchmarks/search.py [FAMILY ...]
 """

@@ -140,7 +140,7 @@ class Space:
 
     @functools.cached_property
     def topology(self) -> list[int]:
-        """The layout knobs that on_progress runners-up apart: categorical choices, and the parallelism within a replica."""
+        """The layout knobs that tell runners-up apart: categorical choices, and the parallelism in a replica."""
 
         def distinguishes(knob: Knob) -> bool:
             *blocks, field = knob.name.split(".")
