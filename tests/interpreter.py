@@ -137,7 +137,7 @@ RULES = {
     "concatenate": lambda *values, dimension: np.concatenate(_alike(values), dimension),
     "integer_pow": lambda value, y: value**y if y >= 0 else 1 / value**-y,
     "reduce_sum": lambda value, axes, **_: value.sum(tuple(axes)),
-    "select_n": lambda which, no, yes: np.where(which, yes, no),
+    "select_n": lambda which, *cases: np.choose(which.astype(int), cases),
     "slice": _slice,
     "squeeze": lambda value, dimensions: value.squeeze(dimensions),
     "stack": lambda *values, axis: np.stack(_alike(values), axis),

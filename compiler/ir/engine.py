@@ -1,4 +1,4 @@
-"""The serving software: its defaults, its habits and its fitted costs."""
+"""The serving engine: its defaults, how it schedules, and its fitted costs."""
 
 from infer.compiler.ir.evidence import Evidence
 from infer.compiler.ir.numbers import Number
@@ -17,44 +17,56 @@ class Engine(Block):
     max_batch: Number = count("The most sequences on one attention rank, where `serve.batch` is unset.", default=1024)
     chunk: Number = quantity("tok", "The default of `serve.chunk`.", default=8192, whole=True, minimum=1)
     memory_fraction: Number = share("The default of `serve.memory_fraction`.", default=0.9, positive=True)
-    reserved_memory: Number = quantity("B", "Memory that the runtime takes within that fraction.", default="256 MiB")
+    reserved_memory: Number = quantity(
+        "B", "Memory that the runtime takes within `memory_fraction`.", default="256 MiB"
+    )
     activation_copies: Number = quantity("", "Hidden vectors kept for each token of a step.", default=12)
     logit_copies: Number = quantity("", "Rows of 32-bit logits kept for each sequence of a batch.", default=7)
-    reserves_output: Number = flag("Admit a request only when its whole output has room.")
-    reserves_windows: Number = flag("Windowed layers keep room for the full length.")
-    mixes_prefill: Number = flag("Decoding goes on during a prefill. Otherwise prefills go first.", default=True)
-    overlap: Number = share("The share of communication that runs behind arithmetic, where that lasts.", default=0)
-    dispatch_bits: Number = quantity("", "The width in which tokens travel to experts. They return in 16.", default=16)
+    reserves_output: Number = flag("Admit a request only when the KV cache has room for its whole output.")
+    reserves_windows: Number = flag("Sliding-window layers keep KV cache for the full length.")
+    mixes_prefill: Number = flag(
+        "Chunked prefill shares steps with decoding. Otherwise prefills go first.", default=True
+    )
+    overlap: Number = share("The share of communication that overlaps kernels, as far as those last.", default=0)
+    dispatch_bits: Number = quantity("", "Bits of a value in the MoE dispatch. The combine is in 16 bits.", default=16)
 
-    step_time: Number = quantity("s", "Scheduling and sampling, in each step.", default="0.2 ms", fit=0.6)
-    sequence_time: Number = quantity("s", "What each sequence adds to that.", default="5 us", fit=0.8)
+    step_time: Number = quantity("s", "CPU time for scheduling and sampling in each step.", default="0.2 ms", fit=0.6)
+    sequence_time: Number = quantity("s", "What each sequence of a step adds to `step_time`.", default="5 us", fit=0.8)
     stream_time: Number = quantity(
         "s", "Host time for each sequence of a step, which passes while the chip works.", default="20 us", fit=0.8
     )
     launch_time: Number = quantity(
         "s",
-        "The same for each kernel of a step with a prefill, which no captured graph covers.",
+        "CPU launch time per kernel in steps with prefill, which run outside CUDA graphs.",
         default="30 us",
         fit=0.6,
     )
-    request_time: Number = quantity("s", "Handling a request outside the steps.", default="10 ms", fit=0.8)
-    tokenize_time: Number = quantity("s", "What each token of its prompt adds to that.", default="2 us", fit=0.8)
+    request_time: Number = quantity(
+        "s", "The API server's time for a request, before it reaches the scheduler.", default="10 ms", fit=0.8
+    )
+    tokenize_time: Number = quantity("s", "What each prompt token adds to `request_time`.", default="2 us", fit=0.8)
     entry_steps: Number = quantity(
         "", "Steps that are under way or already planned when a request arrives.", default=0.5, fit=0.6
     )
     arrival_steps: Number = quantity(
         "", "Requests that are sent together reach the scheduler over this many more steps.", default=1, fit=0.7
     )
-    warmup_time: Number = quantity("s", "Lost once, in the first of a load's `rounds`.", default="100 ms", fit=1.5)
+    warmup_time: Number = quantity("s", "A stall in the first of a closed load's `rounds`.", default="100 ms", fit=1.5)
     rank_alignment: Number = share(
-        "The share of the other attention ranks for whose prompts a prompt is held back.", default=0.4, fit=0.6
+        "With DP attention, the share of the other ranks for whose prompts a prefill is delayed.", default=0.4, fit=0.6
     )
-    hold_steps: Number = quantity("", "The most steps for which it is held back.", default=10, fit=0.6)
+    hold_steps: Number = quantity(
+        "", "The most steps for which `rank_alignment` delays a prefill.", default=10, fit=0.6
+    )
     kernel_factor: Number = quantity("", "Scales the chip's fixed time for a kernel.", default=1, fit=0.25)
-    matmul_factor: Number = quantity("", "Scales the time of dense arithmetic.", default=1, fit=0.12)
+    matmul_factor: Number = quantity("", "Scales the compute time of dense GEMMs.", default=1, fit=0.12)
     attention_factor: Number = quantity("", "Scales the time of attention.", default=1, fit=0.15)
-    expert_factor: Number = quantity("", "Scales the time of the experts' arithmetic.", default=1, fit=0.25)
-    collective_factor: Number = quantity("", "Scales the time of communication.", default=1, fit=0.25)
+    expert_factor: Number = quantity(
+        "", "Scales the compute time of the MoE experts' grouped GEMMs.", default=1, fit=0.25
+    )
+    collective_factor: Number = quantity(
+        "", "Scales the time of all-reduces and other collectives.", default=1, fit=0.25
+    )
     expert_traffic: Number = quantity(
         "", "Times that a token is read or written on its way to an expert and back.", default=5, fit=0.5
     )
@@ -65,7 +77,10 @@ class Engine(Block):
         fit=0.04,
     )
     expert_imbalance: Number = quantity(
-        "", "The busiest rank's extra tokens, for each doubling of `shard.expert`.", default=0.1, fit=0.5
+        "",
+        "The busiest expert-parallel rank's extra tokens, for each doubling of `shard.expert`.",
+        default=0.1,
+        fit=0.5,
     )
 
     def handling(self, prompt: Number) -> Number:

@@ -8,8 +8,8 @@ from infer.dsl.schema import Block, block, choice, count, kind, quantity, text
 Role: TypeAlias = Literal["attention", "weights", "experts", "head", "plain", "kv_cache", "state"]
 """What a tensor is for, which decides its format and its memory tier.
 
-`attention` is the matrices of a mixer, `weights` those of a dense or shared feed-forward block, and `plain` whatever
-always stays in 16 bits: embeddings, norms, routers and activations.
+`attention` is the matrices of attention or a recurrence, `weights` those of a dense or shared feed-forward block, and
+`plain` whatever always stays in 16 bits: embeddings, norms, routers and activations.
 """
 
 CACHE_ROLES: tuple[Role, ...] = ("kv_cache", "state")
@@ -44,6 +44,6 @@ class Checkpoint(Block):
     sort = "checkpoint"
     weights: Format = block("format", "Dense and shared feed-forward matrices.", default="bf16")
     attention: Format = block("format", "The matrices of attention and of recurrent layers.", default="weights")
-    experts: Format = block("format", "Routed experts.", default="weights")
+    experts: Format = block("format", "Routed MoE experts.", default="weights")
     head: Format = block("format", "The output head.", default="bf16")
     state: Format = block("format", "The state of recurrent layers.", default="bf16")

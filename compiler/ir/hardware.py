@@ -40,7 +40,7 @@ class Tier(Block):
     latency: Number = quantity("s", "Added to each operation that reads it.", default=0)
     energy: Number = quantity("J/B", "Energy for a byte read, on top of the chip's `power`.", default=0)
     price: Number = quantity(
-        "USD/B", "Its purchase price, paid over the chip's `lifetime` on top of `price`.", default=0
+        "USD/B", "The tier's purchase price, paid over the chip's `lifetime` on top of `price`.", default=0
     )
 
 
@@ -64,7 +64,7 @@ class Chip(Block):
     memory: tuple[Tier, ...] = group("memory", "Memory tiers. The first is the main one.")
     link: tuple[Link, ...] = group("link", "Networks to other chips.", optional=True)
     price: Number = quantity("USD/h", "What one chip costs. Unset, costs are null.", unset=0.0)
-    price_basis: Choice = choice("What sort of price that is.", PRICE_BASES, default="on_demand")
+    price_basis: Choice = choice("What sort of quote `price` is.", PRICE_BASES, default="on_demand")
     price_source: str | None = text("Who quoted the price, and when.")
     power: Number = quantity("W", "What one chip draws at most. Unset, power and energy are null.", unset=0.0)
     lifetime: Number = quantity(

@@ -12,12 +12,18 @@ class Shard(Block):
     """The layout. It takes tensor * attention_data * pipeline * replicas chips."""
 
     sort = "shard"
-    tensor: Number = count("Chips that split each matrix.", default=1)
-    attention_data: Number = count("Attention ranks, each with its own sequences, that share the experts.", default=1)
-    pipeline: Number = count("Stages, each with some of the layers. They may be uneven.", default=1)
-    replicas: Number = count("Independent copies.", default=1)
-    expert: Number = count("Ranks that each hold some of the experts. It divides tensor * attention_data.", default=1)
-    context: Number = count("Ranks that split the cache along the sequence. It divides `tensor`.", default=1)
+    tensor: Number = count("Tensor parallelism (TP): chips that split each matrix.", default=1)
+    attention_data: Number = count(
+        "DP attention: ranks with their own sequences and KV cache, which share the MoE experts.", default=1
+    )
+    pipeline: Number = count("Pipeline parallelism (PP): stages of layers, which may be uneven.", default=1)
+    replicas: Number = count("Data parallelism (DP): independent copies.", default=1)
+    expert: Number = count(
+        "Expert parallelism (EP): ranks that each hold some experts. It divides tensor * attention_data.", default=1
+    )
+    context: Number = count(
+        "Decode context parallelism: ranks that split the KV cache along the sequence. It divides `tensor`.", default=1
+    )
 
     @property
     def stage_chips(self) -> Number:
@@ -43,5 +49,7 @@ class Place(Block):
     """Which memory tiers hold what. A list is filled in order; the default is the chip's first tier."""
 
     sort = "place"
-    weights: tuple[int, ...] | None = members("chip.memory", "They spill only after the batch's cache has its room.")
-    kv_cache: tuple[int, ...] | None = members("chip.memory", "The cache, and the state of recurrent layers.")
+    weights: tuple[int, ...] | None = members(
+        "chip.memory", "The weights. They spill only after the batch's KV cache has its room."
+    )
+    kv_cache: tuple[int, ...] | None = members("chip.memory", "The KV cache, and the state of recurrent layers.")

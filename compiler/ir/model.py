@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.formats import Checkpoint
+from infer.compiler.ir.ideal import unless_ideal
 from infer.compiler.ir.layout import Shard
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import UNLIMITED, Number, Rounding
@@ -27,17 +28,21 @@ class Site:
         """Sum the tensor ranks' partial outputs, which travel in 16 bits."""
         return Collective("all-reduce", "all_reduce", 2 * tokens * self.hidden, self.shard.tensor)
 
+    def on_busiest_rank(self, mean: Number, busiest: Number) -> Number:
+        """Ranks step together, so work that falls on them at random counts as that of the busiest."""
+        return unless_ideal(self.engine, busiest, mean)
+
 
 @attrs.frozen(kw_only=True)
 class Batch:
-    """One pass, as the busiest attention rank sees it."""
+    """One forward pass, as the busiest attention rank sees it."""
 
     sequences: Number
     """Sequences that decode."""
     queries: Number
     """Tokens that each of them passes: one, or more where drafts are verified."""
     context: Number
-    """Tokens that each of them has cached."""
+    """Tokens that each of them has in the KV cache."""
     prefill: Number
     """Prompt tokens."""
     prompts: Number
@@ -103,9 +108,9 @@ class Layers(Block):
     sort = "layers"
     norms: Number = count("Vectors of `hidden` in a layer's norms, their biases included.", default=2, minimum=0)
     other_parameters: Number = count("Small parameters of a layer that no other field counts.", default=0, minimum=0)
-    attention: Attention | None = block("attention", "How they mix tokens.", optional=True)
-    ffn: FeedForward | None = block("ffn", "Their feed-forward block.", optional=True)
-    count: Number = count("How many there are.")
+    attention: Attention | None = block("attention", "The layers' attention or recurrence.", optional=True)
+    ffn: FeedForward | None = block("ffn", "The layers' feed-forward block, dense or MoE.", optional=True)
+    count: Number = count("Layers in the group.")
 
     @property
     def halves(self) -> list[Layer]:
@@ -133,4 +138,4 @@ class Model(Block):
 
     @property
     def depth(self) -> Number:
-        return sum(layers.count for layers in self.layers)
+        return jnp.sum(jnp.stack([layers.count for layers in self.layers]))

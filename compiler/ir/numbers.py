@@ -55,9 +55,8 @@ class Choice:
         return jnp.asarray(self.index == self.options.index(option))
 
     def pick(self, values: Mapping[str, Number], otherwise: Number = 0.0) -> Number:
-        for option, value in values.items():
-            otherwise = jnp.where(self.equals(option), value, otherwise)
-        return otherwise
+        cases = jnp.broadcast_arrays(*(jnp.asarray(values.get(option, otherwise), float) for option in self.options))
+        return jax.lax.select_n(jnp.asarray(self.index).astype(int), *cases)
 
 
 def solve(excess: Callable[[Number], Number], low: Number, high: Number, rounds: int = 8) -> Number:

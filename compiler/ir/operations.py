@@ -1,5 +1,6 @@
-"""The words in which layers describe their work and chips price it."""
+"""The operations in which layers describe their work, and the times in which chips price it."""
 
+from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 import attrs
@@ -21,6 +22,14 @@ class Weights:
     """The fullest chip holds `total / split`."""
     idle: Number = 0.0
     """How many of them a token does not use."""
+    inputs: Number = 0.0
+    outputs: Number = 0.0
+    """The unsharded shape, K x N, of each matrix among them. Both are zero for vectors, or where it is not stated."""
+
+    @classmethod
+    def matrix(cls, role: Role, inputs: Number, outputs: Number, split: Number = 1.0, count: Number = 1.0) -> "Weights":
+        """`count` matrices of one shape."""
+        return cls(role, count * inputs * outputs, split, inputs=inputs, outputs=outputs)
 
 
 @attrs.frozen
@@ -45,15 +54,17 @@ class Operation:
     name: str
     role: Role
     elements: Number = 0.0
-    """Weights or cache of that role, read or written."""
+    """Weights or KV cache of that role, read or written."""
     flops: Number = 0.0
     activations: Number = 0.0
     """16-bit elements read or written besides."""
     rows: Number = 1.0
-    """The tokens that share one read of `elements`."""
+    """The tokens that share one read of `elements`: a GEMM's M."""
     kernels: Number = 1.0
     """Kernels launched, the small ones around the main one included."""
     repeats: Number = 1.0
+    matrices: tuple[Weights, ...] = ()
+    """The matrices that a GEMM multiplies its `rows` by, with their shapes."""
 
     @property
     def category(self) -> Category:
@@ -67,6 +78,13 @@ class Operation:
 def matmul(name: str, role: Role, tokens: Number, weights: Number, kernels: Number = 1.0) -> Operation:
     """Pass tokens through the matrices that one chip holds, of `weights` elements in all."""
     return Operation(name, role, elements=weights, flops=2 * tokens * weights, rows=tokens, kernels=kernels)
+
+
+def gemm(name: str, tokens: Number, matrices: Iterable[Weights], kernels: Number = 1.0) -> Operation:
+    """As `matmul`, through one chip's part of these matrices. They share a role, and passes can see their shapes."""
+    matrices = tuple(matrices)
+    held = sum(part.total / part.split for part in matrices)
+    return attrs.evolve(matmul(name, matrices[0].role, tokens, held, kernels), matrices=matrices)
 
 
 @attrs.frozen
@@ -103,6 +121,9 @@ class Kernel:
     """The model's width."""
     depth: Number
     """The layers that share this chip."""
+    inner: Number = 0.0
+    columns: Number = 0.0
+    """A GEMM's K and N, with its matrices laid side by side; `rows` is its M. Zero where it states no shape."""
 
 
 @as_tree
@@ -121,12 +142,18 @@ class Time:
 
     @classmethod
     def roofline(cls, memory: Number, compute: Number, softness: Number = 0.0) -> "Time":
-        """Reads and arithmetic overlap. At `softness` 0 the slower sets the time; at 1 they add in quadrature."""
+        """The roofline (Williams et al., 2009), with its ridge rounded, since reads and arithmetic overlap imperfectly.
+
+            t = max(m, c) + softness * (sqrt(m^2 + c^2) - max(m, c))
+
+        for a memory time m and a compute time c. All of t counts toward the larger of the two.
+        """
         waits = memory >= compute
-        both: Number = jnp.where(waits, memory, compute)
+        both: Number = jnp.maximum(memory, compute)
         if not _is_zero(softness):
             both += softness * (jnp.sqrt(memory * memory + compute * compute + 1e-36) - both)
-        return cls(memory=jnp.where(waits, both, 0.0), compute=jnp.where(waits, 0.0, both))
+        waiting = waits * both
+        return cls(memory=waiting, compute=both - waiting)
 
     def __add__(self, other: "Time") -> "Time":
         return Time(*(_sum(a, b) for a, b in zip(self.causes, other.causes, strict=True)))

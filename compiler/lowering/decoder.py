@@ -1,6 +1,8 @@
-"""A model on a layout: what its fullest chip holds, and the work of one pass."""
+"""A model on a layout: what its fullest chip holds, and the operations of one forward pass."""
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias, TypeVar
 
 import attrs
 import jax.numpy as jnp
@@ -8,10 +10,15 @@ import jax.numpy as jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.model import Batch, Layers, Model, Site
 from infer.compiler.ir.numbers import UNLIMITED, Number
-from infer.compiler.ir.operations import Collective, Operation, State, Weights, matmul
+from infer.compiler.ir.operations import Collective, Operation, State, Weights, gemm
 from infer.compiler.lowering.precision import Precision
+from infer.compiler.lowering.stacking import as_vector, by_structure, stacked, vectorized
 
-Work = Operation | Collective
+Work: TypeAlias = Operation | Collective
+Pass: TypeAlias = Callable[[Work], Work | Iterable[Work]]
+"""Gives what runs in place of a piece of work: itself, a changed copy, or several pieces."""
+
+_Result = TypeVar("_Result")
 
 
 @attrs.frozen
@@ -19,36 +26,36 @@ class Decoder:
     model: Model
     site: Site
     precision: Precision
-    rewrites: tuple[Callable[[Work], Work], ...] = ()
-    """Techniques pass each piece of work through these."""
+    rewrites: tuple[Pass, ...] = ()
+    """The passes of techniques, which every operation and collective goes through in turn."""
 
-    def rewritten(self, rewrite: Callable[[Work], Work]) -> "Decoder":
+    def rewritten(self, rewrite: Pass) -> "Decoder":
         return attrs.evolve(self, rewrites=(*self.rewrites, rewrite))
 
     @property
     def parameters(self) -> Number:
         model = self.model
-        inside = sum(layers.count * part.total for layers in model.layers for part in self._weights(layers))
-        return inside + (2 - model.tied_embeddings) * model.vocabulary * model.hidden + model.other_parameters
+        in_layers = self._in_all_layers(self._weight_sizes(lambda part: part.total))
+        return in_layers + (2 - model.tied_embeddings) * model.vocabulary * model.hidden + model.other_parameters
 
     @property
     def idle_parameters(self) -> Number:
-        return sum(layers.count * part.idle for layers in self.model.layers for part in self._weights(layers))
+        """Those of the routed experts that a token does not choose."""
+        return self._in_all_layers(self._weight_sizes(lambda part: part.idle))
 
-    @property
+    @functools.cached_property
     def stage_layers(self) -> Number:
         """The layers of the longest pipeline stage."""
         return self.site.rounding.up(self.model.depth / self.site.shard.pipeline)
 
-    @property
+    def on_a_stage(self, size: Callable[[Weights], Number]) -> Number:
+        """The sum of `size` over the layers' weights, in the pipeline stage where that is the largest."""
+        return self._in_fullest_stage(self._weight_sizes(size))
+
+    @functools.cached_property
     def layer_bytes(self) -> Number:
         """The layers' weights on the fullest chip."""
-        return self._fullest_stage(
-            [
-                sum(part.total / part.split * self.precision.of(part.role).bytes for part in self._weights(layers))
-                for layers in self.model.layers
-            ]
-        )
+        return self.on_a_stage(lambda part: part.total / part.split * self.precision.of(part.role).bytes)
 
     @property
     def weight_bytes(self) -> Number:
@@ -61,84 +68,111 @@ class Decoder:
         return self.layer_bytes + ends + 2 * model.other_parameters
 
     def cache_bytes(self, length: Number) -> Number:
-        """The room that one sequence takes on the fullest chip."""
+        """The KV cache and recurrent state of one sequence, on the fullest chip."""
 
         def room(state: State) -> Number:
             window = jnp.where(self.site.engine.reserves_windows > 0, UNLIMITED, state.window)
             return attrs.evolve(state, window=window).elements(length) / state.split
 
-        return self._fullest_stage(self._state_bytes(room))
+        return self._in_fullest_stage(self._state_bytes(room))
 
     @property
     def token_bytes(self) -> Number:
-        """What one more token adds on the fullest chip, while no window is full."""
-        return self._fullest_stage(self._state_bytes(lambda state: state.per_token / state.split))
+        """What one more token adds to the KV cache of the fullest chip, while no sliding window is full."""
+        return self._in_fullest_stage(self._state_bytes(lambda state: state.per_token / state.split))
 
     def sequence_bytes(self, length: Number) -> Number:
-        """All the state of one sequence, unsharded."""
-        sizes = self._state_bytes(lambda state: state.elements(length))
-        return sum(layers.count * size for layers, size in zip(self.model.layers, sizes, strict=True))
+        """The KV cache and recurrent state of one sequence, unsharded."""
+        return self._in_all_layers(self._state_bytes(lambda state: state.elements(length)))
 
     def layer_work(self, batch: Batch) -> Iterator[Work]:
-        """One pass through all layers, of every stage."""
-        model = self.model
-        halves = sum(layers.count * len(layers.halves) for layers in model.layers)
+        """One pass through the layers of every stage. A field is a vector where layer groups differ in it."""
+
+        def of_group(layers: Layers) -> list[Work]:
+            pieces = (work for half in layers.halves for work in half.operations(self.site, batch))
+            return self._after_passes(pieces, layers.count)
+
         # A norm and a residual sum in one kernel, which reads and writes the stream and the layer's output.
-        traffic = 4 * batch.tokens * model.hidden
-        yield self._finished(Operation("norms", "plain", activations=traffic, rows=batch.tokens), halves)
-        for layers in model.layers:
-            for half in layers.halves:
-                yield from (self._finished(work, layers.count) for work in half.operations(self.site, batch))
+        norms = Operation("norms", "plain", activations=4 * batch.tokens * self.model.hidden, rows=batch.tokens)
+        halves = self._in_all_layers([float(len(layers.halves)) for layers in self._stacks])
+        yield from self._after_passes([norms], halves)
+        for pieces in self._for_each_group(of_group):
+            yield from pieces
 
     def end_work(self, batch: Batch) -> Iterator[Work]:
-        """The rest of a pass: the output head, sampling, and the hops between stages."""
+        """The rest of a pass: the output head, sampling, and the hops between pipeline stages."""
         model, shard = self.model, self.site.shard
         sampled = batch.sequences * batch.queries + batch.prompts
-        head = matmul("output head", "head", sampled, model.vocabulary * model.hidden / shard.tensor, kernels=8.0)
-        yield self._finished(head)
-        yield self._finished(Collective("logit gather", "all_gather", 2 * sampled * model.vocabulary, shard.tensor))
+        head = Weights.matrix("head", model.hidden, model.vocabulary, shard.tensor)
         stream = 2 * batch.tokens * model.hidden / shard.tensor
-        yield self._finished(Collective("pipeline hop", "send", stream, 2.0, shard.stage_chips, shard.pipeline - 1))
+        pieces = (
+            gemm("output head", sampled, [head], kernels=8.0),
+            Collective("logit gather", "all_gather", 2 * sampled * model.vocabulary, shard.tensor),
+            Collective("pipeline hop", "send", stream, 2.0, shard.stage_chips, shard.pipeline - 1),
+        )
+        yield from self._after_passes(pieces)
 
     def limits(self) -> Iterator[Limit]:
         message = "shard.pipeline = {need} is more stages than the model's {have} layers; lower it"
         yield Limit.at_most(self.site.shard.pipeline, self.model.depth, message)
-        for layers in self.model.layers:
-            for half in layers.halves:
-                yield from half.limits(self.site)
+        found = self._for_each_group(lambda layers: [own for half in layers.halves for own in half.limits(self.site)])
+        yield from (_worst(limit) for limits in found for limit in limits)
 
-    def _finished(self, work: Work, times: Number = 1.0) -> Work:
+    @functools.cached_property
+    def _stacks(self) -> list[Layers]:
+        """The layer groups, with those of the same kinds stacked into one."""
+        return [stacked(groups).replaced(count=_counts(groups)) for groups in by_structure(self.model.layers)]
+
+    def _for_each_group(self, formula: Callable[[Layers], _Result]) -> list[_Result]:
+        return [vectorized(formula, layers) for layers in self._stacks]
+
+    def _after_passes(self, pieces: Iterable[Work], times: Number = 1.0) -> list[Work]:
         for rewrite in self.rewrites:
-            work = rewrite(work)
-        return attrs.evolve(work, repeats=work.repeats * times)
+            found = [rewrite(work) for work in pieces]
+            pieces = [work for each in found for work in ([each] if isinstance(each, Operation | Collective) else each)]
+        return [attrs.evolve(work, repeats=work.repeats * times) for work in pieces]
 
-    def _weights(self, layers: Layers) -> Iterator[Weights]:
-        yield Weights("plain", layers.norms * self.model.hidden + layers.other_parameters)
-        for half in layers.halves:
-            yield from half.weights(self.site)
+    def _weight_sizes(self, size: Callable[[Weights], Number]) -> list[Number]:
+        def of_layer(layers: Layers) -> Number:
+            norms = Weights("plain", layers.norms * self.model.hidden + layers.other_parameters)
+            return sum((size(part) for half in layers.halves for part in half.weights(self.site)), size(norms))
+
+        return self._for_each_group(of_layer)
 
     def _state_bytes(self, elements: Callable[[State], Number]) -> list[Number]:
-        return [
-            sum(
-                elements(state) * self.precision.of(state.role).bytes
-                for half in layers.halves
-                for state in half.state(self.site)
-            )
-            for layers in self.model.layers
-        ]
+        def of_layer(layers: Layers) -> Number:
+            states = (state for half in layers.halves for state in half.state(self.site))
+            return sum((elements(state) * self.precision.of(state.role).bytes for state in states), 0.0)
 
-    def _fullest_stage(self, sizes: Sequence[Number]) -> Number:
+        return self._for_each_group(of_layer)
+
+    def _in_all_layers(self, sizes: Sequence[Number]) -> Number:
+        """From the size of one layer of each group."""
+        return sum(jnp.sum(layers.count * size) for layers, size in zip(self._stacks, sizes, strict=True))
+
+    def _in_fullest_stage(self, sizes: Sequence[Number]) -> Number:
         """From the size of one layer of each group. Unless groups are interleaved, one stage has the largest layers."""
-        groups, room = self.model.layers, self.stage_layers
-        if len(groups) == 1:
-            return room * sizes[0]
-        is_mixed = self.model.pattern is not None
-        total: Number = 0.0
-        for index, (layers, size) in enumerate(zip(groups, sizes, strict=True)):
-            larger: Number = 0.0
-            for other_index, (other, other_size) in enumerate(zip(groups, sizes, strict=True)):
-                comes_first = other_size >= size if other_index < index else other_size > size
-                larger += jnp.where(comes_first, other.count, 0.0)
-            held = layers.count * room / self.model.depth if is_mixed else jnp.clip(room - larger, 0.0, layers.count)
-            total += held * size
-        return total
+        if len(self.model.layers) == 1:
+            return self.stage_layers * sizes[0]
+        if self.model.pattern is not None:
+            return self._in_all_layers(sizes) * self.stage_layers / self.model.depth
+        counts = [layers.count for layers in self._stacks]
+        size = as_vector([jnp.broadcast_to(size, jnp.shape(count)) for size, count in zip(sizes, counts, strict=True)])
+        count, is_earlier = as_vector(counts), jnp.tri(len(size), k=-1, dtype=bool)
+        comes_first = jnp.where(is_earlier, size >= size[:, None], size > size[:, None])
+        larger = jnp.sum(jnp.where(comes_first, count, 0.0), axis=1)
+        return jnp.sum(jnp.clip(self.stage_layers - larger, 0.0, count) * size)
+
+
+def _counts(groups: Sequence[Layers]) -> Number:
+    """A vector even where they are equal, so that each group counts."""
+    return groups[0].count if len(groups) == 1 else as_vector([layers.count for layers in groups])
+
+
+def _worst(limit: Limit) -> Limit:
+    """Of a limit on stacked layer groups, that of the group which is furthest from keeping to it."""
+    if not jnp.ndim(limit.excess):
+        return limit
+    is_worst = jnp.arange(jnp.size(limit.excess)) == jnp.argmax(limit.excess)
+    excess, *shown = (jnp.sum(jnp.where(is_worst, values, 0.0)) for values in (limit.excess, *limit.figures.values()))
+    return attrs.evolve(limit, excess=excess, figures=dict(zip(limit.figures, shown, strict=True)))

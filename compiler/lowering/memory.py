@@ -1,4 +1,4 @@
-"""How weights and cache fill the memory tiers of the fullest chip."""
+"""How weights and KV cache fill the memory tiers of the fullest chip."""
 
 from collections.abc import Iterator, Sequence
 
@@ -46,11 +46,11 @@ class Memory:
     weight_room: Number
     """What the weights' tiers offer, before the workspace is taken."""
     cache_room: Number
-    """What the weights and the workspace leave for the cache."""
+    """What the weights and the workspace leave for the KV cache."""
 
     @classmethod
     def filled(cls, pool: Pool, fraction: Number, workspace: Number, claimed: Number, wanted: Number) -> "Memory":
-        """Weights spill only after the `claimed` bytes of cache have their room. The cache grows up to `wanted`."""
+        """Weights spill only after the `claimed` bytes of KV cache have their room. That grows up to `wanted`."""
         tiers, weight_bytes = pool.chip.memory, pool.weight_bytes
         for_weights, for_cache = (
             tuple(dict.fromkeys(place or (0,))) for place in (pool.place.weights, pool.place.kv_cache)

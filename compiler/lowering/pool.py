@@ -13,17 +13,17 @@ from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.model import Batch
 from infer.compiler.ir.numbers import Number, as_tree
 from infer.compiler.ir.operations import Time
-from infer.compiler.lowering.decoder import Decoder
+from infer.compiler.lowering.decoder import Decoder, Pass
 
 
 @as_tree
 @attrs.frozen(kw_only=True)
 class Step:
-    """What one replica does in a step: each of its sequences decodes, and some prompt tokens ride along."""
+    """What one replica does in a step: each of its sequences decodes, beside a chunk of prefill."""
 
     sequences: Number = 0.0
     context: Number = 0.0
-    """The mean tokens that those sequences have cached."""
+    """The mean tokens that those sequences have in the KV cache."""
     prefill: Number = 0.0
     """Prompt tokens in all."""
     prompts: Number = 0.0
@@ -35,20 +35,33 @@ class Step:
 
 @attrs.frozen
 class Companion:
-    """A second model that runs in every step, on the same chips."""
+    """A second model that runs in every step on the same chips, such as the drafter of speculative decoding."""
 
     name: str
     decoder: Decoder
     weight_bytes: Number
     """What it adds on the fullest chip."""
     passes: Number
-    """In each step. With none, it caches nothing either."""
+    """Its forward passes in each step. With none, it has no KV cache either."""
     batch: Callable[[Batch], Batch]
     """What one of those passes holds, from the main model's pass."""
 
 
 @attrs.frozen
+class Reservation:
+    """Memory that a technique takes on the fullest chip, before the KV cache gets the rest."""
+
+    name: str
+    weights: Number = 0.0
+    """Bytes that lie with the model's weights, and count as `weight_memory`."""
+    workspace: Number = 0.0
+    """Bytes of buffers in the main memory."""
+
+
+@attrs.frozen
 class Pool:
+    """Replicas of one model on one sort of chip."""
+
     chip: Chip
     place: Place
     decoder: Decoder
@@ -59,6 +72,15 @@ class Pool:
     companions: tuple[Companion, ...] = ()
     delays: tuple[tuple[str, Callable[[Step], Time]], ...] = ()
     """Named times that a step takes besides its passes."""
+    reservations: tuple[Reservation, ...] = ()
+
+    def rewritten(self, rewrite: Pass) -> "Pool":
+        """With a pass over the main model's operations, which may change them and add others."""
+        return attrs.evolve(self, decoder=self.decoder.rewritten(rewrite))
+
+    def reserving(self, name: str, *, weights: Number = 0.0, workspace: Number = 0.0) -> "Pool":
+        """With that many more bytes of weights and of buffers on the fullest chip."""
+        return attrs.evolve(self, reservations=(*self.reservations, Reservation(name, weights, workspace)))
 
     @property
     def shard(self) -> Shard:
@@ -74,7 +96,8 @@ class Pool:
 
     @property
     def weight_bytes(self) -> Number:
-        return self.decoder.weight_bytes + sum(companion.weight_bytes for companion in self.companions)
+        others = [*(each.weight_bytes for each in self.companions), *(each.weights for each in self.reservations)]
+        return sum(others, self.decoder.weight_bytes)
 
     def cache_bytes(self, length: Number) -> Number:
         return self._cached(lambda decoder: decoder.cache_bytes(length))
@@ -102,4 +125,4 @@ class Pool:
 
     def _cached(self, size: Callable[[Decoder], Number]) -> Number:
         others = (jnp.minimum(companion.passes, 1.0) * size(companion.decoder) for companion in self.companions)
-        return size(self.decoder) + sum(others)
+        return sum(others, size(self.decoder))

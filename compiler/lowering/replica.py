@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 
 import attrs
-import jax
 import jax.numpy as jnp
 
+from infer.compiler.ir.ideal import unless_ideal
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.model import Batch
 from infer.compiler.ir.numbers import Number
 from infer.compiler.ir.operations import Time
 from infer.compiler.lowering.memory import Memory
 from infer.compiler.lowering.pool import Pool, Step
-from infer.compiler.lowering.pricing import Cost, Item, Pricer
+from infer.compiler.lowering.pricing import Cost, Pricer
+from infer.compiler.lowering.stacking import stacked, unstacked, vectorized
+from infer.compiler.lowering.table import Table
 
 
 @attrs.frozen
@@ -20,7 +22,7 @@ class Replica:
     pool: Pool
     memory: Memory
     chunk: Number
-    """The most tokens that an attention rank passes in a step."""
+    """The token budget of an attention rank's step (`max_num_batched_tokens`)."""
 
     @classmethod
     def holding(
@@ -40,21 +42,21 @@ class Replica:
         on_a_rank = jnp.maximum(sequences / pool.shard.attention_data, 1.0)
         activations = 2 * chunk * model.hidden * engine.activation_copies
         logits = 4 * on_a_rank / pool.shard.pipeline * model.vocabulary * engine.logit_copies
-        workspace = engine.reserved_memory + activations + logits
+        workspace = sum((each.workspace for each in pool.reservations), engine.reserved_memory + activations + logits)
         first = (sequences if claimed is None else claimed) / pool.shard.attention_data
         size = pool.cache_bytes(length)
         claim = pool.decoder.site.rounding.up(first) * size
         return cls(pool, Memory.filled(pool, fraction, workspace, claim, on_a_rank * size), chunk)
 
     def room_for(self, length: Number) -> Number:
-        """How many sequences of that length the cache holds, as a fraction."""
+        """How many sequences of that length the KV cache holds, as a fraction."""
         return self.pool.shard.attention_data * self.memory.cache_room / jnp.maximum(self.pool.cache_bytes(length), 1.0)
 
     def used_bytes(self, sequences: Number, length: Number) -> Number:
         return self.memory.weight_bytes + self.memory.workspace + self.cache_bytes(sequences, length)
 
     def cache_bytes(self, sequences: Number, length: Number) -> Number:
-        """On the attention rank that has the most of them."""
+        """The KV cache of these sequences, on the attention rank that has the most of them."""
         on_a_rank = self.pool.decoder.site.rounding.up(sequences / self.pool.shard.attention_data)
         return on_a_rank * self.pool.cache_bytes(length)
 
@@ -71,53 +73,61 @@ class Replica:
         return self.cost(step).time
 
     def cost(self, step: Step) -> Cost:
-        whole = Pricer(self.pool, self.memory).total(self._items(step))
-        shown = self._shown_network(whole)
-        return sum((cost for _, cost in self._off_chip(step, whole, shown)), _with_network(whole, shown))
+        whole = Pricer(self.pool, self.memory).total(self._table(step))
+        exposed = self._exposed_network(whole)
+        return sum((cost for _, cost in self._off_chip(step, whole, exposed)), _with_network(whole, exposed))
 
     def costs(self, *steps: Step) -> list[Cost]:
-        """As `cost` for each, but compiled once."""
-        stacked = jax.tree.map(lambda *values: jnp.stack([jnp.asarray(value, float) for value in values]), *steps)
-        found = jax.lax.map(self.cost, stacked)
-        return [jax.tree.map(lambda values, index=index: values[index], found) for index in range(len(steps))]
+        """As `cost` for each, but traced once."""
+        stack = stacked([Step(**{name: 1.0 * value for name, value in attrs.asdict(step).items()}) for step in steps])
+        return unstacked(vectorized(self.cost, stack), len(steps))
 
     def parts(self, step: Step) -> list[tuple[str, Cost]]:
         """A step's cost by operation. Names repeat."""
-        parts = [(item.name, Pricer(self.pool, self.memory).cost(item)) for item in self._items(step)]
+        parts = [(name, Pricer(self.pool, self.memory).cost(row)) for name, row in self._table(step).named_rows]
         whole = sum((cost for _, cost in parts), Cost())
-        shown = self._shown_network(whole)
-        return [(name, _with_network(cost, shown)) for name, cost in parts] + self._off_chip(step, whole, shown)
+        exposed = self._exposed_network(whole)
+        return [(name, _with_network(cost, exposed)) for name, cost in parts] + self._off_chip(step, whole, exposed)
 
-    def _items(self, step: Step) -> Iterator[Item]:
-        pool, decoder, batch = self.pool, self.pool.decoder, self._batch(step)
+    def _table(self, step: Step) -> Table:
+        decoder, compute, batch = self.pool.decoder, self.pool.chip.compute, self._batch(step)
         # Once micro-batches fill the pipeline, every stage goes at the pace of the longest.
         pace = jnp.maximum(self.micro_batches(step.sequences) * decoder.stage_layers / decoder.model.depth, 1.0)
-        yield from (Item.of(work, decoder, pool, pace=pace) for work in decoder.layer_work(batch))
-        yield from (Item.of(work, decoder, pool) for work in decoder.end_work(batch))
-        for companion in pool.companions:
-            own = companion.batch(batch)
-            for work in (*companion.decoder.layer_work(own), *companion.decoder.end_work(own)):
-                yield attrs.evolve(Item.of(work, companion.decoder, pool, companion.passes), name=companion.name)
+        table = Table().including(decoder.layer_work(batch), decoder, compute, pace=pace)
+        table = table.including(decoder.end_work(batch), decoder, compute)
+        for companion in self.pool.companions:
+            own, model = companion.batch(batch), companion.decoder
+            pieces = (*model.layer_work(own), *model.end_work(own))
+            table = table.including(pieces, model, compute, companion.passes, name=companion.name)
+        return table
 
-    def _shown_network(self, whole: Cost) -> Number:
-        """Two half batches take turns, so that one communicates while the other computes."""
+    def _exposed_network(self, whole: Cost) -> Number:
+        """The share of communication that the step waits for: 1 - overlap * min(1, kernel time / network time).
+
+        With two-batch overlap, one half of the batch communicates while the other computes.
+        """
         busy = whole.time.memory + whole.time.compute
         return 1 - self.pool.engine.overlap * busy / jnp.maximum(whole.time.network, busy)
 
-    def _off_chip(self, step: Step, whole: Cost, shown: Number) -> list[tuple[str, Cost]]:
+    def _off_chip(self, step: Step, whole: Cost, exposed: Number) -> list[tuple[str, Cost]]:
+        """What the host adds. It works beside the chip, so that the two take (chip^4 + host^4)^(1/4) together.
+
+        That is the slower one's time, with the corner rounded for the jitter of both. Steps with a prefill run
+        outside CUDA graphs, so the host launches each of their kernels.
+        """
         engine, shard = self.pool.engine, self.pool.shard
-        # The host works beside the chip, which waits only where the host is the slower of the two.
-        on_chip = _with_network(whole, shown).time.total
+        on_chip = _with_network(whole, exposed).time.total
         launches = jnp.minimum(step.prefill, 1.0) * whole.kernels * engine.launch_time
-        hosted = step.sequences / shard.attention_data
-        host = launches + engine.stream_time * hosted
-        waiting = on_chip * (jnp.sqrt(jnp.sqrt(1 + jnp.square(jnp.square(host / on_chip)))) - 1)
-        scheduling = engine.step_time + engine.sequence_time * hosted / self.micro_batches(step.sequences)
-        return [
-            ("waiting for the host", Cost(Time(overhead=waiting))),
-            ("engine", Cost(Time(overhead=scheduling))),
-            *((name, Cost(delay(step))) for name, delay in self.pool.delays),
-        ]
+        on_a_rank = step.sequences / shard.attention_data
+        host = launches + engine.stream_time * on_a_rank
+        waiting = on_chip * (jnp.sqrt(jnp.sqrt(1 + (host / on_chip) ** 4)) - 1)
+        scheduling = engine.step_time + engine.sequence_time * on_a_rank / self.micro_batches(step.sequences)
+        parts = [("waiting for the host", Time(overhead=waiting)), ("engine", Time(overhead=scheduling))]
+        for name, delay in self.pool.delays:
+            time = delay(step)
+            fixed = Time(network=time.network, overhead=time.overhead) * unless_ideal(engine, 1.0)
+            parts.append((name, Time(time.memory, time.compute) + fixed))
+        return [(name, Cost(time)) for name, time in parts]
 
     def _batch(self, step: Step) -> Batch:
         ranks = self.pool.shard.attention_data

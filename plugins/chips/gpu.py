@@ -14,34 +14,50 @@ class Gpu(Chip):
 
     kernel_time: Number = quantity("s", "The fixed time of a kernel.", default="4.1 us", fit=0.3)
     narrow_kernel_time: Number = quantity(
-        "s", "What scaling the activations adds to it, for each halving of their width.", default="1.3 us", fit=0.5
+        "s",
+        "What quantizing activations adds to a GEMM's `kernel_time`, for each halving of their width.",
+        default="1.3 us",
+        fit=0.5,
     )
     memory_efficiency: Number = share("Bandwidth reached in reading weights.", default=0.83, positive=True, fit=0.08)
-    cache_efficiency: Number = share("Bandwidth reached in reading the cache.", default=0.75, positive=True, fit=0.12)
-    narrow_cache_efficiency: Number = share("Scales that for an 8-bit cache.", default=0.92, positive=True, fit=0.1)
+    cache_efficiency: Number = share(
+        "Bandwidth reached in reading the KV cache.", default=0.75, positive=True, fit=0.12
+    )
+    narrow_cache_efficiency: Number = share(
+        "Scales `cache_efficiency` for an 8-bit KV cache.", default=0.92, positive=True, fit=0.1
+    )
     stream_efficiency: Number = share("Bandwidth reached by norms and the like.", default=0.64, positive=True, fit=0.3)
-    compute_efficiency: Number = share("The peak reached by 16-bit matmuls.", default=0.67, positive=True, fit=0.12)
+    compute_efficiency: Number = share("The peak reached by 16-bit GEMMs.", default=0.67, positive=True, fit=0.12)
     narrow_efficiency: Number = share(
-        "Scales that for a format with twice the peak. Four times the peak loses twice the time.",
+        "Scales `compute_efficiency` for a format with twice the peak. Four times the peak loses twice the time.",
         default=0.87,
         positive=True,
         fit=0.1,
     )
     unpack_efficiency: Number = share(
-        "Scales that where weights must first be widened.", default=0.82, positive=True, fit=0.2
+        "Scales `compute_efficiency` where weights must first be dequantized.", default=0.82, positive=True, fit=0.2
     )
-    expert_efficiency: Number = share("Scales that for the experts' matmuls.", default=0.37, positive=True, fit=0.3)
+    expert_efficiency: Number = share(
+        "Scales `compute_efficiency` for the MoE experts' grouped GEMMs.", default=0.37, positive=True, fit=0.3
+    )
     attention_efficiency: Number = share("The 16-bit peak reached by attention.", default=0.64, positive=True, fit=0.2)
-    idle_rows: Number = quantity("", "Rows that partly filled tiles add to a matmul.", default=32, fit=0.5)
+    idle_rows: Number = quantity("", "Rows that partly filled tiles add to a GEMM.", default=32, fit=0.5)
     idle_weights: Number = quantity(
-        "", "A matmul of this many weights leaves half of the cores idle.", default=2.8e6, fit=1.0
+        "", "A GEMM of this many weights leaves half of the SMs idle.", default=2.8e6, fit=1.0
     )
     softness: Number = share("How poorly reads and arithmetic overlap.", default=0.94, fit=0.3)
     link_efficiency: Number = share("Bandwidth reached on links.", default=0.67, positive=True, fit=0.25)
-    link_softness: Number = quantity("", "How much slower a message of middling size is.", default=3.5, fit=0.4)
+    link_softness: Number = quantity(
+        "", "How much slower a collective of middling size is than latency and bandwidth say.", default=3.5, fit=0.4
+    )
     collective_time: Number = quantity("s", "The fixed time of a collective.", default="2.9 us", fit=0.4)
 
     def kernel(self, kernel: Kernel, engine: Engine) -> Time:
+        """t = kernels * kernel_time + a soft roofline of bytes / reached bandwidth and FLOPs / reached peak.
+
+        A GEMM of M rows and W weights computes (M + idle_rows) * (W + idle_weights) products, for tile and wave
+        quantization.
+        """
         read = kernel.bytes / kernel.bandwidth
         arithmetic = kernel.flops / kernel.peak
         each = self.kernel_time
@@ -64,6 +80,11 @@ class Gpu(Chip):
         return busy + Time(overhead=fixed)
 
     def collective(self, collective: Collective, engine: Engine) -> Time:
+        """t = a + b + link_softness * sqrt(a * b), for a latency a and b = bytes sent / reached bandwidth.
+
+        That is Hockney's alpha-beta model, and a term for sizes between NCCL's protocols for small and for large
+        messages, where neither does well. PCIe has only one protocol, and no such term.
+        """
         fixed = self.collective_time * jnp.minimum(collective.group - 1, 1.0)
         moving: Number = 0.0
         tuned: Number = 0.0
@@ -71,7 +92,6 @@ class Gpu(Chip):
             fixed += link.latency * self.hops(link, peers)
             sending = sent / (self.usable(link, peers) * self.link_efficiency)
             moving, tuned = moving + sending, tuned + link.topology.pick({"pcie": 0.0}, sending)
-        # Between the algorithms for small and for large messages, neither does well. PCIe has only the one.
         between = self.link_softness * jnp.where(tuned > 0, jnp.sqrt(fixed * tuned + 1e-36), 0.0)
         return Time(network=(fixed + moving + between) * engine.collective_factor)
 

@@ -29,7 +29,7 @@ class Wafer(Chip):
         fit=0.5,
     )
     width_exponent: Number = share(
-        "That share grows with the width to this power, as each core's tile does.", default=0.573, fit=0.3
+        "`compute_efficiency` grows with the width to this power, as each core's tile does.", default=0.573, fit=0.3
     )
 
     def kernel(self, kernel: Kernel, engine: Engine) -> Time:
@@ -54,7 +54,7 @@ class Wafer(Chip):
         reached = self.compute_efficiency * (kernel.hidden / REFERENCE_WIDTH) ** self.width_exponent
         first, following = layers, 1 / reached
         if kernel.category != "matmul":
-            # Sequences do not share a cache, and seldom an expert, so a whole batch would count as first tokens.
+            # Sequences do not share a KV cache, and seldom an expert, so a whole batch would count as first tokens.
             first = jnp.maximum(first, following)
         slowdown = following + (first - following) / jnp.maximum(kernel.rows, 1.0)
         factors = {"attention": engine.attention_factor, "experts": engine.expert_factor}

@@ -29,23 +29,24 @@ class Compressed(Softmax):
     head_dim: Number = count("The size of a head, and of a cached row.")
     query_rank: Number = count("The size of the queries' bottleneck.")
     output_groups: Number = count("Groups of heads, each with its own bottleneck on the way out.")
-    output_rank: Number = count("The size of each of those bottlenecks.")
+    output_rank: Number = count("The size of each output group's bottleneck.")
     window: Number = quantity("tok", "Recent tokens that keep a row each.", whole=True, minimum=1)
     ratio: Number = count("Tokens pooled into a row, or 0 for the window alone.", default=0, minimum=0)
     overlap: Number = flag("A row also pools the tokens of the row before it.")
     top_k: Number = count("Pooled rows that a query attends to. All of them, if unset.", unset=UNLIMITED)
-    index_heads: Number = count("Query heads of the indexer that picks them.", default=0, minimum=0)
-    index_dim: Number = count("The size of those heads, and of the one key that a row caches for them.", default=128)
+    index_heads: Number = count("Query heads of the indexer that picks pooled rows.", default=0, minimum=0)
+    index_dim: Number = count("The size of the indexer's heads, and of the one key that a row caches.", default=128)
     streams: Number = count("Residual streams that hyper-connections mix around both halves.", default=0, minimum=0)
 
     def weights(self, site: Site) -> Iterator[Weights]:
         tensor, heads_width = site.shard.tensor, self.heads * self.head_dim
         pooled = present(self.ratio) * (self.head_dim + self._key)
         pooling = (1 + self.overlap) * pooled  # The width of the values, and of the gates that weigh them.
-        inward = site.hidden * (self.query_rank + self.head_dim + 2 * pooling)
-        outward = self.output_rank * (heads_width + self.output_groups * site.hidden)
-        yield Weights("attention", inward + self.query_rank * self.index_heads * self.index_dim)
-        yield Weights("attention", self.query_rank * heads_width + outward, split=tensor)
+        yield Weights.matrix("attention", site.hidden, self.query_rank + self.head_dim + 2 * pooling)
+        yield Weights.matrix("attention", self.query_rank, self.index_heads * self.index_dim)
+        yield Weights.matrix("attention", self.query_rank, heads_width, tensor)
+        yield Weights.matrix("attention", heads_width, self.output_rank, tensor)
+        yield Weights.matrix("attention", self.output_groups * self.output_rank, site.hidden, tensor)
         norms, sinks, positions = self.query_rank + self.head_dim + pooled, self.heads, self.ratio * pooling
         yield Weights("plain", norms + sinks + positions + site.hidden * self.index_heads + self._mixing(site))
 

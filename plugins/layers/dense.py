@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-from infer.plugin import Batch, Collective, FeedForward, Number, Operation, Site, Weights, count, flag, kind, matmul
+from infer.plugin import Batch, Collective, FeedForward, Number, Operation, Site, Weights, count, flag, gemm, kind
 
 
 @kind()
@@ -14,13 +14,16 @@ class Dense(FeedForward):
     bias: Number = flag("Every matrix has a bias.")
 
     def weights(self, site: Site) -> Iterator[Weights]:
-        yield Weights("weights", self.matrices * site.hidden * self.width, split=site.shard.tensor)
+        yield from self._matrices(site)
         yield Weights("plain", self.bias * ((self.matrices - 1) * self.width + site.hidden))
 
     def operations(self, site: Site, batch: Batch) -> Iterator[Operation | Collective]:
-        held = self.matrices * site.hidden * self.width / site.shard.tensor
-        yield matmul("feed-forward", "weights", batch.tokens, held, kernels=3.0)  # Up, the activation, down.
+        yield gemm("feed-forward", batch.tokens, self._matrices(site), kernels=3.0)  # Up, the activation, down.
         yield site.all_reduce(batch.tokens)
+
+    def _matrices(self, site: Site) -> Iterator[Weights]:
+        yield Weights.matrix("weights", site.hidden, self.width, site.shard.tensor, count=self.matrices - 1)
+        yield Weights.matrix("weights", self.width, site.hidden, site.shard.tensor)
 
 
 @kind("gated")

@@ -1,8 +1,9 @@
-"""Mixtures of experts."""
+"""Mixture-of-experts (MoE) layers, under tensor and expert parallelism."""
 
 from collections.abc import Iterator
 from typing import ClassVar
 
+import attrs
 import jax.numpy as jnp
 
 from infer.plugin import (
@@ -16,14 +17,18 @@ from infer.plugin import (
     Weights,
     count,
     flag,
+    gemm,
     kind,
-    matmul,
 )
+
+# Both are matched to uniformly random routes, and to no server.
+_MAXIMUM_GROWTH = 2.4
+_SKEW_DIVISOR = 12
 
 
 @kind("moe")
 class MixtureOfExperts(FeedForward):
-    """A router sends each token to a few of many experts."""
+    """Mixture of experts (MoE): a router sends each token to a few of many experts."""
 
     is_measured = True
     rules: ClassVar = {"active <= experts": "a token cannot choose more experts than there are"}
@@ -39,18 +44,16 @@ class MixtureOfExperts(FeedForward):
     def weights(self, site: Site) -> Iterator[Weights]:
         each = self._expert_size(site)
         split = self.experts / self._on_a_rank(site) * self._slices(site)
-        yield Weights("experts", self.experts * each, split, idle=(self.experts - self.active) * each)
-        yield Weights("weights", self._shared_size(site), site.shard.tensor)
-        yield Weights("weights", self._narrowing_size(site))
+        yield attrs.evolve(self._routed(site, split), idle=(self.experts - self.active) * each)
+        yield from self._dense_matrices(site)
         biases = self.bias * ((1 + self.gated) * self.width + self._token_width(site))
         yield Weights("plain", self.experts * biases, split, idle=(self.experts - self.active) * biases)
         yield Weights("plain", (site.hidden + self.bias) * self.experts + self.shared_gate * site.hidden)
 
     def operations(self, site: Site, batch: Batch) -> Iterator[Operation | Collective]:
         shard = site.shard
-        always = self._shared_size(site) / shard.tensor + self._narrowing_size(site)
         kernels = 3 * jnp.minimum(self.shared_width, 1.0) + 2 * self.shared_gate + 2 * jnp.minimum(self.latent, 1.0)
-        yield matmul("shared experts", "weights", batch.tokens, always, kernels)
+        yield gemm("shared experts", batch.tokens, self._dense_matrices(site), kernels)
 
         touched = self._touched(site, batch.all_tokens)
         skew = 1 + site.engine.expert_imbalance * jnp.log2(shard.expert)
@@ -64,6 +67,7 @@ class MixtureOfExperts(FeedForward):
             activations=site.hidden * self.experts,  # The router.
             rows=visits / jnp.maximum(touched, 1e-6),
             kernels=3.0,  # Up, the activation, down.
+            matrices=(self._routed(site, self.experts / touched * self._slices(site)),),
         )
         # The router, top-k, sorting and the weighted sum. Every chip that has a slice of an expert moves its tokens.
         moved = site.engine.expert_traffic * visits * self._token_width(site)
@@ -83,16 +87,18 @@ class MixtureOfExperts(FeedForward):
         )
 
     def _touched(self, site: Site, tokens: Number) -> Number:
-        """The experts that the busiest rank must read."""
+        """The experts whose weights the busiest rank must read.
+
+        Each of a rank's H experts is chosen with p = 1 - (1 - active / experts)^(tokens^routing_spread), so its count
+        is binomial. The largest of R such counts is about H p + z sqrt(H p (1 - p)) + (1 - p) z^2 / 12, where z is the
+        expected maximum of R normal draws, and the last term corrects for the binomial's skew.
+        """
         chance = _hit(self.active / self.experts, jnp.maximum(tokens, 1e-6) ** site.engine.routing_spread)
         held = self._on_a_rank(site)
         mean, deviation = held * chance, jnp.sqrt(held * chance * (1 - chance) + 1e-12)
-        # Each rank's count is binomial. `luck` is near the expected maximum of that many normal draws, and `tail`
-        # corrects for the binomial's skew. Both constants are matched to random routes, not to any server.
-        luck = jnp.sqrt(1 + 2.4 * jnp.log(site.shard.expert)) - 1
-        tail = (1 - chance) * luck**2 / 12
-        busiest = jnp.clip(mean + luck * deviation + tail, jnp.minimum(tokens, 1.0), held)
-        return jnp.where(site.engine.ideal, mean, busiest)
+        z_max = jnp.sqrt(1 + _MAXIMUM_GROWTH * jnp.log(site.shard.expert)) - 1
+        skew = (1 - chance) * z_max**2 / _SKEW_DIVISOR
+        return site.on_busiest_rank(mean, jnp.clip(mean + z_max * deviation + skew, jnp.minimum(tokens, 1.0), held))
 
     def _expert_size(self, site: Site) -> Number:
         return (2 + self.gated) * self._token_width(site) * self.width
@@ -100,11 +106,13 @@ class MixtureOfExperts(FeedForward):
     def _token_width(self, site: Site) -> Number:
         return jnp.where(self.latent > 0, self.latent, site.hidden)
 
-    def _narrowing_size(self, site: Site) -> Number:
-        return 2 * site.hidden * self.latent
+    def _routed(self, site: Site, split: Number) -> Weights:
+        return Weights.matrix("experts", self._token_width(site), self.width, split, (2 + self.gated) * self.experts)
 
-    def _shared_size(self, site: Site) -> Number:
-        return (2 + self.gated) * site.hidden * self.shared_width
+    def _dense_matrices(self, site: Site) -> Iterator[Weights]:
+        """Those that every token passes: the shared experts, and the projections to and from a latent MoE."""
+        yield Weights.matrix("weights", site.hidden, self.shared_width, site.shard.tensor, count=2 + self.gated)
+        yield Weights.matrix("weights", site.hidden, self.latent, count=2.0)
 
     def _on_a_rank(self, site: Site) -> Number:
         return site.rounding.up(self.experts / site.shard.expert)

@@ -1,4 +1,4 @@
-"""Grouped-query attention, of which multi-head and multi-query attention are the two ends."""
+"""Grouped-query attention (GQA), of which multi-head and multi-query attention are the two ends."""
 
 from collections.abc import Iterator
 from typing import ClassVar
@@ -33,7 +33,7 @@ class Grouped(Softmax):
     qkv_bias: Number = flag("Queries, keys and values have a bias.")
     output_bias: Number = flag("The output matrix has a bias.")
     qk_norm: Number = flag("Queries and keys pass a learned norm, head by head.")
-    joint_qk_norm: Number = flag("They pass one over all heads together, which the tensor ranks must sum.")
+    joint_qk_norm: Number = flag("Queries and keys pass one norm over all heads, which tensor ranks must sum.")
     sinks: Number = flag("Each head has a learned score that belongs to no token.")
     output_gate: Number = flag("One more matrix, as large as the queries', gates the heads' outputs.")
     keys_as_values: Number = flag("Values come from the keys' matrix. Both are still cached.")
@@ -43,8 +43,9 @@ class Grouped(Softmax):
         tensor, own = site.shard.tensor, 1 - self.borrows_cache
         queries, keys = self.heads * self.head_dim, own * self.kv_heads * self.head_dim
         keys_and_values = (2 - self.keys_as_values) * keys
-        yield Weights("attention", site.hidden * (2 + self.output_gate) * queries, split=tensor)
-        yield Weights("attention", site.hidden * keys_and_values, split=self._head_split(tensor))
+        yield Weights.matrix("attention", site.hidden, queries, tensor, count=1 + self.output_gate)
+        yield Weights.matrix("attention", site.hidden, keys, self._head_split(tensor), count=2 - self.keys_as_values)
+        yield Weights.matrix("attention", queries, site.hidden, tensor)
         biases = self.qkv_bias * (queries + keys_and_values) + self.output_bias * site.hidden
         norms = self.qk_norm * (1 + own) * self.head_dim + self.joint_qk_norm * (queries + keys)
         yield Weights("plain", biases + norms + self.sinks * self.heads)
@@ -95,7 +96,9 @@ class GroupedQuery(Grouped):
     """Attention in which several query heads share a head of keys and values."""
 
     is_measured = True
-    window: Number = quantity("tok", "A token sees only this many.", whole=True, minimum=1, unset=UNLIMITED)
+    window: Number = quantity(
+        "tok", "The sliding window: a token sees only this many.", whole=True, minimum=1, unset=UNLIMITED
+    )
     chunked: Number = flag("The window does not slide: a token sees only its own chunk of `window` tokens.")
 
     def state(self, site: Site) -> Iterator[State]:
@@ -111,12 +114,12 @@ class SparseGroupedQuery(Grouped):
 
     top_k: Number = quantity("tok", "Tokens that a query attends to.", whole=True, minimum=1)
     index_heads: Number = count("The indexer's query heads. Each picks for its own KV heads.")
-    index_dim: Number = count("The size of those heads, and of the one key that a token caches for them.")
+    index_dim: Number = count("The size of the indexer's heads, and of the one key that a token caches.")
 
     def weights(self, site: Site) -> Iterator[Weights]:
         yield from super().weights(site)
-        yield Weights("attention", site.hidden * self.index_heads * self.index_dim, self._index_split(site))
-        yield Weights("attention", site.hidden * self.index_dim)
+        yield Weights.matrix("attention", site.hidden, self.index_heads * self.index_dim, self._index_split(site))
+        yield Weights.matrix("attention", site.hidden, self.index_dim)
         yield Weights("plain", 2 * self.index_dim)
 
     def state(self, site: Site) -> Iterator[State]:

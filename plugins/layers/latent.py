@@ -1,4 +1,4 @@
-"""Multi-head latent attention: all heads share one short cached vector for each token."""
+"""Multi-head latent attention (MLA, arXiv:2405.04434): all heads share one short KV cache row for each token."""
 
 from collections.abc import Iterator
 
@@ -24,10 +24,11 @@ class Latent(Softmax):
 
     def weights(self, site: Site) -> Iterator[Weights]:
         bottlenecks = self.query_rank + self._row
-        queries = self._query_source(site) * self.heads * (self.head_dim + self.rope_dim)
-        outputs = (1 + self.output_gate) * self.heads * self.value_dim * site.hidden
-        yield Weights("attention", site.hidden * bottlenecks)
-        yield Weights("attention", queries + self._expansion + outputs, split=site.shard.tensor)
+        heads, tensor = self.heads, site.shard.tensor
+        yield Weights.matrix("attention", site.hidden, bottlenecks)
+        yield Weights.matrix("attention", self._query_source(site), heads * (self.head_dim + self.rope_dim), tensor)
+        yield Weights.matrix("attention", self.kv_rank, heads * (self.head_dim + self.value_dim), tensor)
+        yield Weights.matrix("attention", heads * self.value_dim, site.hidden, tensor, count=1 + self.output_gate)
         yield Weights("plain", self.query_rank + self.kv_rank + self.bias * (bottlenecks + site.hidden))
 
     def state(self, site: Site) -> Iterator[State]:
@@ -84,12 +85,12 @@ class SparseLatent(Latent):
     is_measured = False
     top_k: Number = quantity("tok", "Tokens that a query attends to.", whole=True, minimum=1)
     index_heads: Number = count("The indexer's query heads, or 0 to reuse an earlier layer's picks.", minimum=0)
-    index_dim: Number = count("The size of those heads, and of the one key that a token caches for them.", default=128)
+    index_dim: Number = count("The size of the indexer's heads, and of the one key that a token caches.", default=128)
 
     def weights(self, site: Site) -> Iterator[Weights]:
         yield from super().weights(site)
-        queries = self._query_source(site) * self.index_heads * self.index_dim
-        yield Weights("attention", queries + site.hidden * self._key)
+        yield Weights.matrix("attention", self._query_source(site), self.index_heads * self.index_dim)
+        yield Weights.matrix("attention", site.hidden, self._key)
         yield Weights("plain", site.hidden * self.index_heads + 2 * self._key)  # The heads' mix, the key's norm.
 
     def state(self, site: Site) -> Iterator[State]:

@@ -1,4 +1,4 @@
-"""Mixers that keep a state of fixed size instead of a cache that grows."""
+"""Linear attention and state-space layers, which keep a state of fixed size instead of a KV cache."""
 
 from collections.abc import Iterator
 from typing import ClassVar
@@ -35,7 +35,7 @@ class Recurrent(Attention):
     rules: ClassVar = {"floor(heads / groups) * groups == heads": "`groups` must divide `heads`"}
     heads: Number = count("Heads, each with its own state.")
     head_dim: Number = count("The size of a head's value.")
-    state_dim: Number = count("The size of its key and query. A head's state is `head_dim * state_dim`.")
+    state_dim: Number = count("The size of a head's key and query. Its state is `head_dim * state_dim`.")
     groups: Number = count("Heads of keys and queries, which the heads share.", default="heads")
     convolution: Number = count("Tokens that the convolution spans.", default=4)
 
@@ -77,8 +77,9 @@ class Recurrent(Attention):
         yield whole_heads(site, self.heads)
 
     def _main_matrices(self, site: Site) -> Iterator[Weights]:
-        yield Weights("attention", 2 * site.hidden * self._values, split=site.shard.tensor)  # Values in, and out.
-        yield Weights("attention", site.hidden * self._keys_and_queries, split=self._group_split(site))
+        yield Weights.matrix("attention", site.hidden, self._values, site.shard.tensor)
+        yield Weights.matrix("attention", site.hidden, self._keys_and_queries, self._group_split(site))
+        yield Weights.matrix("attention", self._values, site.hidden, site.shard.tensor)
 
     def _group_split(self, site: Site) -> Number:
         return jnp.minimum(site.shard.tensor, self.groups)
@@ -112,7 +113,7 @@ class Mamba2(Recurrent):
     def weights(self, site: Site) -> Iterator[Weights]:
         gate_and_step = self._values + self.heads
         yield from self._main_matrices(site)
-        yield Weights("attention", site.hidden * gate_and_step, split=site.shard.tensor)
+        yield Weights.matrix("attention", site.hidden, gate_and_step, site.shard.tensor)
         filters = (self.convolution + self.convolution_bias) * self._channels
         biases = self.bias * (self._channels + gate_and_step + site.hidden)
         norm, per_head = self._values, 3 * self.heads  # The decay, the step's bias and the skip.
@@ -132,10 +133,10 @@ class GatedDelta(Recurrent):
 
     def weights(self, site: Site) -> Iterator[Weights]:
         decays = self.heads * jnp.where(self.decay_rank > 0, self.state_dim, 1.0)
-        decay = jnp.where(self.decay_rank > 0, self.decay_rank, site.hidden) * decays
-        gate = jnp.where(self.gate_rank > 0, self.gate_rank, site.hidden) * self._values
         yield from self._main_matrices(site)
-        yield Weights("attention", site.hidden * (self.decay_rank + self.gate_rank))
-        yield Weights("attention", decay + gate + site.hidden * self.heads, split=site.shard.tensor)
+        for rank, outputs in ((self.decay_rank, decays), (self.gate_rank, self._values)):
+            yield Weights.matrix("attention", site.hidden, rank)
+            yield Weights.matrix("attention", jnp.where(rank > 0, rank, site.hidden), outputs, site.shard.tensor)
+        yield Weights.matrix("attention", site.hidden, self.heads, site.shard.tensor)
         small = self.convolution * self._channels + decays + self.heads + self.head_dim  # Then biases, rates, the norm.
         yield Weights("plain", small, split=site.shard.tensor)

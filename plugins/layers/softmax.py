@@ -1,4 +1,4 @@
-"""What every kind of softmax attention shares: how much of the cache a pass reaches, and how its heads shard."""
+"""What every kind of softmax attention shares: how much of the KV cache a pass reaches, and how its heads shard."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from infer.plugin import UNLIMITED, Attention, Batch, Collective, Limit, Number,
 
 @attrs.frozen
 class Reach:
-    """The rows of cache that a pass moves, and the pairs of a query and a row that it scores."""
+    """The rows of KV cache that a pass moves, and the pairs of a query and a row that it scores."""
 
     decode_rows: Number
     decode_pairs: Number

@@ -8,7 +8,7 @@ from infer.compiler.ir.layout import Place, Shard
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.model import Attention, Batch, FeedForward, Model, Site
 from infer.compiler.ir.numbers import UNLIMITED, Choice, Number, as_tree, solve
-from infer.compiler.ir.operations import Collective, Kernel, Operation, State, Time, Weights, matmul
+from infer.compiler.ir.operations import Collective, Kernel, Operation, State, Time, Weights, gemm, matmul
 from infer.compiler.lowering.decoder import Decoder
 from infer.compiler.lowering.pool import Companion, Pool, Step
 from infer.compiler.lowering.precision import Precision
@@ -19,7 +19,8 @@ from infer.compiler.measurements.traces import Trace
 from infer.compiler.registry import hook
 from infer.compiler.serving.admission import Admission, admit
 from infer.compiler.serving.deployment import Deployment, Policy, Technique
-from infer.compiler.serving.service import Outcome, Schedule, Service
+from infer.compiler.serving.outcome import Outcome
+from infer.compiler.serving.service import Schedule, Service
 from infer.compiler.serving.workload import Workload
 from infer.compiler.simulation.cluster import Cluster, Machine, Request
 from infer.dsl.schema import (
@@ -93,6 +94,7 @@ __all__ = [
     "choice",
     "count",
     "flag",
+    "gemm",
     "hook",
     "kind",
     "matmul",

@@ -20,7 +20,7 @@ def test_finite_gradients(place, kind):
     def total(fields, shard, batch):
         site = attrs.evolve(placed.site, shard=attrs.evolve(placed.site.shard, **shard))
         work = kind(**fields).operations(site, Batch(**batch))
-        return sum(value for piece in work for value in attrs.astuple(piece) if not isinstance(value, str))
+        return sum(value for piece in work for value in attrs.astuple(piece) if not isinstance(value, str | tuple))
 
     slopes = jax.value_and_grad(total, argnums=(0, 1, 2))
     for size in (0.0, 100_000.0):

@@ -11,7 +11,7 @@ PLUGIN = """
     hook kind Block Metric quantity count share flag choice text block members
     Number Choice UNLIMITED Limit as_tree solve
     Chip Link Engine Kernel Collective Time
-    Attention FeedForward Site Shard Batch Weights State Operation matmul
+    Attention FeedForward Site Shard Batch Weights State Operation matmul gemm
     Technique Deployment Workload Model Format Pool Decoder Precision Companion Step Outcome
     Policy Admission admit Place Replica Cost Service Schedule Cluster Machine Request
     Loader LoadError Trace Reader Exporter Setup ExportError
