@@ -23,7 +23,7 @@ from jax.experimental import serialize_executable
 from infer.dsl.files import cache_folder, write_atomically
 
 MAX_ENTRIES = 400
-_CORE = ("ir", "lowering", "serving", "runtime")
+_CORE = ("ir", "lowering", "economics", "metrics", "serving", "runtime")
 _STARTED = time.time()
 
 

@@ -1,8 +1,8 @@
 """A deployment, and the two interfaces that turn its steps into metrics: policies and techniques."""
 
 import functools
-from collections.abc import Callable
-from typing import ClassVar
+from collections.abc import Callable, Iterable
+from typing import ClassVar, Literal
 
 import attrs
 
@@ -15,8 +15,9 @@ from infer.compiler.ir.numbers import Number, Rounding
 from infer.compiler.lowering.decoder import Decoder
 from infer.compiler.lowering.pool import Pool
 from infer.compiler.lowering.precision import Precision
-from infer.compiler.serving.metrics import METRICS, metrics_of
-from infer.compiler.serving.service import Outcome, Schedule, Service
+from infer.compiler.metrics.declared import METRICS
+from infer.compiler.serving.outcome import Outcome
+from infer.compiler.serving.service import Schedule, Service
 from infer.compiler.serving.workload import Workload
 from infer.dsl.schema import Block, block, count, kind, quantity, share
 
@@ -26,12 +27,18 @@ class Policy(Block):
     """How requests share the steps."""
 
     sort = "serve"
-    batch: Number = count("The most sequences that one replica runs at once.", unset=0.0)
+    batch: Number = count("The most sequences that one replica runs at once (`max_num_seqs`).", unset=0.0)
     chunk: Number = quantity(
-        "tok", "The most tokens that an attention rank passes in a step.", default="engine.chunk", whole=True, minimum=1
+        "tok",
+        "The token budget of an attention rank's step, for chunked prefill (`max_num_batched_tokens`).",
+        default="engine.chunk",
+        whole=True,
+        minimum=1,
     )
     memory_fraction: Number = share(
-        "The share of the main memory that the engine may use.", default="engine.memory_fraction", positive=True
+        "The share of the main memory that the engine may use (`gpu_memory_utilization`).",
+        default="engine.memory_fraction",
+        positive=True,
     )
 
     def serve(self, deployment: "Deployment") -> Service:
@@ -42,18 +49,37 @@ class Policy(Block):
         raise NotImplementedError
 
 
+_FIRST_ORDER = {"graph": 20, "step": 40, "request": 60}
+
+
 @kind()
 class Technique(Block):
     """A block that a deployment may add. Its `sort` becomes a field of every deployment."""
 
+    stage: ClassVar[Literal["graph", "step", "request"]] = "step"
+    """What it changes: a pass's formats and operations, what else a step does, or the requests and their metrics.
+
+    The simulator runs the first two. Unstated, it is `request` for a technique that defines `serve`.
+    """
     order: ClassVar[int] = 50
-    """Techniques apply from the lowest order up, so that a higher one sees what the lower ones did."""
+    """Techniques apply from the lowest order up. Unstated, it is 20, 40 or 60 for the three stages."""
     always: ClassVar[bool] = False
     """Every deployment has one, with the default fields."""
 
+    def __init_subclass__(cls) -> None:
+        own = vars(cls)
+        if "stage" in own and "order" not in own:
+            cls.order = _FIRST_ORDER[cls.stage]
+        if "serve" in own and "stage" not in own:
+            cls.stage = "request"
+
     def lower(self, pool: Pool, deployment: "Deployment") -> Pool:
-        """Change formats, operations or steps."""
+        """Change formats, operations or steps, or reserve memory."""
         return pool
+
+    def limits(self, deployment: "Deployment", service: Service) -> Iterable[Limit]:
+        """What it needs of the deployment."""
+        return ()
 
     def serve(self, deployment: "Deployment", inner: "Callable[[Deployment], Outcome]") -> Outcome:
         """Change the requests that `inner` serves, or what it makes of them."""
@@ -92,10 +118,6 @@ class Deployment(Block):
 
 
 def _served(deployment: Deployment) -> Outcome:
-    workload = deployment.workload
     service = deployment.serve.serve(deployment)
-    message = (
-        "a request of {need:tok} is longer than the model's context of {have:tok}; shorten it or raise `model.context`"
-    )
-    context = Limit.at_most(workload.longest, deployment.model.context, message)
-    return Outcome(metrics_of(service, workload), (context, *service.limits), service)
+    needs = (limit for technique in deployment.techniques for limit in technique.limits(deployment, service))
+    return Outcome.of(service, deployment.workload).with_limits(*needs)

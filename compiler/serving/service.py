@@ -15,7 +15,7 @@ from infer.compiler.lowering.replica import Replica
 @attrs.frozen(kw_only=True)
 class Service:
     replica: Replica
-    """One of those that decode."""
+    """One of the replicas that decode."""
     step: Step
     """Its step with no prefill."""
     step_cost: Cost
@@ -31,10 +31,11 @@ class Service:
     peak_rate: Number
     prefill_share: Number
     """The share of the money that goes to prefill."""
-    limits: tuple[Limit, ...]
+    limits: tuple[Limit, ...] = ()
+    """The policy's own. The core adds those of the layout and the memory."""
     other_pools: tuple[Pool, ...] = ()
     prefiller: Replica | None = None
-    """One of those that compute prompts, where `replica` does not."""
+    """One of the replicas that prefill, where `replica` does not."""
     extra: Mapping[str, Number] = attrs.field(factory=dict)
     """Further metrics, by name."""
 
@@ -53,21 +54,3 @@ class Schedule:
     """Clients that send without end stay in step under this policy, so they are not started at scattered times."""
     scheduler: Callable[[Any], Callable[[Any], None]]
     """It takes a `Cluster`, starts its processes, and gives the function that takes each `Request`."""
-
-
-@attrs.frozen
-class Outcome:
-    """A deployment's metrics, in their JSON units, and the limits that it must keep to."""
-
-    metrics: Mapping[str, Number]
-    limits: tuple[Limit, ...]
-    service: Service
-
-    def __getitem__(self, name: str) -> Number:
-        return self.metrics[name]
-
-    def with_metrics(self, **metrics: Number) -> "Outcome":
-        return attrs.evolve(self, metrics={**self.metrics, **metrics})
-
-    def with_limits(self, *limits: Limit) -> "Outcome":
-        return attrs.evolve(self, limits=(*self.limits, *limits))

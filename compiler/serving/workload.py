@@ -10,6 +10,8 @@ from infer.dsl.schema import Block, count, kind, quantity, share
 
 Z_99 = 2.326
 """The 99th percentile of the standard normal distribution."""
+_MAXIMUM_NARROWING = 0.88
+"""The largest of n standard normals has a variance near 1 / (1 + this * ln n), within 10% up to n = 100."""
 
 
 @attrs.frozen
@@ -29,11 +31,15 @@ class Lengths:
         return (1 + 0.98 * self.spread) * jnp.exp(Z_99 * self.sigma - self.sigma**2 / 2)
 
     def largest_of(self, count: Number) -> Number:
-        """The expected maximum. The largest of several normals is taken to be normal too."""
+        """The expected maximum of n lengths. The largest of n normals is taken to be normal too.
+
+        Its mean is the quantile at Blom's position (n - 3/8) / (n + 1/4), by Tukey's lambda approximation, which is
+        two powers where the exact quantile is a hundred operations in every traced program.
+        """
         count = jnp.maximum(count, 1.0)
-        rank = (count - 0.375) / (count + 0.25)  # Blom's plotting position.
-        score = 4.91 * (rank**0.14 - (1 - rank) ** 0.14)  # Tukey's approximation of the normal quantile.
-        variance = 1 / (1 + 0.88 * jnp.log(count))
+        rank = (count - 0.375) / (count + 0.25)
+        score = 4.91 * (rank**0.14 - (1 - rank) ** 0.14)
+        variance = 1 / (1 + _MAXIMUM_NARROWING * jnp.log(count))
         tail = jnp.minimum(jnp.exp(self.sigma * score - self.sigma**2 * (1 - variance) / 2), count)
         return (1 + self.spread * (count - 1) / (count + 1)) * tail
 
@@ -52,15 +58,23 @@ class Workload(Block):
     input_sigma: Number = quantity(
         "", "Prompts are log-normal, and this is the standard deviation of their logarithm.", default=0, maximum=2.0
     )
-    output_sigma: Number = quantity("", "The same for replies.", default=0, maximum=2.0)
+    output_sigma: Number = quantity(
+        "", "Replies are log-normal, and this is the standard deviation of their logarithm.", default=0, maximum=2.0
+    )
     max_length: Number = quantity(
         "tok", "The longest request, input and output, where the lengths are log-normal.", minimum=1, unset=0.0
     )
     cached: Number = share("The share of the input that is found in a prefix cache.", default=0)
-    concurrency: Number = count("Clients that each wait for their answer.", unset=0.0, excludes=("rate",))
+    concurrency: Number = count(
+        "A closed load: clients that each wait for their answer (`--max-concurrency`).", unset=0.0, excludes=("rate",)
+    )
     rounds: Number = count("The clients all start at once, and each sends this many requests.", unset=0.0)
     rate: Number | None = quantity(
-        "req/s", "Open arrivals, at random times.", optional=True, positive=True, excludes=("concurrency", "rounds")
+        "req/s",
+        "An open load: Poisson arrivals (`--request-rate`).",
+        optional=True,
+        positive=True,
+        excludes=("concurrency", "rounds"),
     )
 
     @property

@@ -165,7 +165,7 @@ class Simulator:
         """Techniques that work on requests. Those that change steps are in the step times."""
         for content in self.node.fields.values():
             kind = content.kind if isinstance(content, Node) else None
-            if kind is not None and issubclass(kind, Technique) and kind.serve is not Technique.serve:
+            if kind is not None and issubclass(kind, Technique) and kind.stage == "request":
                 yield kind.sort
 
 

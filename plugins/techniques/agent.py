@@ -51,7 +51,8 @@ class Agent(Technique):
     """A task of many steps. Load and the other metrics still count single requests."""
 
     sort = "agent"
-    order = 80
+    stage = "request"
+    order = 80  # After `network`, which each of its steps crosses.
     metrics = (
         Metric("task_time", "s", "The mean time of a task, with its tools and retries."),
         Metric(

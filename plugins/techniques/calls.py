@@ -13,7 +13,7 @@ def longest_reply(workload: Workload, count: Number) -> Number:
 
 def room_for_width(deployment: Deployment, outcome: Outcome, width: Number, field: str) -> Limit:
     message = (
-        f"`{field}` runs {{need}} calls at once, and the batch and its cache have room for {{have}}; "
+        f"`{field}` runs {{need}} calls at once, and the batch and its KV cache have room for {{have}}; "
         "lower it, raise `serve.batch` or add chips"
     )
     room = deployment.shard.replicas * deployment.rounding.down(_slots(deployment, outcome))
@@ -38,7 +38,7 @@ def with_longest_call(deployment: Deployment, outcome: Outcome, more: Number, ca
     cache = Limit.at_most(
         replica.pool.cache_bytes(length),
         replica.memory.cache_room,
-        f"{call} of {{length:tok}} needs {{need:B}} of cache on a chip, and the weights leave {{have:B}}; {advice}",
+        f"{call} of {{length:tok}} needs {{need:B}} of KV cache on a chip, and the weights leave {{have:B}}; {advice}",
         length=length,
     )
     return attrs.evolve(outcome, limits=(context.only_if(more > 0), *outcome.limits, cache.only_if(more > 0)))

@@ -10,11 +10,13 @@ class Deterministic(Technique):
     """Batch-invariant kernels, which keep one order of summation and so cannot split their work to suit the batch."""
 
     sort = "deterministic"
-    order = 20  # Before speculation, whose drafter runs on the same kernels.
+    stage = "graph"
     matmul_slowdown: Number = quantity(
-        "", "The extra time of matmuls and norms, as a share of their time.", default="25 %", positive=True
+        "", "The extra time of GEMMs and norms, as a share of their time.", default="25 %", positive=True
     )
-    attention_slowdown: Number = quantity("", "The same for attention.", default="40 %", positive=True)
+    attention_slowdown: Number = quantity(
+        "", "The extra time of attention, as a share of its time.", default="40 %", positive=True
+    )
     source: str | None = text(
         "Where the figures come from.",
         default="Matmuls lose about 20% of their rate (Thinking Machines, 'Defeating Nondeterminism in LLM Inference', "
@@ -34,4 +36,4 @@ class Deterministic(Technique):
             slowdown = self.attention_slowdown if work.category == "attention" else self.matmul_slowdown
             return attrs.evolve(work, repeats=work.repeats * (1 + slowdown))
 
-        return attrs.evolve(pool, decoder=pool.decoder.rewritten(slowed))
+        return pool.rewritten(slowed)

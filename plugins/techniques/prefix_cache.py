@@ -1,11 +1,11 @@
 """Prefixes that wait in a slower tier, and must be loaded before their prompt goes on."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import attrs
 import jax.numpy as jnp
 
-from infer.plugin import Deployment, Limit, Number, Outcome, Pool, Step, Technique, Time, kind, members, share
+from infer.plugin import Deployment, Limit, Number, Pool, Service, Step, Technique, Time, kind, members, share
 
 
 @kind("prefix_cache")
@@ -13,7 +13,7 @@ class PrefixCache(Technique):
     """Where the `workload.cached` share of a prompt is kept. Without this block, it is already in place."""
 
     sort = "prefix_cache"
-    order = 40
+    stage = "step"
     one_of = ("tier",)
     tier: tuple[int, ...] | None = members("chip.memory", "The tier that holds prefixes. A list is read in turn.")
     resident: Number = share("The share of hits that are still in the main memory.", default=0)
@@ -30,10 +30,9 @@ class PrefixCache(Technique):
 
         return attrs.evolve(pool, delays=(*pool.delays, ("prefix load", load)))
 
-    def serve(self, deployment: Deployment, inner: Callable[[Deployment], Outcome]) -> Outcome:
-        outcome = inner(deployment)
-        pool = (outcome.service.prefiller or outcome.service.replica).pool
-        return outcome.with_limits(*(self._room(index, pool, deployment) for index in self.tier or ()))
+    def limits(self, deployment: Deployment, service: Service) -> Iterator[Limit]:
+        pool = (service.prefiller or service.replica).pool
+        return (self._room(index, pool, deployment) for index in self.tier or ())
 
     def _room(self, index: int, pool: Pool, deployment: Deployment) -> Limit:
         """A prefill pool on another chip uses its tier in the same position."""

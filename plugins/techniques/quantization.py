@@ -7,10 +7,11 @@ from infer.plugin import Deployment, Format, Pool, Technique, block, kind
 
 @kind("quantization")
 class Quantization(Technique):
-    """The formats of weights, activations and cache. Embeddings, norms and routers stay in 16 bits."""
+    """The formats of weights, activations and KV cache. Embeddings, norms and routers stay in 16 bits."""
 
     sort = "quantization"
-    order = 10
+    stage = "graph"
+    order = 10  # First, since other passes read the formats.
     always = True
     is_measured = True
     weights: Format = block("format", "Dense and shared matrices.", default="model.checkpoint.weights")
@@ -22,7 +23,7 @@ class Quantization(Technique):
     activations: Format | None = block(
         "format", "Unset, each matrix's own format where the chip computes in it, else 16 bits.", optional=True
     )
-    kv_cache: Format = block("format", "Keys and values.", default="bf16")
+    kv_cache: Format = block("format", "The KV cache (`kv_cache_dtype`).", default="bf16")
     state: Format = block("format", "The state of recurrent layers.", default="model.checkpoint.state")
 
     def lower(self, pool: Pool, deployment: Deployment) -> Pool:

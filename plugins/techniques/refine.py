@@ -24,16 +24,13 @@ from infer.plugin import (
 )
 from infer.plugins.techniques.calls import longest_reply, room_for_width, step_with, with_longest_call
 
-_RISE_WITH_RATE = ("throughput", "chip_throughput", "request_rate", "utilization")
-_FALL_WITH_RATE = ("cost", "input_cost", "output_cost", "request_cost", "energy")
-
 
 @kind("refine")
 class Refine(Technique):
     """Parallel-distill-refine. A request is now a whole answer, made of many calls."""
 
     sort = "refine"
-    order = 60
+    stage = "request"
     metrics = (
         Metric("sequential_tokens", "tok", "Tokens that are generated one after another for an answer.", always=True),
         Metric("total_tokens", "tok", "Tokens that are generated for an answer in all.", always=True),
@@ -69,13 +66,11 @@ class Refine(Technique):
         # Closed clients obey Little's law: the server's pace can hold them up, and a slow chain leaves it idle.
         is_closed = workload.concurrency > 0
         paced = jnp.where(is_closed, self.calls / self.breadth(workload) * calls["latency"], 0.0)
-        ttft, latency = ttft + jnp.maximum(paced - latency, 0.0), jnp.maximum(paced, latency)
-        answers = _at_rate(calls, jnp.where(is_closed, paced / latency, 1.0))
+        ttft += jnp.maximum(paced - latency, 0.0)
+        answers = calls.in_calls(self.calls, workload.output)
         answers = answers.with_metrics(
             ttft=ttft,
-            latency=latency,
-            request_rate=answers["request_rate"] / self.calls,
-            request_cost=answers["request_cost"] * self.calls,
+            request_rate=answers["request_rate"] * jnp.where(is_closed, jnp.minimum(paced / latency, 1.0), 1.0),
             sequential_tokens=self.generated(workload, 1.0),
             total_tokens=self.generated(workload, self.width),
             **self._tail(workload, calls, ttft),
@@ -141,9 +136,3 @@ def _times(service: Service, decode: Step, *prompts: Step) -> list[Number]:
     else:
         costs = [service.replica.cost(decode), *service.prefiller.costs(*prompts)]
     return [cost.time.total for cost in costs]
-
-
-def _at_rate(outcome: Outcome, factor: Number) -> Outcome:
-    """The same chips, finishing `factor` times as many requests."""
-    rising = {name: outcome[name] * factor for name in _RISE_WITH_RATE}
-    return outcome.with_metrics(**rising, **{name: outcome[name] / factor for name in _FALL_WITH_RATE})

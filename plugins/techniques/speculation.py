@@ -1,6 +1,6 @@
 """Speculative decoding: something cheap drafts tokens, and the model verifies them all in one step."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import ClassVar
 
 import attrs
@@ -16,9 +16,9 @@ from infer.plugin import (
     Model,
     Number,
     Operation,
-    Outcome,
     Pool,
     Precision,
+    Service,
     Step,
     Technique,
     Time,
@@ -37,7 +37,8 @@ class Speculation(Technique):
     """Speculative decoding."""
 
     sort = "speculative"
-    order = 30
+    stage = "step"
+    order = 30  # Before other steps' techniques, so that they see its drafter.
     rules: ClassVar = {
         "accepted_length <= lookahead + 1 or lookahead == 0": "a step gains at most `lookahead` + 1 tokens"
     }
@@ -55,7 +56,11 @@ class Speculation(Technique):
 
     @property
     def gain(self) -> Number:
-        """1 + the sum, over positions, of the chance that all drafts up to there pass."""
+        """The acceptance length: 1 + the sum over positions i of a^i r^(i (i - 1) / 2).
+
+        Each term is the chance that all drafts up to i pass, for an `acceptance` a and a `retention` r. With r = 1
+        it is equation 1 of Leviathan et al. (arXiv:2211.17192).
+        """
         position = jnp.arange(1.0, MAX_LOOKAHEAD + 1)
         logs = [jnp.log(jnp.maximum(chance, 1e-30)) for chance in (self.acceptance, self.retention)]
         survival = jnp.exp(position * logs[0] + position * (position - 1) / 2 * logs[1])
@@ -106,13 +111,13 @@ class Draft(Speculation):
         drafter = self._beside(pool, self.model, own)
         return self._with_drafter(pool, drafter, drafter.weight_bytes)
 
-    def serve(self, deployment: Deployment, inner: Callable[[Deployment], Outcome]) -> Outcome:
+    def limits(self, deployment: Deployment, service: Service) -> Iterator[Limit]:
         message = (
             "a request of {need:tok} is longer than the drafter's context of {have:tok}; "
             "shorten it or choose another `speculative.model`"
         )
         context = Limit.at_most(deployment.workload.longest, self.model.context, message)
-        return inner(deployment).with_limits(context.only_if(self.lookahead > 0))
+        yield context.only_if(self.lookahead > 0)
 
 
 @kind()
@@ -174,7 +179,7 @@ class Ngram(Speculation):
 
     def drafting(self, pool: Pool) -> Pool:
         def lookup(step: Step) -> Time:
-            each = self._is_on * (1 - pool.engine.ideal) * self.lookup_time
+            each = self._is_on * self.lookup_time
             on_a_rank = step.sequences / pool.shard.attention_data
             return Time(overhead=each * on_a_rank / jnp.clip(on_a_rank, 1.0, pool.shard.pipeline))
 

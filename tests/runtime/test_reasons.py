@@ -3,7 +3,7 @@
 import pytest
 from interpreter import evaluated, interpreted, points_of
 
-from infer.compiler.serving.metrics import METRICS
+from infer.compiler.metrics.declared import METRICS
 from support import DENSE, variant
 
 ROOM = "engine = ideal, chip.memory.hbm.capacity = 20 GB"  # Its weights take 17.6 GB of that.
@@ -34,7 +34,7 @@ def check(found, reason):
         (f"{ROOM}, shard.tensor = 1", "each chip needs 141 GB for weights"),
         (
             f"{ROOM}, workload.input = 99_500",
-            "100,000 tok needs 4.10 GB of cache on a chip, and the weights leave 2.36 GB",
+            "100,000 tok needs 4.10 GB of KV cache on a chip, and the weights leave 2.36 GB",
         ),
         (
             f"{ROOM}, serve.batch = 100",

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import attrs
 
+from infer.compiler.metrics.declared import METRICS
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.display import Displayed
 from infer.compiler.questions.explanations.breakdown import StepTime, TierUse, breakdown
@@ -11,7 +12,6 @@ from infer.compiler.questions.explanations.knobs import knobs_of
 from infer.compiler.questions.explanations.sensitivities import Neighbour, Sensitivity, neighbours, sensitivities
 from infer.compiler.questions.notes import notes_on
 from infer.compiler.runtime.evaluated import Cell, Points, evaluate_all
-from infer.compiler.serving.metrics import METRICS
 from infer.dsl.resolution.points import Point
 
 _WATCHED = ("tpot", "ttft", "throughput", "cost")

@@ -12,6 +12,7 @@ class Carbon(Technique):
     """The site that powers the chips."""
 
     sort = "carbon"
+    stage = "request"
     order = 90  # After the built-in techniques, so that it sees their energy.
     metrics = (Metric("emissions", "", "Grams of CO2 for a million output tokens.", needs="power"),)
 

@@ -39,7 +39,7 @@ class Function:
         if not isinstance(fields, Mapping) or not all(isinstance(name, str) for name in fields):
             raise error("a deployment's function takes a dict of fields", help='as in `f({"serve.batch": 8})`')
         for name, value in fields.items():
-            if not isinstance(value, Real | np.ndarray | np.bool_ | jax.Array) or getattr(value, "structure", ()) != ():
+            if not isinstance(value, Real | np.ndarray | np.bool_ | jax.Array) or getattr(value, "shape", ()) != ():
                 raise error(f"`{name}` takes one number, in its JSON unit", help="use `jax.vmap` for many")
         names = tuple(sorted(fields))
         if names not in self._bound:

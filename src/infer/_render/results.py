@@ -8,11 +8,11 @@ import numpy as np
 
 from infer._render.searches import search_section
 from infer._render.sections import Cell, Column, Line, Section, column, counted, readable
+from infer.compiler.metrics.declared import METRICS
 from infer.compiler.questions.assertions import Assertion
 from infer.compiler.questions.results import Results
 from infer.compiler.questions.tables import Chunk, Table
 from infer.compiler.runtime.evaluated import cell
-from infer.compiler.serving.metrics import METRICS
 
 _MAX_REASONS = 8
 _MAX_SIDE_BY_SIDE = 4

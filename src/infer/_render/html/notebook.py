@@ -6,12 +6,12 @@ from infer._render import explanations, results
 from infer._render.html.elements import element, section_elements, written
 from infer._render.searches import search_section
 from infer._render.sections import Section
+from infer.compiler.metrics.declared import METRICS
 from infer.compiler.questions.display import as_html
 from infer.compiler.questions.explanations.explanation import Explanation
 from infer.compiler.questions.findings import Search
 from infer.compiler.questions.results import Results
 from infer.compiler.questions.tables import Table
-from infer.compiler.serving.metrics import METRICS
 
 MAX_ROWS = 60
 

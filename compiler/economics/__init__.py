@@ -1,0 +1,1 @@
+"""From the chips that a deployment takes, and the tokens that it gives, to money."""
