@@ -105,6 +105,9 @@ class Fitter:
             rho[1, : len(runs)] = weights * (1 / (1 + runs) - 1 / (WILD**2 + runs))
             return rho
 
-        found = least_squares(residuals, self.prior, jacobian, loss=loss, ftol=_TOLERANCE, max_nfev=_MAX_EVALUATIONS)
+        # LSMR, since the default solver's SVD of the Jacobian takes several times as long as the model does.
+        found = least_squares(
+            residuals, self.prior, jacobian, loss=loss, ftol=_TOLERANCE, max_nfev=_MAX_EVALUATIONS, tr_solver="lsmr"
+        )
         variance = np.einsum("ij,ji->i", self._design, np.linalg.solve(found.jac.T @ found.jac, self._design.T))
         return Fit(found.x, slopes, 1 - np.sqrt(variance / np.square(self._design).sum(axis=1)))
