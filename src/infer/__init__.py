@@ -6,6 +6,8 @@ This module and `infer.plugin` are public. Everything else in the package may ch
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from infer import _symlinks
+
 if TYPE_CHECKING:
     from infer._api.calibration import Calibration, calibrate
     from infer._api.diff.comparison import Diff, diff
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
     from infer.compiler.questions.explanations.explanation import Explanation
     from infer.compiler.questions.results import Results
     from infer.dsl.diagnostics import SpecError
+
+_symlinks.explain_if_missing()
 
 __version__ = "0.1.0"
 __all__ = [

@@ -1,15 +1,21 @@
 """The `infer` command as a process of its own."""
 
 import gc
+import sys
 
-from infer._cli import main
+from infer._symlinks import NoSymlinksError
 
 
 def start() -> None:
     # Imports make many objects that live to the end, and looking through them for garbage would slow a short run.
     gc.set_threshold(200_000, 20, 20)
     try:
+        from infer._cli import main
+
         main(prog_name="infer")
+    except NoSymlinksError as failure:
+        print(f"error: {failure}", file=sys.stderr)
+        sys.exit(2)
     finally:
         gc.freeze()
 
