@@ -9,6 +9,7 @@ from typing import TypeVar
 import attrs
 import pluggy
 
+from infer.compiler.compatibility import Taken, added_names, outside_first
 from infer.compiler.exporting import Exporter
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.evidence import Evidence
@@ -24,7 +25,7 @@ from infer.compiler.serving.workload import Workload
 from infer.dsl.diagnostics import SpecError, error
 from infer.dsl.document import Language
 from infer.dsl.resolution.scopes import Catalogue
-from infer.dsl.schema import Block, BlockField, Field, Metric, Schema, fields_of
+from infer.dsl.schema import Block, BlockField, Field, Loader, Metric, Schema, fields_of
 
 GROUP = "infer"
 SHOWN = "[chips, ttft, tpot, speed, chip_throughput, cost, memory, bound]"
@@ -78,11 +79,12 @@ class Registry:
                 manager.register(plugin, name)
                 manager.check_pending()
         providers = dict.fromkeys(_CORE, "the core") | dict(gathered(manager, "infer_kinds", Block))
+        schema, providers = _arranged(providers)
         specs = resources.files("infer") / "specs"
         catalogue = Catalogue(
             *(specs / name for name in ("formats.infer", "fitted.infer", "chips", "engines", "models"))
         )
-        language = Language(_schema(providers), catalogue, SHOWN)
+        language = Language(schema, catalogue, SHOWN)
         for kind in filter(is_outside, providers):  # The built-in kinds have tests, and every run would pay for this.
             with _loading(providers[kind]):
                 check_expressions(kind, language)
@@ -98,7 +100,7 @@ def gathered(manager: pluggy.PluginManager, hook_name: str, base: type[_Base]) -
                 if not (isinstance(offered, type) and issubclass(offered, base)):
                     raise TypeError(f"{hook_name} gave {offered!r}, which is not a subclass of {base.__name__}")
                 found.append((offered, implementation.plugin_name))
-    return found
+    return found if base is Block else list(outside_first(dict(found)).items())
 
 
 @contextlib.contextmanager
@@ -110,11 +112,30 @@ def _loading(plugin: str) -> Iterator[None]:
         raise error(f"the plugin {plugin} failed to load: {cause}", help="fix or uninstall it") from failure
 
 
-def _schema(providers: Mapping[type[Block], str]) -> Schema:
+def _arranged(offered: Mapping[type[Block], str]) -> tuple[Schema, dict[type[Block], str]]:
+    """The schema, and the kinds that are left once newer built-in names have given way to outside ones."""
+    for cls, plugin in offered.items():
+        with _loading(plugin):
+            check_declarations(cls)
+    taken = Taken.among(offered)
+    providers = {cls: plugin for cls, plugin in offered.items() if not taken.displaces(cls)}
+    loaders = (f"<{cls.kind}>" for cls in providers if issubclass(cls, Loader) and not is_outside(cls))
+    schema = attrs.evolve(
+        _schema(providers, taken),
+        added=added_names(providers, taken),
+        displaced=tuple(filter(taken.displaces, offered)),
+        built_in_sources=("<catalogue>", *loaders),
+    )
+    return schema, providers
+
+
+def _schema(providers: Mapping[type[Block], str], taken: Taken) -> Schema:
     kinds: dict[str, dict[str, type[Block]]] = {}
     root_fields: dict[str, Field] = dict(fields_of(Deployment))
     metrics: dict[str, Metric] = {}
-    claims = {f"the name `{name}`": "the core" for name in (*root_fields, "table", "search", "deployment")}
+    techniques: set[str] = set()
+    reserved = {*root_fields.keys() - taken.names, "table", "search", "deployment"}
+    claims = {f"the name `{name}`": "the core" for name in reserved}
 
     def claim(what: str, plugin: str, exclusive: bool = False) -> None:
         if what in claims and (exclusive or claims[what] != plugin):
@@ -122,8 +143,6 @@ def _schema(providers: Mapping[type[Block], str]) -> Schema:
         claims[what] = plugin
 
     for cls, plugin in providers.items():
-        with _loading(plugin):
-            check_declarations(cls)
         claim(f"the {cls.sort} kind `{cls.kind}`", plugin, exclusive=True)
         if cls.is_default:
             claim(f"the default kind of `{cls.sort}`", plugin, exclusive=True)
@@ -131,20 +150,17 @@ def _schema(providers: Mapping[type[Block], str]) -> Schema:
             if issubclass(other, Technique) != issubclass(cls, Technique):
                 raise _clash(providers[other], plugin, f"the name `{cls.sort}`")
         kinds.setdefault(cls.sort, {})[cls.kind] = cls
-        if issubclass(cls, Technique) and not _is_technique_field(root_fields, cls.sort):
+        if issubclass(cls, Technique) and cls.sort not in techniques:
+            techniques.add(cls.sort)
             claim(f"the name `{cls.sort}`", plugin, exclusive=True)
             doc = next((base.__doc__ for base in reversed(cls.__mro__) if vars(base).get("sort")), None) or ""
             default = cls.kind if cls.always else None
             root_fields[cls.sort] = BlockField(doc=doc.split("\n")[0], sort=cls.sort, default=default, optional=True)
         for metric in cls.metrics:
-            if metrics.get(metric.name) is not metric:
+            if metrics.get(metric.name) is not metric and not taken.hides(metric):
                 claim(f"the name `{metric.name}`", plugin, exclusive=True)
                 metrics[metric.name] = metric
     return Schema(kinds, Deployment, root_fields, metrics)
-
-
-def _is_technique_field(root_fields: Mapping[str, Field], sort: str) -> bool:
-    return sort in root_fields and sort not in fields_of(Deployment)
 
 
 def _clash(first: str, second: str, what: str) -> SpecError:

@@ -1,11 +1,14 @@
 """How a kind of block declares its fields. Checks, suggestions, hover text and reference pages derive from this."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import attrs
+
+from infer.dsl import units
 
 _DECLARATION = "infer.field"
 
@@ -66,8 +69,23 @@ class MembersField(Field):
 
 
 def _declare(field: Field) -> Any:
-    default = None if isinstance(field, TextField) else attrs.NOTHING
-    return attrs.field(default=default, metadata={_DECLARATION: field})
+    return attrs.field(default=_python_default(field), metadata={_DECLARATION: field})
+
+
+def _python_default(field: Field) -> Any:
+    """What formulas see where a spec leaves the field out, so that a new field breaks no call of a constructor.
+
+    A default that reads another field, names a block or is a choice needs the language, and gives none.
+    """
+    if isinstance(field, TextField) or (field.default is None and field.optional):
+        return () if isinstance(field, GroupField) else getattr(field, "unset", None)
+    if isinstance(field, FlagField) and field.default in ("true", "false"):
+        return float(field.default == "true")
+    if isinstance(field, NumberField) and field.default and field.default[0] in "0123456789":
+        with contextlib.suppress(units.UnitError, ValueError):
+            value, dimension = units.parse_quantity(field.default)
+            return value / units.json_scale(dimension)
+    return attrs.NOTHING
 
 
 def quantity(
@@ -242,12 +260,23 @@ class Schema:
     root_fields: Mapping[str, Field]
     """Its own fields, and those that plugins add."""
     metrics: Mapping[str, Metric]
+    added: frozenset[tuple[type[Block], str]] = frozenset()
+    """Fields and metrics that came after the first release. Whatever else has such a name comes before them."""
+    displaced: tuple[type[Block], ...] = ()
+    """Built-in kinds whose names outside plugins have taken."""
+    built_in_sources: tuple[str, ...] = ()
+    """How the names of the texts begin that still mean those kinds: the catalogue, and what built-in loaders give."""
+
+    def kinds_in(self, source: str, sort: str) -> Mapping[str, type[Block]]:
+        """The kinds of a sort by name, as the text called `source` means them."""
+        ours = self.displaced if source.startswith(self.built_in_sources) else ()
+        return {**self.kinds.get(sort, {}), **{cls.kind: cls for cls in ours if cls.sort == sort}}
 
     def fields(self, cls: type[Block]) -> Mapping[str, Field]:
         return self.root_fields if cls is self.root else fields_of(cls)
 
-    def default_kind(self, sort: str) -> type[Block] | None:
-        return next((cls for cls in self.kinds.get(sort, {}).values() if cls.is_default), None)
+    def default_kind(self, sort: str, source: str = "") -> type[Block] | None:
+        return next((cls for cls in reversed([*self.kinds_in(source, sort).values()]) if cls.is_default), None)
 
     def sort_has(self, sort: str, field: str) -> bool:
         return any(field in self.fields(cls) for cls in self.kinds.get(sort, {}).values())

@@ -99,7 +99,9 @@ class Evaluated:
 
     def absence(self, metric: Metric) -> str | None:
         """Why this deployment has no such metric, whether it fits or not."""
-        if metric.name not in (*self.outputs.metrics, "fits", "why"):
+        # An outside plugin's metric may have the name of a built-in one that came later.
+        namesakes = [own for kind in self.points.structure.kinds() for own in kind.metrics if own.name == metric.name]
+        if metric.name not in (*self.outputs.metrics, "fits", "why") or (namesakes and metric not in namesakes):
             return f"it has no block that gives `{metric.name}`"
         lacking = [chip.label for chip in chips_of(self.points.node) if metric.needs and chip.at(metric.needs) is None]
         return f"the chip `{lacking[0]}` has no `{metric.needs}`" if lacking else None

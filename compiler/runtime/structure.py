@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from infer.compiler.ir.numbers import Choice, Number, Rounding
-from infer.compiler.serving.deployment import Deployment
+from infer.compiler.serving.deployment import Deployment, Technique
 from infer.dsl.resolution.nodes import Members, Node
 from infer.dsl.schema import Block, ChoiceField, FlagField, GroupField, NumberField, fields_of
 from infer.dsl.terms import Term
@@ -59,12 +59,15 @@ def _slots(node: Node) -> Iterator[tuple[str, Slot, tuple[Term, ...]]]:
     declared = fields_of(node.kind) if node.kind else {}
     names = list(node.fields)
     if node.kind is Deployment:
-        added = {
-            name: inner.kind for name in names if name not in declared and isinstance(inner := node.at(name), Node)
-        }
-        names = [*declared, *sorted(added, key=lambda name: (getattr(added[name], "order", 0), name))]
+        kinds = {name: inner.kind for name in names if isinstance(inner := node.at(name), Node)}
+        orders = {name: kind.order for name, kind in kinds.items() if kind and issubclass(kind, Technique)}
+        # An outside technique may have the name of a field that came later. That field is then unset.
+        names = [
+            *("" if name in orders else name for name in declared),
+            *sorted(sorted(orders), key=orders.__getitem__),
+        ]
     for name in names:
-        content, field = node.fields[name], declared.get(name)
+        content, field = node.fields.get(name), declared.get(name)
         if isinstance(content, Node) and content.kind is not None and content.kind.is_descriptive:
             yield name, None, ()
         elif isinstance(content, Node):
@@ -96,5 +99,6 @@ def build(structure: Structure, numbers: Iterator[Number], rounding: Rounding) -
             value = Choice(value, field.options)
         fields[name] = () if value is None and isinstance(field, GroupField) else value
     if structure.kind is Deployment:
+        fields = {name: value for name, value in fields.items() if value is not None}
         fields |= {"techniques": tuple(values[len(declared) :]), "rounding": rounding}
     return structure.kind(**fields)

@@ -184,7 +184,7 @@ class Merger:
         self, sort: str, base: syntax.Word | None, scope: Scope, span: Span, declaring: Declaration | None = None
     ) -> MergedBlock:
         if base is None:
-            kind = self.schema.default_kind(sort)
+            kind = self.schema.default_kind(sort, span.source.name)
             if kind is None:
                 kinds = ", ".join(self.schema.kinds.get(sort, ()))
                 advice = f"before the brace, put a colon and another {sort} or a kind: {kinds}"
@@ -200,7 +200,7 @@ class Merger:
     def find(
         self, sort: str, word: syntax.Word, scope: Scope, declaring: Declaration | None = None
     ) -> MergedBlock | None:
-        own, kind = scope.find(sort, word.text), self.schema.kinds.get(sort, {}).get(word.text)
+        own, kind = scope.find(sort, word.text), self.schema.kinds_in(word.span.source.name, sort).get(word.text)
         if own is not None and own is not declaring:
             return self.declaration(own)
         if kind is not None and issubclass(kind, Loader):

@@ -107,6 +107,12 @@ class LazyBlock:
                 return lazy
         return None
 
+    def owner_before_additions(self, name: str, up: int, asking: str | None) -> "LazyBlock | None":
+        """The nearest block that has had such a field since the first release, or has it from an outside plugin."""
+        added = self.resolver.merger.schema.added
+        owners = (self.owner_of(name, level, asking) for level in range(up, max(up, len(self.path)) + 1))
+        return next((owner for owner in owners if owner and (owner.merged.kind, name) not in added), None)
+
     @property
     def is_broken(self) -> bool:
         """Whether this block or an enclosing one lost a member to an error."""

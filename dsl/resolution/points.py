@@ -10,7 +10,7 @@ from infer.dsl.resolution.changes import Change
 from infer.dsl.resolution.expressions import Checker
 from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.resolver import Resolver, as_value
-from infer.dsl.resolution.scopes import Declaration, Scope
+from infer.dsl.resolution.scopes import QUESTIONS, Declaration, Scope
 from infer.dsl.resolution.values import MetricRef, Value
 from infer.dsl.schema import Metric
 from infer.dsl.terms import Input
@@ -91,7 +91,10 @@ class PointChecker:
             )
         if self.here is None:
             return as_value(self.resolver.find(name, Change((), name, self.scope, 0), None, None))
-        is_free = own is None or (own.sort != "let" and not rest)
+        is_added = (schema.root, name.text) in schema.added
+        if is_added and own is None and any(name.text in schema.kinds[s] for s in schema.kinds if s != name.text):
+            return Value("text", name.text)
+        is_free = own is None or own.sort in QUESTIONS or (own.sort != "let" and not rest and not is_added)
         if is_free and name.text in schema.metrics:
             return _metric_value(None, schema.metrics[name.text])
         is_known = own or first.text in self.here.fields or self.resolver.merger.catalogue.find(None, first.text)

@@ -90,6 +90,9 @@ class Resolver:
         first, *rest = name.words
         own = change.scope.names.get(first.text)
         owner = lazy.owner_of(first.text, change.up, asking) if lazy else None
+        if lazy and owner and change.scope is not BUILT_IN and (owner.merged.kind, first.text) in self.schema.added:
+            older = lazy.owner_before_additions(first.text, change.up, asking)
+            owner = older if older or (own and own.sort not in QUESTIONS) else owner
         if own is not None and own.sort not in QUESTIONS and not (owner and not rest and own.sort != "let"):
             return self.inside(own, rest)
         if owner is not None:
