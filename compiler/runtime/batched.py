@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from infer.compiler.runtime import cache
 from infer.compiler.runtime.plugin_errors import blaming_plugins
+from infer.compiler.runtime.simplify import simplified
 from infer.compiler.runtime.structure import Structure
 
 Matrix = NDArray[np.float64]
@@ -56,6 +57,7 @@ class Program:
             metadata = []
 
             @jax.jit
+            @simplified
             def column(*inputs: jax.Array) -> jax.Array:
                 with blaming_plugins(structure):
                     results, found = point(*map(list, inputs))

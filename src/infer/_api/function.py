@@ -12,6 +12,7 @@ import numpy as np
 from infer.compiler.runtime.evaluated import chips_of
 from infer.compiler.runtime.plugin_errors import blaming_plugins
 from infer.compiler.runtime.programs import trace
+from infer.compiler.runtime.simplify import simplified
 from infer.compiler.runtime.structure import Structure, split
 from infer.dsl.diagnostics import error
 from infer.dsl.document import Document
@@ -78,7 +79,7 @@ def _traced(structure: Structure) -> Callable[[list[jax.Array]], tuple[Metrics, 
         fits = jnp.all(jnp.stack(rows[outputs.excesses]) <= 0) & jnp.all(jnp.isfinite(metrics))
         return dict(zip(outputs.metrics, jnp.where(jnp.isfinite(metrics), metrics, 0.0), strict=True)), fits
 
-    return jax.jit(formulas)
+    return jax.jit(simplified(formulas))
 
 
 def _forward_mode(formulas: Formulas) -> Formulas:

@@ -1,0 +1,57 @@
+"""The time to differentiate and compile a program follows the number of its operations."""
+
+import jax
+import numpy as np
+from interpreter import points_of
+
+from infer.compiler.runtime.programs import trace
+from infer.compiler.runtime.simplify import operation_count, simplified
+from support import DENSE, deployments
+
+GROUP = (
+    "layers g{0} {{ count = {1}, attention : gqa {{ heads = 32, kv_heads = {2} }}, ffn : gated {{ width = {3} }} }}\n"
+)
+
+
+def spec(*groups, members=""):
+    layers = "".join(GROUP.format(index, *group) for index, group in enumerate(groups))
+    model = f"model m {{ hidden = 4096, vocabulary = 32_000\n{layers} }}"
+    return f"{model}{DENSE}deployment it : base {{ model = m, {members} }}"
+
+
+def operations(text):
+    points = points_of(text)
+    with jax.enable_x64(True):
+        formulas = simplified(lambda numbers: trace(points.structure, numbers)[0])
+        return operation_count(jax.make_jaxpr(formulas)(list(points.numbers()[:, 0])))
+
+
+def test_32_layer_groups_trace_hardly_more_than_one():
+    assert operations(spec(*[(1, 8, 1024 * size) for size in range(1, 33)])) < 1.2 * operations(spec((32, 8, 1024)))
+
+
+def test_equal_groups_give_what_one_group_does():
+    one, three = (deployments(spec(*groups))["it"] for groups in ([(30, 8, 1024)], [(10, 8, 1024)] * 3))
+    numbers = [name for name, value in one.items() if isinstance(value, float | int)]
+    np.testing.assert_allclose([three[name] for name in numbers], [one[name] for name in numbers], rtol=1e-12)
+
+
+def test_a_limit_names_the_group_that_breaks_it():
+    found = deployments(
+        spec(
+            (10, 8, 1024),
+            (10, 8, 1024),
+            (10, 8, 1024),
+            members="model.layers.g1.attention.heads = 12, model.layers.g1.attention { kv_heads = 4, head_dim = 128 }",
+        )
+    )
+    assert "shard.tensor = 8 does not divide the 12 attention heads" in found["it"]["why"]
+
+
+def test_simplifying_drops_repeated_and_unused_operations():
+    def formula(x):
+        jax.numpy.sin(x)
+        return jax.numpy.exp(x) * 1.0 + jax.numpy.exp(x)
+
+    assert operation_count(jax.make_jaxpr(simplified(formula))(1.0)) == 2
+    assert simplified(formula)(0.0) == 2.0
