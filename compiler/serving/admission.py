@@ -1,4 +1,4 @@
-"""How many sequences a replica runs: the least of its load, its cap and what its memory holds."""
+"""How many sequences a replica runs: the least of its load, `max_num_seqs` and what its KV cache holds."""
 
 import attrs
 import jax.numpy as jnp
@@ -13,13 +13,13 @@ from infer.compiler.serving.deployment import Deployment, Policy
 class Admission:
     replica: Replica
     slots: Number
-    """The most that it could run."""
+    """The most sequences that the replica can run, within `cap` and its KV cache capacity."""
     cap: Number
-    """The same, whatever its memory."""
+    """The scheduler's limit on sequences (`max_num_seqs`), ignoring KV cache capacity."""
     clients: Number
-    """Its share of a closed load. Without one, as many as it has slots."""
+    """The replica's share of a closed load's clients. Without such a load, one for each slot."""
     held_length: Number
-    """The tokens that a running sequence has room for."""
+    """The tokens of KV cache that the mean running sequence occupies."""
     limits: tuple[Limit, ...]
 
     @property
@@ -40,12 +40,12 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
     cap = jnp.where(is_stated, policy.batch, engine.max_batch * ranks)
     clients = jnp.maximum(workload.concurrency / pool.shard.replicas, 1.0)
 
-    # An engine that gives room as it is needed holds half of each reply on average, and long replies stay longer.
-    in_flight = (0.5 + 0.5 * engine.reserves_output) * workload.outputs.square
-    reserved = 1.0 if whole_batch else jnp.where(must_fit, 1.0, in_flight)
+    # A paged KV cache grows on demand, so it holds half of each output on average. Long outputs stay longer.
+    output_share = (0.5 + 0.5 * engine.reserves_output) * workload.outputs.square
+    reserved = 1.0 if whole_batch else jnp.where(must_fit, 1.0, output_share)
     held_length = workload.input + reserved * workload.output
     expected = jnp.where(is_closed, jnp.minimum(clients, cap), cap)
-    # Where nothing says how large the batch is, it takes what the weights leave, and pushes none of them out.
+    # Where nothing says how large the batch is, the KV cache takes what the weights leave, and offloads none.
     claimed = jnp.where(is_stated | is_closed, expected, 1.0)
     replica = Replica.holding(pool, expected, held_length, policy.chunk, policy.memory_fraction, claimed)
     room = ranks * jnp.maximum(rounding.down(replica.room_for(held_length) / ranks), 1.0)
@@ -55,14 +55,14 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
     one = Limit.at_most(
         pool.cache_bytes(workload.longest),
         have,
-        "one request of {length:tok} needs {need:B} of cache on a chip, and the weights leave {have:B}; "
+        "one request of {length:tok} needs {need:B} of KV cache on a chip, and the weights leave {have:B}; "
         "shard over more chips, quantize or shorten it",
         length=workload.longest,
     )
     batch = Limit.at_most(
         replica.cache_bytes(cap, workload.length),
         have,
-        "a batch of {batch} needs {need:B} of cache on a chip, and the weights leave {have:B}; "
+        "a batch of {batch} needs {need:B} of KV cache on a chip, and the weights leave {have:B}; "
         "lower `serve.batch` to {room} or shard over more chips",
         batch=cap,
         room=room,

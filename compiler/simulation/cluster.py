@@ -17,41 +17,43 @@ class Request:
     input: int
     output: int
     cached: int
-    """The tokens of its prompt that need no prefill."""
+    """The tokens of its prompt that hit the prefix cache, and need no prefill."""
     steps: int
     """The decode steps after its first token."""
     replica: int
-    """Where its client, or chance, sends it."""
+    """The replica that it is routed to: its client's, or one at random."""
     is_priority: bool = False
     arrival: float = 0.0
     first_token: float | None = None
     end: float | None = None
     prefilled: int = 0
-    """The scheduler adds each prompt token that it computes, so that the books can be checked."""
+    """The scheduler adds each prompt token that it computes, so that none is lost or done twice."""
     stepped: int = 0
-    """And each decode step."""
+    """The decode steps that the scheduler has run for it."""
     preemptions: int = 0
 
 
 @attrs.frozen(kw_only=True)
 class Machine:
-    """Each replica of a pool."""
+    """A pool's replicas, as its scheduler sees them. The fields describe one replica."""
 
     replicas: int
     ranks: int
-    """Attention ranks. Each has its own sequences and cache, and all step together."""
+    """DP attention ranks. Each has its own sequences and KV cache, and all step together."""
     stages: int
     stage_share: float
-    """The longest stage's share of a pass."""
+    """The longest pipeline stage's share of a forward pass."""
     chunk: int
+    """The token budget of a rank's step (`max_num_batched_tokens`)."""
     queries: float
+    """The tokens that a decoding sequence passes in a step: more than one with speculative decoding."""
     entry_steps: float
     mixes_prefill: bool
     reserves_output: bool
     cache_room: float
-    """Bytes on one chip of a rank."""
+    """The KV cache's capacity on one chip, in bytes."""
     cache_bytes: Callable[[float], float]
-    """What a sequence of some length takes of that."""
+    """The KV cache bytes on one chip for a sequence of that length."""
     times: "StepTimes"
 
 
@@ -62,7 +64,7 @@ class Cluster:
     """One for each of the schedule's replicas."""
     settings: Mapping[str, float]
     clients: Counter[int] = attrs.field(factory=Counter)
-    """Those of a closed load that still send, by replica."""
+    """The clients of a closed load that still send requests, by replica."""
     finish: Callable[[Request], None]
     """The scheduler calls this at a request's last token."""
     stalled: simpy.Event

@@ -34,11 +34,11 @@ class Distribution:
 
         while True:
             lengths = length(self.input, self.input_sigma), length(self.output, self.output_sigma)
-            prompt, reply = (max(int(exact + rng.random()), 1) for exact in lengths)
-            if prompt + reply > longest:
-                prompt = min(max(prompt * longest // (prompt + reply), 1), longest - 1)
-                reply = longest - prompt
-            yield prompt, reply
+            prompt, output = (max(int(exact + rng.random()), 1) for exact in lengths)
+            if prompt + output > longest:
+                prompt = min(max(prompt * longest // (prompt + output), 1), longest - 1)
+                output = longest - prompt
+            yield prompt, output
 
 
 def resampled(trace: Trace, rng: random.Random) -> Lengths:
@@ -60,22 +60,26 @@ class Maker:
     queries: float
 
     def requests(self, lengths: Lengths) -> Iterator[Request]:
-        for number, (prompt, reply) in enumerate(lengths):
+        for number, (prompt, output) in enumerate(lengths):
             yield Request(
                 number=number,
                 input=prompt,
-                output=reply,
+                output=output,
                 cached=min(round(prompt * self.cached), prompt - 1),
-                steps=self._steps(reply - 1),
+                steps=self._steps(output - 1),
                 replica=self.rng.randrange(self.replicas),
                 is_priority=self.rng.random() < self.priority,
             )
 
     def _steps(self, tokens: int) -> int:
-        """A step gains from 1 to `queries` tokens, so the steps of a reply are a renewal count, nearly normal."""
+        """The decode steps for T tokens, where speculative decoding accepts 1 to `queries` tokens in each.
+
+        By the renewal theorem they are nearly normal, with mean T / g and variance T v / g³, for a gain of mean g and
+        variance v.
+        """
         if self.gain == 1 or tokens == 0:
             return tokens
-        # Between tokens that pass independently and drafts that pass or fail whole.
+        # v lies between that of tokens accepted independently and that of drafts accepted or rejected whole.
         variance = (self.gain - 1) * max(self.queries - self.gain, 0.0) / math.sqrt(self.queries - 1)
         steps = self.rng.gauss(tokens / self.gain + 0.5 - 0.5 / self.gain, math.sqrt(tokens * variance / self.gain**3))
         return min(max(int(steps + self.rng.random()), math.ceil(tokens / self.queries)), tokens)
@@ -87,7 +91,7 @@ class Load:
 
     requests: list[Request]
     counted: range
-    """Those before these warm the servers up, and those after them keep up the load until these have ended."""
+    """The measured requests. Earlier ones are the warm-up, and later ones keep up the load until these finish."""
     arrivals: list[float] | None = None
     clients: int = 0
     rounds: int = 0
@@ -105,7 +109,7 @@ class Load:
 
     @classmethod
     def steady(cls, requests: Iterator[Request], clients: int, count: int, rng: random.Random | None) -> "Load":
-        """With `rng`, each client starts partway through a reply, as if it had been sending for a long time."""
+        """With `rng`, each client starts partway through a output, as if it had been sending for a long time."""
         margin, count = 3 * clients, clients * math.ceil(count / clients)
         sent = list(itertools.islice(requests, count + 2 * margin))
         for request in sent[:clients]:
@@ -118,7 +122,7 @@ class Load:
         return len(self.counted) == len(self.requests)
 
     def start(self, cluster: Cluster, send: Callable[[Request], None]) -> Callable[[Request], None]:
-        """It gives what to call when a request has ended."""
+        """Start sending. It gives the function to call when a request finishes."""
         clock, clients = cluster.clock, cluster.clients
         if self.arrivals is not None:
             clock.process(self._arrive(clock, send, self.arrivals))

@@ -19,7 +19,7 @@ from infer.compiler.simulation.cluster import Machine, Request
 from infer.compiler.simulation.steps import Ranges, StepTimes, geometric
 
 _STEP = tuple(field.name for field in attrs.fields(Step))
-_AT_ONCE = 10_000
+_STEPS_PER_CALL = 10_000
 
 
 @attrs.frozen
@@ -86,9 +86,9 @@ class Compiled:
         return tuple(self._machine(pool, own, sequences, shortest, longest) for pool, own in enumerate(self.pools))
 
     def longest(self, context: float) -> int:
-        """The longest request that the model's context and every pool's cache allow."""
+        """The longest request that the model's context and every pool's KV cache allow."""
         for pool, own in enumerate(self.pools):
-            size = self._sizes(pool, context)
+            size = self._kv_bytes(pool, context)
             context = bisect.bisect_right(range(1, int(context) + 1), own["cache_room"] * (1 - 1e-9), key=size)
         return int(context)
 
@@ -109,11 +109,11 @@ class Compiled:
             mixes_prefill=own["mixes_prefill"] > 0,
             reserves_output=own["reserves_output"] > 0,
             cache_room=own["cache_room"],
-            cache_bytes=self._sizes(pool, longest),
+            cache_bytes=self._kv_bytes(pool, longest),
             times=StepTimes(functools.partial(self._row, pool, "time"), ranges),
         )
 
-    def _sizes(self, pool: int, longest: float) -> Callable[[float], float]:
+    def _kv_bytes(self, pool: int, longest: float) -> Callable[[float], float]:
         lengths = geometric(1, longest, 1.02)
         steps = np.ones((len(_STEP), len(lengths)))
         steps[_STEP.index("context")] = lengths
@@ -128,7 +128,7 @@ class Compiled:
 
     def _row(self, pool: int, name: str, steps: Matrix) -> Matrix:
         numbers, row = self._numbers, self._rows.index((pool, name))
-        parts = np.array_split(steps, -(-steps.shape[1] // _AT_ONCE), axis=1)
+        parts = np.array_split(steps, -(-steps.shape[1] // _STEPS_PER_CALL), axis=1)
         return np.concatenate(
             [self._program(np.broadcast_to(numbers, (len(numbers), part.shape[1])), part)[row] for part in parts]
         )

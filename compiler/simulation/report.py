@@ -34,19 +34,19 @@ class Group:
     requests: int
     ttft: Percentiles | None
     tpot: Percentiles | None
-    """Of each request's own mean. `mean` is over all tokens, as the metric is."""
+    """Percentiles of each request's own TPOT. `mean` is over all tokens, as the `tpot` metric is."""
     latency: Percentiles | None
     within: Mapping[str, float]
-    """The share that keeps to each limit, and under `all` to every one."""
+    """SLO attainment: the share of requests within each limit, and under `all` within every one."""
 
 
 @attrs.frozen(kw_only=True)
 class Simulation:
-    """In the JSON units."""
+    """A simulation's results, in seconds, tokens and requests."""
 
     deployment: str
     load: str
-    """In words."""
+    """A description of the load."""
     seed: int
     limits: Mapping[str, float]
     classes: Mapping[str, Group]

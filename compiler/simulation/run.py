@@ -22,7 +22,7 @@ def run(
     handling: Callable[[Request, bool], float],
     progress: Progress,
 ) -> None:
-    """It fills in each request's times."""
+    """Runs to the end, and fills in each request's arrival, first token and end."""
     clock, ended = simpy.Environment(), 0
 
     def finish(request: Request) -> None:

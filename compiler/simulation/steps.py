@@ -15,6 +15,7 @@ Exact: TypeAlias = Callable[[Matrix], Matrix]
 """From the fields of `Step`, a row each, to a time for each column."""
 
 _CHECKED = 500
+"""A grid checks between this many and twice as many of its lookups against the formulas."""
 
 
 def geometric(low: float, high: float, ratio: float) -> list[float]:
@@ -89,7 +90,8 @@ class StepTimes:
             prefill = tokens * np.minimum(prompts, ranks)
             return exact(np.stack([sequences, context, prefill, prompts, position - half, position + half]))
 
-        # Batches of up to eight are common, and their times the least straight.
+        # The ratios trade set-up time for the interpolation error, which each run reports. Batches of up to eight are
+        # common, and their times the least linear.
         batches = sorted({*map(float, range(1, 9)), *map(round, geometric(8, most, 1.1))})
         self._plain = Grid([batches, geometric(ranges.shortest, ranges.longest, 1.3)], plain)
         self._mixed = Grid(
@@ -105,11 +107,11 @@ class StepTimes:
         self._shortest = ranges.shortest
 
     def plain(self, sequences: int, context: float) -> float:
-        """`context` is such that, with the sequences spread evenly, each rank would cache as much as the fullest."""
+        """A decode step. `context` is the fullest rank's KV cache tokens over the sequences of an average rank."""
         return self._plain(sequences, context)
 
     def mixed(self, sequences: int, context: float, tokens: float, prompts: float, position: float) -> float:
-        """With `tokens` of prompts on the fullest rank, at a mean `position` in them. `prompts` is as in `Step`."""
+        """A step that also prefills `tokens` on the fullest rank, at a mean `position` in their `prompts`."""
         return self._mixed(sequences, context if sequences else self._shortest, tokens, prompts, position)
 
     def errors(self) -> list[float]:

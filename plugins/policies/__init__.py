@@ -1,9 +1,9 @@
 """Serving policies."""
 
 from infer.plugin import Block, hook
-from infer.plugins.policies.continuous import Continuous
-from infer.plugins.policies.disaggregated import Disaggregated, Prefill
-from infer.plugins.policies.static import Static
+from infer.plugins.policies.continuous.policy import Continuous
+from infer.plugins.policies.disaggregated.policy import Disaggregated, Prefill
+from infer.plugins.policies.static.policy import Static
 
 
 @hook

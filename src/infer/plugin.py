@@ -21,7 +21,7 @@ from infer.compiler.serving.admission import Admission, admit
 from infer.compiler.serving.deployment import Deployment, Policy, Technique
 from infer.compiler.serving.outcome import Outcome
 from infer.compiler.serving.service import Schedule, Service
-from infer.compiler.serving.workload import Workload
+from infer.compiler.serving.workload import Z_99, Workload
 from infer.compiler.simulation.cluster import Cluster, Machine, Request
 from infer.dsl.schema import (
     Block,
@@ -41,6 +41,7 @@ from infer.dsl.schema import (
 
 __all__ = [
     "UNLIMITED",
+    "Z_99",
     "Admission",
     "Attention",
     "Batch",

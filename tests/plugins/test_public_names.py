@@ -4,12 +4,13 @@ import re
 
 import infer
 import infer.plugin
+import infer.policies
 from support import ROOT
 
 API = "Calibration Diff Explanation Plan Results Spec SpecError __version__ calibrate diff load loads plan"
 PLUGIN = """
     hook kind Block Metric quantity count share flag choice text block members
-    Number Choice UNLIMITED Limit as_tree solve
+    Number Choice UNLIMITED Z_99 Limit as_tree solve
     Chip Link Engine Kernel Collective Time
     Attention FeedForward Site Shard Batch Weights State Operation matmul gemm
     Technique Deployment Workload Model Format Pool Decoder Precision Companion Step Outcome
@@ -26,6 +27,10 @@ def test_the_names_of_infer():
 def test_the_names_of_infer_plugin():
     assert sorted(infer.plugin.__all__) == sorted(PLUGIN.split())
     assert {name for name in vars(infer.plugin) if not name.startswith("_")} == set(infer.plugin.__all__)
+
+
+def test_the_names_of_infer_policies():
+    assert sorted(infer.policies.__all__) == ["Continuous", "Delay", "Disaggregated", "Static"]
 
 
 def test_no_name_means_two_things():

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from infer.compiler.serving.workload import Lengths
-from infer.plugins.policies.queues import chance_of_waiting, server_wait, slot_wait
+from infer.plugins.policies.queueing.queues import erlang_c, queue_wait
 
-waiting = jax.jit(chance_of_waiting)
+waiting = jax.jit(erlang_c)
 
 
 def birth_and_death(servers, load, elasticity):
@@ -32,12 +32,12 @@ def test_the_chance_of_waiting_is_that_of_the_birth_and_death_chain(servers, loa
 @pytest.mark.parametrize("square", [1.0, 2.0, 5.0])
 def test_one_server_waits_as_in_pollaczek_and_khinchines_formula(square):
     expected = 3 * square / 5**2 / (2 * (1 - 3 / 5))
-    assert jax.jit(lambda: server_wait(1.0, 3.0, 5.0, square).mean)() == pytest.approx(expected, rel=1e-4)
+    assert jax.jit(lambda: queue_wait(1.0, 3.0, 5.0, square).mean)() == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_tail_of_m_m_1():
     """P(wait > t) = load * exp(-(peak - rate) t)."""
-    assert jax.jit(lambda: slot_wait(1.0, 3.0, 5.0, 2.0, 1.0).p99)() == pytest.approx(math.log(60) / 2, rel=1e-4)
+    assert jax.jit(lambda: queue_wait(1.0, 3.0, 5.0, 2.0, 1.0).p99)() == pytest.approx(math.log(60) / 2, rel=1e-4)
 
 
 @pytest.mark.parametrize(("spread", "sigma"), [(0.0, 0.0), (0.5, 0.0), (0.0, 0.5), (0.0, 1.0)])

@@ -38,7 +38,7 @@ def check(found, reason):
         ),
         (
             f"{ROOM}, serve.batch = 100",
-            "needs 6.14 GB of cache on a chip, and the weights leave 2.36 GB; lower `serve.batch` to 38",
+            "needs 6.14 GB of KV cache on a chip, and the weights leave 2.36 GB; lower `serve.batch` to 38",
         ),
         ("serve.chunk = 8", "decoding alone passes 16 tok in a step, and `serve.chunk` is 8 tok"),
     ],

@@ -7,7 +7,7 @@ import pytest
 
 import infer
 from infer.plugin import hook, kind
-from infer.plugins.policies.continuous import Continuous
+from infer.policies import Continuous
 from support import DENSE, run, variant
 
 

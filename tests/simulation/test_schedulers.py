@@ -15,9 +15,9 @@ from infer.compiler.questions.context import silent
 from infer.compiler.simulation.loads import Distribution, Load, Maker
 from infer.compiler.simulation.run import run
 from infer.plugin import Machine
-from infer.plugins.schedulers.continuous import continuous
-from infer.plugins.schedulers.disaggregated import disaggregated
-from infer.plugins.schedulers.static import static
+from infer.plugins.policies.continuous.scheduler import continuous
+from infer.plugins.policies.disaggregated.scheduler import disaggregated
+from infer.plugins.policies.static.scheduler import static
 
 
 class Times:
@@ -44,7 +44,7 @@ MACHINE = Machine(
     cache_bytes=float,
     times=Times(),
 )
-SETTINGS = {"timeout": math.inf, "size": 100, "sending": 0.0, "latency": 0.0, "links": 1}
+SETTINGS = {"timeout": math.inf, "size": 100, "send_time": 0.0, "latency": 0.0, "links": 1}
 
 
 def requests(lengths, replicas=1, cached=0.0, priority=0.0, gain=1.0, queries=1.0):
@@ -150,7 +150,7 @@ def test_a_static_batch_waits_for_its_timeout_and_for_its_longest_reply():
 
 def test_a_cache_waits_for_the_link():
     """Both prompts pass in 30 ms. Each takes 50 ms to send, and 5 ms more to arrive."""
-    done = served(timed((0, 100, 2), (0, 100, 2)), disaggregated, {"sending": 0.05, "latency": 0.005})
+    done = served(timed((0, 100, 2), (0, 100, 2)), disaggregated, {"send_time": 0.05, "latency": 0.005})
     assert times(done) == pytest.approx([0.085, 0.095, 0.135, 0.145])
 
 

@@ -1,4 +1,4 @@
-"""What every scheduler needs: a queue, and the prompt tokens of a step."""
+"""Sequences, the waiting queue, and the prefill chunks of a step."""
 
 import heapq
 from collections.abc import Generator
@@ -18,27 +18,30 @@ class Sequence:
 
     request: Request
     position: int
-    """The tokens that it has cached."""
+    """The tokens that it has in the KV cache (vLLM's `num_computed_tokens`)."""
     prompt: int
-    """What it must have cached before it decodes. After a preemption that includes its reply so far."""
+    """The tokens to prefill before it decodes. After a preemption they include its output so far."""
+    precedence: tuple[bool, float, float, int]
+    """The lowest is admitted first and preempted last: by class, then the policy's key, then arrival."""
     rank: int = 0
+    """Its DP attention rank."""
 
     @classmethod
-    def new(cls, request: Request) -> "Sequence":
-        return cls(request, request.cached, request.input)
+    def new(cls, request: Request, key: float = 0.0) -> "Sequence":
+        return cls(
+            request, request.cached, request.input, (not request.is_priority, key, request.arrival, request.number)
+        )
 
 
-class Queue:
-    """Priority requests come first, and then those that arrived first."""
-
+class WaitingQueue:
     def __init__(self) -> None:
-        self._heap: list[tuple[tuple[bool, float, int], Sequence]] = []
+        self._heap: list[tuple[tuple[float, ...], Sequence]] = []
 
     def __len__(self) -> int:
         return len(self._heap)
 
     def add(self, sequence: Sequence) -> None:
-        heapq.heappush(self._heap, (precedence(sequence), sequence))
+        heapq.heappush(self._heap, (sequence.precedence, sequence))
 
     @property
     def first(self) -> Sequence:
@@ -48,36 +51,31 @@ class Queue:
         return heapq.heappop(self._heap)[1]
 
 
-def precedence(sequence: Sequence) -> tuple[bool, float, int]:
-    request = sequence.request
-    return not request.is_priority, request.arrival, request.number
-
-
-class Chunks:
-    """The prompt tokens of one step, on each attention rank."""
+class PrefillChunks:
+    """The prefill tokens of one step, on each DP attention rank."""
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self.tokens = [0] * machine.ranks
-        self.total = self._pieces = 0
+        self.total = self._chunks = 0
         self._positions = 0.0
 
     def add(self, sequence: Sequence, budget: int) -> bool:
-        """Compute as much of a prompt as its rank's budget allows, and tell whether that completes it."""
+        """Prefill as much of a prompt as its rank's token budget allows, and tell whether that completes it."""
         tokens = min(sequence.prompt - sequence.position, budget - self.tokens[sequence.rank])
         if tokens > 0:
             self.tokens[sequence.rank] += tokens
             self.total += tokens
-            self._pieces += 1
+            self._chunks += 1
             self._positions += tokens * (sequence.position + tokens / 2)
             sequence.position += tokens
             sequence.request.prefilled += tokens
         return sequence.position == sequence.prompt
 
     def time(self, budget: int, sequences: int = 0, context: float = 0.0) -> float:
-        """Of the fullest micro-batch, through all stages. The fullest rank sets the pace."""
+        """The time of the fullest micro-batch through all stages, at the pace of the fullest rank."""
         fullest = max(self.tokens)
-        prompts = self.total / fullest if self._machine.ranks > 1 else max(self._pieces * min(budget / fullest, 1), 1)
+        prompts = self.total / fullest if self._machine.ranks > 1 else max(self._chunks * min(budget / fullest, 1), 1)
         return self._machine.times.mixed(
             sequences, context, min(fullest, budget), prompts, self._positions / self.total
         )

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from infer.plugin import Cluster, Request
-from infer.plugins.schedulers.parts import Chunks, Process, Queue, Sequence
+from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, Sequence, WaitingQueue
 
 
 def static(cluster: Cluster) -> Callable[[Request], None]:
@@ -17,7 +17,7 @@ class _Replica:
     def __init__(self, cluster: Cluster, index: int) -> None:
         self._cluster, self._clock, self._machine = cluster, cluster.clock, cluster.machines[0]
         self._index, self._cap, self._timeout = index, round(cluster.settings["batch"]), cluster.settings["timeout"]
-        self._waiting = Queue()
+        self._waiting = WaitingQueue()
         self._since: dict[Request, float] = {}
         self._enough = self._clock.event()
         self._clock.process(self._run())
@@ -51,7 +51,7 @@ class _Replica:
             yield self._enough | (self._cluster.stalled if math.isinf(left) else self._clock.timeout(left))
 
     def _batch(self) -> list[Sequence]:
-        """It closes early where the next request's whole length has no room."""
+        """It closes early where the next request's whole length has no room in the KV cache."""
         machine, batch = self._machine, list[Sequence]()
         used = [0.0] * machine.ranks
         while self._waiting and len(batch) < self._cap:
@@ -65,11 +65,11 @@ class _Replica:
         return batch
 
     def _prefill_time(self, batch: list[Sequence]) -> float:
-        """Chunks follow one another through the stages."""
+        """PrefillChunks follow one another through the pipeline stages."""
         machine, times = self._machine, []
         ranks = [deque(batch[rank :: machine.ranks]) for rank in range(machine.ranks)]
         while any(ranks):
-            chunks = Chunks(machine)
+            chunks = PrefillChunks(machine)
             for prompts in ranks:
                 while prompts and chunks.add(prompts[0], machine.chunk):
                     prompts.popleft()
@@ -77,7 +77,7 @@ class _Replica:
         return max(times) + (sum(times) - max(times)) * machine.stage_share
 
     def _decode(self, batch: list[Request]) -> Process:
-        """Finished sequences keep their place in the batch, as padding."""
+        """Finished sequences stay in the batch as padding."""
         ranks, step = self._machine.ranks, 0
         fullest = max(sum(request.input for request in batch[rank::ranks]) for rank in range(ranks))
         prompt = fullest / max(len(batch) / ranks, 1)

@@ -1,4 +1,4 @@
-"""Disaggregated serving: prefill replicas take from one queue, and send each cache to the emptiest decode replica."""
+"""Prefill replicas take from one queue, and send each KV cache to the least loaded decode replica."""
 
 import heapq
 from collections import deque
@@ -7,8 +7,8 @@ from collections.abc import Callable
 import simpy
 
 from infer.plugin import Cluster, Request
-from infer.plugins.schedulers.continuous import Batcher
-from infer.plugins.schedulers.parts import Chunks, Process, Queue, Sequence
+from infer.plugins.policies.continuous.scheduler import Scheduler
+from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, Sequence, WaitingQueue
 
 
 def disaggregated(cluster: Cluster) -> Callable[[Request], None]:
@@ -19,8 +19,8 @@ class _Pools:
     def __init__(self, cluster: Cluster) -> None:
         self._clock, self._settings = cluster.clock, cluster.settings
         decoder, self._prefiller = cluster.machines
-        self._decoders = [Batcher(cluster, decoder) for _ in range(decoder.replicas)]
-        self._waiting, self._idle = Queue(), deque[simpy.Event]()
+        self._decoders = [Scheduler(cluster, decoder) for _ in range(decoder.replicas)]
+        self._waiting, self._idle = WaitingQueue(), deque[simpy.Event]()
         self._links_free = [0.0] * max(round(self._settings["links"]), 1)
         for _ in range(self._prefiller.replicas):
             self._clock.process(self._prefill())
@@ -31,37 +31,37 @@ class _Pools:
             self._idle.popleft().succeed()
 
     def _prefill(self) -> Process:
-        """One replica. Its first stage takes the next step as soon as it has passed one on."""
-        machine, begun, last_end = self._prefiller, list[Sequence](), 0.0
+        """One prefill replica. Its first pipeline stage takes the next step as soon as it has passed one on."""
+        machine, partial, last_end = self._prefiller, list[Sequence](), 0.0
         while True:
-            while not (begun or self._waiting):
+            while not (partial or self._waiting):
                 self._idle.append(self._clock.event())
                 yield self._idle[-1]
-            chunks, passing = Chunks(machine), begun
-            held = [0.0] * machine.ranks
-            for sequence in passing:
+            chunks, scheduled = PrefillChunks(machine), partial
+            kv_bytes = [0.0] * machine.ranks
+            for sequence in scheduled:
                 chunks.add(sequence, machine.chunk)
-                held[sequence.rank] += machine.cache_bytes(sequence.prompt)
+                kv_bytes[sequence.rank] += machine.cache_bytes(sequence.prompt)
             while self._waiting and (least := min(chunks.tokens)) < machine.chunk:
                 rank, need = chunks.tokens.index(least), machine.cache_bytes(self._waiting.first.prompt)
-                if held[rank] and held[rank] + need > machine.cache_room / machine.stages:
+                if kv_bytes[rank] and kv_bytes[rank] + need > machine.cache_room / machine.stages:
                     break
-                passing.append(self._waiting.take())
-                passing[-1].rank = rank
-                held[rank] += need
-                chunks.add(passing[-1], machine.chunk)
+                scheduled.append(self._waiting.take())
+                scheduled[-1].rank = rank
+                kv_bytes[rank] += need
+                chunks.add(scheduled[-1], machine.chunk)
             duration = chunks.time(machine.chunk)
             last_end = max(self._clock.now + duration, last_end + duration * machine.stage_share)
-            begun = [sequence for sequence in passing if sequence.position < sequence.prompt]
-            if done := [sequence for sequence in passing if sequence.position == sequence.prompt]:
+            partial = [sequence for sequence in scheduled if sequence.position < sequence.prompt]
+            if done := [sequence for sequence in scheduled if sequence.position == sequence.prompt]:
                 self._after(last_end - self._clock.now, self._send, done)
             yield self._clock.timeout(duration * machine.stage_share)
 
     def _send(self, sequences: list[Sequence]) -> None:
-        """`sending` is the time for a cache of `size` bytes."""
+        """Each KV cache takes the first free link, for `send_time` for every `size` bytes."""
         settings, now = self._settings, self._clock.now
         for sequence in sequences:
-            sending = settings["sending"] * self._prefiller.cache_bytes(sequence.prompt) / settings["size"]
+            sending = settings["send_time"] * self._prefiller.cache_bytes(sequence.prompt) / settings["size"]
             end = max(self._links_free[0], now) + sending
             heapq.heapreplace(self._links_free, end)
             self._after(end - now + settings["latency"], self._deliver, [sequence])

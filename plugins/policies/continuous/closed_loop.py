@@ -1,0 +1,94 @@
+"""Continuous batching under a closed load: each client sends its next request when it has its answer."""
+
+import jax
+import jax.numpy as jnp
+
+from infer.plugin import Admission, Number, Service, Workload
+from infer.plugins.policies.continuous.cycle import Cycle, cycle
+from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, warmup
+from infer.plugins.policies.queueing.fixed_point import pick
+from infer.plugins.policies.queueing.queues import root
+from infer.plugins.policies.queueing.steps import decode_step
+from infer.plugins.policies.queueing.tails import long_prompt_tail, slot_tail, stall_tail
+
+_RANDOM_BATCH, _RANDOM_DEVIATION = 32, 0.2
+"""Prompts meet at random from this batch size, or this relative deviation of output lengths, on. Tuned."""
+_DECAY_IDLE, _DECAY_SATURATED = 2.5, 0.5
+"""ln P(k prompts ahead) / P(k + 1 ahead), where prefills take none of a replica's time, and all of it. Tuned."""
+_SHARED_STEP = 1 / 3
+"""What a prompt that meets another loses besides that one's work, as a share of its own prefill time. Tuned."""
+_POISSON_FLOOR, _POISSON_SLOPE = 0.02, 3
+"""A request's stalls have floor + slope * (deviation of output lengths) of a Poisson count's variance. Tuned."""
+
+
+def closed_loop(admission: Admission, workload: Workload) -> Service:
+    """Little's law for N clients on n slots: a client sends every max(P + overheads, P N / n), for a period P."""
+    replica, pool, clients, running = admission.replica, admission.replica.pool, admission.clients, admission.running
+    # The second cycle has every slot taken, and gives the peak rate.
+    loads = jnp.stack([running, admission.slots]), jnp.stack([clients > running, True])
+    cycles = jax.vmap(lambda *load: cycle(replica, workload, *load))(*loads)
+    own, batches, first_round = pick(cycles, 0), clients / running, first_round_share(workload)
+
+    overheads = pool.engine.handling(workload.input) + own.residual_step
+    for_slot = jnp.maximum((batches - 1) * own.period - overheads, 0.0)
+    # A finite run warms up, and those in its last batch wait for a whole one, however few they are.
+    vacancy, cold = last_batch_vacancy(pool, workload, batches), warmup(pool, clients)
+    at_ends = cold + vacancy * (1 - vacancy) / 2 / batches * own.period - for_slot / 2
+    prefill = own.prefill + first_round * jnp.maximum(own.first_round_prefill - own.prefill, 0.0)
+    solo_decode = (workload.output - 1) * own.solo_step / pool.gain
+    prefill = jnp.minimum(prefill, jnp.maximum(own.period - solo_decode, own.prefill))
+    ttft = overheads + for_slot + first_round * at_ends + prefill
+
+    # Prefills that pass before a request's first token do not stall its later ones.
+    unstalled = own.decode.time.total / pool.gain
+    tpot = jnp.where(workload.output > 1, (own.period - prefill) / jnp.maximum(workload.output - 1, 1e-9), unstalled)
+    stalled = jnp.clip(1 - unstalled / tpot, 0.0, 1.0)
+
+    all_clients = jnp.where(workload.concurrency > 0, workload.concurrency, pool.shard.replicas * clients)
+    rate = all_clients / (own.period + overheads + for_slot + first_round * (own.ramps + vacancy * solo_decode + cold))
+    ttft_p99 = ttft + _ttft_tail(own, workload, running, batches - 1, stalled)
+    return Service(
+        replica=replica,
+        step=decode_step(workload, running),
+        step_cost=own.decode,
+        running=running,
+        memory=admission.memory(running),
+        ttft=ttft,
+        tpot=tpot,
+        ttft_p99=jnp.maximum(ttft_p99, _first_round_p99(own, admission, workload)),
+        tpot_p99=tpot * (1 + _tpot_tail(workload, running, stalled)),
+        request_rate=rate,
+        peak_rate=jnp.maximum(pool.shard.replicas * admission.slots / cycles.period[1], rate),  # type: ignore[index]
+        prefill_share=own.prefill_time / own.period,
+        limits=admission.limits,
+    )
+
+
+def _ttft_tail(own: Cycle, workload: Workload, running: Number, queued: Number, stalled: Number) -> Number:
+    """p99 TTFT less the mean: a long prompt, a long wait for a slot and other prompts ahead, in quadrature.
+
+    On average m other requests are in prefill. Their count has a geometric tail, so its p99 is ln(1 + 100 m) / decay.
+    A few clients with equal lengths settle into turns, and never meet.
+    """
+    in_prefill = (running - 1) * own.prefill / own.period
+    at_random = jnp.minimum(running / _RANDOM_BATCH + root(workload.outputs.square - 1) / _RANDOM_DEVIATION, 1.0)
+    decay = _DECAY_IDLE + (_DECAY_SATURATED - _DECAY_IDLE) * stalled
+    ahead = jnp.minimum(jnp.log1p(100 * in_prefill) / decay, root(running - 1)) * at_random
+    others = ahead * own.prompt_work * workload.inputs.square + jnp.minimum(ahead, 1.0) * own.prefill * _SHARED_STEP
+    long_prompt = long_prompt_tail(own.prefill, own.prompt_work, workload)
+    return root(long_prompt**2 + slot_tail(queued, running, own.period, workload) ** 2 + others**2)
+
+
+def _first_round_p99(own: Cycle, admission: Admission, workload: Workload) -> Number:
+    """In under 100 rounds the slowest 1% belong to the first, and wait for the others' prompts and for a slot."""
+    pool, running, quantile = admission.replica.pool, admission.running, 1 - 0.01 * workload.rounds
+    prefill = own.first_round_prefill * (1 + quantile * (running - 1) / (running + 1))
+    for_slot = (admission.clients / running - 1) * own.period
+    ttft = pool.engine.handling(workload.input) + warmup(pool, admission.clients) + prefill + for_slot
+    return jnp.where((workload.rounds > 0) & (quantile > 0), ttft, 0.0)
+
+
+def _tpot_tail(workload: Workload, running: Number, stalled: Number) -> Number:
+    """With equal outputs a request meets each other prompt exactly once, so its stalls vary less than at random."""
+    poisson = jnp.minimum(_POISSON_FLOOR + _POISSON_SLOPE * root(workload.outputs.square - 1), 1.0)
+    return stall_tail(stalled, running / workload.outputs.square / poisson, workload)

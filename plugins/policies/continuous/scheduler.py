@@ -1,0 +1,176 @@
+"""Continuous batching, with chunked prefill, admission by free KV cache, and preemption by recomputation."""
+
+import math
+from collections.abc import Callable
+
+import simpy
+
+from infer.plugin import Cluster, Machine, Request
+from infer.plugins.policies.scheduling.running_batch import RunningBatch
+from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, Sequence, WaitingQueue
+
+
+def continuous(cluster: Cluster, key: Callable[[Request], float] = lambda _: 0.0) -> Callable[[Request], None]:
+    machine = cluster.machines[0]
+    schedulers = [Scheduler(cluster, machine) for _ in range(machine.replicas)]
+    return lambda request: schedulers[request.replica].submit(Sequence.new(request, key(request)))
+
+
+class Scheduler:
+    """The scheduler of one replica.
+
+    In a pipeline a step is a round of all micro-batches. They follow one another through the stages, so the slowest
+    sets the pace of all.
+    """
+
+    def __init__(self, cluster: Cluster, machine: Machine) -> None:
+        self._cluster, self._clock, self._machine = cluster, cluster.clock, machine
+        self._max_num_seqs = round(cluster.settings["batch"])
+        self._waiting, self._running = WaitingQueue(), RunningBatch(machine)
+        self._prefilling: list[Sequence] = []
+        self.load, self._preempted_in = 0, -1
+        self._step_time, self._can_be_woken = 0.0, False
+        self._process = self._clock.process(self._run())
+
+    def submit(self, sequence: Sequence) -> None:
+        """The step in progress makes it wait for half a step. An engine that schedules ahead adds the rest."""
+        self.load += 1
+        if (scheduled := (self._machine.entry_steps - 0.5) * self._step_time) > 0:
+            self._clock.timeout(scheduled).callbacks.append(lambda _: self._enqueue(sequence))
+        else:
+            self._enqueue(sequence)
+
+    def _enqueue(self, sequence: Sequence) -> None:
+        self._waiting.add(sequence)
+        if self._can_be_woken and self._running.admitted < self._max_num_seqs:
+            self._can_be_woken = False
+            self._process.interrupt()
+
+    def _run(self) -> Process:
+        while True:
+            room = self._make_room()
+            if self._prefilling or (self._waiting and self._running.admitted < self._max_num_seqs):
+                budget = self._budget()
+                chunks, completed = self._schedule_prefills(budget)
+                if chunks.total:
+                    yield from self._mixed_step(chunks, completed, budget)
+                    continue
+                room = self._make_room()
+            if self._running:
+                yield from self._decode_steps(int(min(self._running.steps_to_a_finish(), room)))
+            else:
+                self._step_time = 0.0
+                yield from self._until_woken(self._clock.event())
+                # Requests of one instant share the first step.
+                yield self._clock.timeout(0)
+
+    def _until_woken(self, event: simpy.Event) -> Process:
+        self._can_be_woken = True
+        try:
+            yield event
+        except simpy.Interrupt:
+            return
+        self._can_be_woken = False
+
+    def _decode_steps(self, steps: int) -> Process:
+        """Run that many decode steps, or up to the end of the one in which a request arrives."""
+        running, times, start = self._running, self._machine.times, self._clock.now
+        each = self._step_time = times.plain(len(running), running.context(steps))
+        end = start + steps * each
+        yield from self._until_woken(self._clock.timeout(steps * each))
+        if self._clock.now < end:
+            elapsed = self._clock.now - start
+            each = times.plain(len(running), running.context(max(elapsed / each, 1)))
+            steps = min(math.ceil(elapsed / each), steps)
+            yield self._clock.timeout(max(steps * each - elapsed, 0.0))
+        self._advance(steps)
+
+    def _mixed_step(self, chunks: PrefillChunks, completed: list[tuple[Sequence, int]], budget: int) -> Process:
+        running = self._running
+        piggybacked_decodes = len(running) if self._machine.mixes_prefill else 0
+        duration = self._step_time = chunks.time(budget, piggybacked_decodes, running.context())
+        yield self._clock.timeout(duration)
+        if piggybacked_decodes:
+            self._advance(1)
+        ends = [self._clock.now + duration * micro_batch / self._machine.stages for _, micro_batch in completed]
+        if not (running or self._waiting or self._prefilling) and max(ends, default=0.0) > self._clock.now:
+            # With nothing else to do, the replica waits for the last chunk to leave the pipeline.
+            yield self._clock.timeout(max(ends) - self._clock.now)
+        for (sequence, _), end in zip(completed, ends, strict=True):
+            self._begin(sequence, end)
+
+    def _advance(self, steps: int) -> None:
+        for sequence in self._running.advance(steps):
+            self._finish(sequence.request)
+
+    def _begin(self, sequence: Sequence, time: float) -> None:
+        request = sequence.request
+        if request.first_token is None:
+            request.first_token = time
+        if request.stepped < request.steps:
+            self._running.start(sequence)
+        else:
+            self._running.release(sequence)
+            self._finish(request)
+
+    def _finish(self, request: Request) -> None:
+        self.load -= 1
+        self._cluster.finish(request)
+
+    def _budget(self) -> int:
+        """The prefill token budget of one DP attention rank in one micro-batch."""
+        machine = self._machine
+        piggybacked_decodes = len(self._running) / machine.ranks / machine.stages if machine.mixes_prefill else 0
+        return max(int(machine.chunk - piggybacked_decodes * machine.queries), 1)
+
+    def _schedule_prefills(self, budget: int) -> tuple[PrefillChunks, list[tuple[Sequence, int]]]:
+        """The step's prefill chunks, and each prompt that they complete, with its micro-batch."""
+        chunks, completed, whole = PrefillChunks(self._machine), [], budget * self._machine.stages
+        partial, self._prefilling = sorted(self._prefilling, key=lambda it: it.precedence, reverse=True), []
+        while sequence := partial.pop() if partial else self._admit(chunks, whole):
+            if sequence.position == sequence.prompt:  # Its KV cache came from the prefill pool.
+                self._begin(sequence, self._clock.now)
+            elif chunks.add(sequence, whole):
+                completed.append((sequence, (chunks.tokens[sequence.rank] - 1) // budget))
+            else:
+                self._prefilling.append(sequence)
+        return chunks, completed
+
+    def _admit(self, chunks: PrefillChunks, budget: int) -> Sequence | None:
+        """Admit the head of the queue, on the least loaded rank with a slot, KV cache and token budget for it."""
+        running = self._running
+        if not self._waiting or running.admitted >= self._max_num_seqs:
+            return None
+        if running and running.step == self._preempted_in:  # The room that was made is for this step.
+            return None
+        need, slots = running.kv_bytes(self._waiting.first), self._max_num_seqs / len(running.ranks)
+        choices = [
+            (tokens, rank.admitted, index)
+            for index, (rank, tokens) in enumerate(zip(running.ranks, chunks.tokens, strict=True))
+            if tokens < budget and rank.admitted < slots and running.has_room(rank, need)
+        ]
+        if not choices:
+            return None
+        sequence = self._waiting.take()
+        sequence.rank = min(choices)[2]
+        running.admit(sequence, need)
+        return sequence
+
+    def _make_room(self) -> float:
+        """Preempt until the next step fits. It gives the number of steps that then fit in the KV cache."""
+        running, least = self._running, math.inf
+        for index, rank in enumerate(running.ranks if not self._machine.reserves_output else ()):
+            while (steps := running.steps_with_room(rank)) < 1:
+                self._preempt(running.preemption_victim(index))
+            least = min(least, steps)
+        return least
+
+    def _preempt(self, sequence: Sequence) -> None:
+        request = sequence.request
+        self._running.release(sequence)
+        if sequence in self._prefilling:
+            self._prefilling.remove(sequence)
+        request.preemptions += 1
+        self._preempted_in = self._running.step
+        generated = request.stepped * (request.output - 1) // max(request.steps, 1)
+        self._waiting.add(Sequence(request, request.cached, request.input + generated, sequence.precedence))

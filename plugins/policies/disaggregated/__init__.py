@@ -1,0 +1,1 @@
+"""Disaggregated prefill and decode: its closed forms and its scheduler."""

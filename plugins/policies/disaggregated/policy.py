@@ -1,0 +1,96 @@
+"""Disaggregated serving: one pool prefills and sends each KV cache to another, which only decodes."""
+
+import attrs
+import jax.numpy as jnp
+
+from infer.plugin import (
+    Block,
+    Chip,
+    Deployment,
+    Engine,
+    Limit,
+    Number,
+    Place,
+    Policy,
+    Replica,
+    Schedule,
+    Service,
+    Shard,
+    Workload,
+    admit,
+    block,
+    kind,
+    quantity,
+    share,
+)
+from infer.plugins.policies.disaggregated.prefill_pool import KVTransfer, PrefillPool
+from infer.plugins.policies.disaggregated.rate_matching import RateMatching
+from infer.plugins.policies.disaggregated.scheduler import disaggregated
+
+
+@kind("prefill")
+class Prefill(Block):
+    """The prefill pool of a disaggregated deployment."""
+
+    sort = "prefill"
+    chip: Chip = block("chip", "The prefill pool's accelerator.", default="chip")
+    engine: Engine = block("engine", "The prefill pool's serving engine.", default="chip.engine", follows="engine")
+    shard: Shard = block("shard", "The prefill pool's parallelism and replicas.", default="shard")
+    place: Place = block("place", "Which of the prefill pool's memory tiers hold what.", default="place")
+    chunk: Number = quantity(
+        "tok", "A step's token budget (`max_num_batched_tokens`).", default="engine.chunk", whole=True, minimum=1
+    )
+    memory_fraction: Number = share(
+        "The engine's share of memory (`gpu_memory_utilization`).", default="engine.memory_fraction", positive=True
+    )
+
+    def replica(self, deployment: Deployment) -> Replica:
+        moved = deployment.replaced(chip=self.chip, engine=self.engine, shard=self.shard, place=self.place)
+        workload = deployment.workload
+        held = self.shard.attention_data * self.shard.pipeline * jnp.maximum(self.chunk / workload.fresh, 1.0)
+        return Replica.holding(moved.pool(), held, workload.input, self.chunk, self.memory_fraction)
+
+
+@kind("disaggregated")
+class Disaggregated(Policy):
+    """Disaggregated prefill and decode: the deployment's `chip` and `shard` decode, and a second pool prefills."""
+
+    prefill: Prefill = block("prefill", "The prefill pool.", default="prefill")
+    transfer: Number = quantity(
+        "B/s", "One chip's bandwidth for KV cache transfer. Unset, that of its widest link.", positive=True, unset=0.0
+    )
+
+    def serve(self, deployment: Deployment) -> Service:
+        workload, admission = deployment.workload, admit(self, deployment)
+        decoder, prefiller = admission.replica, self.prefill.replica(deployment)
+        transfer = KVTransfer.between((prefiller.pool, decoder.pool), workload, self.transfer)
+        pools = RateMatching(admission, workload, PrefillPool(prefiller, workload, transfer))
+        service = pools.closed_loop() if workload.rate is None else pools.open_loop(workload.rate)
+        money = [pool.chips * (pool.chip.hourly_cost + 1e-12) for pool in (prefiller.pool, decoder.pool)]
+        own_limits = (limit.about("prefill pool") for limit in self._prefill_limits(prefiller, workload))
+        return attrs.evolve(
+            service,
+            prefill_share=money[0] / sum(money),
+            limits=(*admission.limits, *own_limits, *service.limits),
+            other_pools=(prefiller.pool,),
+            prefiller=prefiller,
+        )
+
+    def schedule(self, deployment: Deployment) -> Schedule:
+        workload, admission, prefiller = deployment.workload, admit(self, deployment), self.prefill.replica(deployment)
+        transfer = attrs.asdict(KVTransfer.between((prefiller.pool, admission.replica.pool), workload, self.transfer))
+        return Schedule(
+            replicas=(admission.replica, prefiller),
+            slots=admission.slots,
+            settings={"batch": admission.cap, "size": prefiller.pool.cache_bytes(workload.input), **transfer},
+            scheduler=disaggregated,
+        )
+
+    def _prefill_limits(self, prefiller: Replica, workload: Workload) -> list[Limit]:
+        prompt = Limit.at_most(
+            prefiller.pool.cache_bytes(workload.longest - workload.output * (1 + workload.spread)),
+            prefiller.memory.cache_room,
+            "one prompt needs {need:B} of KV cache on a chip, and the weights leave {have:B}; shard over more chips",
+        )
+        linked = Limit.at_most(2.0, prefiller.pool.chip.reach, "its chip has no link to another; add a `link`")
+        return [*prefiller.limits(), prompt, linked.only_if(self.transfer == 0)]

@@ -1,0 +1,61 @@
+"""The prefill replicas, which share one queue, and the transfer of each KV cache to the decode pool."""
+
+import attrs
+import jax.numpy as jnp
+
+from infer.plugin import Link, Number, Pool, Replica, Workload
+from infer.plugins.policies.queueing.prefill_queue import Chunking, PrefillQueue
+from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay
+from infer.plugins.policies.queueing.steps import device_time
+
+
+@attrs.frozen
+class KVTransfer:
+    send_time: Number
+    """The time for which the mean prompt's KV cache occupies a link."""
+    latency: Number
+    links: Number
+    """How many KV caches move at once."""
+
+    @classmethod
+    def between(cls, pools: tuple[Pool, Pool], workload: Workload, stated_bandwidth: Number) -> "KVTransfer":
+        """Every chip of a DP attention rank moves its own shard of a KV cache, and the slower pool sets the pace."""
+        times, latencies, rates = [], [], []
+        for pool in pools:
+            bandwidth, latency = _widest(pool.chip.link)
+            bandwidth = jnp.where(stated_bandwidth > 0, stated_bandwidth, bandwidth)
+            times.append(pool.transfer_time(pool.cache_bytes(workload.input), bandwidth) + 1e-12)
+            latencies.append(pool.transfer_time(0.0, bandwidth, latency))
+            rates.append(pool.shard.replicas * pool.shard.attention_data / times[-1])
+        return cls(jnp.maximum(*times), jnp.maximum(*latencies), jnp.maximum(*times) * jnp.minimum(*rates))
+
+
+def _widest(links: tuple[Link, ...]) -> tuple[Number, Number]:
+    """The bandwidth and latency of the link that joins the most chips, since pools lie in different nodes or racks."""
+    found: list[Number] = [1.0, 0.0, 0.0]
+    for link in links:
+        own = link.bandwidth, link.latency, link.span
+        found = [jnp.where(link.span >= found[2], new, old) for new, old in zip(own, found, strict=True)]
+    return found[0], found[1]
+
+
+class PrefillPool:
+    def __init__(self, replica: Replica, workload: Workload, transfer: KVTransfer) -> None:
+        chunking = Chunking.of(replica, workload, replica.chunk, replica.room_for(workload.input))
+        solo, full = replica.costs(*chunking.steps(workload, piggybacked_decodes=0.0))
+        self.queue = PrefillQueue(chunking, solo.time.total, full.time.total, device_time(solo))
+        self._workload, self._transfer, self._replicas = workload, transfer, replica.pool.shard.replicas
+        self._transfer_rate = transfer.links / transfer.send_time
+        self.peak_rate = jnp.minimum(self._replicas * self.queue.peak_rate, self._transfer_rate)
+
+    def latency(self, rate: Number) -> Delay:
+        """Until a KV cache is in the decode pool: M/G/c for a replica, prefill, M/G/1 for the links, and transfer."""
+        workload, transfer, per_replica = self._workload, self._transfer, rate / self._replicas + 1e-12
+        queue = self.queue.with_stragglers(per_replica, workload)
+        wait = queue.fcfs_wait(per_replica, workload, self._replicas)
+        prefill = queue.latency(per_replica, workload, wait, self._replicas)
+        load = jnp.minimum(rate / self._transfer_rate, MAX_LOAD)
+        for_link = Delay.in_queue(load * workload.inputs.square / (2 * (1 - load) * self._transfer_rate), load)
+        # A long prompt is slow both to prefill and to send, so those two excesses add in full.
+        excess = prefill.excess + transfer.send_time * (workload.inputs.p99 - 1)
+        return Delay(prefill.mean + transfer.send_time + transfer.latency, excess) + for_link

@@ -1,0 +1,134 @@
+"""Matches the rates of a prefill pool and a decode pool, each with one queue. docs/queueing.md derives it."""
+
+from collections.abc import Callable
+
+import attrs
+import jax.numpy as jnp
+
+from infer.plugin import Z_99, Admission, Cost, Number, Service, Workload, as_tree, solve
+from infer.plugins.policies.disaggregated.prefill_pool import PrefillPool
+from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, warmup
+from infer.plugins.policies.queueing.fixed_point import LinearizedStep, fixed_point, larger
+from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, overload, queue_wait, root
+from infer.plugins.policies.queueing.steps import decode_step
+from infer.plugins.policies.queueing.tails import slot_tail
+
+_SLOWEST_CLIENT = 0.6
+"""The slowest of N clients lags by this share of sqrt(2 ln N) deviations, the bound for normal variables. Tuned."""
+
+
+@as_tree
+@attrs.frozen
+class Decode:
+    """A decode replica near one batch size, and the request rate of the whole deployment at that step time."""
+
+    cost: Cost
+    step: LinearizedStep
+    rate: Number
+
+
+class RateMatching:
+    def __init__(self, admission: Admission, workload: Workload, prefill: PrefillPool) -> None:
+        self._admission, self._workload, self._prefill, self._pool = (
+            admission,
+            workload,
+            prefill,
+            admission.replica.pool,
+        )
+        self._replicas, self._slots = self._pool.shard.replicas, self._pool.shard.replicas * admission.slots
+        self._steps = jnp.maximum(workload.output - 1, 1e-3) / self._pool.gain
+
+    def open_loop(self, offered: Number) -> Service:
+        # The least loaded replica takes a request, so the replicas share what it adds to the batch.
+        fullest, decode = self._steady_state(lambda _: offered, own=1 / self._replicas)
+        decode_peak, prefill_peak = self._slots / (self._steps * fullest.time), self._prefill.peak_rate
+        rate = jnp.minimum(offered, MAX_LOAD * jnp.minimum(prefill_peak, decode_peak))
+        step_rate = rate / self._replicas * self._steps
+        running = jnp.minimum(step_rate * decode.step.time, self._admission.slots)
+        for_slot = queue_wait(self._slots, rate, decode_peak, self._workload.outputs.square, fullest.elasticity)
+        ttft = self._before_decode(rate, decode.step, running) + for_slot
+        # The pool's sequences are a Poisson count, widened by their slowing one another down.
+        more = Z_99 * root(running / self._replicas / (1 - decode.step.feedback(step_rate)))
+        prefill_limit = overload(offered, prefill_peak, "add prefill replicas or speed up the KV transfer")
+        limits = prefill_limit.about("prefill pool"), overload(offered, decode_peak)
+        return attrs.evolve(self._service(fullest, decode, running, ttft, more), limits=limits)
+
+    def closed_loop(self) -> Service:
+        workload, prefill, steps, slots = self._workload, self._prefill, self._steps, self._admission.slots
+        clients = jnp.where(workload.concurrency > 0, workload.concurrency, self._slots)
+        others = (clients - 1) / clients  # The arrival theorem: a request queues only behind other clients' requests.
+        most = jnp.clip(clients / self._replicas, 1.0, slots)
+
+        def request_rate(step: LinearizedStep) -> Number:
+            """Solves Little's law: rate = clients / (TTFT(rate) + decode time(rate))."""
+
+            def too_fast(rate: Number) -> Number:
+                batch = jnp.clip(step.occupancy(rate / self._replicas * steps, own=0.0), 1.0, slots)
+                return rate - clients / (self._before_decode(rate * others, step, batch - 1).mean + steps * step(batch))
+
+            return solve(too_fast, 1e-9, jnp.minimum(prefill.peak_rate, self._replicas * most / (steps * step(most))))
+
+        fullest, decode = self._steady_state(request_rate, own=0.0)
+        decoding, queued = steps * decode.step.time, jnp.maximum(clients / self._slots - 1, 0.0)
+        before = self._before_decode(decode.rate * others, decode.step, decode.step.batch - 1)
+        waiting = jnp.maximum(clients / decode.rate - decoding, 0.0)
+        # Only N - 1 prompts can be ahead of a request, which bounds the tail of an open queue.
+        all_ahead = (clients - 1) / prefill.peak_rate
+        in_prefill = jnp.minimum(before.excess, root(all_ahead * before.mean) + before.mean * (workload.inputs.p99 - 1))
+        excess = root(in_prefill**2 + slot_tail(queued, self._slots, decoding, workload) ** 2)
+
+        # A finite run begins with all prompts at once, and ends with the client whose outputs were the longest.
+        share, cold, queue = first_round_share(workload), warmup(self._pool, clients, self._replicas), prefill.queue
+        all_ahead += jnp.minimum(clients - 1, 1.0) * (queue.solo_time - 1 / queue.peak_rate)
+        burst = jnp.maximum(all_ahead - 2 * (waiting - queue.solo_time), 0.0)
+        mean = waiting + share * (cold + burst / 2)
+        first_round_p99 = (share > 0.01) * (cold + before.mean + all_ahead + jnp.ceil(queued) * decoding)
+        slowest = _SLOWEST_CLIENT * root(2 * jnp.log(clients) * (workload.outputs.square - 1) * share) * decoding
+        last_batch = last_batch_vacancy(self._pool, workload, queued + 1) * steps * decode.step(1.0)
+        rate = clients / (mean + decoding + slowest + share * (burst / 2 + last_batch))
+        ttft, running = (
+            Delay(mean, jnp.maximum(excess, first_round_p99 - mean)),
+            decode.rate * decoding / self._replicas,
+        )
+        service = self._service(fullest, decode, running, ttft, more=0.0)
+        return attrs.evolve(service, request_rate=rate, peak_rate=jnp.maximum(service.peak_rate, rate))
+
+    def _steady_state(self, rate_at: Callable[[LinearizedStep], Number], own: Number) -> tuple[LinearizedStep, Decode]:
+        """The step of a full decode replica, and the one under the load, where a request adds `own` to the batch."""
+
+        def price(batch: Number) -> Decode:
+            steps = (decode_step(self._workload, size) for size in (batch, larger(batch)))
+            cost, slower = self._admission.replica.costs(*steps)
+            step = LinearizedStep.through(batch, cost.time.total, slower.time.total)
+            return Decode(cost, step, rate_at(step))
+
+        def next_batch(decode: Decode) -> Number:
+            return own + decode.step.occupancy(decode.rate / self._replicas * self._steps, own)
+
+        fullest, steady = fixed_point(price, next_batch, self._admission.slots)
+        return fullest.step, steady
+
+    def _before_decode(self, rate: Number, step: LinearizedStep, others: Number) -> Delay:
+        """TTFT without the wait for a slot: handling, the prefill pool, and the decode step in progress."""
+        engine, in_progress = self._pool.engine, jnp.minimum(others, 1.0) * step.time
+        entry = Delay(engine.handling(self._workload.input) + engine.entry_steps * in_progress, in_progress / 2)
+        return entry + self._prefill.latency(rate)
+
+    def _service(self, fullest: LinearizedStep, decode: Decode, running: Number, ttft: Delay, more: Number) -> Service:
+        """The p99 batch has `more` sequences than the mean. The policy fills in `prefill_share` and the limits."""
+        admission, step = self._admission, decode.step
+        return Service(
+            replica=admission.replica,
+            step=decode_step(self._workload, step.batch),
+            step_cost=decode.cost,
+            running=running,
+            memory=admission.memory(running),
+            ttft=ttft.mean,
+            tpot=step.time / self._pool.gain,
+            ttft_p99=ttft.p99,
+            tpot_p99=step(jnp.minimum(step.batch + more, admission.slots)) / self._pool.gain,
+            request_rate=decode.rate,
+            peak_rate=jnp.minimum(self._prefill.peak_rate, self._slots / (self._steps * fullest.time)),
+            prefill_share=0.0,
+            limits=(),
+        )

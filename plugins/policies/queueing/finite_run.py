@@ -1,0 +1,22 @@
+"""What a benchmark of `workload.rounds` requests for each client loses at its start and its end."""
+
+import jax.numpy as jnp
+
+from infer.plugin import Number, Pool, Workload
+
+
+def first_round_share(workload: Workload) -> Number:
+    """The share of the requests that are sent at the start: 1 / rounds, and none in an endless run."""
+    return jnp.where(workload.rounds > 0, 1 / jnp.maximum(workload.rounds, 1.0), 0.0)
+
+
+def warmup(pool: Pool, clients: Number, replicas: Number = 1.0) -> Number:
+    """The engine's warm-up, which the first round waits for once a replica has more than one client."""
+    return pool.engine.warmup_time * jnp.clip(clients - replicas, 0.0, 1.0)
+
+
+def last_batch_vacancy(pool: Pool, workload: Workload, batches_per_round: Number) -> Number:
+    """The empty share of the last of b batches: ceil(b) - b, which fades as varied output lengths mix the batches."""
+    batches = workload.rounds * batches_per_round
+    mixing = jnp.minimum(3 * batches * (workload.outputs.square - 1), 1.0)  # b spread², for uniform lengths.
+    return (1 - mixing) * (pool.decoder.site.rounding.up(batches) - batches)

@@ -1,0 +1,93 @@
+"""Waiting times in M/G/c queues, as means with their 99th percentiles."""
+
+import attrs
+import jax
+import jax.numpy as jnp
+
+from infer.plugin import Limit, Number
+
+MAX_LOAD = 1 - 1e-4
+"""Formulas stop at this utilization, so that an overload gives a broken limit and not an infinity."""
+
+_STRIDES = 16
+"""The rounds of Erlang's recursion. It is exact for up to this many servers."""
+_HALF_IN_TAIL = 0.02
+"""The probability at which half of an event's delay shows in a 99th percentile. Tuned."""
+
+
+@attrs.frozen
+class Delay:
+    """A part of a request's latency, in seconds."""
+
+    mean: Number
+    excess: Number = 0.0
+    """The 99th percentile less the mean."""
+
+    @classmethod
+    def in_queue(cls, mean: Number, chance: Number) -> "Delay":
+        """A request waits with probability C, and then for an exponential time: p99 = mean / C * ln(100 C)."""
+        p99 = mean / jnp.maximum(chance, 1e-6) * jnp.log(jnp.maximum(100 * chance, 1.0))
+        return cls(mean, jnp.maximum(p99 - mean, 0.0))
+
+    def __add__(self, other: "Delay") -> "Delay":
+        """Means add, and excesses add in quadrature, as those of independent normal variables do."""
+        return Delay(self.mean + other.mean, root(self.excess**2 + other.excess**2))
+
+    @property
+    def p99(self) -> Number:
+        return self.mean + self.excess
+
+
+def root(value: Number) -> Number:
+    """A square root with a finite gradient at zero."""
+    return jnp.sqrt(jnp.maximum(value, 0.0) + 1e-24)
+
+
+def shows_in_p99(chance: Number) -> Number:
+    """A smooth step from 0 to 1 in place of `chance` > 1%, so that a search has a gradient."""
+    return chance / (chance + _HALF_IN_TAIL)
+
+
+def erlang_c(servers: Number, load: Number, elasticity: Number = 1.0) -> Number:
+    """The probability that all servers are busy, where they slow one another down as the sequences of a batch do.
+
+        1 / B(k) = 1 + r(k / c) / (u B(k - 1)),   r(x) = x / (e + (1 - e) x),   C = B(c) / (1 - u (1 - B(c)))
+
+    With the share x of c servers busy they finish r(x) of their peak rate. u is the `load`, and an `elasticity` e of
+    1 gives Erlang's own formula. The recursion covers six standard deviations below c, in strides where that is far.
+    """
+    stride = jnp.maximum(jnp.minimum(servers, 6 * jnp.sqrt(servers / jnp.maximum(elasticity, 1e-3))) / _STRIDES, 1.0)
+
+    def climb(inverse_loss: jax.Array, below: jax.Array) -> tuple[jax.Array, None]:
+        busy = jnp.maximum(servers - below * stride - (stride - 1) / 2, 1e-9) / servers
+        odds = jnp.log(busy / (elasticity + (1 - elasticity) * busy + 1e-6) / jnp.maximum(load, 1e-9))
+        odds = jnp.minimum(odds, 14 / stride)  # Against overflow: beyond e^14 nobody waits.
+        return jnp.minimum(inverse_loss * jnp.exp(stride * odds) + stride * jnp.exp((stride - 1) / 2 * odds), 1e9), None
+
+    loss = 1 / jax.lax.scan(climb, jnp.ones(()), jnp.arange(_STRIDES - 1.0, -1.0, -1.0))[0]
+    return jnp.minimum(loss / (1 - load * (1 - loss)), 1.0)
+
+
+def all_busy(servers: Number, load: Number) -> Number:
+    """Sakasegawa's approximation of Erlang C, u^(sqrt(2 c + 2) - 1): close for a few servers, and much cheaper."""
+    return load ** (jnp.sqrt(2 * servers + 2) - 1)
+
+
+def queue_wait(servers: Number, rate: Number, peak: Number, square: Number, elasticity: Number | None = None) -> Delay:
+    """The first-come-first-served wait in M/G/c: W = f C / (peak - rate).
+
+    C is `erlang_c` for the slots of a batch, which have an `elasticity`, and otherwise `all_busy`. `square` is
+    E[S²] / E[S]² of a service time, and takes f from Cosmetatos's M/D/c factor at 1 to M/M/c's 1 at 2. With one server
+    f = square / 2, which is Pollaczek and Khinchine's formula.
+    """
+    load = jnp.clip(rate / peak, 1e-9, MAX_LOAD)
+    chance = all_busy(servers, load) if elasticity is None else erlang_c(servers, load, elasticity)
+    cosmetatos = (1 - load) * (servers - 1) * (jnp.sqrt(4 + 5 * servers) - 2) / (16 * load * servers)
+    fixed = jnp.minimum(1 + cosmetatos, 2 * servers / (servers + 1)) / 2
+    factor = jnp.where(square < 2, fixed + (1 - fixed) * (square - 1), 1 + (square - 2) / 2 / (2 * fixed) ** 2)
+    return Delay.in_queue(factor * chance / (peak * (1 - load)), chance)
+
+
+def overload(rate: Number, peak: Number, advice: str = "add replicas or lower `workload.rate`") -> Limit:
+    message = "requests arrive at {need:req/s}, and it finishes at most {have:req/s}, so the queue grows without end; "
+    return Limit.at_most(rate, MAX_LOAD * peak, message + advice)

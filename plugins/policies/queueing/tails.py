@@ -1,0 +1,40 @@
+"""How far a 99th percentile lies above its mean."""
+
+import jax.numpy as jnp
+
+from infer.plugin import Z_99, Number, Workload
+from infer.plugins.policies.queueing.queues import root
+
+
+def long_prompt_tail(time: Number, work: Number, workload: Workload) -> Number:
+    """The extra prefill time of a prompt at the 99th percentile, l times the mean: sqrt(t² + w² (l² - 1)) - t.
+
+    Only the `work` w in the `time` t grows with the length, and it hides behind fixed costs while it is small.
+    """
+    return root(time**2 + work**2 * (workload.inputs.p99**2 - 1)) - time
+
+
+def stall_tail(stalled: Number, prefills: Number, workload: Workload, other_variance: Number = 0.0) -> Number:
+    """p99 TPOT over mean TPOT, less one, from a compound Poisson sum with Cornish and Fisher's skew correction.
+
+        z sqrt(s² m / N + v) + (z² - 1) / 6 * s m² / N
+
+    N `prefills` of other requests stall a request for the share s of its decode time, m is E[L²] / E[L]² of prompts,
+    and v is any other relative variance. The expansion fails for few prefills, so the skew stops at two deviations.
+    """
+    square = workload.inputs.square
+    deviation = stalled * root(square / prefills)
+    skew = jnp.minimum((Z_99**2 - 1) / 6 * stalled * square**2 / prefills, 2 * deviation)
+    return Z_99 * root(deviation**2 + other_variance) + skew
+
+
+def slot_tail(queued: Number, slots: Number, period: Number, workload: Workload) -> Number:
+    """The p99 wait for a slot less the mean, with q clients `queued` for each of S slots, each held for a `period` P.
+
+        z P sqrt((q v + (1 - v) f (1 - f)) / S)
+
+    v is the relative variance of output lengths, and f the fraction of q. The queue moves as requests finish, which
+    is at even gaps only where it holds whole batches of equal outputs.
+    """
+    variance, fraction = jnp.minimum(workload.outputs.square - 1, 1.0), queued - jnp.floor(queued)
+    return Z_99 * period * root((queued * variance + (1 - variance) * fraction * (1 - fraction)) / slots)

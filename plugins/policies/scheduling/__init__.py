@@ -1,0 +1,1 @@
+"""The parts that the schedulers of the simulator share. All numbers here are plain floats."""

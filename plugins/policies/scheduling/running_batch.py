@@ -1,0 +1,116 @@
+"""A replica's running sequences and KV cache. All advance together, so many steps cost no more to simulate than one."""
+
+import heapq
+import math
+from collections.abc import Iterator
+
+import attrs
+
+from infer.plugin import Machine
+from infer.plugins.policies.scheduling.sequences import Sequence
+
+
+@attrs.define
+class Rank:
+    """A DP attention rank. Its context tokens and KV cache bytes are linear in the replica's step count."""
+
+    admitted: int = 0
+    context: float = 0.0
+    context_growth: float = 0.0
+    cache: float = 0.0
+    cache_growth: float = 0.0
+
+
+@attrs.frozen
+class _Decode:
+    first_step: int
+    gain: float
+    growth: float
+    """KV cache bytes a step: the mean over its output, where a sliding window fills on the way."""
+
+
+class RunningBatch:
+    def __init__(self, machine: Machine) -> None:
+        self.machine, self.ranks = machine, [Rank() for _ in range(machine.ranks)]
+        self.step = 0
+        self._decodes: dict[Sequence, _Decode] = {}
+        self._allocated: dict[Sequence, float] = {}
+        self._ends: list[tuple[int, int, int, Sequence, _Decode]] = []
+        self._started = 0
+
+    def __len__(self) -> int:
+        return len(self._decodes)
+
+    @property
+    def admitted(self) -> int:
+        return len(self._allocated)
+
+    def kv_bytes(self, sequence: Sequence) -> float:
+        request = sequence.request
+        return self.machine.cache_bytes(
+            request.input + request.output if self.machine.reserves_output else sequence.prompt
+        )
+
+    def has_room(self, rank: Rank, need: float) -> bool:
+        """Whether `need` more bytes fit after the next step. A sole request always fits: longer ones are refused."""
+        return rank.cache + rank.cache_growth * (self.step + 1) + need <= self.machine.cache_room or not rank.admitted
+
+    def admit(self, sequence: Sequence, need: float) -> None:
+        rank = self.ranks[sequence.rank]
+        rank.admitted += 1
+        rank.cache += need
+        self._allocated[sequence] = need
+
+    def start(self, sequence: Sequence) -> None:
+        """Start to decode a sequence that is prefilled and has steps left."""
+        request = sequence.request
+        left, length = request.steps - request.stepped, request.input + request.output
+        growth = max(self.machine.cache_bytes(length) - self._allocated[sequence], 0.0) / left
+        decode = self._decodes[sequence] = _Decode(self.step, (request.output - 1) / request.steps, growth)
+        self._count(sequence, decode, 1)
+        self._started += 1
+        heapq.heappush(self._ends, (self.step + left, request.number, self._started, sequence, decode))
+
+    def release(self, sequence: Sequence) -> None:
+        rank = self.ranks[sequence.rank]
+        if decode := self._decodes.pop(sequence, None):
+            sequence.request.stepped += self.step - decode.first_step
+            self._count(sequence, decode, -1)
+        rank.cache -= self._allocated.pop(sequence)
+        rank.admitted -= 1
+        if not rank.admitted:
+            self.ranks[sequence.rank] = Rank()  # Without the rounding errors of its sums.
+
+    def advance(self, steps: int) -> Iterator[Sequence]:
+        """Run that many decode steps, and release and yield the sequences that finish."""
+        self.step += steps
+        while self._decodes and self.steps_to_a_finish() <= 0:
+            sequence = heapq.heappop(self._ends)[3]
+            self.release(sequence)
+            yield sequence
+
+    def steps_to_a_finish(self) -> int:
+        while self._decodes.get(self._ends[0][3]) is not self._ends[0][4]:  # It was preempted.
+            heapq.heappop(self._ends)
+        return self._ends[0][0] - self.step
+
+    def steps_with_room(self, rank: Rank) -> float:
+        if rank.cache_growth < 1e-3 or rank.admitted == 1:
+            return math.inf
+        return (self.machine.cache_room - rank.cache) // rank.cache_growth - self.step
+
+    def preemption_victim(self, rank: int) -> Sequence:
+        return max((sequence for sequence in self._allocated if sequence.rank == rank), key=lambda it: it.precedence)
+
+    def context(self, steps: float = 1) -> float:
+        """The fullest rank's context over the next steps, for each sequence of an evenly loaded rank."""
+        middle = self.step + (steps - 1) / 2
+        fullest = max([rank.context + rank.context_growth * middle for rank in self.ranks])
+        return fullest / max(len(self._decodes) / len(self.ranks), 1.0)
+
+    def _count(self, sequence: Sequence, decode: _Decode, sign: int) -> None:
+        rank = self.ranks[sequence.rank]
+        rank.context += sign * (sequence.prompt + 1 - decode.gain * decode.first_step)
+        rank.context_growth += sign * decode.gain
+        rank.cache -= sign * decode.growth * decode.first_step
+        rank.cache_growth += sign * decode.growth

@@ -1,0 +1,1 @@
+"""Static batching: its closed forms and its scheduler."""

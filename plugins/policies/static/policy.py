@@ -1,0 +1,28 @@
+"""Static batching: a batch fills, runs to its end, and only then the next starts."""
+
+import jax.numpy as jnp
+
+from infer.plugin import Deployment, Number, Policy, Schedule, Service, admit, kind, quantity
+from infer.plugins.policies.static.closed_form import NEVER, closed_loop, open_loop
+from infer.plugins.policies.static.scheduler import static
+
+
+@kind("static")
+class Static(Policy):
+    """Static (request-level) batching: a batch fills, runs to its end, and only then the next starts."""
+
+    is_measured = True
+    timeout: Number = quantity(
+        "s", "Start a batch that is not full once its first request has waited this long.", unset=NEVER
+    )
+
+    def serve(self, deployment: Deployment) -> Service:
+        closed_form = closed_loop if deployment.workload.rate is None else open_loop
+        return closed_form(admit(self, deployment, whole_batch=True), deployment.workload, self.timeout)
+
+    def schedule(self, deployment: Deployment) -> Schedule:
+        admission = admit(self, deployment, whole_batch=True)
+        settings = {"batch": admission.slots, "timeout": jnp.where(self.timeout < NEVER, self.timeout, jnp.inf)}
+        return Schedule(
+            replicas=(admission.replica,), slots=admission.slots, settings=settings, in_step=True, scheduler=static
+        )

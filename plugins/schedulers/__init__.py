@@ -1,1 +1,0 @@
-"""What the built-in policies run in each step of a simulation."""
