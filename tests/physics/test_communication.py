@@ -46,6 +46,7 @@ def test_a_gpu(toy, members, pattern, group, expected):
         ("", "all_reduce", 16, 12 + 2 * 40 * 15 / 16 / 2),
         ("", "all_to_all", 16, 6 + 40),
         ("", "all_to_all", 64, 14 + 80),
+        ("chip.collective_time = 3 us", "all_reduce", 1, 0),
         ("chip.wraparound = 4", "all_gather", 16, 4 + 40 * 15 / 16 / 4),
         ("chip { dimensions = 3, wraparound = 4 }", "all_gather", 64, 6 + 60 * 63 / 64 / 6),
         ("chip { collective_time = 3 us, link_efficiency = 0.5 }, engine.collective_factor = 2", "send", 2, 2 * 84),

@@ -143,3 +143,32 @@ def test_open_arrivals_wait_for_the_steps_that_are_already_planned(served):
 
 def test_energy_is_the_power_over_the_output_tokens(served):
     assert served(f"{TEN}, chip.power = 500 W")["energy"] == approx(500 * 1.21 / (10 * 101))
+
+
+def test_the_last_batch_of_a_finite_run_is_half_empty(served):
+    """Five of fifteen clients wait a whole period, after a first batch that prefills in 110 ms."""
+    assert of(served("workload { concurrency = 15, rounds = 1 }, serve.batch = 10"), "ttft") == ms(110 + PERIOD / 3)
+
+
+def test_two_accepted_tokens_share_a_step(served):
+    drafts = "speculative : ngram { lookahead = 1, acceptance = 1, lookup_time = 0 us }"
+    assert of(served(f"{drafts}, workload {{ concurrency = 1 }}"), "tpot") == ms(10.2 / 2)
+
+
+def test_under_open_arrivals_the_batch_varies_as_a_stretched_poisson_number(served):
+    """Decoding takes 20% of the time, so 2000 tokens a second keep 2 * 10.1 / 0.8 others in flight."""
+    found = served("workload { input = 1, rate = 20 req/s }")
+    assert [found["tpot_p99"] - found["tpot"]] == ms(0.1 * Z * sqrt(2 * 10.1 / 0.8 / 0.8), rel=0.03)
+
+
+def test_uneven_replies_scatter_the_clients_of_a_finite_run(served):
+    """After eight rounds at a spread of 10%, they arrive over 40% of the other 100 steps."""
+    prompts = 10 / 41 / (1 - (40 / 41) ** 10)
+    later = 10 + 0.1 * (10 - prompts + 100 * (1 + 9 / 41))
+    assert of(served(f"{TEN}, workload {{ rounds = 8, spread = 0.1 }}"), "ttft") == ms((110 + 7 * later) / 8)
+
+
+def test_with_uneven_lengths_a_request_meets_a_poisson_number_of_prompts(served):
+    met, square, stalled = 10 / 1.12, 1.12, 1 - 11 / TPOT
+    rise = stalled * (Z * sqrt(square / met) + (Z**2 - 1) / 6 * square**2 / met)
+    assert of(served(f"{TEN}, workload.spread = 0.6"), "tpot_p99") == ms(TPOT * (1 + rise))

@@ -53,6 +53,7 @@ def causes(toy, **changes):
         ("chip.idle_rows = 50", EXPERTS | {"rows": 0.5}, 4 * 51),
         ("chip.idle_weights = 1M", {}, 4 * (2 + 1) / 2),
         ("chip.idle_weights = 1M", EXPERTS, 4),
+        ("chip.narrow_efficiency = 0.8", {"peak": 3e14, "bytes": 0.0}, 4 / 3 * 1.375),  # Between fp8 and fp4.
         # No factor takes a kernel past the datasheet.
         ("engine.matmul_factor = 0.5", {}, 4),
         ("engine.attention_factor = 0.5", ATTENTION | READS, 3),
@@ -79,6 +80,7 @@ def test_the_slower_of_reads_and_arithmetic_is_the_cause(toy):
         # A row is 0.04 us at the peak. The first has a tenth of the cores, and 99 follow at a quarter of the peak.
         ("chip.compute_efficiency = 0.25", {"depth": 10.0, "bytes": 0.0}, [0, 0.04 * (10 + 99 * 4), 0, 0]),
         ("chip.compute_efficiency = 0.25", {}, [0, 0.04 * (1 + 99 * 4), 0, 0]),
+        ("chip.compute_efficiency = 0.25", {"depth": 10.0, "bytes": 0.0, "rows": 1.0}, [0, 40, 0, 0]),
         ("chip.compute_efficiency = 0.25", ATTENTION, [0, 16, 0, 0]),
         ("chip { compute_efficiency = 0.25, width_exponent = 0.5 }", EXPERTS | {"hidden": 16384.0}, [0, 8, 0, 0]),
         ("engine { matmul_factor = 2, attention_factor = 3, expert_factor = 4 }", {}, [0, 8, 0, 0]),

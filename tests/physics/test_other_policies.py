@@ -73,3 +73,44 @@ def test_the_prefill_pool_caps_the_rate_at_its_full_steps(served):
     found = served(f"{POOLS}, serve.prefill.chunk = 100, workload {{ output = 2, rate = 10 req/s }}")
     assert found["utilization"] == approx(10 * 0.02)
     assert found["ttft"] == approx(0.02 + 0.004 + 0.2 * 0.02 / 1.6 + 0.04 * 0.004 / 1.92, rel=0.02)  # Two M/D/1.
+
+
+def test_longer_prompts_hold_the_link_longer(served):
+    found = served(f"{POOLS.replace('1 MB/s', '10 kB/s')}, workload {{ rate = 1.25 req/s, spread = 0.6 }}")
+    assert found["ttft"] == approx(0.02 + 0.4 + 0.2 * 1.12, rel=2e-3)
+
+
+def test_a_finite_run_on_separate_pools_opens_with_a_burst_of_prompts(served):
+    """A full step of 10,000 tokens takes 1.01 s, so a prompt takes 10.1 ms of it. The mean one waits for half."""
+    endless, finite = (served(f"{POOLS}, workload {{ concurrency = 20, rounds = {n} }}") for n in ("none", 4))
+    burst = 18 * 0.0101 + 0.02 - 2 * (endless["ttft"] - 0.02)
+    assert finite["ttft"] == approx(endless["ttft"] + burst / 2 / 4, rel=1e-4)
+    assert 20 / finite["request_rate"] == approx(20 / endless["request_rate"] + burst / 4, rel=1e-4)
+
+
+def test_the_wait_for_a_decode_slot_is_erlangs(served):
+    """M/M/50 at a load of 40: steps do not grow with the batch, and replies vary as exponential ones of 1 s."""
+    blocking = 1
+    for servers in range(1, 51):
+        blocking = 40 * blocking / (servers + 40 * blocking)
+    load = f"chip.compute.fp32 = 1e20 FLOP/s, workload {{ rate = 40 req/s, output_sigma = {sqrt(log(2))} }}"
+    few, many = (served(f"{POOLS.replace('100', slots)}, {load}") for slots in ("50", "500"))
+    assert few["ttft"] - many["ttft"] == approx(blocking / (1 - 0.8 * (1 - blocking)) / (50 - 40), rel=0.05)
+
+
+def test_the_tail_of_static_batches_of_uneven_replies(served):
+    """A client with a short reply waits for the longest of four, whose variance is 4 / 150 of the range squared."""
+    overrun = 2.5 * sqrt(0.05**2 / 12 / 4 + (130.3 * 0.0104) ** 2 * 4 / 150)
+    for_others, own_prompts = 3 / 4 * sqrt((1.7 * 1.04) ** 2 / 12 + overrun**2), 0.05 * 0.49 / 2
+    found = served(f"{STATIC}, workload {{ concurrency = 4, spread = 0.5 }}")
+    assert found["ttft_p99"] - found["ttft"] == approx(sqrt(for_others**2 + own_prompts**2), rel=1e-5)
+
+
+def test_half_of_the_clients_wait_for_one_more_static_batch(served):
+    found = served(f"{STATIC}, workload.concurrency = 6")
+    assert [found["ttft"], found["ttft_p99"] - found["ttft"]] == approx([0.05 + 1.09 / 2, 1.09 / 2 * 5 / 6], rel=1e-4)
+
+
+def test_two_accepted_tokens_halve_a_static_batchs_steps(served):
+    found = served(f"{STATIC}, speculative : ngram {{ lookahead = 1, acceptance = 1, lookup_time = 0 us }}")
+    assert [found["tpot"], found["tpot_p99"], found["request_rate"]] == approx([0.0054, 0.0054, 4 / 0.59], rel=1e-4)
