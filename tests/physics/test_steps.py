@@ -149,3 +149,9 @@ def test_groups_of_layers_add_up(toy):
     wide = "layers wide { count = 2, ffn : gated { width = 4000 } }"
     thin = "layers thin { count = 4, ffn : plain { width = 500 } }"
     assert toy(f"model {{ {wide}, {thin} }}").time(**DECODE) == approx(DECODE_TIME + 48 + 8 + 6 * 0.008)
+
+
+@pytest.mark.parametrize(("ideal", "host_time"), [("false", 4 * 10), ("true", 0)])
+def test_a_technique_adds_host_time_unless_the_engine_is_ideal(toy, ideal, host_time):
+    drafts = "speculative : ngram { lookahead = 1, acceptance = 1, lookup_time = 10 us }"
+    assert 1e6 * toy(f"{drafts}, engine.ideal = {ideal}").cost(sequences=4).time.overhead == approx(host_time, abs=1e-6)
