@@ -26,9 +26,9 @@ ROOT = Path(__file__).resolve().parent.parent
 TESTS = {
     "lowering": "test_steps or test_memory_ledger",
     "chips": "test_kernels or test_communication",
-    "static|runs": "test_other_policies and static",
-    "disaggregated|matching": "test_other_policies and not static",
-    "arrivals|open_loop|prompts|prefill_queue|queues|settling|fixed_point": "open_arrivals and not static",
+    "static": "test_other_policies and static",
+    "disaggregated": "test_other_policies and not static",
+    "open_loop|queueing": "open_arrivals and not static",
     "policies": "test_continuous_batching and not open_arrivals",
 }
 OPPOSITES = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Div, ast.Div: ast.Mult}
@@ -93,7 +93,8 @@ def selection_for(path):
 
 def run(folder, count, seed):
     registry()
-    sources = {path: path.read_text(encoding="utf-8") for path in sorted((ROOT / folder).rglob("*.py"))}
+    paths = sorted((ROOT / folder).rglob("*.py"))  # Schedulers are the simulator's, which tests/simulation holds.
+    sources = {path: path.read_text(encoding="utf-8") for path in paths if "schedul" not in str(path.relative_to(ROOT))}
     sites = [(path, i) for path in sources for i, node in enumerate(nodes(ast.parse(sources[path]))) if mutate(node)]
     live = [
         each for each in gc.get_objects() if type(each) is types.FunctionType and folder in each.__code__.co_filename

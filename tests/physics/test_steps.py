@@ -155,3 +155,8 @@ def test_groups_of_layers_add_up(toy):
 def test_a_technique_adds_host_time_unless_the_engine_is_ideal(toy, ideal, host_time):
     drafts = "speculative : ngram { lookahead = 1, acceptance = 1, lookup_time = 10 us }"
     assert 1e6 * toy(f"{drafts}, engine.ideal = {ideal}").cost(sequences=4).time.overhead == approx(host_time, abs=1e-6)
+
+
+def test_stages_that_fill_a_node_each_send_over_the_outer_link(toy):
+    nodes = "chip { link.node.span = 2, link rack { bandwidth = 10 GB/s, latency = 0 us } }"
+    assert toy(f"{nodes}, shard {{ tensor = 2, pipeline = 2 }}").parts(**DECODE)["pipeline hop"] == approx(0.1)
