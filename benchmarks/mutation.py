@@ -28,7 +28,7 @@ TESTS = {
     "chips": "test_kernels or test_communication",
     "static": "test_other_policies and static",
     "disaggregated": "test_other_policies and not static",
-    "open_loop|queueing": "open_arrivals and not static",
+    "open_loop|queues|fixed_point|prefill_queue": "open_arrivals and not static",
     "policies": "test_continuous_batching and not open_arrivals",
 }
 OPPOSITES = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Div, ast.Div: ast.Mult}
