@@ -77,7 +77,7 @@ class Technique(Block):
         """Change formats, operations or steps, or reserve memory."""
         return pool
 
-    def limits(self, deployment: "Deployment", service: Service) -> Iterable[Limit]:
+    def service_limits(self, deployment: "Deployment", service: Service) -> Iterable[Limit]:
         """What it needs of the deployment."""
         return ()
 
@@ -119,5 +119,5 @@ class Deployment(Block):
 
 def _served(deployment: Deployment) -> Outcome:
     service = deployment.serve.serve(deployment)
-    needs = (limit for technique in deployment.techniques for limit in technique.limits(deployment, service))
+    needs = (limit for technique in deployment.techniques for limit in technique.service_limits(deployment, service))
     return Outcome.of(service, deployment.workload).with_limits(*needs)

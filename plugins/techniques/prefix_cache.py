@@ -30,7 +30,7 @@ class PrefixCache(Technique):
 
         return attrs.evolve(pool, delays=(*pool.delays, ("prefix load", load)))
 
-    def limits(self, deployment: Deployment, service: Service) -> Iterator[Limit]:
+    def service_limits(self, deployment: Deployment, service: Service) -> Iterator[Limit]:
         pool = (service.prefiller or service.replica).pool
         return (self._room(index, pool, deployment) for index in self.tier or ())
 

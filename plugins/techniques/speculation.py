@@ -111,7 +111,7 @@ class Draft(Speculation):
         drafter = self._beside(pool, self.model, own)
         return self._with_drafter(pool, drafter, drafter.weight_bytes)
 
-    def limits(self, deployment: Deployment, service: Service) -> Iterator[Limit]:
+    def service_limits(self, deployment: Deployment, service: Service) -> Iterator[Limit]:
         message = (
             "a request of {need:tok} is longer than the drafter's context of {have:tok}; "
             "shorten it or choose another `speculative.model`"
