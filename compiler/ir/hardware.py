@@ -1,10 +1,9 @@
 """Chips: the datasheet that every kind shares, and the two prices that a kind must give."""
 
-import jax.numpy as jnp
-
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.evidence import Evidence
 from infer.compiler.ir.formats import ARITHMETICS, Format
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import UNLIMITED, Choice, Number
 from infer.compiler.ir.operations import Collective, Kernel, Time
 from infer.dsl.schema import Block, block, choice, count, group, kind, quantity, text

@@ -1,8 +1,7 @@
 """What `engine.ideal` takes away. Only the core calls this, so no layer, chip, policy or technique has to."""
 
-import jax.numpy as jnp
-
 from infer.compiler.ir.engine import Engine
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Number
 
 

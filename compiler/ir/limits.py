@@ -4,8 +4,8 @@ import string
 from collections.abc import Mapping
 
 import attrs
-import jax.numpy as jnp
 
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Number
 
 

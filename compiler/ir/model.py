@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 import attrs
-import jax.numpy as jnp
 
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.formats import Checkpoint
 from infer.compiler.ir.ideal import unless_ideal
 from infer.compiler.ir.layout import Shard
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import UNLIMITED, Number, Rounding
 from infer.compiler.ir.operations import Collective, Operation, State, Weights

@@ -1,13 +1,16 @@
 """The numbers that formulas work on, and the few helpers that keep them differentiable."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar, Union
 
 import attrs
-import jax
-import jax.numpy as jnp
 
-Number: TypeAlias = jax.Array | float
+from infer.compiler.ir.lazy import jax, jnp, register_tree
+
+if TYPE_CHECKING:
+    Number: TypeAlias = jax.Array | float
+else:
+    Number = Union["jax.Array", float]
 
 UNLIMITED = 1e12
 """Stands for no limit on a count. Infinity would turn gradients into NaN."""
@@ -19,12 +22,7 @@ _Record = TypeVar("_Record", bound=type)
 
 def as_tree(cls: _Record) -> _Record:
     """Let an attrs class of numbers pass through `vmap`, `scan` and the like."""
-    names = [field.name for field in attrs.fields(cls)]
-    jax.tree_util.register_pytree_node(
-        cls,
-        lambda record: ([getattr(record, name) for name in names], None),
-        lambda _, values: cls(**dict(zip(names, values, strict=True))),
-    )
+    register_tree(cls)
     return cls
 
 
@@ -51,7 +49,7 @@ class Choice:
     index: Number
     options: tuple[str, ...]
 
-    def equals(self, option: str) -> jax.Array:
+    def equals(self, option: str) -> "jax.Array":
         return jnp.asarray(self.index == self.options.index(option))
 
     def pick(self, values: Mapping[str, Number], otherwise: Number = 0.0) -> Number:
@@ -96,6 +94,6 @@ def solve(excess: Callable[[Number], Number], low: Number, high: Number, rounds:
     return to_point(jnp.where((fraction <= 0) | (fraction >= 1), jax.lax.stop_gradient(fraction), fraction))
 
 
-def _crossing(left: jax.Array, right: jax.Array, at_left: jax.Array, at_right: jax.Array) -> jax.Array:
+def _crossing(left: Number, right: Number, at_left: Number, at_right: Number) -> "jax.Array":
     between = left + (right - left) * at_left / jnp.where(at_left < at_right, at_left - at_right, -1.0)
     return jnp.where(at_left >= 0, left, jnp.where(at_right <= 0, right, between))

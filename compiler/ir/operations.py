@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 import attrs
-import jax.numpy as jnp
 
 from infer.compiler.ir.formats import Role
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import UNLIMITED, Number, as_tree
 
 Category: TypeAlias = Literal["matmul", "experts", "attention", "elementwise"]

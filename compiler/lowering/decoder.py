@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias, TypeVar
 
 import attrs
-import jax.numpy as jnp
 
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.model import Batch, Layers, Model, Site
 from infer.compiler.ir.numbers import UNLIMITED, Number

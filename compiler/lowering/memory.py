@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 import attrs
-import jax.numpy as jnp
 
 from infer.compiler.ir.hardware import Tier
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import Number
 from infer.compiler.lowering.pool import Pool

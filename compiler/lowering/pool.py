@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 
 import attrs
-import jax.numpy as jnp
 
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.hardware import Chip
 from infer.compiler.ir.ideal import unless_ideal
 from infer.compiler.ir.layout import Place, Shard
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.model import Batch
 from infer.compiler.ir.numbers import Number, as_tree

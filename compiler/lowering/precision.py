@@ -1,10 +1,10 @@
 """Which format each tensor has, and what a chip makes of it."""
 
 import attrs
-import jax.numpy as jnp
 
 from infer.compiler.ir.formats import ARITHMETICS, Checkpoint, Format, Role
 from infer.compiler.ir.hardware import Compute
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Choice, Number
 
 SIXTEEN_BITS = Format(bits=16.0, group=1.0, scale_bits=0.0, arithmetic=Choice(ARITHMETICS.index("bf16"), ARITHMETICS))

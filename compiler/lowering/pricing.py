@@ -1,9 +1,9 @@
 """Settles the memory tiers of a step's operations, and has the chip price them."""
 
 import attrs
-import jax.numpy as jnp
 
 from infer.compiler.ir.ideal import unless_ideal
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Number, as_tree
 from infer.compiler.ir.operations import Collective, Kernel, Time
 from infer.compiler.lowering.memory import Memory

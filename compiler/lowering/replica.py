@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 import attrs
-import jax.numpy as jnp
 
 from infer.compiler.ir.ideal import unless_ideal
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.model import Batch
 from infer.compiler.ir.numbers import Number

@@ -4,9 +4,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import attrs
-import jax
-import jax.numpy as jnp
 
+from infer.compiler.ir.lazy import jax, jnp
 from infer.compiler.ir.numbers import Number
 
 _Record = TypeVar("_Record")
@@ -67,7 +66,7 @@ def vectorized(formula: Callable[[_Record], _Result], record: _Record) -> _Resul
     return found
 
 
-def as_vector(numbers: Sequence[Number]) -> jax.Array:
+def as_vector(numbers: Sequence[Number]) -> "jax.Array":
     """Scalars and vectors, end to end."""
     arrays = [jnp.asarray(number, float) for number in numbers]
     return jnp.hstack(arrays) if any(array.ndim for array in arrays) else jnp.stack(arrays)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 import attrs
-import jax.numpy as jnp
 
 from infer.compiler.ir.hardware import Compute
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Number
 from infer.compiler.ir.operations import Category, Collective, Operation
 from infer.compiler.lowering.decoder import Decoder, Work

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
+from infer.compiler.ir.lazy import jax
 from infer.compiler.search.archive import Archive
 from infer.compiler.search.problem import Problem
 from infer.compiler.search.space import Floats

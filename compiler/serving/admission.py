@@ -1,8 +1,8 @@
 """How many sequences a replica runs: the least of its load, `max_num_seqs` and what its KV cache holds."""
 
 import attrs
-import jax.numpy as jnp
 
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import Number
 from infer.compiler.lowering.replica import Replica

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 import attrs
-import jax.numpy as jnp
 
 from infer.compiler.economics import costs
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import Number
 from infer.compiler.lowering.stacking import as_vector

@@ -3,8 +3,8 @@
 from typing import ClassVar
 
 import attrs
-import jax.numpy as jnp
 
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Number
 from infer.dsl.schema import Block, count, kind, quantity, share
 

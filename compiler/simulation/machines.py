@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
-import jax
 import numpy as np
 
+from infer.compiler.ir.lazy import jax
 from infer.compiler.ir.numbers import Number
 from infer.compiler.lowering.pool import Step
 from infer.compiler.lowering.replica import Replica

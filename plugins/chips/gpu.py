@@ -1,8 +1,6 @@
 """GPUs: a fixed time for each kernel, a soft roofline below the datasheet, and collectives by topology."""
 
-import jax.numpy as jnp
-
-from infer.plugin import Chip, Collective, Engine, Kernel, Link, Number, Time, kind, quantity, share
+from infer.plugin import Chip, Collective, Engine, Kernel, Link, Number, Time, jnp, kind, quantity, share
 
 
 @kind("gpu")

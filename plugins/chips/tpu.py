@@ -1,8 +1,6 @@
 """TPUs: kernels priced as on a GPU, and collectives that pass from neighbour to neighbour on a torus."""
 
-import jax.numpy as jnp
-
-from infer.plugin import Collective, Engine, Link, Number, Time, block, count, kind, quantity, text
+from infer.plugin import Collective, Engine, Link, Number, Time, block, count, jnp, kind, quantity, text
 from infer.plugins.chips.gpu import Gpu
 
 

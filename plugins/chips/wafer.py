@@ -1,8 +1,6 @@
 """Wafers: every layer stays in the SRAM of its own cores, and tokens flow across the mesh from one to the next."""
 
-import jax.numpy as jnp
-
-from infer.plugin import Chip, Collective, Engine, Kernel, Number, Time, block, kind, quantity, share, text
+from infer.plugin import Chip, Collective, Engine, Kernel, Number, Time, block, jnp, kind, quantity, share, text
 
 REFERENCE_WIDTH = 4096
 

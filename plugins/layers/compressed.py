@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import jax.numpy as jnp
-
 from infer.plugin import (
     UNLIMITED,
     Batch,
@@ -15,6 +13,7 @@ from infer.plugin import (
     Weights,
     count,
     flag,
+    jnp,
     kind,
     quantity,
 )

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 import attrs
-import jax.numpy as jnp
 
 from infer.plugin import (
     UNLIMITED,
@@ -18,6 +17,7 @@ from infer.plugin import (
     Weights,
     count,
     flag,
+    jnp,
     kind,
     quantity,
 )

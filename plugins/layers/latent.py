@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-import jax.numpy as jnp
-
-from infer.plugin import Batch, Collective, Number, Operation, Site, State, Weights, count, flag, kind, quantity
+from infer.plugin import Batch, Collective, Number, Operation, Site, State, Weights, count, flag, jnp, kind, quantity
 from infer.plugins.layers.projections import projections
 from infer.plugins.layers.softmax import Reach, Softmax, present
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-import jax.numpy as jnp
-
 from infer.plugin import (
     Attention,
     Batch,
@@ -17,6 +15,7 @@ from infer.plugin import (
     Weights,
     count,
     flag,
+    jnp,
     kind,
 )
 from infer.plugins.layers.projections import projections

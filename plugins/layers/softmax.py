@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 import attrs
-import jax.numpy as jnp
 
-from infer.plugin import UNLIMITED, Attention, Batch, Collective, Limit, Number, Operation, Site, count, kind
+from infer.plugin import UNLIMITED, Attention, Batch, Collective, Limit, Number, Operation, Site, count, jnp, kind
 
 
 @attrs.frozen

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import ClassVar
 
 import attrs
-import jax.numpy as jnp
 
 from infer.plugin import (
     Block,
@@ -17,6 +16,7 @@ from infer.plugin import (
     block,
     count,
     flag,
+    jnp,
     kind,
     quantity,
     share,

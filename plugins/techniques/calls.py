@@ -1,9 +1,8 @@
 """What refinement and agents share: calls that run side by side, and calls that are longer than the mean."""
 
 import attrs
-import jax.numpy as jnp
 
-from infer.plugin import Deployment, Limit, Number, Outcome, Step, Workload
+from infer.plugin import Deployment, Limit, Number, Outcome, Step, Workload, jnp
 
 
 def longest_reply(workload: Workload, count: Number) -> Number:

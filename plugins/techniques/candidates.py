@@ -2,10 +2,9 @@
 
 import math
 
-import jax.numpy as jnp
 import numpy as np
 
-from infer.plugin import Number
+from infer.plugin import Number, jnp
 
 MAX_CANDIDATES = 64
 

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 import attrs
-import jax.numpy as jnp
 
-from infer.plugin import Deployment, Limit, Number, Pool, Service, Step, Technique, Time, kind, members, share
+from infer.plugin import Deployment, Limit, Number, Pool, Service, Step, Technique, Time, jnp, kind, members, share
 
 
 @kind("prefix_cache")

@@ -7,8 +7,6 @@ a chain of particular ones, which are priced on the same replica.
 
 from collections.abc import Callable
 
-import jax.numpy as jnp
-
 from infer.plugin import (
     Deployment,
     Metric,
@@ -19,6 +17,7 @@ from infer.plugin import (
     Technique,
     Workload,
     count,
+    jnp,
     kind,
     quantity,
 )

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 import attrs
-import jax.numpy as jnp
 
 from infer.plugin import (
     Batch,
@@ -24,6 +23,7 @@ from infer.plugin import (
     Time,
     block,
     count,
+    jnp,
     kind,
     quantity,
     share,

@@ -5,6 +5,7 @@ from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.formats import Format
 from infer.compiler.ir.hardware import Chip, Link
 from infer.compiler.ir.layout import Place, Shard
+from infer.compiler.ir.lazy import jax, jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.model import Attention, Batch, FeedForward, Model, Site
 from infer.compiler.ir.numbers import UNLIMITED, Choice, Number, as_tree, solve
@@ -97,6 +98,8 @@ __all__ = [
     "flag",
     "gemm",
     "hook",
+    "jax",
+    "jnp",
     "kind",
     "matmul",
     "members",

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
-import jax
-import jax.numpy as jnp
 
+from infer.compiler.ir.lazy import jax, jnp
 from infer.compiler.ir.numbers import Number
 from infer.compiler.ir.operations import CAUSES, Time
 from infer.compiler.lowering.pool import Step

@@ -4,12 +4,11 @@ import contextlib
 from collections.abc import Iterator
 
 import attrs
-import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from infer.compiler.ir.formats import Format
+from infer.compiler.ir.lazy import jax, jnp
 from infer.compiler.ir.model import Model
 from infer.compiler.runtime.evaluated import Points
 from infer.compiler.runtime.structure import split

@@ -1,8 +1,6 @@
 """A chip whose matmuls run on a systolic array, which a small batch leaves partly idle."""
 
-import jax.numpy as jnp
-
-from infer.plugin import Block, Chip, Engine, Kernel, Number, Time, count, hook, kind, quantity, share
+from infer.plugin import Block, Chip, Engine, Kernel, Number, Time, count, hook, jnp, kind, quantity, share
 
 
 @kind("systolic")

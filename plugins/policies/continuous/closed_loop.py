@@ -1,9 +1,6 @@
 """Continuous batching under a closed load: each client sends its next request when it has its answer."""
 
-import jax
-import jax.numpy as jnp
-
-from infer.plugin import Admission, Number, Service, Workload
+from infer.plugin import Admission, Number, Service, Workload, jax, jnp
 from infer.plugins.policies.continuous.cycle import Cycle, cycle
 from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, warmup
 from infer.plugins.policies.queueing.fixed_point import pick

@@ -6,9 +6,8 @@ That decides how many prompts share a step, and so what each waits and costs.
 """
 
 import attrs
-import jax.numpy as jnp
 
-from infer.plugin import Cost, Number, Replica, Step, Workload, as_tree
+from infer.plugin import Cost, Number, Replica, Step, Workload, as_tree, jnp
 from infer.plugins.policies.queueing.steps import decode_step, device_time, mixed_step, prefill_budget
 
 

@@ -7,9 +7,8 @@ the inter-token latency (ITL), and Little's law then gives the batch size.
 from collections.abc import Callable
 
 import attrs
-import jax.numpy as jnp
 
-from infer.plugin import Admission, Cost, Number, Service, Workload, as_tree, solve
+from infer.plugin import Admission, Cost, Number, Service, Workload, as_tree, jnp, solve
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, fixed_point, larger
 from infer.plugins.policies.queueing.prefill_queue import Chunking, PrefillQueue
 from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, overload, queue_wait

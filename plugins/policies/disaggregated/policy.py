@@ -1,7 +1,6 @@
 """Disaggregated serving: one pool prefills and sends each KV cache to another, which only decodes."""
 
 import attrs
-import jax.numpy as jnp
 
 from infer.plugin import (
     Block,
@@ -19,6 +18,7 @@ from infer.plugin import (
     Workload,
     admit,
     block,
+    jnp,
     kind,
     quantity,
     share,

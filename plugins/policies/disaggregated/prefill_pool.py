@@ -1,9 +1,8 @@
 """The prefill replicas, which share one queue, and the transfer of each KV cache to the decode pool."""
 
 import attrs
-import jax.numpy as jnp
 
-from infer.plugin import Link, Number, Pool, Replica, Workload
+from infer.plugin import Link, Number, Pool, Replica, Workload, jnp
 from infer.plugins.policies.queueing.prefill_queue import Chunking, PrefillQueue
 from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay
 from infer.plugins.policies.queueing.steps import device_time

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 
 import attrs
-import jax.numpy as jnp
 
-from infer.plugin import Z_99, Admission, Cost, Number, Service, Workload, as_tree, solve
+from infer.plugin import Z_99, Admission, Cost, Number, Service, Workload, as_tree, jnp, solve
 from infer.plugins.policies.disaggregated.prefill_pool import PrefillPool
 from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, warmup
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, fixed_point, larger

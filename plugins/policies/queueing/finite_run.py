@@ -1,8 +1,6 @@
 """What a benchmark of `workload.rounds` requests for each client loses at its start and its end."""
 
-import jax.numpy as jnp
-
-from infer.plugin import Number, Pool, Workload
+from infer.plugin import Number, Pool, Workload, jnp
 
 
 def first_round_share(workload: Workload) -> Number:

@@ -4,10 +4,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import attrs
-import jax
-import jax.numpy as jnp
 
-from infer.plugin import Number, as_tree
+from infer.plugin import Number, as_tree, jax, jnp
 
 _Priced = TypeVar("_Priced")
 

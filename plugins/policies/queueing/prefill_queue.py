@@ -1,9 +1,8 @@
 """Prompts that arrive at random (Poisson) and queue for the token budget of chunked prefill."""
 
 import attrs
-import jax.numpy as jnp
 
-from infer.plugin import Number, Replica, Step, Workload, as_tree
+from infer.plugin import Number, Replica, Step, Workload, as_tree, jnp
 from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, all_busy, queue_wait, root, shows_in_p99
 from infer.plugins.policies.queueing.steps import mixed_step
 from infer.plugins.policies.queueing.tails import long_prompt_tail

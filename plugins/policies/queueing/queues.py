@@ -1,10 +1,8 @@
 """Waiting times in M/G/c queues, as means with their 99th percentiles."""
 
 import attrs
-import jax
-import jax.numpy as jnp
 
-from infer.plugin import Limit, Number
+from infer.plugin import Limit, Number, jax, jnp
 
 MAX_LOAD = 1 - 1e-4
 """Formulas stop at this utilization, so that an overload gives a broken limit and not an infinity."""

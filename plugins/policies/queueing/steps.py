@@ -1,8 +1,6 @@
 """The steps that the closed forms price."""
 
-import jax.numpy as jnp
-
-from infer.plugin import Cost, Number, Replica, Step, Workload
+from infer.plugin import Cost, Number, Replica, Step, Workload, jnp
 
 
 def decode_step(workload: Workload, sequences: Number) -> Step:

@@ -1,8 +1,6 @@
 """How far a 99th percentile lies above its mean."""
 
-import jax.numpy as jnp
-
-from infer.plugin import Z_99, Number, Workload
+from infer.plugin import Z_99, Number, Workload, jnp
 from infer.plugins.policies.queueing.queues import root
 
 

@@ -1,10 +1,8 @@
 """One static batch, from its start to the end of its longest output."""
 
 import attrs
-import jax
-import jax.numpy as jnp
 
-from infer.plugin import Cost, Number, Replica, Step, Workload, as_tree
+from infer.plugin import Cost, Number, Replica, Step, Workload, as_tree, jax, jnp
 from infer.plugins.policies.queueing.fixed_point import pick
 from infer.plugins.policies.queueing.queues import Delay, root
 from infer.plugins.policies.queueing.steps import mixed_step

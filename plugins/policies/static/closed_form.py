@@ -1,10 +1,8 @@
 """Static batching under closed and open loads. docs/queueing.md derives it."""
 
 import attrs
-import jax
-import jax.numpy as jnp
 
-from infer.plugin import Z_99, Admission, Number, Service, Workload
+from infer.plugin import Z_99, Admission, Number, Service, Workload, jax, jnp
 from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, warmup
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, fixed_point, larger
 from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, overload, root, shows_in_p99

@@ -1,8 +1,6 @@
 """Static batching: a batch fills, runs to its end, and only then the next starts."""
 
-import jax.numpy as jnp
-
-from infer.plugin import Deployment, Number, Policy, Schedule, Service, admit, kind, quantity
+from infer.plugin import Deployment, Number, Policy, Schedule, Service, admit, jnp, kind, quantity
 from infer.plugins.policies.static.closed_form import NEVER, closed_loop, open_loop
 from infer.plugins.policies.static.scheduler import static
 
