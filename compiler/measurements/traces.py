@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 import numpy as np
@@ -42,6 +43,14 @@ class Trace:
     arrivals: NDArray[np.float64] | None = None
     """Seconds since the first request."""
     notes: tuple[str, ...] = ()
+    hashes: NDArray[np.object_] | None = None
+    """For each request, an int64 array that names its prompt's blocks. Two prompts share their equal leading blocks."""
+    block_size: int | None = None
+    """Tokens in a hashed block. A prompt's last block may be partial."""
+    conversations: NDArray[np.int64] | None = None
+    """A number that the turns of one conversation share."""
+    turns: NDArray[np.int64] | None = None
+    """Each request's position in its conversation, from 0."""
 
     @classmethod
     def read(cls, path: Path, *, timed: bool = True) -> "Trace":
@@ -51,16 +60,19 @@ class Trace:
             if not text.strip():
                 raise UnusableError("it is empty")
             is_json = re.match(r"[\s\ufeff]*(\{|\[\s*[{\]])", text)
-            return _trace(path.name, *(_from_json(text) if is_json else _from_table(text)), timed, bool(is_json))
+            if not is_json:
+                return _trace(path.name, *_from_table(text), timed, None)
+            return _trace(path.name, *_from_json(text), timed, list(json_records(text)))
         except (UnusableError, UnreadableError) as problem:
             raise LoadError(f"cannot use the trace {path}: {problem}") from None
 
     def first(self, count: int | None) -> "Trace":
         return self if self.arrivals is None else self.only(slice(count))
 
-    def only(self, chosen: slice | NDArray[np.bool_]) -> "Trace":
-        arrivals = None if self.arrivals is None else self.arrivals[chosen]
-        return attrs.evolve(self, inputs=self.inputs[chosen], outputs=self.outputs[chosen], arrivals=arrivals)
+    def only(self, chosen: slice | NDArray[np.bool_] | NDArray[np.int64]) -> "Trace":
+        fields = attrs.asdict(self, recurse=False).items()
+        columns: dict[str, Any] = {name: value[chosen] for name, value in fields if isinstance(value, np.ndarray)}
+        return attrs.evolve(self, **columns)
 
 
 def _letters(heading: str) -> str:
@@ -103,7 +115,9 @@ def _from_json(text: str) -> tuple[Sequence[str], list[Row], Table]:
     return keys, rows, Table((), ",")
 
 
-def _trace(name: str, headings: Sequence[str], rows: list[Row], table: Table, timed: bool, is_json: bool) -> Trace:
+def _trace(
+    name: str, headings: Sequence[str], rows: list[Row], table: Table, timed: bool, records: list[Any] | None
+) -> Trace:
     if not rows:
         raise UnusableError("it holds no requests")
     columns = {role: found for role, found in _columns(headings).items() if timed or role != "time"}
@@ -129,11 +143,20 @@ def _trace(name: str, headings: Sequence[str], rows: list[Row], table: Table, ti
     heading = headings[columns["time"][0]]
     stated = _COLUMNS["time"].fullmatch(_letters(heading))
     is_mooncake = {"timestamp", "inputlength", "outputlength"} <= set(map(_letters, headings))
-    unit = (stated and stated[1]) or ("ms" if is_mooncake else None)
-    notation = Notation() if is_json else table.notation(cells["time"])
+    is_bailian = bool(records and "parent_chat_id" in records[0])
+    unit = (stated and stated[1]) or ("s" if is_bailian else "ms" if is_mooncake else None)
+    notation = Notation() if records else table.notation(cells["time"])
     times = seconds(heading, cells["time"], places, unit, notation)
     order = np.flatnonzero(served)[np.argsort(times[served], kind="stable")]
-    return Trace(name, inputs[order], outputs[order], times[order] - times[order[0]], tuple(notes))
+    trace = Trace(name, inputs, outputs, times - times[order[0]], tuple(notes))
+    if records and all("hash_ids" in record for record in records):
+        hashes = np.fromiter((np.array(record["hash_ids"], np.int64) for record in records), object)
+        trace = attrs.evolve(trace, hashes=hashes, block_size=16 if is_bailian else 512)
+    if records and is_bailian:
+        roots: dict[int, int] = {}
+        ids = [roots.setdefault(it["chat_id"], roots.get(it["parent_chat_id"], it["chat_id"])) for it in records]
+        trace = attrs.evolve(trace, conversations=np.array(ids), turns=np.array([it["turn"] - 1 for it in records]))
+    return trace.only(order)
 
 
 def _lengths(heading: str, cells: Sequence[str], places: Sequence[str]) -> NDArray[np.int64]:
