@@ -21,6 +21,7 @@ from infer.compiler.kinds import check_declarations, check_expressions
 from infer.compiler.measurements.reader import Reader
 from infer.compiler.runtime.plugin_errors import is_outside
 from infer.compiler.serving.deployment import Deployment, Technique
+from infer.compiler.serving.target import Target
 from infer.compiler.serving.workload import Workload
 from infer.dsl.diagnostics import SpecError, error
 from infer.dsl.document import Language
@@ -78,7 +79,7 @@ class Registry:
             with _loading(name):
                 manager.register(plugin, name)
                 manager.check_pending()
-        providers = dict.fromkeys(_CORE, "the core") | dict(gathered(manager, "infer_kinds", Block))
+        providers = dict.fromkeys((*_CORE, Target), "the core") | dict(gathered(manager, "infer_kinds", Block))
         schema, providers = _arranged(providers)
         specs = resources.files("infer") / "specs"
         catalogue = Catalogue(

@@ -13,6 +13,7 @@ METRICS = (
     Metric("decode_step", "s", "One step with no prefill in it, at the mean context."),
     Metric("speed", "tok/s", "For one user: one token per tpot."),
     Metric("throughput", "tok/s", "Output tokens of the whole deployment."),
+    Metric("total_throughput", "tok/s", "Input and output tokens of the whole deployment."),
     Metric("chip_throughput", "tok/s", "Output tokens for each chip."),
     Metric("request_rate", "req/s", "Requests finished."),
     Metric("cost", "USD/Mtok", "All chip time, over output tokens.", needs="price"),

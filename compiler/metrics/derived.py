@@ -19,6 +19,14 @@ def throughput(request_rate: Number, output_tokens: Number) -> Number:
     return request_rate * output_tokens
 
 
+def total_throughput(request_rate: Number, input_tokens: Number, output_tokens: Number) -> Number:
+    return request_rate * (input_tokens + output_tokens)
+
+
+def goodput(throughput: Number, attainment: Number) -> Number:
+    return throughput * attainment
+
+
 def chip_throughput(throughput: Number, chips: Number) -> Number:
     return throughput / chips
 
@@ -32,7 +40,7 @@ def energy(power: Number, throughput: Number) -> Number:
 
 
 _FORMULAS: tuple[Callable[..., Number], ...] = (
-    *(latency, speed, throughput, chip_throughput, utilization, energy),
+    *(latency, speed, throughput, total_throughput, goodput, chip_throughput, utilization, energy),
     *(costs.request_cost, costs.cost, costs.input_cost, costs.output_cost),
 )
 """Each comes after those that it reads."""

@@ -71,10 +71,17 @@ class Workload(Block):
     rounds: Number = count("The clients all start at once, and each sends this many requests.", unset=0.0)
     rate: Number | None = quantity(
         "req/s",
-        "An open load: Poisson arrivals (`--request-rate`).",
+        "An open load: arrivals at random times (`--request-rate`).",
         optional=True,
         positive=True,
         excludes=("concurrency", "rounds"),
+    )
+    burstiness: Number = quantity(
+        "",
+        "The gamma shape of the gaps between open arrivals (`--burstiness`): 1 is Poisson, less is burstier, and 100 "
+        "nearly even.",
+        default=1,
+        minimum=0.01,
     )
 
     @property

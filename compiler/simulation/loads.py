@@ -97,8 +97,10 @@ class Load:
     rounds: int = 0
 
     @classmethod
-    def at_random(cls, requests: Iterator[Request], rate: float, count: int, margin: int, seed: int) -> "Load":
-        arrivals = np.random.default_rng(seed).exponential(1 / rate, count + 2 * margin).cumsum()
+    def at_random(
+        cls, requests: Iterator[Request], rate: float, count: int, margin: int, seed: int, burstiness: float = 1.0
+    ) -> "Load":
+        arrivals = np.random.default_rng(seed).gamma(burstiness, 1 / (rate * burstiness), count + 2 * margin).cumsum()
         sent = list(itertools.islice(requests, len(arrivals)))
         return cls(requests=sent, counted=range(margin, margin + count), arrivals=arrivals.tolist())
 

@@ -13,6 +13,7 @@ from infer.compiler.runtime.evaluated import Evaluated, Points, evaluate_all
 from infer.compiler.runtime.programs import evaluator
 from infer.compiler.runtime.structure import paths
 from infer.compiler.serving.deployment import Policy, Technique
+from infer.compiler.serving.target import Target, limits_of
 from infer.compiler.simulation.loads import Distribution, Load, Maker, resampled
 from infer.compiler.simulation.machines import Compiled
 from infer.compiler.simulation.report import Simulation, grouped, rates
@@ -53,6 +54,7 @@ class Simulator:
         (estimate,) = evaluate_all([points])
         fields = dict(zip(paths(self.node), points.numbers()[:, 0].tolist(), strict=True))
         self._require_a_fit(estimate)
+        self.options = attrs.evolve(self.options, limits={**limits_of(self.node, fields), **self.options.limits})
         compiled = Compiled(points.structure, points.numbers())
         if max(pool["replicas"] for pool in compiled.pools) > MAX_REPLICAS:
             raise error(f"a simulation takes at most {MAX_REPLICAS:,} replicas", help="scale the load down with them")
@@ -124,7 +126,8 @@ class Simulator:
             in_flight = workload["rate"] * estimate.raw("latency")[0] if estimate.fits[0] else 0.0
             margin = _bounded(max(count // 10, min(math.ceil(4 * in_flight), 10 * count), 1))
             described = f"{units.readable(workload['rate'], 'req/s')}, at random times{source}"
-            return Load.at_random(requests, workload["rate"], count, margin, options.seed), described
+            load = Load.at_random(requests, workload["rate"], count, margin, options.seed, workload["burstiness"])
+            return load, described
         clients = round(workload["concurrency"] or pool["replicas"] * math.floor(compiled.settings["slots"]))
         if rounds := round(workload["rounds"]):
             if options.requests:
@@ -165,7 +168,7 @@ class Simulator:
         """Techniques that work on requests. Those that change steps are in the step times."""
         for content in self.node.fields.values():
             kind = content.kind if isinstance(content, Node) else None
-            if kind is not None and issubclass(kind, Technique) and kind.stage == "request":
+            if kind is not None and issubclass(kind, Technique) and kind.stage == "request" and kind is not Target:
                 yield kind.sort
 
 

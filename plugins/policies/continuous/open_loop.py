@@ -11,7 +11,7 @@ import attrs
 from infer.plugin import Admission, Cost, Number, Service, Workload, as_tree, jnp, solve
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, fixed_point, larger
 from infer.plugins.policies.queueing.prefill_queue import Chunking, PrefillQueue
-from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, overload, queue_wait
+from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, gap_variance, overload, queue_wait
 from infer.plugins.policies.queueing.steps import decode_step, device_time, prefill_budget
 from infer.plugins.policies.queueing.tails import stall_tail
 
@@ -60,6 +60,7 @@ class OpenLoop:
         self._decode_steps = jnp.maximum(workload.output - 1, 1e-6) / self._pool.gain
         # The share of prefills that can stall a request: not those that take its own slot.
         self._others = 1 - 1 / admission.slots + 1e-9
+        self._gaps = gap_variance(workload, self._pool.shard.replicas)
 
     def serve(self, offered: Number, reordered: Callable[[Delay, Number, Workload], Delay]) -> Service:
         """`reordered` is the policy's `queue_wait`."""
@@ -78,13 +79,13 @@ class OpenLoop:
         # Without a prompt, a replica is in a decode step with probability 1 - exp(-mean batch), as in M/G/infinity.
         decode_time = -jnp.expm1(-rate * decode_steps * steps.itl(stalling)) * self._others * steps.decode.time
         queue, busy = steps.prefill, steps.prefill.busy(stalling)
-        wait = reordered(queue.fcfs_wait(stalling, workload), queue.load(stalling), workload)
+        wait = reordered(queue.fcfs_wait(stalling, workload, self._gaps), queue.load(stalling), workload)
         prefill = queue.latency(stalling, workload, wait, decode_time=decode_time)
         # That holds half of the step in progress. An engine that schedules steps ahead adds the rest of `entry_steps`.
         in_progress = busy * queue.mean_step_time(stalling) + (1 - busy) * decode_time
         scheduled = jnp.maximum(pool.engine.entry_steps - 0.5, 0.0) * in_progress
         elasticity = jnp.clip(peak * decode_steps * fullest.decode(0.0) / slots, 0.0, 1.0)
-        for_slot = queue_wait(slots, rate, peak, workload.outputs.square, elasticity)
+        for_slot = queue_wait(slots, rate, peak, workload.outputs.square, elasticity, self._gaps)
         ttft = Delay(pool.engine.handling(workload.input) + scheduled) + for_slot + prefill
         itl = self._request_itl(steps, rate, prefill.mean)
         running = jnp.minimum(rate * (decode_steps * itl.mean + queue.solo_time), slots)
@@ -146,7 +147,7 @@ class OpenLoop:
         # It varies with the prefills that a request meets, and with the batch during its stay, while slots are free.
         prefills, free = stalling * decode_steps * mean / workload.outputs.square + 1e-9, 1 - (batch / slots) ** 2
         from_batch = (itl.slope / mean) ** 2 * (batch - 1) * free / (1 - itl.feedback(rate * decode_steps))
-        tail = stall_tail(stalled / (1 - stalled * free), prefills, workload, from_batch)
+        tail = stall_tail(stalled / (1 - stalled * free), prefills / self._gaps, workload, from_batch * self._gaps)
         return Delay(mean, _saturating(mean * tail, mean, ceiling))
 
 

@@ -4,7 +4,7 @@ import attrs
 
 from infer.plugin import Link, Number, Pool, Replica, Workload, jnp
 from infer.plugins.policies.queueing.prefill_queue import Chunking, PrefillQueue
-from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay
+from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, gap_variance
 from infer.plugins.policies.queueing.steps import device_time
 
 
@@ -51,7 +51,8 @@ class PrefillPool:
         """Until a KV cache is in the decode pool: M/G/c for a replica, prefill, M/G/1 for the links, and transfer."""
         workload, transfer, per_replica = self._workload, self._transfer, rate / self._replicas + 1e-12
         queue = self.queue.with_stragglers(per_replica, workload)
-        wait = queue.fcfs_wait(per_replica, workload, self._replicas)
+        gaps = 1.0 if workload.rate is None else gap_variance(workload)
+        wait = queue.fcfs_wait(per_replica, workload, gaps, self._replicas)
         prefill = queue.latency(per_replica, workload, wait, self._replicas)
         load = jnp.minimum(rate / self._transfer_rate, MAX_LOAD)
         for_link = Delay.in_queue(load * workload.inputs.square / (2 * (1 - load) * self._transfer_rate), load)

@@ -104,9 +104,9 @@ class PrefillQueue:
         mean = self.busy(rate) / (rate * self.steps_per_prompt(rate))
         return jnp.clip(mean, self.solo_chunk_time, self.full_step_time + 1e-12)
 
-    def fcfs_wait(self, rate: Number, workload: Workload, replicas: Number = 1.0) -> Delay:
+    def fcfs_wait(self, rate: Number, workload: Workload, gaps: Number, replicas: Number = 1.0) -> Delay:
         """The wait behind other prompts, each at its share of a full step, at `rate` for each of the replicas."""
-        return queue_wait(replicas, replicas * rate, replicas * self.peak_rate, workload.inputs.square)
+        return queue_wait(replicas, replicas * rate, replicas * self.peak_rate, workload.inputs.square, gaps=gaps)
 
     def latency(
         self, rate: Number, workload: Workload, wait: Delay, replicas: Number = 1.0, decode_time: Number = 0.0

@@ -1,8 +1,8 @@
-"""Waiting times in M/G/c queues, as means with their 99th percentiles."""
+"""Waiting times in G/G/c queues, as means with their 99th percentiles."""
 
 import attrs
 
-from infer.plugin import Limit, Number, jax, jnp
+from infer.plugin import Limit, Number, Workload, jax, jnp
 
 MAX_LOAD = 1 - 1e-4
 """Formulas stop at this utilization, so that an overload gives a broken limit and not an infinity."""
@@ -71,19 +71,31 @@ def all_busy(servers: Number, load: Number) -> Number:
     return load ** (jnp.sqrt(2 * servers + 2) - 1)
 
 
-def queue_wait(servers: Number, rate: Number, peak: Number, square: Number, elasticity: Number | None = None) -> Delay:
-    """The first-come-first-served wait in M/G/c: W = f C / (peak - rate).
+def gap_variance(workload: Workload, queues: Number = 1.0) -> Number:
+    """The relative variance of the gaps at one of the `queues` that arrivals pick at random. Poisson's is 1."""
+    return 1 + (1 / workload.burstiness - 1) / queues
+
+
+def queue_wait(
+    servers: Number, rate: Number, peak: Number, square: Number, elasticity: Number | None = None, gaps: Number = 1.0
+) -> Delay:
+    """The first-come-first-served wait in G/G/c: W = f v C^(1/v) / (peak - rate).
 
     C is `erlang_c` for the slots of a batch, which have an `elasticity`, and otherwise `all_busy`. `square` is
     E[S²] / E[S]² of a service time, and takes f from Cosmetatos's M/D/c factor at 1 to M/M/c's 1 at 2. With one server
     f = square / 2, which is Pollaczek and Khinchine's formula.
+
+    v is the variance of `gaps` and service times together, over what it is with Poisson arrivals (Kingman). Before
+    a single server, bursts raise the chance of waiting less: by the power 1 / sqrt(v).
     """
     load = jnp.clip(rate / peak, 1e-9, MAX_LOAD)
     chance = all_busy(servers, load) if elasticity is None else erlang_c(servers, load, elasticity)
+    variance = jnp.maximum((gaps + square - 1) / square, 1e-2)
+    chance = (chance + 1e-30) ** (1 / jnp.minimum(variance, variance ** (1 - 0.5 / servers)))
     cosmetatos = (1 - load) * (servers - 1) * (jnp.sqrt(4 + 5 * servers) - 2) / (16 * load * servers)
     fixed = jnp.minimum(1 + cosmetatos, 2 * servers / (servers + 1)) / 2
     factor = jnp.where(square < 2, fixed + (1 - fixed) * (square - 1), 1 + (square - 2) / 2 / (2 * fixed) ** 2)
-    return Delay.in_queue(factor * chance / (peak * (1 - load)), chance)
+    return Delay.in_queue(factor * variance * chance / (peak * (1 - load)), chance)
 
 
 def overload(rate: Number, peak: Number, advice: str = "add replicas or lower `workload.rate`") -> Limit:

@@ -1,0 +1,102 @@
+"""SLOs on single requests, and the share of requests that meet them. docs/queueing.md derives it."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import attrs
+
+from infer.compiler.ir.lazy import jnp
+from infer.compiler.ir.numbers import UNLIMITED, Number
+from infer.compiler.serving.deployment import Deployment, Technique
+from infer.compiler.serving.outcome import Outcome
+from infer.compiler.serving.workload import Z_99, Workload
+from infer.dsl.resolution.nodes import Node
+from infer.dsl.schema import Metric, kind, quantity, share
+
+_TTFT_SKEW, _TPOT_SKEW = 0.6, 0.25
+"""The skew of `Percentiles`: an exponential wait's for TTFT, and for TPOT that of a sum of several stalls."""
+_UNIFORM_SKEW = -0.77
+"""The skew at which the 90th percentile lies where a uniform variable's does."""
+_ODDS_SLOPE = math.sqrt(8 / math.pi)
+_ODDS_BEND = (math.log(99) - _ODDS_SLOPE * Z_99) / Z_99**3
+"""The normal distribution's log odds are near slope z + bend z³. These are exact at the median and at the p99."""
+
+
+@attrs.frozen
+class Percentiles:
+    """A time over requests, as a shifted log-normal variable with a given mean and 99th percentile.
+
+        t(z) = mean + excess * g(z) / g(z_99),   g(z) = exp(s z - s² / 2) - 1
+
+    z is standard normal, and the `skew` s gives the shape: normal near 0, and with a long upper tail above that.
+    """
+
+    mean: Number
+    excess: Number
+    """The 99th percentile less the mean."""
+    skew: Number
+
+    def __add__(self, other: "Percentiles") -> "Percentiles":
+        """Of independent times: the squares of the excesses add as variances do, and their cubes as skews do."""
+        excess = jnp.sqrt(self.excess**2 + other.excess**2 + 1e-24)
+        skew = sum(part.skew * (part.excess / excess) ** 3 for part in (self, other))
+        return Percentiles(self.mean + other.mean, excess, skew)
+
+    def within(self, limit: Number) -> Number:
+        """The share of requests at or below `limit`. It never reaches 0, so that a search has a slope to follow."""
+        skew = jnp.where(jnp.abs(self.skew) < 1e-3, 1e-3, self.skew)
+        excess = jnp.maximum(self.excess, 1e-4 * self.mean)
+        rise = 1 + (limit - self.mean) / excess * jnp.expm1(skew * Z_99 - skew**2 / 2)
+        # Past the distribution's end the logarithm gives way to one that goes on rising.
+        bent = jnp.where(rise > 0.1, jnp.maximum(rise, 0.1), 0.01 / (0.2 - jnp.minimum(rise, 0.1)))
+        score = jnp.log(bent) / skew + skew / 2
+        above, below = jnp.clip(score, 0.0, 7.0), jnp.maximum(-score, 0.0)
+        odds = _ODDS_SLOPE * (above - 20 * jnp.log1p(below / 20)) + _ODDS_BEND * above**3
+        return 1 / (1 + jnp.exp(-odds))
+
+
+@kind("target")
+class Target(Technique):
+    """SLOs: limits for each request, and the share of requests that must keep to them. A miss leaves `fits` true."""
+
+    sort = "target"
+    order = 90  # After every technique that makes a user wait longer.
+    is_measured = True  # It adds no physics of its own.
+    metrics = (
+        Metric("attainment", "", "SLO attainment: the share of requests that keep to all limits of the `target`."),
+        Metric("goodput", "tok/s", "The throughput of the requests that keep to all limits of the `target`."),
+    )
+    ttft: Number = quantity("s", "The longest time to a request's first token.", positive=True, unset=UNLIMITED)
+    tpot: Number = quantity("s", "The longest mean time between a request's tokens.", positive=True, unset=UNLIMITED)
+    latency: Number = quantity("s", "The longest time of a whole request.", positive=True, unset=UNLIMITED)
+    share: Number = share("The share of requests that must keep to all of these limits.", default=0.9, positive=True)
+
+    def serve(self, deployment: Deployment, inner: Callable[[Deployment], Outcome]) -> Outcome:
+        outcome = inner(deployment)
+        if not outcome.metrics.keys() >= {"ttft_p99", "tpot_p99"}:  # Means alone say nothing of a share.
+            return outcome
+        return outcome.with_metrics(attainment=self.attainment(outcome, deployment.workload))
+
+    def attainment(self, outcome: Outcome, workload: Workload) -> Number:
+        """Misses of TTFT and of TPOT are taken as independent, and those of latency as falling among theirs."""
+        ttft, tpot = (
+            Percentiles(outcome[name], outcome[f"{name}_p99"] - outcome[name], skew)
+            for name, skew in (("ttft", _TTFT_SKEW), ("tpot", _TPOT_SKEW))
+        )
+        decoding, lengths = outcome["latency"] - ttft.mean, workload.outputs
+        pace = Percentiles(decoding, decoding * tpot.excess / tpot.mean, tpot.skew)
+        shape = jnp.where(lengths.sigma > 0, lengths.sigma, _UNIFORM_SKEW)
+        latency = ttft + pace + Percentiles(0.0, decoding * (lengths.p99 - 1), shape)
+        in_ttft, in_tpot, in_latency = (
+            jnp.where(limit < UNLIMITED, times.within(limit), 1.0)
+            for times, limit in ((ttft, self.ttft), (tpot, self.tpot), (latency, self.latency))
+        )
+        return jnp.minimum(in_ttft * jnp.where(workload.output > 1, in_tpot, 1.0), in_latency)
+
+
+def limits_of(deployment: Node, numbers: Mapping[str, float]) -> dict[str, float]:
+    """The limits that its `target` states, from its numbers by path. A plugin's block of that name states none."""
+    target = deployment.fields.get("target")
+    if not isinstance(target, Node) or target.kind is not Target:
+        return {}
+    return {name: numbers[f"target.{name}"] for name in ("ttft", "tpot", "latency") if target.at(name) is not None}
