@@ -54,6 +54,21 @@ def test_a_wafers_peak_is_that_of_its_cores(chips, name, cores, lanes):
     assert chips[name].compute.bf16 == approx(cores * lanes * 2 * 1.1e9, rel=0.02)
 
 
+def test_figures_that_were_once_another_products(chips):
+    """The Server Edition's datasheet has 1597 GB/s, and a GB200's ConnectX-7 has 400 Gbit/s."""
+    assert chips["rtx_pro_6000"].memory[0].bandwidth == 1597e9
+    assert chips["gb200"].link[1].bandwidth == 400e9 / 8
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "size"),
+    [("q8_0", 32, 34), ("q5_0", 32, 22), ("q4_0", 32, 18)]
+    + [(f"q{bits}_k", 256, size) for bits, size in {2: 84, 3: 110, 4: 144, 5: 176, 6: 210}.items()],
+)
+def test_gguf_formats_have_the_bytes_of_ggmls_blocks(name, values, size):
+    assert infer.loads(f"assert {name}.bits * {values} + {name}.scale_bits == 8 * {size}").compile().ok
+
+
 def test_a_v5e_has_the_scaling_books_critical_batch(chips):
     assert chips["tpu_v5e"].compute.bf16 / chips["tpu_v5e"].memory[0].bandwidth == approx(240, rel=0.01)
 
