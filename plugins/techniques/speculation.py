@@ -30,6 +30,8 @@ from infer.plugin import (
 )
 
 MAX_LOOKAHEAD = 32
+TYPICAL_ACCEPTANCE, TYPICAL_RETENTION = 0.825, 0.949
+"""Fitted to the mean of InferenceX's 14 tables of MTP, EAGLE-3 and DSpark acceptance lengths, for 1 to 8 drafts."""
 
 
 @kind()
@@ -42,11 +44,11 @@ class Speculation(Technique):
     rules: ClassVar = {
         "accepted_length <= lookahead + 1 or lookahead == 0": "a step gains at most `lookahead` + 1 tokens"
     }
-    one_of: ClassVar = ("acceptance", "accepted_length")
     lookahead: Number = count("Tokens drafted in a step; 0 is off.", minimum=0, maximum=MAX_LOOKAHEAD)
     acceptance: Number = share(
-        "The chance for a token, given that those before it passed. It is not the share that engines log.",
-        unset=0.0,
+        "The chance for a token, given that those before it passed. It is not the share that engines log. "
+        "With neither this nor `accepted_length`, it is typical of MTP and EAGLE heads on coding prompts.",
+        unset=-1.0,
         excludes=("accepted_length",),
     )
     retention: Number = share("The factor on `acceptance` from one position to the next.", default=1)
@@ -62,7 +64,10 @@ class Speculation(Technique):
         it is equation 1 of Leviathan et al. (arXiv:2211.17192).
         """
         position = jnp.arange(1.0, MAX_LOOKAHEAD + 1)
-        logs = [jnp.log(jnp.maximum(chance, 1e-30)) for chance in (self.acceptance, self.retention)]
+        is_stated = self.acceptance >= 0
+        acceptance = jnp.where(is_stated, self.acceptance, TYPICAL_ACCEPTANCE)
+        retention = self.retention * jnp.where(is_stated, 1.0, TYPICAL_RETENTION)
+        logs = [jnp.log(jnp.maximum(chance, 1e-30)) for chance in (acceptance, retention)]
         survival = jnp.exp(position * logs[0] + position * (position - 1) / 2 * logs[1])
         expected = jnp.sum(jnp.clip(self.lookahead - position + 1, 0.0, 1.0) * survival)
         return 1 + jnp.where(self.accepted_length > 0, self._is_on * (self.accepted_length - 1), expected)

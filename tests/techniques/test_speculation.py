@@ -47,6 +47,12 @@ def test_tokens_for_a_step(toy, stated, gain):
     assert toy(f"speculative : mtp {{ {stated} }}").pool.gain == pytest.approx(gain)
 
 
+@pytest.mark.parametrize(("lookahead", "mean"), [(1, 1.84), (2, 2.49), (3, 2.94), (5, 3.51), (8, 3.82)])
+def test_an_unstated_acceptance_is_typical(toy, lookahead, mean):
+    """The means of InferenceX's tokens for a step on SPEED-Bench's coding prompts."""
+    assert toy(f"speculative : mtp {{ lookahead = {lookahead} }}").pool.gain == pytest.approx(mean, rel=0.02)
+
+
 @pytest.mark.parametrize(
     ("drafter", "held", "read", "cached"),
     [
@@ -96,7 +102,6 @@ def test_verifying_touches_more_experts(toy):
 @pytest.mark.parametrize(
     ("stated", "message"),
     [
-        ("lookahead = 2", "needs `acceptance` or `accepted_length`"),
         ("lookahead = 2, accepted_length = 3.5", "at most `lookahead` + 1"),
         ("lookahead = 2, acceptance = 80", "acceptance"),
         ("lookahead = 33, acceptance = 0.8", "32"),
