@@ -97,8 +97,8 @@ def _usable(cases: Sequence[Case]) -> tuple[list[Case], list[str]]:
         problem = result.why(0) and f"the model says that it cannot run: {result.why(0)}"
         if case.node.at("engine.ideal") is True:
             problem = "its engine is a bound, not a server"
-        for name, measured in case.run.measured.items():
-            ratio = measured / float(result.raw(name)[0])
+        for name in (name for name in METRICS if name in case.run.measured):
+            ratio = case.run.measured[name] / float(result.raw(name)[0])
             if not problem and (ratio < 1 / IMPLAUSIBLE or (ratio > IMPLAUSIBLE and name != "ttft")):
                 problem = f"its {name} is {ratio:.3g} times the model's; check its unit, chip and layout"
         if problem:

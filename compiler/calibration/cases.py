@@ -54,6 +54,7 @@ def cases_of(
         members = [f"{path} = {value}" for path, value in run.settings.items()]
         members += [f"model = {configs[run.config]}"] if run.config else []
         members += [f"serve : {run.policy} {{ }}"] if run.policy else []
+        members += [f"speculative : {run.drafter} {{ }}"] if run.drafter else []
         lines.append(f"deployment {_PREFIX}{index}{f' : {base}' if base else ''} {{ {', '.join(members)} }}")
     source = Source("<runs>", "\n".join(lines))
     try:

@@ -14,12 +14,14 @@ class Run:
     settings: Mapping[str, str]
     """From a deployment's field path to an expression: a checked name, a number with its unit, or `none`."""
     measured: Mapping[str, float]
-    """Any of `ttft`, `tpot` and `throughput`, in JSON units."""
+    """Any of `ttft`, `tpot`, `throughput`, `ttft_p99`, `tpot_p99` and `drawn_energy`, in JSON units."""
     tags: Mapping[str, str] = attrs.field(factory=dict)
     """Its other columns, as unchecked text."""
     config: Path | None = None
     """The config.json of its model."""
     policy: str | None = None
     """The kind of its `serve` block, where the file states one."""
+    drafter: str | None = None
+    """The kind of its `speculative` block, where the file states one."""
     format_paths: tuple[str, ...] = ()
     """The paths of the number formats that, with model, chip and engine, identify its series."""

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import infer
 from infer._api.runs.reading import read_runs
 from infer._api.spec import registry
+from infer.compiler.calibration.cases import cases_of
 from support import DENSE, reference
 
 # By Little's law, 16 clients that wait 0.2005 + 499 * 0.0125 s for 500 tokens get 1243 tok/s.
@@ -88,7 +89,10 @@ def test_a_table_however_it_was_saved(read, content):
         ({"config": "absent.json"}, "is not in"),
         ({"completed": "50", "failed": "50"}, "50 of 100 requests failed"),
         ({"failed": "3"}, "add the column `completed`"),
-        ({"speculative": "mtp"}, "cannot describe a speculative server"),
+        ({"speculative": "yes"}, "is none of mtp, eagle, ngram"),
+        ({"draft_tokens": "3"}, "no drafter"),
+        ({"disaggregated": "1"}, "has a prefill pool"),
+        ({"prefill_tensor": "4"}, "has a prefill pool"),
         ({"skip": "\x1b[2Ja noisy neighbour"}, "\\x1b[2Ja noisy neighbour"),
     ],
 )
@@ -153,6 +157,16 @@ def test_no_cell_becomes_spec_text_or_vanishes_unnamed(read, column, cell):
         assert found.runs or found.warnings
         for run in found.runs:
             assert all(value.isidentifier() or float(value) > 0 for value in run.settings.values())
+
+
+def test_a_row_gives_pools_drafts_tails_and_joules(read):
+    pools = {"disaggregated": "1", "decode_workers": "2", "prefill_tensor": "2", "prefill_workers": "3"}
+    found = read(table(**pools, speculative="mtp", ttft_p99_ms="900", joules_per_output_token="1.5"))
+    (case,), _ = cases_of(found.runs, registry().language)
+    paths = ("shard.replicas", "serve.prefill.shard.tensor", "serve.prefill.shard.replicas", "speculative.lookahead")
+    assert [case.node.at(path) for path in paths] == [2, 2, 3, 3]
+    assert case.run.measured == pytest.approx(MEASURED | {"ttft_p99": 0.9, "drawn_energy": 1.5})
+    assert "`draft_tokens` is empty in 1 runs; they are given 3" in found.warnings[0]
 
 
 def test_every_published_run_is_read():

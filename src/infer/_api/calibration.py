@@ -64,7 +64,7 @@ def calibrated(
     files: Sequence[Path],
     spec: Path | None,
     base: str | None,
-    configs: Path | None,
+    configs: Path | Sequence[Path] | None,
     leave_out: Sequence[str],
     families: bool = False,
     progress: Progress = silent,

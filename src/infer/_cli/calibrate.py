@@ -18,7 +18,7 @@ _MARK = "# Written by `infer calibrate"
 @click.option("-o", "--output", type=_PATH, default="calibrated.infer", show_default=True, help="The spec to write.")
 @click.option("--spec", type=_PATH, help="A spec that declares the runs' own chips, engines or models.")
 @click.option("--base", metavar="NAME", help="The deployment in --spec that fills in what the files do not say.")
-@click.option("--configs", type=_PATH, help="The folder of the files in a `config` column.")
+@click.option("--configs", type=_PATH, multiple=True, help="A folder of the files in a `config` column. Repeat it.")
 @click.option(
     "--leave-out",
     type=click.Choice(["run", "series", "model", "chip"]),

@@ -72,13 +72,23 @@ COLUMNS: dict[str, Column] = {
     "attention_data": _count("shard.attention_data"),
     "pipeline": _count("shard.pipeline", "pp", "pipeline_parallel", "pipeline_parallel_size"),
     "expert": _count("shard.expert", "ep", "expert_parallel"),
-    "replicas": _count("shard.replicas"),
+    "replicas": _count("shard.replicas", "decode_workers"),
+    "disaggregated": Column(),
+    "prefill_tensor": _count("serve.prefill.shard.tensor"),
+    "prefill_attention_data": _count("serve.prefill.shard.attention_data"),
+    "prefill_pipeline": _count("serve.prefill.shard.pipeline"),
+    "prefill_expert": _count("serve.prefill.shard.expert"),
+    "prefill_replicas": _count("serve.prefill.shard.replicas", "prefill_workers"),
+    "speculative": Column(),
+    "draft_tokens": _count("speculative.lookahead"),
+    "accepted_length": Figure("speculative.accepted_length", least=1),
     "weights": Name("quantization.weights"),
     "experts": Name("quantization.experts"),
     "activations": Name("quantization.activations"),
     "kv_cache": Name("quantization.kv_cache"),
     "batch": _count("serve.batch"),
     "chunk": _count("serve.chunk"),
+    "memory_fraction": Figure("serve.memory_fraction", most=1),
     "mode": Column(),
     "input_tokens": Figure("workload.input", ("input", "isl", "input_len", "prompt_tokens"), True, least=1),
     "output_tokens": Figure("workload.output", ("output", "osl", "output_len"), True, least=1),
@@ -86,16 +96,18 @@ COLUMNS: dict[str, Column] = {
     "cached_percent": Figure("workload.cached", unit="%", least=0, most=100),
     "concurrency": _count("workload.concurrency", "clients", "max_concurrency"),
     "rounds": _count("workload.rounds"),
-    "request_rate": Figure("workload.rate", ("rate",), unit="req/s"),
+    "request_rate": Figure("workload.rate", ("rate", "rate_per_s"), unit="req/s"),
+    "burstiness": Figure("workload.burstiness"),
     "ttft_ms": Figure(spellings=("mean_ttft_ms",), unit="ms"),
     "ttft_s": Figure(unit="s"),
     "tpot_ms": Figure(spellings=("mean_tpot_ms",), unit="ms"),
     "tpot_s": Figure(unit="s"),
     "output_tokens_per_s": Figure(spellings=("output_throughput", "output_tokens_per_second"), unit="tok/s"),
+    "ttft_p99_ms": Figure(spellings=("p99_ttft_ms",), unit="ms"),
+    "tpot_p99_ms": Figure(spellings=("p99_tpot_ms",), unit="ms"),
+    "joules_per_output_token": Figure(unit="J"),
     "completed": _count(None, least=0),
     "failed": _count(None, "errors", "failed_requests", least=0),
-    "speculative": Column(),
-    "disaggregated": Column(),
     "skip": Column(),
     "warning": Column(),
 }
@@ -107,7 +119,16 @@ MEASURED = {
     "output_tokens_per_s": ("throughput", 1.0),
 }
 """The metric in a column, and the factor to its JSON unit."""
-TAGS = ("id", "source", "model_id", "engine_version", "date", "notes")
+EXTRA_MEASURED = {
+    "ttft_p99_ms": ("ttft_p99", 1e-3),
+    "tpot_p99_ms": ("tpot_p99", 1e-3),
+    "joules_per_output_token": ("drawn_energy", 1.0),
+}
+"""Measurements that a run may have beside those in `MEASURED`, and that make no run by themselves."""
+TAGS = (
+    *("id", "source", "model_id", "engine_version", "date", "notes", "chips"),
+    *("ttft_p50_ms", "ttft_p90_ms", "tpot_p50_ms", "tpot_p90_ms"),
+)
 
 
 def _letters(heading: str) -> str:

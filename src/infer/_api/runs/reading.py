@@ -1,13 +1,14 @@
 """Measured runs, read from tables and from benchmark clients' result files."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import attrs
 
 from infer._api.runs import plausibility
-from infer._api.runs.columns import COLUMNS, MEASURED, Column, Name
+from infer._api.runs.columns import COLUMNS, EXTRA_MEASURED, MEASURED, Column, Name
 from infer._api.runs.files import Entry, entries
 from infer.compiler.measurements.reader import Reader
 from infer.compiler.measurements.runs import Run
@@ -18,7 +19,10 @@ from infer.dsl.text.source import UnreadableError
 
 MOST_FAILED = 0.2
 """With a larger share of failed requests, the server did not see the load that a run states."""
+USUAL_DRAFT_TOKENS = 3
+"""For a run that names its drafter and not its `draft_tokens`. Most published runs that state them have three."""
 
+_DRAFTERS = ("mtp", "eagle", "ngram")
 _LOADS = {"closed": "concurrency", "open": "request_rate", "static": "concurrency", "saturated": None}
 _NO_LOAD = dict.fromkeys(("workload.concurrency", "workload.rounds", "workload.rate"), "none")
 _OFF = ("0", "no", "false", "off", "")
@@ -31,8 +35,9 @@ class Runs:
     """Each row that was left out, with the reason, and each warning about those that were kept."""
 
 
-def read_runs(paths: Iterable[Path], registry: Registry, configs: Path | None = None) -> Runs:
-    """A `config` cell starts from `configs`, or else from its file's folder. An unreadable file is a `SpecError`."""
+def read_runs(paths: Iterable[Path], registry: Registry, configs: Path | Sequence[Path] | None = None) -> Runs:
+    """A `config` cell starts from a folder in `configs`, or else its file's. An unreadable file is a `SpecError`."""
+    folders = [configs] if isinstance(configs, Path) else configs
     readers = [reader() for reader, _ in gathered(registry.manager, "infer_readers", Reader)]
     runs: list[Run] = []
     warnings: list[str] = []
@@ -47,14 +52,14 @@ def read_runs(paths: Iterable[Path], registry: Registry, configs: Path | None = 
             warnings.append(f"{path}: it is given twice, and read once")
             continue
         seen.add(path.resolve())
-        runs += _checked(path, found, configs or path.parent, warnings)
+        runs += _checked(path, found, folders or [path.parent], warnings)
     problems.raise_any()
     return Runs(tuple(runs), tuple(map(printable, warnings)))
 
 
-def _checked(path: Path, found: list[Entry], configs: Path, warnings: list[str]) -> list[Run]:
+def _checked(path: Path, found: list[Entry], configs: Sequence[Path], warnings: list[str]) -> list[Run]:
     runs, wrong_units = [], 0
-    gaps = defaultdict(list)
+    gaps, undrafted = defaultdict(list), 0
     for entry in found:
         try:
             values = _values(entry)
@@ -66,6 +71,7 @@ def _checked(path: Path, found: list[Entry], configs: Path, warnings: list[str])
             continue
         runs.append(run)
         warnings += [f"{entry.place}: {note}" for note in notes]
+        undrafted += bool(run.drafter) and "draft_tokens" not in values
         for name in MEASURED:
             if name in entry.row and name not in values:
                 gaps[name].append(run.label)
@@ -75,6 +81,8 @@ def _checked(path: Path, found: list[Entry], configs: Path, warnings: list[str])
     for name, labels in gaps.items():
         some = ", ".join(labels[:3]) + (", ..." if len(labels) > 3 else "")
         warnings.append(f"{path}: `{name}` is empty in {len(labels)} of {len(runs)} runs ({some}); the rest is used")
+    if undrafted:
+        warnings.append(f"{path}: `draft_tokens` is empty in {undrafted} runs; they are given {USUAL_DRAFT_TOKENS}")
     if not found:
         warnings.append(f"{path}: it has no rows under its header")
     return runs
@@ -101,9 +109,6 @@ def _values(entry: Entry) -> dict[str, str | float]:
 
 def _warnings(values: Mapping[str, str | float]) -> list[str]:
     """What a user should know of a run that is kept."""
-    for technique in ("speculative", "disaggregated"):
-        if str(values.get(technique, "")).lower() not in _OFF:
-            raise UnusableError(f"a row cannot describe a {technique} server; drop the column, and state it in a spec")
     notes = [str(values["warning"])] if "warning" in values else []
     failed, completed = float(values.get("failed", 0)), values.get("completed")
     if failed and completed is None:
@@ -119,7 +124,7 @@ def _warnings(values: Mapping[str, str | float]) -> list[str]:
     return notes
 
 
-def _run(entry: Entry, values: Mapping[str, str | float], configs: Path) -> Run:
+def _run(entry: Entry, values: Mapping[str, str | float], configs: Sequence[Path]) -> Run:
     figures = {name: value for name, value in values.items() if isinstance(value, float)}
     mode = _mode(entry, values)
     settings = {
@@ -129,6 +134,11 @@ def _run(entry: Entry, values: Mapping[str, str | float], configs: Path) -> Run:
     }
     if figures.get("spread_percent"):  # Lengths are uniform or log-normal, and the base's may be the latter.
         settings |= {"workload.input_sigma": "0", "workload.output_sigma": "0"}
+    drafter = _drafter(values)
+    if drafter:
+        settings.setdefault("speculative.lookahead", str(USUAL_DRAFT_TOKENS))
+    if mode != "open":
+        settings.pop("workload.burstiness", None)
     if mode == "static":
         settings["serve.batch"] = settings["workload.concurrency"]
     if mode in ("static", "saturated"):
@@ -144,9 +154,33 @@ def _run(entry: Entry, values: Mapping[str, str | float], configs: Path) -> Run:
         measured=_measured(figures),
         tags={name: str(value) for name, value in values.items() if name == "model" or name not in COLUMNS},
         config=_config(configs, str(values["config"])) if "config" in values else None,
-        policy="static" if mode == "static" else None,
+        policy=_policy(values, mode),
+        drafter=drafter,
         format_paths=("quantization.weights", "quantization.experts"),
     )
+
+
+def _drafter(values: Mapping[str, str | float]) -> str | None:
+    drafter = str(values.get("speculative", "")).lower()
+    if drafter in _DRAFTERS:
+        return drafter
+    if drafter not in _OFF:
+        raise UnusableError(
+            f"`speculative` = {drafter[:40]!r} is none of {', '.join(_DRAFTERS)}; "
+            "for another drafter, drop the column and state it in a spec"
+        )
+    if "draft_tokens" in values or "accepted_length" in values:
+        raise UnusableError(f"it has drafts, and no drafter; set `speculative` to one of {', '.join(_DRAFTERS)}")
+    return None
+
+
+def _policy(values: Mapping[str, str | float], mode: str | None) -> str | None:
+    has_pools = str(values.get("disaggregated", "")).lower() not in _OFF
+    if has_pools != any(name.startswith("prefill_") and name in COLUMNS for name in values):
+        raise UnusableError("a `disaggregated` run, and no other, has a prefill pool: `prefill_tensor` and the like")
+    if has_pools and mode == "static":
+        raise UnusableError("a `disaggregated` run cannot have the `mode` static")
+    return "disaggregated" if has_pools else "static" if mode == "static" else None
 
 
 def _mode(entry: Entry, values: Mapping[str, str | float]) -> str | None:
@@ -177,14 +211,14 @@ def _measured(figures: Mapping[str, float]) -> dict[str, float]:
         measured.pop("throughput", None)  # The client set it, so it says nothing of the server.
     if not measured:
         raise UnusableError("an open load needs a measured ttft or tpot" if given else "every measured cell is empty")
-    return measured
+    extra = {metric: figures[name] * factor for name, (metric, factor) in EXTRA_MEASURED.items() if name in figures}
+    return measured | extra
 
 
-def _config(folder: Path, name: str) -> Path:
-    path = folder / name.replace("\\", "/")
-    try:
-        if name.isprintable() and path.exists():
-            return path.resolve()
-    except OSError:
-        pass
-    raise UnusableError(f"its `config` {name[:100]!r} is not in {folder}; name the folder of configs")
+def _config(folders: Sequence[Path], name: str) -> Path:
+    for path in (folder / name.replace("\\", "/") for folder in folders):
+        with contextlib.suppress(OSError):
+            if name.isprintable() and path.exists():
+                return path.resolve()
+    places = " or ".join(map(str, folders))
+    raise UnusableError(f"its `config` {name[:100]!r} is not in {places}; name the folder of configs")
