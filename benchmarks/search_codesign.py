@@ -18,12 +18,12 @@ def least(scores):
 
 
 def at_random(problem, seconds, seed):
-    """Each knob is drawn evenly on its logarithmic scale, and the points run on the faster, optimized program."""
+    """Each knob is drawn evenly on its logarithmic scale."""
     random, began = np.random.default_rng(seed), time.process_time()
     best, count = np.inf, 0
     while time.process_time() - began < seconds:
         points = problem.space.rounded(problem.space.drawn(random.choice(problem.usable, CHUNK), random))
-        best, count = min(best, least(problem.scores(points, optimized=True))), count + CHUNK
+        best, count = min(best, least(problem.scores(points))), count + CHUNK
     return best, count
 
 

@@ -1,4 +1,4 @@
-"""Runs the traced formulas of a deployment in NumPy, for tests of many shapes: a trace costs a fifth of a compile.
+"""Runs what JAX itself traces and differentiates in NumPy, at either precision, since XLA takes seconds to compile it.
 
 Every array has one more axis than JAX knows of, at the end: the points, or 1 where they all agree.
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 import infer
 from infer._api.spec import registry
-from infer.compiler.runtime.evaluated import Evaluated, Points
+from infer.compiler.runtime.evaluated import Points, evaluate_all
 from infer.compiler.runtime.programs import trace
 
 NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative", "max": "maximum", "min": "minimum"}
@@ -37,8 +37,7 @@ def points_of(text, name="it", inputs=None):
 
 
 def evaluated(points):
-    program, outputs = traced(points.structure)
-    return Evaluated(points, outputs, _matrix(program, points.numbers(), np.float64))
+    return evaluate_all([points])[0]
 
 
 def sloped(points, precision=np.float64):
@@ -66,7 +65,7 @@ def traced(shape):
     def rows(*numbers):
         found, outputs = trace(shape, numbers)
         facts.append(outputs)
-        return found
+        return [jax.numpy.asarray(row, float) for row in found]
 
     with jax.enable_x64(True):
         return jax.make_jaxpr(rows)(*np.ones(shape.size)), facts[0]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from infer.compiler.calibration.cases import Case
 from infer.compiler.runtime.evaluated import Points
-from infer.compiler.runtime.programs import differentiator, evaluator
+from infer.compiler.runtime.programs import evaluator
 from infer.compiler.runtime.structure import Structure, paths, split
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import NumberField, fields_of
@@ -84,14 +84,16 @@ class Predictor:
         """d log(metric) / d log(coefficient), indexed by case, metric and coefficient."""
         slopes = np.zeros((self.count, len(METRICS), len(values)))
         for group in self.groups:
-            pairs = np.argwhere(group.slots >= 0)
-            column, coefficient = np.unique([pairs[:, 1], group.slots[pairs[:, 0], pairs[:, 1]]], axis=1)
-            numbers = group.at(values)[:, column]
-            rows = differentiator(group.structure, 0.0)(
-                numbers, np.where(group.slots[:, column] == coefficient, numbers, 0.0)
+            program, numbers = evaluator(group.structure), group.at(values)
+            wanted = [program.metadata.metrics.index(name) for name in METRICS]
+            by = np.flatnonzero((group.slots >= 0).any(axis=1))
+            rows, jacobian = program.jacobian(numbers, wanted, by.tolist())
+            elasticities = jacobian * numbers[by] / rows[wanted][:, None]
+            # Two pools may share a coefficient, so their slopes add.
+            row, case = np.nonzero(group.slots[by] >= 0)
+            np.add.at(
+                slopes, (group.cases[case], slice(None), group.slots[by][row, case]), elasticities[:, row, case].T
             )
-            wanted = np.array([evaluator(group.structure).metadata.metrics.index(name) for name in METRICS])
-            slopes[group.cases[column], :, coefficient] = (rows[len(rows) // 2 + wanted] / rows[wanted]).T
         return np.nan_to_num(slopes, posinf=0.0, neginf=0.0)
 
 

@@ -68,30 +68,28 @@ def solve(excess: Callable[[Number], Number], low: Number, high: Number, rounds:
     def to_point(fraction: Number) -> Number:
         return low + fraction * (high - low)
 
-    def narrow(function: Callable[[Number], Number], start: jax.Array) -> jax.Array:
-        def one_round(state: tuple[jax.Array, ...], index: jax.Array) -> tuple[tuple[jax.Array, ...], None]:
-            left, right, at_left, at_right = state
-            # The first two rounds measure the ends, so that `function` is compiled once.
-            guess = jnp.where(index < 2, index, _crossing(*state))
-            value = jnp.asarray(function(guess))
-            moves_left = jnp.where(index < 2, index == 0, value < 0)
-            replaced = jnp.where(moves_left, at_left, at_right)
-            shrink = 1 - value / jnp.where(replaced == 0, 1.0, replaced)
-            shrink = jnp.where(index < 2, 1.0, jnp.where(shrink > 0, jnp.minimum(shrink, 1.0), 0.5))
-            after_left = (guess, right, value, at_right * shrink)
-            after_right = (left, guess, at_left * shrink, value)
-            return tuple(jnp.where(moves_left, a, b) for a, b in zip(after_left, after_right, strict=True)), None
+    def excess_at(fraction: Number) -> Number:
+        return excess(to_point(fraction))
 
-        first: tuple[jax.Array, ...] = (start, start + 1, start - 1, start + 1)
-        state, _ = jax.lax.scan(one_round, first, jnp.arange(rounds + 2.0))
-        return _crossing(*state)
+    def one_round(state: tuple[Number, ...], index: Number) -> tuple[tuple[Number, ...], None]:
+        left, right, at_left, at_right = state
+        # The first two rounds measure the ends, so that `excess` is traced once for all rounds.
+        guess = jnp.where(index < 2, index, _crossing(*state))
+        value = jnp.asarray(excess_at(guess))
+        moves_left = jnp.where(index < 2, index == 0, value < 0)
+        replaced = jnp.where(moves_left, at_left, at_right)
+        shrink = 1 - value / jnp.where(replaced == 0, 1.0, replaced)
+        shrink = jnp.where(index < 2, 1.0, jnp.where(shrink > 0, jnp.minimum(shrink, 1.0), 0.5))
+        after_left, after_right = (guess, right, value, at_right * shrink), (left, guess, at_left * shrink, value)
+        return tuple(jnp.where(moves_left, a, b) for a, b in zip(after_left, after_right, strict=True)), None
 
-    def invert(linear: Callable[[Number], Number], value: Number) -> Number:
-        slope = linear(jnp.ones_like(low))
-        return value / jnp.where(jnp.abs(slope) > 1e-12, slope, 1.0)
-
-    fraction = jax.lax.custom_root(lambda at: excess(to_point(at)), jnp.zeros_like(low), narrow, invert)
-    return to_point(jnp.where((fraction <= 0) | (fraction >= 1), jax.lax.stop_gradient(fraction), fraction))
+    zero = jnp.zeros_like(low)
+    first: tuple[Number, ...] = (zero, zero + 1, zero - 1, zero + 1)
+    root = jax.lax.stop_gradient(_crossing(*jax.lax.scan(one_round, first, jnp.arange(rounds + 2.0))[0]))
+    # The implicit function theorem, as a Newton step of length zero that has the root's derivative.
+    value, slope = jax.jvp(excess_at, (root,), (jnp.ones_like(root),))
+    step = (value - jax.lax.stop_gradient(value)) / jax.lax.stop_gradient(jnp.where(jnp.abs(slope) > 1e-12, slope, 1.0))
+    return to_point(jnp.where((root <= 0) | (root >= 1), root, root - step))
 
 
 def _crossing(left: Number, right: Number, at_left: Number, at_right: Number) -> "jax.Array":

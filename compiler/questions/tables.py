@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 from infer.compiler.questions.context import Context, nulls
 from infer.compiler.questions.dataframe import frame_of
 from infer.compiler.questions.display import Displayed
-from infer.compiler.runtime.evaluated import Cell, Column, Evaluated, Points, cell, evaluate_all, prepare
-from infer.compiler.runtime.programs import WORTH_OPTIMIZING
-from infer.compiler.runtime.structure import split
+from infer.compiler.runtime.evaluated import Cell, Column, Evaluated, Points, cell, evaluate_all
 from infer.dsl.resolution.axes import Axis, Numbers, Options
 from infer.dsl.resolution.questions import Question, Variant
 
@@ -104,8 +102,6 @@ class Table(Displayed):
         return (len(self._question.subjects), *(axis.size for axis in self._question.axes))
 
     def _chunks(self) -> Iterator[Chunk]:
-        self._context.progress("Compiling", 0, None)
-        prepare((split(variant.node)[0] for variant in self._question.variants), len(self) >= WORTH_OPTIMIZING)
         for start in range(0, len(self), CHUNK_ROWS):
             self._context.progress(self.name, start, len(self))
             yield self._chunk(np.arange(start, min(start + CHUNK_ROWS, len(self))))
@@ -116,7 +112,7 @@ class Table(Displayed):
         subject, *along = np.unravel_index(rows, self._shape)
         positions = dict(zip(self.swept, along, strict=True))
         located = located_points(question, subject, positions)
-        results = evaluate_all([points for _, _, points in located], len(self) >= WORTH_OPTIMIZING)
+        results = evaluate_all([points for _, _, points in located])
         parts = [(own, result) for (own, _, _), result in zip(located, results, strict=True)]
 
         names = np.array([variants[0].subject for variants in question.subjects], object)

@@ -1,128 +1,140 @@
-"""Compiles a function of one point into a program that runs over any number of them."""
+"""Traces a function of one point into a program that runs over any number of them, in float64."""
 
-import contextlib
+import collections
 import functools
 import hashlib
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 import attrs
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.experimental.xla_metadata import set_xla_metadata
 from numpy.typing import NDArray
 
+from infer.compiler.ir.lazy import jax, jnp
 from infer.compiler.runtime import cache
 from infer.compiler.runtime.plugin_errors import blaming_plugins
-from infer.compiler.runtime.simplify import simplified
 from infer.compiler.runtime.structure import Structure
+from infer.compiler.runtime.tape import Tape
 
-Matrix = NDArray[np.float64]
+Matrix: TypeAlias = NDArray[np.float64]
 """One column for each point."""
+Rows: TypeAlias = Matrix | Sequence[Any]
+"""A matrix, or its rows, where a plain number stands for a row that is the same at every point."""
 
-_CPU_WIDTH = 1000  # A power of two would put all of a column in one set of the processor's cache.
-_DEVICE_WIDTH = 16_384
-_ONE_KERNEL = {"xla_disable_hlo_passes": "fusion", "xla_llvm_disable_expensive_passes": True}
+_POINTS_AT_ONCE = 4096
+_SAVED_VALUES = 30_000_000
+"""Reverse mode keeps every value of every point, so it takes no more points at once than fit in this many."""
+_SPECIALIZING = 6000
+"""Specializing a tape takes as long as running it on this many points, and halves the time of later runs."""
+_CALL = 1000
+"""Running a tape at all takes as long as this many points do."""
 _NO_FORMULAS = ("builtins", "infer.dsl.schema")
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Program:
-    """A function of matrices, in float64. A point's result does not depend on the other points."""
+    """A point's result does not depend on the other points."""
 
-    function: Callable[..., Any]
-    width: int
+    tape: Tape
     metadata: Any
 
     @classmethod
     def of(
-        cls,
-        structure: Structure,
-        point: Callable[..., tuple[Any, Any]],
-        rows: Sequence[int],
-        variant: str = "",
-        optimized: bool = False,
+        cls, structure: Structure, point: Callable[..., tuple[Any, Any]], rows: Sequence[int], variant: str = ""
     ) -> "Program":
         """`point` takes a list of numbers for each entry of `rows`. It gives a list of results, and picklable metadata.
 
         Whatever else decides what `point` traces must be in `structure` or `variant`, since they are the cache's key.
         """
-        on_cpu = jax.default_backend() == "cpu"
-        width = _CPU_WIDTH if on_cpu else _DEVICE_WIDTH
+        bases = {base for kind in structure.kinds() for base in kind.__mro__ if base.__module__ not in _NO_FORMULAS}
+        key = hashlib.sha256(repr((structure, point.__qualname__, rows, variant)).encode()).hexdigest()
+        return cls(*cache.cached(key, [*bases, point], functools.partial(_traced, structure, point, rows)))
 
-        def make() -> tuple[Any, Any]:
-            metadata = []
+    def __call__(self, *matrices: Rows) -> Matrix:
+        inputs, count = _inputs(matrices)
+        tape = self._tape_for(inputs, count)
+        results = np.empty((len(tape.outputs), count))
+        for own, part in _in_parts(inputs, count, _POINTS_AT_ONCE):
+            _fill(results[:, own], tape.run(part) if count == 1 else tape.run_on_arrays(part))
+        return results
 
-            @jax.jit
-            @simplified
-            def column(*inputs: jax.Array) -> jax.Array:
-                with blaming_plugins(structure):
-                    results, found = point(*map(list, inputs))
-                    metadata.append(found)
-                    return jnp.stack([jnp.asarray(result, float) for result in results])
+    def jacobian(self, numbers: Rows, of: Sequence[int], by: Sequence[int]) -> tuple[Matrix, NDArray[np.float64]]:
+        """All results, and the derivatives `of` some `by` some numbers, indexed by result, number and point.
 
-            examples = [jax.ShapeDtypeStruct((count, width), np.float64) for count in rows]
-            return _compiled(column, (jax.ShapeDtypeStruct((), np.int64), *examples), on_cpu, optimized), metadata[0]
+        It runs in reverse mode: the time grows with the results, and hardly with the numbers.
+        """
+        inputs, count = _inputs([numbers])
+        tape = self._tape_for(inputs, count, frozenset(by))
+        results, slopes = np.empty((len(tape.outputs), count)), np.empty((len(of), len(by), count))
+        for own, part in _in_parts(inputs, count, max(_SAVED_VALUES // (len(tape.instructions) + 1), 1)):
+            found, slopes[:, :, own] = tape.jacobian(part, own.stop - own.start, of, by)
+            _fill(results[:, own], found)
+        return results, slopes
 
-        sources = {base for kind in structure.kinds() for base in kind.__mro__ if base.__module__ not in _NO_FORMULAS}
-        key = hashlib.sha256(repr((structure, point.__qualname__, rows, variant, optimized)).encode()).hexdigest()
-        with jax.enable_x64(True):
-            function, metadata = cache.compiled(key, [*sources, point], make)
-        return cls(function, width, metadata)
+    def along(self, numbers: Matrix, direction: Matrix) -> Matrix:
+        """The results, and below them their derivatives as the numbers move in that direction."""
+        by = np.flatnonzero(direction.any(axis=1)).tolist()
+        results, slopes = self.jacobian(numbers, range(len(self.tape.outputs)), by)
+        return np.vstack([results, np.einsum("rnp,np->rp", slopes, direction[by])])
 
-    def __call__(self, *matrices: Matrix) -> Matrix:
-        def run(start: int) -> Matrix:
-            parts = [matrix[:, start : start + self.width] for matrix in matrices]
-            count = parts[0].shape[1]
-            with jax.enable_x64(True):
-                results = self.function(np.int64(count), *(_padded(part, self.width) for part in parts))
-            return np.asarray(results)[:, :count]
+    def _tape_for(self, inputs: Sequence[Any], count: int, free: frozenset[int] = frozenset()) -> Tape:
+        """Specialized on the numbers that do not vary, once as much time as that takes has gone without."""
+        if count == 1 and not free:
+            return self.tape
+        fixed = tuple((slot, float(row)) for slot, row in enumerate(inputs) if not row.ndim and slot not in free)
+        self._spent[hash(fixed)] += _CALL + count
+        return self._specialized(fixed) if self._spent[hash(fixed)] > _SPECIALIZING else self.tape
 
-        starts = range(0, matrices[0].shape[1], self.width)
-        return run(0) if len(starts) == 1 else np.concatenate(list(_workers().map(run, starts)), axis=1)
+    @functools.cached_property
+    def _spent(self) -> collections.Counter[int]:
+        return collections.Counter()
 
-
-def _compiled(column: Callable[..., jax.Array], examples: Sequence[Any], on_cpu: bool, optimized: bool) -> Any:
-    """On an accelerator the points are one `vmap`.
-
-    On a CPU that would become hundreds of small kernels, which take four times as long to compile and to load as one
-    loop over the points, and run no faster. XLA emits a call that is marked as small as a single kernel.
-    """
-
-    def mapped(count: jax.Array, *matrices: jax.Array) -> jax.Array:
-        return jax.vmap(column, in_axes=1, out_axes=1)(*matrices)
-
-    @jax.jit
-    def loop(count: jax.Array, *matrices: jax.Array) -> Any:
-        def one(index: jax.Array, results: jax.Array) -> Any:
-            inputs = (jax.lax.dynamic_index_in_dim(matrix, index, 1, keepdims=False) for matrix in matrices)
-            return jax.lax.dynamic_update_index_in_dim(results, column(*inputs), index, 1)
-
-        size = jax.eval_shape(column, *(matrix[:, 0] for matrix in matrices)).size
-        return jax.lax.fori_loop(0, count, one, jnp.zeros((size, matrices[0].shape[1])))
-
-    def looped(*arguments: jax.Array) -> Any:
-        return set_xla_metadata(loop(*arguments), xla_cpu_small_call="true", inlineable="false")
-
-    if on_cpu:
-        lowered = jax.jit(looped).lower(*examples)
-        # Releases of XLA differ in their options, and a plugin may use an operation that no single kernel can hold.
-        common: dict[str, Any] = {**_ONE_KERNEL, "xla_backend_optimization_level": int(optimized)}
-        for options in ({**common, "xla_cpu_use_fusion_emitters": False}, common):
-            with contextlib.suppress(jax.errors.JaxRuntimeError):
-                return lowered.compile(compiler_options=options)
-    return jax.jit(mapped).lower(*examples).compile()
+    @functools.cached_property
+    def _specialized(self) -> Callable[[tuple[tuple[int, float], ...]], Tape]:
+        return functools.lru_cache(maxsize=32)(lambda fixed: self.tape.specialized(dict(fixed)))
 
 
-def _padded(matrix: Matrix, width: int) -> Matrix:
-    padded = np.zeros((len(matrix), width))
-    padded[:, : matrix.shape[1]] = matrix
-    return padded
+def _traced(structure: Structure, point: Callable[..., tuple[Any, Any]], rows: Sequence[int]) -> tuple[Any, Any]:
+    from infer.compiler.runtime.unrolling import UnsupportedError, unrolled
+    from infer.compiler.runtime.xla import Untaped
+
+    metadata = []
+
+    def results(*inputs: Any) -> list[Any]:
+        with blaming_plugins(structure):
+            found, own = point(*inputs)
+            metadata.append(own)
+            return [jnp.asarray(result, float).reshape(()) for result in found]
+
+    with jax.enable_x64(True):
+        closed = jax.make_jaxpr(results)(*([np.float64(1)] * count for count in rows))
+    try:
+        return unrolled(closed), metadata[0]
+    except UnsupportedError:
+        return Untaped(closed), metadata[0]
 
 
-@functools.cache
-def _workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+def _inputs(matrices: Sequence[Rows]) -> tuple[list[Any], int]:
+    """Each row as an array, or as a scalar where all points agree. Then the number of points."""
+    inputs, count = list[Any](), 1
+    for matrix in matrices:
+        if isinstance(matrix, np.ndarray):
+            count = matrix.shape[1]
+            is_same = (matrix == matrix[:, :1]).all(axis=1) & (count > 0)
+            inputs += (row[0] if same else row for row, same in zip(matrix, is_same.tolist(), strict=True))
+        else:
+            rows = [np.asarray(row, float) for row in matrix]
+            count = next((len(row) for row in rows if row.ndim), count)
+            inputs += (row if row.size != 1 else row.flat[0] for row in rows)
+    return inputs, count
+
+
+def _in_parts(inputs: Sequence[Any], count: int, most: int) -> Iterator[tuple[slice, list[Any]]]:
+    for start in range(0, count, most):
+        own = slice(start, min(start + most, count))
+        yield own, [row[own] if row.ndim else row for row in inputs]
+
+
+def _fill(matrix: Matrix, rows: Sequence[Any]) -> None:
+    for index, row in enumerate(rows):
+        matrix[index] = row

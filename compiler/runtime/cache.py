@@ -1,4 +1,4 @@
-"""Compiled programs, kept on disk so that a later run neither traces nor compiles them.
+"""Traced programs, kept on disk so that a later run need not trace them, or even import JAX.
 
 A missing, read-only, corrupt or shared cache costs only time.
 """
@@ -6,9 +6,7 @@ A missing, read-only, corrupt or shared cache costs only time.
 import contextlib
 import functools
 import hashlib
-import os
 import pickle
-import platform
 import sys
 import time
 import zlib
@@ -16,13 +14,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-import jaxlib.version
-from jax.experimental import serialize_executable
-
 from infer.dsl.files import cache_folder, write_atomically
 
-MAX_ENTRIES = 400
+MAX_ENTRIES = 1000
 _CORE = ("ir", "lowering", "economics", "metrics", "serving", "runtime")
 _STARTED = time.time()
 
@@ -31,8 +25,8 @@ def folder() -> Path:
     return cache_folder() / "programs"
 
 
-def compiled(key: str, sources: Sequence[object], make: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
-    """What `make` gives: a compiled JAX function and picklable facts about it.
+def cached(key: str, sources: Sequence[object], make: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
+    """What `make` gives: a tape and its metadata. What cannot be pickled is made each time.
 
     `sources` are the classes and functions, beyond the core, whose code went into it.
     """
@@ -40,34 +34,22 @@ def compiled(key: str, sources: Sequence[object], make: Callable[[], tuple[Any, 
     # A class that a function made may differ from another of its name.
     if None in code or any(isinstance(source, type) and "<locals>" in source.__qualname__ for source in sources):
         return make()
-    path = folder() / hashlib.sha256(repr((key, code, _machine())).encode()).hexdigest()[:40]
+    path = folder() / hashlib.sha256(repr((key, code)).encode()).hexdigest()[:40]
     with contextlib.suppress(Exception):
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
-            (program, ins, outs), facts = pickle.loads(zlib.decompress(stored[32:]))
+            tape, metadata = pickle.loads(zlib.decompress(stored[32:]))
             with contextlib.suppress(OSError):
                 path.touch()
-            devices = jax.devices()[:1]
-            return serialize_executable.deserialize_and_load(program, ins, outs, execution_devices=devices), facts
-    function, facts = make()
+            return tape, metadata
+    tape, metadata = make()
     with contextlib.suppress(Exception):
-        body = zlib.compress(pickle.dumps((serialize_executable.serialize(function), facts)), 1)
+        body = zlib.compress(pickle.dumps((tape, metadata)), 1)
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(path, hashlib.sha256(body).digest() + body)
         for stale in sorted(path.parent.iterdir(), key=lambda entry: -entry.stat().st_mtime)[MAX_ENTRIES:]:
             stale.unlink()
-    return function, facts
-
-
-@functools.cache
-def _machine() -> str:
-    """Machine code suits only the processor and the JAX that made it, and a home folder may be shared."""
-    features = platform.processor()
-    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
-        features = next((line for line in lines if line.startswith(("flags", "Features"))), features)
-    device = jax.devices()[0]
-    runtime = (jax.__version__, jaxlib.version.__version__, sys.version, os.environ.get("XLA_FLAGS"))
-    return repr((runtime, device.platform, device.device_kind, platform.machine(), features))
+    return tape, metadata
 
 
 def _code_of(module: str) -> str | None:

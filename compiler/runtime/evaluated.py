@@ -3,7 +3,6 @@
 import functools
 import string
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
 import attrs
@@ -25,8 +24,6 @@ Column: TypeAlias = NDArray[Any]
 """Floats with NaN for null, or objects with None for null."""
 Cell: TypeAlias = float | int | bool | str | None
 
-MAX_COMPILERS = 4
-
 
 @attrs.frozen(eq=False)
 class Points:
@@ -40,9 +37,16 @@ class Points:
     def structure(self) -> Structure:
         return split(self.node)[0]
 
-    def numbers(self, out: Matrix | None = None) -> Matrix:
+    def rows(self) -> list[Any]:
+        """Each of the structure's numbers: an array over the points, or one value where no input moves it."""
         terms = split(self.node)[1]
-        numbers = np.empty((len(terms), self.count)) if out is None else out
+        first, *rest = (evaluate(term, self.inputs) if isinstance(term, Input | Apply) else term for term in terms)
+        is_counted = any(isinstance(row, np.ndarray) and row.ndim for row in rest)
+        return [first if is_counted else np.broadcast_to(first, self.count), *rest]
+
+    def numbers(self) -> Matrix:
+        terms = split(self.node)[1]
+        numbers = np.empty((len(terms), self.count))
         numbers[:] = np.array([0.0 if isinstance(term, Input | Apply) else term for term in terms], float)[:, None]
         for row, term in enumerate(terms):
             if isinstance(term, Input | Apply):
@@ -161,31 +165,15 @@ def chips_of(deployment: Node) -> list[Node]:
     return found
 
 
-def prepare(structures: Iterable[Structure], optimized: bool = False) -> None:
-    """Compile side by side: XLA lets go of the interpreter while it works."""
-    distinct = list(dict.fromkeys(structures))
-    if len(distinct) > 1:
-        with ThreadPoolExecutor(MAX_COMPILERS) as workers:
-            list(workers.map(lambda structure: evaluator(structure, optimized), distinct))
-
-
-def evaluate_all(sets: Sequence[Points], optimized: bool = False) -> list[Evaluated]:
+def evaluate_all(sets: Sequence[Points]) -> list[Evaluated]:
     """Those of one structure run together."""
     by_structure: dict[Structure, list[Points]] = {}
     for points in sets:
         by_structure.setdefault(points.structure, []).append(points)
-    prepare(by_structure, optimized)
     done: dict[Points, Evaluated] = {}
     for structure, members in by_structure.items():
-        ends = np.cumsum([points.count for points in members])
-        columns = [slice(end - points.count, end) for points, end in zip(members, ends, strict=True)]
-        numbers = np.empty((structure.size, ends[-1]))
-        for points, own in zip(members, columns, strict=True):
-            points.numbers(numbers[:, own])
-        program = evaluator(structure, optimized)
-        rows = program(numbers)
-        done |= {
-            points: Evaluated(points, program.metadata, rows[:, own])
-            for points, own in zip(members, columns, strict=True)
-        }
+        program, ends = evaluator(structure), np.cumsum([points.count for points in members])
+        rows = program(members[0].rows() if len(members) == 1 else np.hstack([each.numbers() for each in members]))
+        for points, own in zip(members, np.split(rows, ends[:-1], axis=1), strict=True):
+            done[points] = Evaluated(points, program.metadata, own)
     return [done[points] for points in sets]

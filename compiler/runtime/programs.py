@@ -1,12 +1,9 @@
 """The programs of a structure of deployment: its metrics and limits, and their gradients."""
 
 import functools
-import threading
 from collections.abc import Iterable
 
 import attrs
-import jax
-import jax.numpy as jnp
 
 from infer.compiler.ir.numbers import Number, Rounding
 from infer.compiler.runtime.batched import Program
@@ -51,45 +48,20 @@ def trace(structure: Structure, numbers: Iterable[Number], relaxation: float = 0
     rows = [*outcome.metrics.values(), *(limit.excess for limit in limits)]
     rows += [figure for limit in limits for figure in limit.figures.values()]
     rules = tuple(Rule(limit.message, tuple(limit.figures), limit.smooth) for limit in limits)
-    return [jnp.asarray(row, float) for row in rows], Outputs(tuple(outcome.metrics), rules)
+    return rows, Outputs(tuple(outcome.metrics), rules)
 
 
-WORTH_OPTIMIZING = 500_000
-"""Points."""
+def evaluator(structure: Structure, relaxation: float = 0.0) -> Program:
+    """From a structure's numbers to its `Outputs`, which are the program's `metadata`.
 
-_LOCKS: dict[Structure, threading.Lock] = {}
-
-
-def evaluator(structure: Structure, optimized: bool = False) -> Program:
-    """From a structure's numbers to its exact `Outputs`, which are the program's `metadata`.
-
-    An `optimized` one takes longer to compile, which pays from `WORTH_OPTIMIZING` on.
+    At a `relaxation` of 1 it is the smooth model, in which nothing is rounded to whole sequences, chunks or layers.
     """
-    with _LOCKS.setdefault(structure, threading.Lock()):
-        return _evaluator(structure, optimized)
+    return _evaluator(structure, float(relaxation))
 
 
 @functools.cache
-def _evaluator(structure: Structure, optimized: bool) -> Program:
-    def exact(numbers: list[jax.Array]) -> tuple[list[Number], Outputs]:
-        return trace(structure, numbers)
+def _evaluator(structure: Structure, relaxation: float) -> Program:
+    def formulas(numbers: list[Number]) -> tuple[list[Number], Outputs]:
+        return trace(structure, numbers, relaxation)
 
-    return Program.of(structure, exact, [structure.size], optimized=optimized)
-
-
-@functools.cache
-def differentiator(structure: Structure, relaxation: float) -> Program:
-    """From numbers, and a direction in which they move, to each metric and excess and then to the slope of each.
-
-    One such program serves every search, sensitivity and fit on a structure. Forward mode compiles several times faster
-    than reverse mode here, and gives the slopes of all outputs at once.
-    """
-    count = evaluator(structure).metadata.excesses.stop
-
-    def jvp(numbers: list[jax.Array], direction: list[jax.Array]) -> tuple[list[Number], None]:
-        values, slopes = jax.jvp(
-            lambda numbers: trace(structure, numbers, relaxation)[0][:count], (numbers,), (direction,)
-        )
-        return [*values, *slopes], None
-
-    return Program.of(structure, jvp, [structure.size, structure.size], repr(relaxation))
+    return Program.of(structure, formulas, [structure.size], repr(relaxation))

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from infer.compiler.runtime.programs import WORTH_OPTIMIZING
 from infer.compiler.search.goals import Goal, feasible, frontier, nearest
 from infer.compiler.search.problem import Problem, Scores
 from infer.compiler.search.space import Floats, Space, firsts
@@ -16,14 +15,12 @@ _CHUNK = 16_000
 
 def enumerated(problem: Problem, on_progress: Callable[[int], None]) -> Scores:
     """Score every point, and keep those that the report needs: the best, the runners-up and the nearest miss."""
-    optimized = (problem.space.size or 0) >= WORTH_OPTIMIZING
     kept, done = np.zeros(0, problem.record), 0
     for points in every_point(problem.space):
         on_progress(done)
-        kept = _notable(problem, np.concatenate([kept, problem.scores(points, optimized)]))
+        kept = _notable(problem, np.concatenate([kept, problem.scores(points)]))
         done += len(points)
-    # The optimized program may differ in a last bit from the one that reports the answer.
-    return problem.scores(kept["at"]) if optimized else kept
+    return kept
 
 
 def every_point(space: Space) -> Iterator[Floats]:

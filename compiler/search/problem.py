@@ -7,9 +7,9 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.runtime.batched import Matrix, Program
+from infer.compiler.runtime.batched import Matrix
 from infer.compiler.runtime.evaluated import Column, Evaluated, Points
-from infer.compiler.runtime.programs import differentiator, evaluator
+from infer.compiler.runtime.programs import evaluator
 from infer.compiler.runtime.structure import Structure
 from infer.compiler.search.margins import Bound, margin
 from infer.compiler.search.space import Floats, Indices, Space
@@ -93,7 +93,7 @@ class Problem:
     def usable(self) -> Indices:
         return np.flatnonzero([criteria is not None for criteria in self.criteria])
 
-    def scores(self, points: Floats, optimized: bool = False) -> Scores:
+    def scores(self, points: Floats) -> Scores:
         """Score the points on the exact model."""
         scores = self._blank(points)
         located = [
@@ -102,10 +102,10 @@ class Problem:
             if (criteria := self.criteria[index])
         ]
         jobs = [(own.structure, [own.numbers()]) for _, _, own in located]
-        results = _batched_by_structure(lambda structure: evaluator(structure, optimized), jobs)
+        results = _batched_by_structure(evaluator, jobs)
         for (rows, criteria, own), result in zip(located, results, strict=True):
             scores[rows] = self._filled(
-                scores[rows], criteria, Evaluated(own, evaluator(own.structure, optimized).metadata, result)
+                scores[rows], criteria, Evaluated(own, evaluator(own.structure).metadata, result)
             )
         return scores
 
@@ -119,7 +119,7 @@ class Problem:
             (rows, criteria, here, there) for (rows, i, here), (_, _, there) in both if (criteria := self.criteria[i])
         ]
         jobs = [(here.structure, [start := here.numbers(), there.numbers() - start]) for _, _, here, there in located]
-        results = _batched_by_structure(lambda structure: differentiator(structure, _RELAXED), jobs)
+        results = _batched_by_structure(lambda structure: evaluator(structure, _RELAXED).along, jobs)
         measures = np.zeros((2, len(points), self.objectives + self.requirements + 1))
         for (rows, criteria, here, there), result in zip(located, results, strict=True):
             values, gains = np.split(result, 2)
@@ -193,7 +193,7 @@ def _columns(values: Sequence[Any], count: int) -> Floats:
 
 
 def _batched_by_structure(
-    program: Callable[[Structure], Program], jobs: Sequence[tuple[Structure, Sequence[Matrix]]]
+    program: Callable[[Structure], Callable[..., Matrix]], jobs: Sequence[tuple[Structure, Sequence[Matrix]]]
 ) -> list[Matrix]:
     """The result of each job, with one call for each structure."""
     results: dict[int, Matrix] = {}

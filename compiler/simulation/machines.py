@@ -8,7 +8,6 @@ from typing import Any
 import attrs
 import numpy as np
 
-from infer.compiler.ir.lazy import jax
 from infer.compiler.ir.numbers import Number
 from infer.compiler.lowering.pool import Step
 from infer.compiler.lowering.replica import Replica
@@ -32,7 +31,7 @@ class _Metadata:
 
 @functools.cache
 def _program(structure: Structure) -> Program:
-    def scheduled(numbers: list[jax.Array], fields: list[jax.Array]) -> tuple[list[Number], _Metadata]:
+    def scheduled(numbers: list[Number], fields: list[Number]) -> tuple[list[Number], _Metadata]:
         deployment = deployment_of(structure, numbers)
         schedule, step = deployment.serve.schedule(deployment), Step(**dict(zip(_STEP, fields, strict=True)))
         rows: dict[tuple[int | None, str], Number] = {(None, name): v for name, v in schedule.settings.items()}

@@ -100,7 +100,7 @@ def test_the_entries_used_longest_ago_go_first(formula, monkeypatch):
     assert {entry.name for entry in cache.folder().iterdir()} & {"old", "older"} == {"old"}
 
 
-def test_more_points_than_a_program_is_wide(formula):
+def test_more_points_than_run_at_once(formula):
     program = Program.of(Structure(None, (True,)), formula.point, [1])
-    numbers = np.arange(2.0 * program.width + 1)[None]
+    numbers = np.arange(10_001.0)[None]
     assert (program(numbers) == 2 * numbers).all()

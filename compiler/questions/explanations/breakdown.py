@@ -61,11 +61,18 @@ def breakdown(point: Points) -> tuple[StepTime, StepTime, tuple[TierUse, ...]]:
     """A decode step, a prefill step and the memory of one point."""
     program = _program(point.structure)
     numbers = program(point.numbers())[:, 0].tolist()
-    decode, prefill, tiers = jax.tree.map(lambda row: numbers[row], program.metadata)
+    decode, prefill, tiers = _filled(program.metadata, numbers)
     names = point.node.at("chip.memory")
     assert isinstance(names, Node)
     memory = tuple(TierUse(name=name, **uses) for name, uses in zip(names.fields, tiers, strict=True))
     return _step_time(**decode), _step_time(**prefill), memory
+
+
+def _filled(rows: Any, numbers: list[float]) -> Any:
+    """Not `jax.tree.map`, since a cached program needs no JAX."""
+    if isinstance(rows, dict):
+        return {name: _filled(inner, numbers) for name, inner in rows.items()}
+    return numbers[rows] if isinstance(rows, int) else [_filled(inner, numbers) for inner in rows]
 
 
 def _step_time(operations: Mapping[str, list[float]], **size: float) -> StepTime:
@@ -83,7 +90,7 @@ def _step_time(operations: Mapping[str, list[float]], **size: float) -> StepTime
 def _program(structure: Structure) -> Program:
     """Its metadata are its results, nested, each replaced by its row."""
 
-    def parts(numbers: list[jax.Array]) -> tuple[list[Number], Any]:
+    def parts(numbers: list[Number]) -> tuple[list[Number], Any]:
         deployment = deployment_of(structure, numbers)
         service = deployment.outcome().service
         rows, nesting = jax.tree.flatten((*_steps(deployment, service), list(_tiers(deployment, service))))

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from infer.compiler.ir.formats import Format
-from infer.compiler.ir.lazy import jax, jnp
 from infer.compiler.ir.model import Model
 from infer.compiler.runtime.evaluated import Points
 from infer.compiler.runtime.structure import split
@@ -18,6 +17,8 @@ from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.points import Point
 from infer.dsl.schema import NumberField, fields_of
 from infer.dsl.terms import Apply, Input, evaluate, inputs_of
+
+_STEP = 1e-6
 
 
 @attrs.frozen(eq=False)
@@ -47,8 +48,9 @@ class Knob:
         """How fast each of the deployment's numbers moves with the logarithm of this one."""
 
         def slope(term: Apply) -> float:
-            with jax.enable_x64(True):
-                return self.value * float(jax.grad(lambda at: 1.0 * evaluate(term, {self.name: at}, jnp))(self.value))
+            """The spec's own arithmetic is differenced, which needs no JAX."""
+            below, above = 1.0 * evaluate(term, {self.name: self.value * np.exp([-_STEP, _STEP])})
+            return float(above - below) / (2 * _STEP)
 
         terms = split(self.node)[1]
         return np.array([slope(t) if isinstance(t, Apply) else self.value * isinstance(t, Input) for t in terms])

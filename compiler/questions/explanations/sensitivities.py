@@ -8,7 +8,7 @@ import numpy as np
 
 from infer.compiler.questions.explanations.knobs import Knob
 from infer.compiler.runtime.evaluated import Evaluated, evaluate_all
-from infer.compiler.runtime.programs import differentiator
+from infer.compiler.runtime.programs import evaluator
 
 _NEGLIGIBLE = 1e-6
 _NUDGES = np.array([0.01, -0.01])
@@ -40,13 +40,14 @@ class Neighbour:
 
 
 def sensitivities(knobs: Sequence[Knob], here: Evaluated, metrics: Sequence[str]) -> tuple[Sensitivity, ...]:
-    numbers = np.repeat(here.points.numbers(), len(knobs), axis=1)
     directions = np.stack([knob.direction() for knob in knobs], axis=1)
-    slopes = differentiator(here.points.structure, 0.0)(numbers, directions)[here.outputs.excesses.stop :]
+    rows, by = list(map(here.outputs.metrics.index, metrics)), np.flatnonzero(directions.any(axis=1))
+    jacobian = evaluator(here.points.structure).jacobian(here.points.rows(), rows, by.tolist())[1][:, :, 0]
+    slopes = dict(zip(metrics, jacobian @ directions[by], strict=True))
     nudged = evaluate_all([knob.at(knob.value * (1 + _NUDGES)) for knob in knobs])
     found = {}
     for column, (knob, there) in enumerate(zip(knobs, nudged, strict=True)):
-        effects = {m: float(slopes[here.outputs.metrics.index(m), column] / here.raw(m)[0]) for m in metrics}
+        effects = {m: float(slopes[m][column] / here.raw(m)[0]) for m in metrics}
         side = int(there.fits.argmax())
         real = {
             metric: change / float(_NUDGES[side]) for metric, change in _changes(here, there, side, metrics).items()

@@ -75,6 +75,7 @@ def _traced(structure: Structure) -> Callable[[list[jax.Array]], tuple[Metrics, 
     def formulas(numbers: list[jax.Array]) -> tuple[Metrics, jax.Array]:
         with blaming_plugins(structure):
             rows, outputs = trace(structure, numbers)
+            rows = [jnp.asarray(row, float) for row in rows]
             metrics = jnp.stack(rows[: len(outputs.metrics)])
         fits = jnp.all(jnp.stack(rows[outputs.excesses]) <= 0) & jnp.all(jnp.isfinite(metrics))
         return dict(zip(outputs.metrics, jnp.where(jnp.isfinite(metrics), metrics, 0.0), strict=True)), fits

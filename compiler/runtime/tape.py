@@ -1,0 +1,194 @@
+"""A traced function as a straight list of scalar operations, which NumPy runs and differentiates with no compiler.
+
+Each value is one number, or an array with an entry for each point. So what no sweep touches is computed only once.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from infer.compiler.runtime.opcodes import OPCODES
+
+Instruction: TypeAlias = tuple[str, tuple[int, ...]]
+"""An opcode, and the slots of its operands."""
+
+_COMMUTATIVE = frozenset(("add", "mul", "max", "min", "eq", "ne", "and", "or"))
+
+
+@attrs.frozen(eq=False, slots=False)
+class Tape:
+    """Its slots hold the inputs, then the constants, then the result of each instruction."""
+
+    inputs: int
+    constants: tuple[float, ...]
+    instructions: tuple[Instruction, ...]
+    outputs: tuple[int, ...]
+
+    def run(self, inputs: Sequence[Any], functions: Mapping[str, Callable[..., Any]] | None = None) -> list[Any]:
+        """Its outputs. `functions` stands in for NumPy's, by opcode."""
+        values = self._values(inputs, functions)
+        return [values[slot] for slot in self.outputs]
+
+    def run_on_arrays(self, inputs: Sequence[Any]) -> list[Any]:
+        """As `run`, but each array is dropped after its last use, so that the rest stay in the processor's cache."""
+        values = [*inputs, *self._constants, *[None] * len(self.instructions)]
+        steps, outputs = self._with_registers
+        with np.errstate(all="ignore"):
+            for function, target, first, second, third in steps:
+                if second < 0:
+                    values[target] = function(values[first])
+                elif third < 0:
+                    values[target] = function(values[first], values[second])
+                else:
+                    values[target] = function(values[first], values[second], values[third])
+        return [values[slot] for slot in outputs]
+
+    def jacobian(
+        self, inputs: Sequence[Any], count: int, of: Sequence[int], by: Sequence[int]
+    ) -> tuple[list[Any], NDArray[np.float64]]:
+        """All outputs, and by reverse mode the derivatives `of` some `by` some inputs, at each of `count` points."""
+        values, first = self._values(inputs), self.inputs + len(self.constants)
+        is_active = self._active(frozenset(by))
+        adjoints: list[Any] = [None] * len(values)
+
+        def add(slot: int, adjoint: Any) -> None:
+            adjoints[slot] = adjoint if adjoints[slot] is None else adjoints[slot] + adjoint
+
+        for output, seed in zip(of, np.eye(len(of))[:, :, None], strict=True):
+            add(self.outputs[output], seed)
+        with np.errstate(all="ignore"):
+            for slot in range(len(values) - 1, first - 1, -1):
+                adjoint, adjoints[slot] = adjoints[slot], None
+                if adjoint is None or not is_active[slot]:
+                    continue
+                opcode, operands = self.instructions[slot - first]
+                arguments = [values[operand] for operand in operands]
+                for operand, partial in zip(operands, OPCODES[opcode].partials, strict=True):
+                    if partial is not None and is_active[operand]:
+                        factor = partial(values[slot], *arguments) if callable(partial) else partial
+                        if opcode == "select_n":  # Not a product, since 0 * NaN would leak from the other branch.
+                            add(operand, np.where(factor, adjoint, 0.0))
+                        else:
+                            add(operand, adjoint if type(factor) is float and factor == 1 else adjoint * factor)
+        jacobian = np.zeros((len(of), len(by), count))
+        for column, slot in enumerate(by):
+            jacobian[:, column] = 0.0 if adjoints[slot] is None else adjoints[slot]
+        return [values[slot] for slot in self.outputs], jacobian
+
+    def specialized(self, fixed: Mapping[int, float], outputs: Sequence[int] | None = None) -> "Tape":
+        """With some inputs at fixed values, and without all that these make constant or unused."""
+        recorder = Recorder(self.inputs)
+        inputs = [recorder.constant(fixed[slot]) if slot in fixed else slot for slot in range(self.inputs)]
+        slots = [*inputs, *map(recorder.constant, self.constants)]
+        for opcode, operands in self.instructions:
+            slots.append(recorder.record(opcode, *[slots[operand] for operand in operands]))
+        kept = self.outputs if outputs is None else [self.outputs[output] for output in outputs]
+        return recorder.finish([slots[slot] for slot in kept])
+
+    @functools.cached_property
+    def _constants(self) -> list[np.float64]:
+        """Python's own floats would raise on a division by zero."""
+        return list(np.array(self.constants, float))
+
+    def _values(self, inputs: Sequence[Any], functions: Mapping[str, Callable[..., Any]] | None = None) -> list[Any]:
+        values = [*inputs, *(self._constants if functions is None else self.constants)]
+        functions, read = functions or {name: opcode.function for name, opcode in OPCODES.items()}, values.__getitem__
+        with np.errstate(all="ignore"):
+            for opcode, operands in self.instructions:
+                values.append(functions[opcode](*map(read, operands)))
+        return values
+
+    @functools.cached_property
+    def _with_registers(self) -> tuple[list[tuple[Any, ...]], list[int]]:
+        """Linear-scan register allocation, from the end: a result takes a slot from its last use back to its making."""
+        first = self.inputs + len(self.constants)
+        free, held, steps = list(range(first + len(self.instructions) - 1, first - 1, -1)), dict[int, int](), []
+
+        def register(slot: int) -> int:
+            if slot >= first and slot not in held:
+                held[slot] = free.pop()
+            return held.get(slot, slot)
+
+        outputs = list(map(register, self.outputs))
+        for slot, (opcode, operands) in reversed(list(enumerate(self.instructions, first))):
+            free.append(target := held.pop(slot))
+            steps.append((OPCODES[opcode].function, target, *map(register, operands), -1, -1)[:5])
+        return steps[::-1], outputs
+
+    @functools.cached_property
+    def _active(self) -> Callable[[frozenset[int]], list[bool]]:
+        """For each slot, whether it has a derivative by any of some inputs."""
+
+        @functools.lru_cache(maxsize=8)
+        def active(by: frozenset[int]) -> list[bool]:
+            found = [slot in by for slot in range(self.inputs + len(self.constants))]
+            for opcode, operands in self.instructions:
+                found.append(bool(OPCODES[opcode].partials) and any(map(found.__getitem__, operands)))
+            return found
+
+        return active
+
+
+class Recorder:
+    """Builds a tape. It folds constants and records nothing twice, but never rounds differently for that."""
+
+    def __init__(self, inputs: int) -> None:
+        self._inputs = inputs
+        self._entries: list[Instruction | None] = [None] * inputs
+        self._slots: dict[Instruction | float, int] = {}
+        self.constants: dict[int, float] = {}
+
+    def constant(self, value: float) -> int:
+        slot = self._slots.setdefault(value := float(value), len(self._entries))
+        if slot == len(self._entries):
+            self._entries.append(None)
+            self.constants[slot] = value
+        return slot
+
+    def record(self, opcode: str, *operands: int) -> int:
+        if opcode in _COMMUTATIVE and operands[0] > operands[1]:
+            operands = operands[::-1]
+        instruction = opcode, operands
+        if (slot := self._slots.get(instruction)) is None:
+            if (slot := self._folded(opcode, operands)) is None:
+                slot = len(self._entries)
+                self._entries.append(instruction)
+            self._slots[instruction] = slot
+        return slot
+
+    def finish(self, outputs: Sequence[int]) -> Tape:
+        """Without what the outputs do not need."""
+        needed = set(outputs)
+        for slot in range(len(self._entries) - 1, -1, -1):
+            if slot in needed and (entry := self._entries[slot]):
+                needed.update(entry[1])
+        constants = [slot for slot in self.constants if slot in needed]
+        kept = {slot: entry for slot, entry in enumerate(self._entries) if entry and slot in needed}
+        moved = {old: new for new, old in enumerate([*range(self._inputs), *constants, *kept])}.__getitem__
+        return Tape(
+            self._inputs,
+            tuple(self.constants[slot] for slot in constants),
+            tuple((opcode, tuple(map(moved, operands))) for opcode, operands in kept.values()),
+            tuple(map(moved, outputs)),
+        )
+
+    def _folded(self, opcode: str, operands: tuple[int, ...]) -> int | None:
+        known = list(map(self.constants.get, operands))
+        if None not in known:
+            with np.errstate(all="ignore"):
+                return self.constant(OPCODES[opcode].function(*np.array(known)))
+        if opcode == "select_n":
+            which, no, yes = known[0], *operands[1:]
+            return no if which == 0 or no == yes else None if which is None else yes
+        if opcode in ("max", "min") and operands[0] == operands[1]:
+            return operands[0]
+        if opcode in ("mul", "div") and (known[0] == 0 or (opcode == "mul" and known[1] == 0)):
+            return self.constant(0.0)
+        identity = {"add": 0.0, "sub": 0.0, "mul": 1.0, "div": 1.0, "pow": 1.0}.get(opcode)
+        if identity is not None and known[1] == identity:
+            return operands[0]
+        return operands[1] if opcode in ("add", "mul") and known[0] == identity else None
