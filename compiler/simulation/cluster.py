@@ -48,6 +48,8 @@ class Machine:
     queries: float
     """The tokens that a decoding sequence passes in a step: more than one with speculative decoding."""
     entry_steps: float
+    rank_alignment: float = 0.0
+    hold_steps: float = 0.0
     mixes_prefill: bool
     reserves_output: bool
     cache_room: float

@@ -125,6 +125,20 @@ def test_chunks_follow_one_another_through_a_pipeline(scheduler):
     assert done.first_token == pytest.approx(0.165)
 
 
+def test_a_chunk_of_the_next_round_cannot_overtake_those_in_the_pipeline():
+    """The second chunk leaves at 165 ms, and the third, of 20 ms through both stages, half a pass later."""
+    (done,) = served(timed((0, 2100, 1)), stages=2, stage_share=0.5)
+    assert done.first_token == pytest.approx(0.175)
+
+
+@pytest.mark.parametrize(("third", "first_token"), [(0.045, 0.07), (0.5, 0.1)])
+def test_a_prompt_is_delayed_until_another_rank_has_one_or_its_steps_are_up(third, first_token):
+    """It is seen at 30 ms, and may wait five decode steps of 10 ms. Its own step takes 20 ms."""
+    requests = timed((0, 100, 100), (0.025, 100, 2), (third, 100, 2))
+    done = served(requests, ranks=2, rank_alignment=1.0, hold_steps=5)
+    assert done[1].first_token == pytest.approx(first_token)
+
+
 def test_a_full_cache_preempts_the_later_request_which_computes_its_reply_again():
     """Both hold 100 tokens and grow by 100/99 a step, so 251 are full after 25 steps."""
     first, second = served(timed((0, 100, 100), (0, 100, 100)), cache_room=251)

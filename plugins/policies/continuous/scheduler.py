@@ -6,6 +6,7 @@ from collections.abc import Callable
 import simpy
 
 from infer.plugin import Cluster, Machine, Request
+from infer.plugins.policies.scheduling.rank_alignment import PrefillDelay
 from infer.plugins.policies.scheduling.running_batch import RunningBatch
 from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, Sequence, WaitingQueue
 
@@ -19,8 +20,8 @@ def continuous(cluster: Cluster, key: Callable[[Request], float] = lambda _: 0.0
 class Scheduler:
     """The scheduler of one replica.
 
-    In a pipeline a step is a round of all micro-batches. They follow one another through the stages, so the slowest
-    sets the pace of all.
+    In a pipeline a step is a round of all micro-batches. They follow one another through the stages and none can
+    overtake, so the slowest sets the pace of all, and a step ends only behind the last one's prefill chunks.
     """
 
     def __init__(self, cluster: Cluster, machine: Machine) -> None:
@@ -30,6 +31,7 @@ class Scheduler:
         self._prefilling: list[Sequence] = []
         self.load, self._preempted_in = 0, -1
         self._step_time, self._can_be_woken = 0.0, False
+        self._delay, self._drained = PrefillDelay(machine), 0.0
         self._process = self._clock.process(self._run())
 
     def submit(self, sequence: Sequence) -> None:
@@ -50,6 +52,9 @@ class Scheduler:
         while True:
             room = self._make_room()
             if self._prefilling or (self._waiting and self._running.admitted < self._max_num_seqs):
+                if held := self._held_steps():
+                    yield from self._decode_steps(int(min(self._running.steps_to_a_finish(), room, held)))
+                    continue
                 budget = self._budget()
                 chunks, completed = self._schedule_prefills(budget)
                 if chunks.total:
@@ -64,6 +69,16 @@ class Scheduler:
                 # Requests of one instant share the first step.
                 yield self._clock.timeout(0)
 
+    def _held_steps(self) -> int:
+        """The decode steps for which waiting prompts stay back, so that more ranks can prefill together."""
+        running = self._running
+        if self._machine.ranks == 1 or self._prefilling or not running:
+            return 0
+        if (first := self._waiting.first).position == first.prompt:
+            return 0
+        free = min(self._max_num_seqs - running.admitted, running.room_for(running.kv_bytes(first)))
+        return free and self._delay.steps_left(running.step, min(len(self._waiting), free), self.load)
+
     def _until_woken(self, event: simpy.Event) -> Process:
         self._can_be_woken = True
         try:
@@ -76,6 +91,9 @@ class Scheduler:
         """Run that many decode steps, or up to the end of the one in which a request arrives."""
         running, times, start = self._running, self._machine.times, self._clock.now
         each = self._step_time = times.plain(len(running), running.context(steps))
+        if (stall := self._drained - start - each * (1 - self._machine.stage_share)) > 1e-12 * start:
+            yield from self._until_woken(self._clock.timeout(stall))
+            return
         end = start + steps * each
         yield from self._until_woken(self._clock.timeout(steps * each))
         if self._clock.now < end:
@@ -85,14 +103,20 @@ class Scheduler:
             yield self._clock.timeout(max(steps * each - elapsed, 0.0))
         self._advance(steps)
 
-    def _mixed_step(self, chunks: PrefillChunks, completed: list[tuple[Sequence, int]], budget: int) -> Process:
+    def _mixed_step(self, chunks: PrefillChunks, completed: list[tuple[Sequence, float]], budget: int) -> Process:
         running = self._running
         piggybacked_decodes = len(running) if self._machine.mixes_prefill else 0
-        duration = self._step_time = chunks.time(budget, piggybacked_decodes, running.context())
-        yield self._clock.timeout(duration)
+        through = self._step_time = chunks.time(budget, piggybacked_decodes, running.context())
+        # Where decodes fill an uneven pipeline, `through` is already at the pace of its longest stage.
+        machine = self._machine
+        in_stage = through * min(
+            machine.stage_share, 1 / min(max(piggybacked_decodes / machine.ranks, 1), machine.stages)
+        )
+        yield self._clock.timeout(max(through, self._drained + in_stage - self._clock.now))
+        self._drained = self._clock.now + in_stage * max(max(chunks.tokens) / budget - 1, 0.0)
         if piggybacked_decodes:
             self._advance(1)
-        ends = [self._clock.now + duration * micro_batch / self._machine.stages for _, micro_batch in completed]
+        ends = [self._clock.now + in_stage * behind for _, behind in completed]
         if not (running or self._waiting or self._prefilling) and max(ends, default=0.0) > self._clock.now:
             # With nothing else to do, the replica waits for the last chunk to leave the pipeline.
             yield self._clock.timeout(max(ends) - self._clock.now)
@@ -123,15 +147,15 @@ class Scheduler:
         piggybacked_decodes = len(self._running) / machine.ranks / machine.stages if machine.mixes_prefill else 0
         return max(int(machine.chunk - piggybacked_decodes * machine.queries), 1)
 
-    def _schedule_prefills(self, budget: int) -> tuple[PrefillChunks, list[tuple[Sequence, int]]]:
-        """The step's prefill chunks, and each prompt that they complete, with its micro-batch."""
+    def _schedule_prefills(self, budget: int) -> tuple[PrefillChunks, list[tuple[Sequence, float]]]:
+        """The step's prefill chunks, and each prompt that they complete, with the micro-batches ahead of its last."""
         chunks, completed, whole = PrefillChunks(self._machine), [], budget * self._machine.stages
         partial, self._prefilling = sorted(self._prefilling, key=lambda it: it.precedence, reverse=True), []
         while sequence := partial.pop() if partial else self._admit(chunks, whole):
             if sequence.position == sequence.prompt:  # Its KV cache came from the prefill pool.
                 self._begin(sequence, self._clock.now)
             elif chunks.add(sequence, whole):
-                completed.append((sequence, (chunks.tokens[sequence.rank] - 1) // budget))
+                completed.append((sequence, max(chunks.tokens[sequence.rank] / budget - 1, 0.0)))
             else:
                 self._prefilling.append(sequence)
         return chunks, completed

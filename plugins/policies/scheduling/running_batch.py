@@ -55,6 +55,11 @@ class RunningBatch:
         """Whether `need` more bytes fit after the next step. A sole request always fits: longer ones are refused."""
         return rank.cache + rank.cache_growth * (self.step + 1) + need <= self.machine.cache_room or not rank.admitted
 
+    def room_for(self, need: float) -> int:
+        """How many more sequences of `need` bytes the ranks hold."""
+        used = (rank.cache + rank.cache_growth * (self.step + 1) for rank in self.ranks)
+        return int(sum(max(self.machine.cache_room - size, 0.0) // max(need, 1.0) for size in used))
+
     def admit(self, sequence: Sequence, need: float) -> None:
         rank = self.ranks[sequence.rank]
         rank.admitted += 1
