@@ -25,5 +25,13 @@ def input_cost(request_cost: Number, prefill_share: Number, input_tokens: Number
     return TOKENS_IN_A_PRICE * request_cost * prefill_share / input_tokens
 
 
+def uncached_cost(input_cost: Number, hit_rate: Number, hit_cost_ratio: Number) -> Number:
+    return input_cost / (1 - hit_rate + hit_rate * hit_cost_ratio)
+
+
+def cached_cost(uncached_cost: Number, hit_cost_ratio: Number) -> Number:
+    return uncached_cost * hit_cost_ratio
+
+
 def output_cost(cost: Number, prefill_share: Number) -> Number:
     return cost * (1 - prefill_share)

@@ -41,7 +41,7 @@ def energy(power: Number, throughput: Number) -> Number:
 
 _FORMULAS: tuple[Callable[..., Number], ...] = (
     *(latency, speed, throughput, total_throughput, goodput, chip_throughput, utilization, energy),
-    *(costs.request_cost, costs.cost, costs.input_cost, costs.output_cost),
+    *(costs.request_cost, costs.cost, costs.input_cost, costs.output_cost, costs.uncached_cost, costs.cached_cost),
 )
 """Each comes after those that it reads."""
 _ARGUMENTS = {formula: tuple(inspect.signature(formula).parameters) for formula in _FORMULAS}

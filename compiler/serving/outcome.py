@@ -10,6 +10,7 @@ from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import Number
 from infer.compiler.lowering.stacking import as_vector
 from infer.compiler.metrics import derived
+from infer.compiler.serving.reuse.hit_cost import hit_cost_ratio
 from infer.compiler.serving.service import Service
 from infer.compiler.serving.workload import Workload
 
@@ -27,6 +28,8 @@ class Usage:
     """The share of the chips' cost that goes to prefill."""
     peak_rate: Number
     """The most requests a second that the deployment could finish."""
+    hit_cost_ratio: Number = 0.0
+    """What a prompt token that hits the prefix cache costs, over one that misses."""
 
 
 @attrs.frozen
@@ -50,6 +53,7 @@ class Outcome:
             reply_tokens=workload.output,
             prefill_share=service.prefill_share,
             peak_rate=service.peak_rate,
+            hit_cost_ratio=hit_cost_ratio((service.prefiller or service.replica).pool, workload),
         )
         outcome = cls({}, (*enforced, *own, _running_fit(service, workload)), service, usage)
         return outcome.with_metrics(
@@ -149,6 +153,7 @@ def _sizes(service: Service, workload: Workload) -> dict[str, Number]:
         "parameters": decoder.parameters,
         "active_parameters": decoder.parameters - decoder.idle_parameters,
         "tokens_per_step": pool.gain,
+        "hit_rate": workload.hit_rate,
     }
 
 

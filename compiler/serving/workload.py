@@ -110,6 +110,23 @@ class Workload(Block):
         return jnp.maximum(self.input * (1 - self.cached), 1.0)
 
     @property
+    def hit_rate(self) -> Number:
+        return 1 - self.fresh / self.input
+
+    @property
+    def prefill_span(self) -> tuple[Number, Number]:
+        """The positions between which the computed tokens lie.
+
+        A token drawn at random belongs to a prompt of length E[L²] / E[L], and so lies further in than the mean's.
+        """
+        return (self.input - self.fresh) * self.inputs.square, self.input * self.inputs.square
+
+    @property
+    def balanced(self) -> Number | None:
+        """The share of requests that a router sends to the least loaded replica, or None without a router."""
+        return None
+
+    @property
     def mean_context(self) -> Number:
         """What a decoding sequence has cached. Long replies stay longer, and so weigh more."""
         return self.input + self.output / 2 * self.outputs.square

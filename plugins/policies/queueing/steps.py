@@ -14,9 +14,8 @@ def mixed_step(workload: Workload, piggybacked_decodes: Number, prompts: Number,
         context=workload.mean_context,
         prefill=prompts * workload.fresh,
         prompts=jnp.maximum(requests, 1.0),
-        # A token drawn at random belongs to a prompt of length E[L²] / E[L], and so lies further in.
-        start=(workload.input - workload.fresh) * workload.inputs.square,
-        end=workload.input * workload.inputs.square,
+        start=workload.prefill_span[0],
+        end=workload.prefill_span[1],
     )
 
 
