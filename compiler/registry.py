@@ -17,6 +17,7 @@ from infer.compiler.ir.formats import Checkpoint, Format
 from infer.compiler.ir.hardware import Compute, Link, Tier
 from infer.compiler.ir.layout import Place, Shard
 from infer.compiler.ir.model import Layers, Model
+from infer.compiler.ir.ownership import Ownership
 from infer.compiler.kinds import check_declarations, check_expressions
 from infer.compiler.measurements.reader import Reader
 from infer.compiler.runtime.plugin_errors import is_outside
@@ -30,7 +31,22 @@ from infer.dsl.schema import Block, BlockField, Field, Loader, Metric, Schema, f
 
 GROUP = "infer"
 SHOWN = "[chips, ttft, tpot, speed, chip_throughput, cost, memory, bound]"
-_CORE = (Deployment, Model, Layers, Checkpoint, Format, Compute, Tier, Link, Engine, Workload, Shard, Place, Evidence)
+_CORE = (
+    Deployment,
+    Model,
+    Layers,
+    Checkpoint,
+    Format,
+    Compute,
+    Tier,
+    Link,
+    Ownership,
+    Engine,
+    Workload,
+    Shard,
+    Place,
+    Evidence,
+)
 
 hook = pluggy.HookimplMarker(GROUP)
 _declared_hook = pluggy.HookspecMarker(GROUP)

@@ -56,6 +56,8 @@ class ChoiceField(Field):
 class BlockField(Field):
     sort: str
     follows: str | None = None
+    derives: tuple[tuple[str, str], ...] = ()
+    """Other fields of the enclosing block, each with the default that it has while this block is set."""
 
 
 @attrs.frozen(kw_only=True)
@@ -158,6 +160,12 @@ def block(
     return _declare(BlockField(doc=doc, default=default, optional=optional, sort=sort, follows=follows))
 
 
+def deriving_block(sort: str, doc: str, *, derives: Mapping[str, str], excludes: tuple[str, ...] = ()) -> Any:
+    """An optional block that gives other fields their defaults, in place of the values that they would inherit."""
+    pairs = tuple(derives.items())
+    return _declare(BlockField(doc=doc, optional=True, sort=sort, derives=pairs, excludes=(*derives, *excludes)))
+
+
 def group(sort: str, doc: str, *, optional: bool = False) -> Any:
     """Named blocks, such as `memory hbm { }`. Formulas see a tuple, in the order of their declaration."""
     return _declare(GroupField(doc=doc, optional=optional, sort=sort))
@@ -247,6 +255,13 @@ def fields_of(cls: type[Block]) -> Mapping[str, Field]:
 @functools.cache
 def _declared_fields(cls: Any) -> Mapping[str, Field]:
     return {field.name: field.metadata[_DECLARATION] for field in attrs.fields(cls) if _DECLARATION in field.metadata}
+
+
+@functools.cache
+def derived_fields(cls: Any) -> Mapping[str, tuple[str, str]]:
+    """For each field that a block derives: that block's field, and the default that it gives."""
+    blocks = ((name, field) for name, field in fields_of(cls).items() if isinstance(field, BlockField))
+    return {derived: (name, default) for name, field in blocks for derived, default in field.derives}
 
 
 @attrs.frozen(eq=False)

@@ -52,6 +52,7 @@ def _atoms() -> dict[str, tuple[Decimal, Dimension]]:
     for spellings, seconds in {"second seconds": 1, "min minute minutes": 60, "h hr hour hours": 3600}.items():
         add(spellings, seconds, time, {})
     add("day days", 86_400, time, {})
+    add("month months", 730 * 3600, time, {})  # A twelfth of a year, as clouds bill it.
     add("year years", 365 * 86_400, time, {})
     add("B", 1, data, {**_MAGNITUDES})
     add("byte bytes", 1, data, {})
@@ -144,6 +145,7 @@ _NAMED = {
         ("USD/h", "a price per time", ""),
         ("USD/Mtok", "a price per token", ""),
         ("USD/B", "a price per size", "USD/GB"),
+        ("USD/J", "a price per energy", "USD/kWh"),
         ("tok", "a count of tokens", ""),
         ("tok/s", "a token rate", ""),
         ("req/s", "a request rate", ""),

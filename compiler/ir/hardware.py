@@ -6,7 +6,8 @@ from infer.compiler.ir.formats import ARITHMETICS, Format
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import UNLIMITED, Choice, Number
 from infer.compiler.ir.operations import Collective, Kernel, Time
-from infer.dsl.schema import Block, block, choice, count, group, kind, quantity, text
+from infer.compiler.ir.ownership import Ownership
+from infer.dsl.schema import Block, block, choice, count, deriving_block, group, kind, quantity, text
 
 PRICE_BASES = ("on_demand", "reserved", "spot", "owned", "estimate")
 
@@ -62,12 +63,19 @@ class Chip(Block):
     compute: Compute = block("compute", "Dense peaks.")
     memory: tuple[Tier, ...] = group("memory", "Memory tiers. The first is the main one.")
     link: tuple[Link, ...] = group("link", "Networks to other chips.", optional=True)
+    node_size: Number = count("The chips in one host, which fail together and are rented together.", default=8)
     price: Number = quantity("USD/h", "What one chip costs. Unset, costs are null.", unset=0.0)
     price_basis: Choice = choice("What sort of quote `price` is.", PRICE_BASES, default="on_demand")
     price_source: str | None = text("Who quoted the price, and when.")
+    ownership: Ownership | None = deriving_block(
+        "ownership",
+        "What it costs to buy and run, in place of a rental `price`.",
+        derives={"price": "ownership.total", "price_basis": "owned"},
+        excludes=("price_source",),
+    )
     power: Number = quantity("W", "What one chip draws at most. Unset, power and energy are null.", unset=0.0)
     lifetime: Number = quantity(
-        "s", "The time over which its tiers' prices are paid.", default="35_040 h", positive=True
+        "s", "The time over which its purchase and its tiers' prices are paid.", default="35_040 h", positive=True
     )
     engine: Engine = block("engine", "The engine of a deployment that names none.", default="vllm")
     source: str | None = text("Where the figures come from.")

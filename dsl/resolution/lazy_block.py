@@ -13,7 +13,17 @@ from infer.dsl.resolution.changes import DEFAULTS, Change, built_in
 from infer.dsl.resolution.inheritance import BROKEN, Alias, MergedBlock, Merger
 from infer.dsl.resolution.nodes import Condition, Members, Node
 from infer.dsl.resolution.values import ExternalValue, Value
-from infer.dsl.schema import BlockField, ChoiceField, Field, FlagField, GroupField, MembersField, NumberField, TextField
+from infer.dsl.schema import (
+    BlockField,
+    ChoiceField,
+    Field,
+    FlagField,
+    GroupField,
+    MembersField,
+    NumberField,
+    TextField,
+    derived_fields,
+)
 from infer.dsl.terms import Term
 from infer.dsl.text import syntax
 from infer.dsl.text.source import Span
@@ -145,12 +155,16 @@ class LazyBlock:
         elif member is not None:
             assert isinstance(member, Change)
             found = self._scalar(name, field, member)
-        elif field.default is not None:
-            with self._reporting_at_block(name, field):
-                found = self._scalar(name, field, built_in(field.default))
+        elif (default := self._derived(name) or field.default) is not None:
+            with self._reporting_at_block(name, default):
+                found = self._scalar(name, field, built_in(default))
         if found is None and not field.optional and not self.is_partial:
             raise self._missing(name, field)
         return found
+
+    def _derived(self, name: str) -> str | None:
+        block, default = derived_fields(self.merged.kind).get(name, (None, None))
+        return default if block in self.merged.members else None
 
     def _resolve_alias(self, name: str, field: BlockField | GroupField, alias: Alias) -> MergedBlock | None:
         if isinstance(field, GroupField) or (alias.origin is None and field.default is None):
@@ -234,12 +248,12 @@ class LazyBlock:
         return Members(tuple(names), tuple(map(known.index, names)))
 
     @contextlib.contextmanager
-    def _reporting_at_block(self, name: str, field: Field) -> Iterator[None]:
+    def _reporting_at_block(self, name: str, default: str) -> Iterator[None]:
         """A default has no place in the user's file, so its errors are reported at the block."""
         try:
             yield
         except SpecError as failure:
-            advice = f"its default is `{field.default}`: set `{name}` yourself"
+            advice = f"its default is `{default}`: set `{name}` yourself"
             raise SpecError(
                 *(
                     attrs.evolve(found, span=self.merged.span, label="", help=advice, related=())
