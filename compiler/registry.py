@@ -11,8 +11,9 @@ import pluggy
 
 from infer.compiler.compatibility import Taken, added_names, outside_first
 from infer.compiler.exporting import Exporter
+from infer.compiler.intervals.setups import Factors, Setup
 from infer.compiler.ir.engine import Engine
-from infer.compiler.ir.evidence import Evidence
+from infer.compiler.ir.evidence import Evidence, Regime
 from infer.compiler.ir.formats import Checkpoint, Format
 from infer.compiler.ir.hardware import Compute, Link, Tier
 from infer.compiler.ir.layout import Place, Shard
@@ -45,7 +46,7 @@ _CORE = (
     Workload,
     Shard,
     Place,
-    Evidence,
+    *(Evidence, Regime, Setup, Factors),
 )
 
 hook = pluggy.HookimplMarker(GROUP)

@@ -190,6 +190,26 @@ class Metric:
     type: str = attrs.field(default="number", kw_only=True)
 
 
+ENDS = ("low", "high")
+"""The ends of a metric's interval."""
+
+
+def end_of(name: str) -> tuple[str | None, str]:
+    """The end and the metric in a name such as `high(tpot)`. A plain metric has no end."""
+    end, bracket, metric = name.partition("(")
+    return (end, metric.removesuffix(")")) if bracket else (None, name)
+
+
+class Metrics(dict[str, Metric]):
+    """Metrics by name. The ends of their intervals, such as `high(tpot)`, can be looked up too but are not listed."""
+
+    def __missing__(self, name: str) -> Metric:
+        end, metric = end_of(name)
+        if end is None:
+            raise KeyError(name)
+        return attrs.evolve(self[metric], name=name)
+
+
 class Block:
     """The base of every kind."""
 
@@ -274,7 +294,7 @@ class Schema:
     """The kind that questions are asked of."""
     root_fields: Mapping[str, Field]
     """Its own fields, and those that plugins add."""
-    metrics: Mapping[str, Metric]
+    metrics: Mapping[str, Metric] = attrs.field(converter=Metrics)
     added: frozenset[tuple[type[Block], str]] = frozenset()
     """Fields and metrics that came after the first release. Whatever else has such a name comes before them."""
     displaced: tuple[type[Block], ...] = ()

@@ -30,6 +30,7 @@ class Engine(Block):
     overlap: Number = share("The share of communication that overlaps kernels, as far as those last.", default=0)
     dispatch_bits: Number = quantity("", "Bits of a value in the MoE dispatch. The combine is in 16 bits.", default=16)
 
+    slowdown: Number = quantity("", "Scales the whole time of every step.", default=1, positive=True)
     step_time: Number = quantity("s", "CPU time for scheduling and sampling in each step.", default="0.2 ms", fit=0.6)
     sequence_time: Number = quantity("s", "What each sequence of a step adds to `step_time`.", default="5 us", fit=0.8)
     stream_time: Number = quantity(

@@ -75,7 +75,8 @@ class Replica:
     def cost(self, step: Step) -> Cost:
         whole = Pricer(self.pool, self.memory).total(self._table(step))
         exposed = self._exposed_network(whole)
-        return sum((cost for _, cost in self._off_chip(step, whole, exposed)), _with_network(whole, exposed))
+        off_chip = (cost for _, cost in self._off_chip(step, whole, exposed))
+        return self._slowed(sum(off_chip, _with_network(whole, exposed)))
 
     def costs(self, *steps: Step) -> list[Cost]:
         """As `cost` for each, but traced once."""
@@ -87,7 +88,11 @@ class Replica:
         parts = [(name, Pricer(self.pool, self.memory).cost(row)) for name, row in self._table(step).named_rows]
         whole = sum((cost for _, cost in parts), Cost())
         exposed = self._exposed_network(whole)
-        return [(name, _with_network(cost, exposed)) for name, cost in parts] + self._off_chip(step, whole, exposed)
+        parts = [(name, _with_network(cost, exposed)) for name, cost in parts] + self._off_chip(step, whole, exposed)
+        return [(name, self._slowed(cost)) for name, cost in parts]
+
+    def _slowed(self, cost: Cost) -> Cost:
+        return attrs.evolve(cost, time=cost.time * self.pool.engine.slowdown)
 
     def _table(self, step: Step) -> Table:
         decoder, compute, batch = self.pool.decoder, self.pool.chip.compute, self._batch(step)

@@ -1,15 +1,37 @@
-"""Error estimates for a deployment's predictions, from cross-validation on measured runs."""
+"""How far to trust a deployment's predictions: their intervals, and the errors on runs that the fit did not see."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
 
-from infer.compiler.ir.model import Layer
-from infer.compiler.runtime.evaluated import chips_of
-from infer.compiler.serving.deployment import Policy, Technique
+import numpy as np
+
+from infer.compiler.intervals.coverage import acceptance_doubt
+from infer.compiler.intervals.doubt import doubt_of
+from infer.compiler.intervals.widths import open_gaps
+from infer.compiler.runtime.evaluated import Evaluated, chips_of, evaluate_ends
 from infer.dsl.resolution.nodes import Node
+from infer.dsl.schema import ENDS, Metric
 
 _METRICS = ("tpot", "throughput", "ttft")
 
-ErrorBars = dict[str, dict[str, float]]
+ErrorBars: TypeAlias = dict[str, dict[str, float]]
+Intervals: TypeAlias = dict[str, tuple[float, float] | None]
+
+
+def intervals_of(deployments: Mapping[str, Evaluated], metrics: Mapping[str, Metric]) -> dict[str, Intervals | None]:
+    evaluate_ends(deployments.values())
+    numeric = [metric for metric in metrics.values() if metric.type == "number"]
+    return {
+        name: {metric.name: _interval(result, metric) for metric in numeric} if result.ends else None
+        for name, result in deployments.items()
+    }
+
+
+def _interval(result: Evaluated, metric: Metric) -> tuple[float, float] | None:
+    if np.isnan(result.column(metric)[0]):
+        return None
+    low, high = (float(result.raw(f"{end}({metric.name})")[0]) for end in ENDS)
+    return (low, high) if np.isfinite(high - low) else None
 
 
 def error_bars(deployment: Node) -> ErrorBars | None:
@@ -26,44 +48,10 @@ def error_bars(deployment: Node) -> ErrorBars | None:
 
 
 def accuracy_notes(deployment: Node) -> Iterator[str]:
-    """Notes on the expected error, and on the parts of the deployment that no measurement covers."""
-    engine = deployment.at("engine")
-    assert isinstance(engine, Node)
-    if engine.at("ideal") is True:
-        yield f"`{engine.label}` gives a bound that no real server reaches, not a prediction."
-        return
-    if bars := error_bars(deployment):
-        errors = ", ".join(f"{name} {bar['median']:.0%} ({bar['p90']:.0%})" for name, bar in bars.items())
-        left_out = engine.at("evidence.left_out") or "runs"
-        runs = f"{engine.at('evidence.runs'):.0f} runs of `{engine.label}`"
-        yield f"Median (and 90th percentile) error on {runs}, with {left_out} left out of the fit in turn: {errors}."
-    for chip in chips_of(deployment):
-        yield from _coverage_notes(chip, engine)
-    if unmeasured := list(dict.fromkeys(_unmeasured(deployment))):
-        yield f"No fitted measurements stand behind {', '.join(unmeasured)}, so the error may be larger."
-
-
-def _coverage_notes(chip: Node, engine: Node) -> Iterator[str]:
-    measured, with_engine = (str(block.at("evidence.chips") or "").split(", ") for block in (chip, engine))
-    if chip.at("evidence") is None:
-        if not chip.at("caveat"):
-            yield f"No measurements stand behind the chip `{chip.label}`: it has the defaults of its kind."
-    elif chip.label not in measured:
-        yield f"`{chip.label}` has no measurements of its own: it has the coefficients of {', '.join(measured)}."
-    elif engine.at("evidence") is not None and chip.label not in with_engine:
-        yield f"`{engine.label}` was not measured on `{chip.label}`."
-    if engine.at("evidence") is None and not chip.at("caveat"):
-        yield f"No measurements stand behind the engine `{engine.label}`."
-
-
-def _unmeasured(deployment: Node) -> Iterator[str]:
-    for _, block in deployment.blocks():
-        kind = block.kind
-        if kind is not None and issubclass(kind, Layer | Policy | Technique) and not kind.is_measured:
-            yield f"`{kind.kind}`" if kind.kind == kind.sort else f"`{kind.sort} : {kind.kind}`"
-    if deployment.at("workload.rate") is not None:
-        yield "open arrivals"
-    if deployment.at("shard.context") != 1:
-        yield "`shard.context`"
-    if any(deployment.at(f"place.{what}") is not None for what in ("weights", "kv_cache")):
-        yield "`place`"
+    """Why it has no intervals, or wider ones than measured runs like it."""
+    if acceptance_doubt(deployment):
+        yield "The acceptance is typical of trained heads on coding prompts; n-gram lookups get less. Measure yours."
+    if isinstance(doubt := doubt_of(deployment), str):
+        yield f"There are no intervals: {doubt}."
+    elif gaps := open_gaps(deployment):
+        yield f"Intervals are wider, since no measurements stand behind {', '.join(gap.what for gap in gaps)}."

@@ -1,5 +1,6 @@
 """Evaluates a whole file: its searches, deployments, tables and assertions."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from infer.compiler.questions.assertions import Assertion, checked
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.dataframe import frame_of
 from infer.compiler.questions.display import Displayed
-from infer.compiler.questions.error_estimates import ErrorBars, error_bars
+from infer.compiler.questions.error_estimates import ErrorBars, Intervals, error_bars, intervals_of
 from infer.compiler.questions.findings import Search
 from infer.compiler.questions.notes import notes_on
 from infer.compiler.questions.tables import Table
@@ -38,6 +39,14 @@ class Results(Displayed):
     units: Mapping[str, str]
     """The unit of each metric."""
     _context: Context = attrs.field(repr=False)
+
+    @functools.cached_property
+    def intervals(self) -> Mapping[str, Intervals | None]:
+        """For each deployment and metric, the 10th and 90th percentile of what a real server would show.
+
+        It is None for a deployment that no measured runs are like, and for a metric that is null.
+        """
+        return intervals_of(self._context.evaluated(self.deployments), self._context.document.schema.metrics)
 
     @property
     def ok(self) -> bool:

@@ -12,6 +12,7 @@ from infer.compiler.questions.context import Context, nulls
 from infer.compiler.questions.dataframe import frame_of
 from infer.compiler.questions.display import Displayed
 from infer.compiler.runtime.evaluated import Cell, Column, Evaluated, Points, cell, evaluate_all
+from infer.dsl.document import metric_refs
 from infer.dsl.resolution.axes import Axis, Numbers, Options
 from infer.dsl.resolution.questions import Question, Variant
 
@@ -112,7 +113,8 @@ class Table(Displayed):
         subject, *along = np.unravel_index(rows, self._shape)
         positions = dict(zip(self.swept, along, strict=True))
         located = located_points(question, subject, positions)
-        results = evaluate_all([points for _, _, points in located])
+        refs = metric_refs(value for _, variant, _ in located for value in variant.values)
+        results = evaluate_all([points for _, _, points in located], [ref.metric for ref in refs if not ref.subject])
         parts = [(own, result) for (own, _, _), result in zip(located, results, strict=True)]
 
         names = np.array([variants[0].subject for variants in question.subjects], object)

@@ -9,14 +9,15 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from infer.compiler.intervals.doubt import Doubt, doubt_of
 from infer.compiler.ir.hardware import Chip
 from infer.compiler.ir.operations import CAUSES
 from infer.compiler.runtime.batched import Matrix
 from infer.compiler.runtime.programs import Outputs, evaluator
-from infer.compiler.runtime.structure import Structure, split
+from infer.compiler.runtime.structure import Structure, paths, split
 from infer.dsl import units
 from infer.dsl.resolution.nodes import Node
-from infer.dsl.schema import Metric
+from infer.dsl.schema import Metric, end_of
 from infer.dsl.terms import Apply, Input, evaluate
 
 Inputs: TypeAlias = Mapping[str, NDArray[np.float64]]
@@ -54,11 +55,26 @@ class Points:
         return numbers
 
 
+@attrs.frozen(eq=False, kw_only=True)
+class Scaled(Points):
+    """With each of its numbers times a factor."""
+
+    factors: NDArray[np.float64]
+
+    def rows(self) -> list[Any]:
+        return [row if by == 1 else row * by for row, by in zip(super().rows(), self.factors.tolist(), strict=True)]
+
+    def numbers(self) -> Matrix:
+        return super().numbers() * self.factors[:, None]
+
+
 @attrs.frozen(eq=False, slots=False)
 class Evaluated:
     points: Points
     outputs: Outputs
     rows: Matrix
+    ends: "list[Evaluated]" = attrs.field(factory=list)
+    """The same points with faster and with slower steps, once an interval has been asked for."""
 
     @property
     def excess(self) -> Matrix:
@@ -81,8 +97,18 @@ class Evaluated:
 
     def raw(self, name: str) -> NDArray[np.float64]:
         """A metric even where it means nothing."""
+        if end_of(name)[0]:
+            return self._interval_end(name)
         row: NDArray[np.float64] = self.rows[self.outputs.metrics.index(name)]
         return row
+
+    def _interval_end(self, name: str) -> NDArray[np.float64]:
+        doubt = doubt_of(self.points.node)
+        if not isinstance(doubt, Doubt):
+            return np.full(self.points.count, np.nan)
+        evaluate_ends([self])
+        with np.errstate(all="ignore"):
+            return np.asarray(doubt.end(name, self.raw, *(end.raw for end in self.ends)))
 
     def column(self, metric: Metric) -> Column:
         if metric.name == "fits":
@@ -103,6 +129,10 @@ class Evaluated:
 
     def absence(self, metric: Metric) -> str | None:
         """Why this deployment has no such metric, whether it fits or not."""
+        end, name = end_of(metric.name)
+        if end:
+            doubt = doubt_of(self.points.node)
+            return self.absence(attrs.evolve(metric, name=name)) or (doubt if isinstance(doubt, str) else None)
         # An outside plugin's metric may have the name of a built-in one that came later.
         namesakes = [own for kind in self.points.structure.kinds() for own in kind.metrics if own.name == metric.name]
         if metric.name not in (*self.outputs.metrics, "fits", "why") or (namesakes and metric not in namesakes):
@@ -165,8 +195,20 @@ def chips_of(deployment: Node) -> list[Node]:
     return found
 
 
-def evaluate_all(sets: Sequence[Points]) -> list[Evaluated]:
-    """Those of one structure run together."""
+def evaluate_ends(results: Iterable[Evaluated]) -> None:
+    """Fills in their `ends`. Those of one structure run together."""
+    waiting = [
+        (result, Scaled(result.points.node, result.points.inputs, result.points.count, factors=factors))
+        for result in results
+        if not result.ends and isinstance(doubt := doubt_of(result.points.node), Doubt)
+        for factors in doubt.factors(paths(result.points.node))
+    ]
+    for (result, _), end in zip(waiting, evaluate_all([scaled for _, scaled in waiting]), strict=True):
+        result.ends.append(end)
+
+
+def evaluate_all(sets: Sequence[Points], reads: Iterable[str] = ()) -> list[Evaluated]:
+    """Those of one structure run together, and so do their intervals if the metrics that one `reads` have any."""
     by_structure: dict[Structure, list[Points]] = {}
     for points in sets:
         by_structure.setdefault(points.structure, []).append(points)
@@ -176,4 +218,6 @@ def evaluate_all(sets: Sequence[Points]) -> list[Evaluated]:
         rows = program(members[0].rows() if len(members) == 1 else np.hstack([each.numbers() for each in members]))
         for points, own in zip(members, np.split(rows, ends[:-1], axis=1), strict=True):
             done[points] = Evaluated(points, program.metadata, own)
+    if any(end_of(name)[0] for name in reads):
+        evaluate_ends(done.values())
     return [done[points] for points in sets]

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
+from infer.compiler.intervals.setups import measured_factors
 from infer.compiler.ir.numbers import Choice, Number, Rounding
 from infer.compiler.serving.deployment import Deployment, Technique
 from infer.dsl.resolution.nodes import Members, Node
 from infer.dsl.schema import Block, ChoiceField, FlagField, GroupField, NumberField, fields_of
-from infer.dsl.terms import Term
+from infer.dsl.terms import Term, apply
 
 Slot: TypeAlias = "Structure | tuple[int, ...] | bool | None"
 """A nested block, positions in a group, True for a number, or None for nothing."""
@@ -42,6 +43,9 @@ def split(node: Node) -> tuple[Structure, tuple[Term, ...]]:
         for _, slot, own in _slots(node):
             slots.append(slot)
             terms += own
+        if node.kind is Deployment and (factors := measured_factors(node)):
+            named = zip(paths(node), terms, strict=True)
+            terms = [apply("*", term, factors[path]) if path in factors else term for path, term in named]
         _SPLIT[node] = Structure(node.kind, tuple(slots)), tuple(terms)
     return _SPLIT[node]
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from infer.dsl import units
 from infer.dsl.diagnostics import Problems, SpecError, error, suggest
-from infer.dsl.resolution.values import Value
-from infer.dsl.terms import Term, apply, depth_of
+from infer.dsl.resolution.values import MetricRef, Value
+from infer.dsl.schema import ENDS, end_of
+from infer.dsl.terms import Input, Term, apply, depth_of
 from infer.dsl.text import syntax
 from infer.dsl.units import PLAIN, TOKENS, Dimension
 
@@ -25,10 +26,12 @@ FUNCTIONS = {
     "floor": "floor(a): the next whole number down",
     "abs": "abs(a): without its sign",
     "near": "near(a, b, 3 %): whether a is within 3% of b",
+    "low": "low(tpot): the 10th percentile of what a real server would show for a metric",
+    "high": "high(tpot): the 90th percentile of what a real server would show for a metric",
     "powers": "powers(1, 512): the list 1, 2, 4 ... 512",
     "steps": "steps(0, 1, 5): the list of 5 evenly spaced values from 0 to 1",
 }
-_ARITY = {"ceil": 1, "floor": 1, "abs": 1, "near": 3, "powers": 2, "steps": 3}
+_ARITY = {"ceil": 1, "floor": 1, "abs": 1, "near": 3, "low": 1, "high": 1, "powers": 2, "steps": 3}
 
 Checked = tuple[syntax.Expression, Value]
 
@@ -222,6 +225,8 @@ def _check_arity(call: syntax.Call) -> None:
 
 def _call(call: syntax.Call, *arguments: Checked) -> Value:
     name = call.function.text
+    if name in ENDS:
+        return _interval_end(name, *arguments[0])
     if name in ("min", "max"):
         if len(arguments) == 1 and arguments[0][1].items:
             arguments = tuple((arguments[0][0], item) for item in arguments[0][1].items)
@@ -241,6 +246,15 @@ def _call(call: syntax.Call, *arguments: Checked) -> Value:
         return Value("flag", apply(name, *terms))
     numbers = _powers(call, *_fixed(call, terms)) if name == "powers" else _steps(call, *_fixed(call, terms))
     return Value("list", items=tuple(attrs.evolve(common, term=number) for number in numbers))
+
+
+def _interval_end(end: str, written: syntax.Expression, value: Value) -> Value:
+    term = value.in_json(value.dimension)
+    ref = term.key if isinstance(term, Input) else None
+    if value.type != "number" or not isinstance(ref, MetricRef) or end_of(ref.metric)[0]:
+        advice = f"only a metric that is a number has an interval: write `2 * {end}(tpot)` or `{end}(NAME.tpot)`"
+        raise error(f"`{end}` takes the name of a metric", written.span, help=advice)
+    return Value.from_json(Input(attrs.evolve(ref, metric=f"{end}({ref.metric})")), value.dimension)
 
 
 def _check_tolerance(written: syntax.Expression, tolerance: Value) -> None:

@@ -20,6 +20,12 @@ def test_a_decode_step_reads_the_weights_and_the_kv_cache(toy):
     assert toy().time(**DECODE) == approx(DECODE_TIME)
 
 
+def test_a_slowdown_scales_the_whole_step_and_each_of_its_parts(toy):
+    slow = toy("engine { slowdown = 1.5, step_time = 10 us }")
+    assert slow.time(**DECODE) == approx(1.5 * (DECODE_TIME + 10))
+    assert slow.parts(**DECODE)["feed-forward"] == approx(1.5 * 120)
+
+
 def test_a_prefill_is_two_flops_for_each_weight_and_token(toy):
     """A token attends to 500 others on average, at 4000 FLOPs a layer. The head sees only the last one."""
     work = {"attention projections": 800, "feed-forward": 1200, "prefill attention": 200, "output head": 100}

@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from infer.compiler.ir.evidence import Evidence
 from infer.compiler.ir.formats import Format
 from infer.compiler.ir.model import Model
 from infer.compiler.runtime.evaluated import Points
@@ -69,7 +70,7 @@ def _fields(node: Node, path: str = "") -> Iterator[tuple[str, float, str, bool]
     declared = fields_of(node.kind) if node.kind else {}
     for name, content in node.fields.items():
         field = declared.get(name)
-        if isinstance(content, Node) and content.kind not in (Model, Format):
+        if isinstance(content, Node) and content.kind not in (Model, Format, Evidence):
             yield from _fields(content, f"{path}{name}.")
         elif isinstance(field, NumberField) and isinstance(content, float):
             yield path + name, content, field.unit, field.fit is not None

@@ -29,6 +29,7 @@ def written(results: Results) -> Iterator[bytes]:
     rest = {
         "searches": {name: attrs.asdict(search) for name, search in results.searches.items()},
         "asserts": [attrs.asdict(assertion) for assertion in results.asserts],
+        "intervals": results.intervals,
         "errors": results.errors,
         "notes": results.notes,
         "fields": fields.stated,

@@ -59,7 +59,7 @@ def of_results(results: Results) -> Report:
         chapters.append(attrs.evolve(chapter, charts=kept))
         room -= len(kept)
     if results.deployments:
-        chapters.append(Chapter("Deployments", sections=[_bare(summary(results.deployments, results.units, MAX_ROWS))]))
+        chapters.append(Chapter("Deployments", sections=[_bare(summary(results, MAX_ROWS))]))
 
     context, names = results._context, _explainable(results)
     for name in names[:MAX_EXPLAINED]:

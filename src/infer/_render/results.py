@@ -17,6 +17,8 @@ from infer.compiler.runtime.evaluated import cell
 _MAX_REASONS = 8
 _MAX_SIDE_BY_SIDE = 4
 _HEADLINE = ("chips", "running", "ttft", "tpot", "speed", "chip_throughput", "cost", "memory", "bound")
+_HEADLINE_INTERVALS = ("ttft", "tpot", "cost")
+_INTERVAL = "80% interval"
 _SUMMARY = (
     *("chips", "running", "ttft", "ttft_p99", "tpot", "tpot_p99", "latency", "speed"),
     *("throughput", "chip_throughput", "request_rate"),
@@ -28,7 +30,7 @@ def sections(results: Results, max_rows: int | None = None) -> Iterator[Section]
     """Tables are evaluated as this is read, and no further than `max_rows`."""
     subjects = {variant.subject for table in results.tables.values() for variant in table._question.variants}
     if results.deployments and subjects.isdisjoint(results.deployments):
-        yield summary(results.deployments, results.units, max_rows)
+        yield summary(results, max_rows)
     elif unfit := list(_unfit_deployments(results.deployments)):
         yield Section(lines=_at_most(unfit, len(unfit), "deployment"))
     for name, search in results.searches.items():
@@ -41,10 +43,9 @@ def sections(results: Results, max_rows: int | None = None) -> Iterator[Section]
         yield Section(lines=[Line(f"Note: {note}", "warning") for note in results.notes])
 
 
-def summary(
-    deployments: Mapping[str, Mapping[str, Cell]], units: Mapping[str, str], max_rows: int | None = None
-) -> Section:
+def summary(results: Results, max_rows: int | None = None) -> Section:
     """A few deployments stand side by side with many metrics. Many get a row each, with the headline."""
+    deployments, units = results.deployments, results.units
     shown = dict(itertools.islice(deployments.items(), max_rows))
     core = {metric.name for metric in METRICS}
     added = [name for name in units if name not in core and any(row.get(name) is not None for row in shown.values())]
@@ -53,9 +54,13 @@ def summary(
         columns = [Column("metric", names)]
         for name, metrics in shown.items():
             columns.append(Column(name, [readable(metrics[m], units[m]) for m in names], is_numeric=True))
+            columns += _interval_column(_INTERVAL, [(name, m) for m in names], results)
     else:
         columns = [Column("deployment", list(shown))]
-        columns += [column(m, (row[m] for row in shown.values()), units[m]) for m in (*_HEADLINE, *added)]
+        for metric in (*_HEADLINE, *added):
+            columns.append(column(metric, (row[metric] for row in shown.values()), units[metric]))
+            if metric in _HEADLINE_INTERVALS:
+                columns += _interval_column(f"{metric} {_INTERVAL}", [(name, metric) for name in shown], results)
     unfit = list(_unfit_deployments(shown))
     lines = [*_at_most(unfit, len(unfit), "deployment"), *_cut(len(shown), len(deployments))]
     return Section("deployments", columns, lines)
@@ -81,6 +86,19 @@ def verdicts(results: Results) -> list[Line]:
         return [Line("The assertion holds." if count == 1 else f"All {count:,} assertions hold.", "good")]
     lines = [line for assertion in failed for line in _failure(assertion, results._context.document.source.name)]
     return [*lines, Line(f"{len(failed):,} of {counted(len(results.asserts), 'assertion')} failed.", "bad")]
+
+
+def _interval_column(heading: str, figures: Sequence[tuple[str, str]], results: Results) -> list[Column]:
+    """A cell for each deployment and metric, or no column where none of them has any width."""
+    cells = [_span((results.intervals[name] or {}).get(metric), results.units[metric]) for name, metric in figures]
+    return [Column(heading, cells, is_numeric=True)] if any(cells) else []
+
+
+def _span(ends: tuple[float, float] | None, unit: str) -> str:
+    """As in `21 to 33 ms`. Two digits are all that an interval deserves."""
+    low, high = (readable(float(f"{end:.2g}"), unit) for end in ends or (0, 0))
+    number, _, own_unit = low.partition(" ")
+    return "" if low == high else f"{number if high.partition(' ')[2] == own_unit else low} to {high}"
 
 
 def _failure(assertion: Assertion, file: str) -> Iterator[Line]:

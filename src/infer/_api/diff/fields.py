@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import attrs
 
+from infer.compiler.ir.evidence import Evidence
 from infer.compiler.questions.results import Results
 from infer.compiler.runtime.evaluated import Cell, cell
 from infer.dsl.document import Document
@@ -52,6 +53,8 @@ def _leaves(schema: Schema, node: Node, prefix: str = "", is_own: bool = True) -
     declared = schema.fields(node.kind) if node.kind else {}
     for name, content in node.fields.items():
         field, path, is_stated = declared.get(name), prefix + name, is_own and (name in node.spans or not prefix)
+        if node.kind is Evidence and isinstance(content, Node):
+            continue  # Hundreds of numbers, whose effect shows in the metrics and their intervals.
         if isinstance(content, Node):
             if content.kind is not None and content.label != content.kind.sort:
                 yield path, content.label, "", is_stated

@@ -1,0 +1,99 @@
+"""Which measured runs a deployment is like, and which of its parts no run had."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from infer.compiler.intervals.setups import pools_of
+from infer.compiler.ir.model import Layer
+from infer.compiler.serving.deployment import Policy, Technique
+from infer.dsl.resolution.nodes import Node
+from infer.dsl.schema import Block
+
+REGIMES = ("disaggregated", "speculative", "moe", "open_loop", "dense")
+"""A deployment belongs to the first that describes it. Errors fall roughly in this order."""
+
+# Judged half-widths, in the logarithm of a step time, of what has no runs. They add to measured ones in quadrature.
+_SIBLING_CHIP = 0.08
+"""The left-out runs already include whole chips, so a chip of a measured family adds little."""
+_NEW_PAIRING = 0.12
+_NEW_PART = 0.2
+"""A kind of layer or a technique: release 0.1 missed the ones that it had no runs of by 20 to 35%."""
+_TYPICAL_ACCEPTANCE = 0.12
+"""Published acceptance lengths of one draft length differ by about this much among models."""
+
+
+class Gap(NamedTuple):
+    what: str
+    width: float
+
+
+def regime_of(deployment: Node) -> str:
+    holds = (
+        len(list(pools_of(deployment))) > 1,
+        _speculates(deployment),
+        any(group.at("ffn.experts") is not None for group in deployment.children("model.layers")),
+        is_open(deployment),
+        True,
+    )
+    return REGIMES[holds.index(True)]
+
+
+def is_open(deployment: Node) -> bool:
+    return deployment.at("workload.rate") is not None
+
+
+def datasheet_of(chip: Node) -> str:
+    """What tells a chip from the others of its family, whatever it is called and costs."""
+    figures = (chip.at("compute.bf16"), *(tier.at("bandwidth") for tier in chip.children("memory")))
+    return "/".join(f"{figure:.4g}" if isinstance(figure, float) else "varied" for figure in figures)
+
+
+def parts_of(deployment: Node) -> dict[str, type[Block] | None]:
+    """Its kinds of layer, policy and technique, and the settings that take other paths through the formulas."""
+    halves = (group.at(half) for group in deployment.children("model.layers") for half in ("attention", "ffn"))
+    kinds = (block.kind for block in (*halves, *deployment.fields.values()) if isinstance(block, Node))
+    parts: dict[str, type[Block] | None] = {
+        kind.kind if kind.kind == kind.sort else f"{kind.sort} : {kind.kind}": kind
+        for kind in kinds
+        if kind is not None and issubclass(kind, Layer | Policy | Technique)
+    }
+    settings = {
+        "workload.rate": is_open(deployment),
+        "shard.context": deployment.at("shard.context") != 1,
+        "place": any(deployment.at(f"place.{what}") is not None for what in ("weights", "kv_cache")),
+    }
+    return parts | dict.fromkeys(name for name, is_set in settings.items() if is_set)
+
+
+def gaps_of(deployment: Node) -> Iterator[Gap]:
+    """What the catalogue's runs do not cover."""
+    for _, chip, engine in pools_of(deployment):
+        if not _has_runs(chip):
+            yield Gap(f"the chip `{chip.label}`", _SIBLING_CHIP)
+        if not set(listed(engine, "chips")) & set(listed(chip, "chips")):
+            yield Gap(f"`{engine.label}` on `{chip.label}`", _NEW_PAIRING)
+    measured = listed(deployment.at("engine"), "kinds")
+    for name, kind in parts_of(deployment).items():
+        if name not in measured and not (kind and kind.is_measured):
+            yield Gap(f"`{name}`", _NEW_PART)
+
+
+def acceptance_doubt(deployment: Node) -> float:
+    """Zero unless it speculates at a typical acceptance, for want of a stated one."""
+    fields = getattr(deployment.at("speculative"), "fields", {})
+    unstated = all(fields.get(name, 0) is None for name in ("acceptance", "accepted_length"))
+    return _TYPICAL_ACCEPTANCE * (unstated and _speculates(deployment))
+
+
+def listed(block: object, field: str) -> list[str]:
+    """The names in a text field of a block's evidence."""
+    text = block.at(f"evidence.{field}") if isinstance(block, Node) else None
+    return text.split(", ") if isinstance(text, str) else []
+
+
+def _has_runs(chip: Node) -> bool:
+    return chip.label in listed(chip, "chips") or datasheet_of(chip) in listed(chip, "datasheets")
+
+
+def _speculates(deployment: Node) -> bool:
+    return deployment.at("speculative") is not None and deployment.at("speculative.lookahead") != 0

@@ -1,0 +1,70 @@
+"""What stands behind a deployment decides how wide its intervals are, and the notes say why."""
+
+import math
+
+import pytest
+from pytest import approx
+
+OWN_CHIP = "gpu { compute { bf16 = 1 PFLOP/s }, memory hbm { capacity = 80 GB, bandwidth = 3 TB/s }, "
+OWN_CHIP += "link any { bandwidth = 1 TB/s } }"
+EAGLE = "speculative : eagle { lookahead = 2 }"
+
+
+def step_width(results):
+    return math.log(results.intervals["it"]["decode_step"][1] / results.deployments["it"]["decode_step"])
+
+
+def interval_notes(results):
+    return [note for note in results.notes if "ntervals" in note]
+
+
+@pytest.mark.parametrize("members", ["", "chip { price = 1 USD/h, price_basis = owned }"])
+def test_a_renamed_or_repriced_chip_keeps_its_bases_evidence(compiled, members):
+    results = compiled(members)
+    assert (step_width(results), interval_notes(results)) == (approx(math.log(1.25)), [])
+    assert results.errors["it"] == {"tpot": {"median": 0.05, "p90": 0.2}}
+
+
+@pytest.mark.parametrize(
+    ("members", "gap"),
+    [
+        ("chip.memory.hbm.bandwidth = 5 TB/s", "the chip `card`"),
+        ('chip.evidence.chips = "b200"', "`tried` on `card`"),
+        ("place.weights = hbm", "`place`"),
+        ("deterministic { }", "`deterministic`"),
+        ("serve : disaggregated { prefill.shard.tensor = 8 }", "`tried` in the regime `disaggregated`"),
+    ],
+)
+def test_what_no_run_had_widens_the_interval_and_is_named(compiled, members, gap):
+    results = compiled(members)
+    assert step_width(results) > math.log(1.26)
+    assert interval_notes(results) == [f"Intervals are wider, since no measurements stand behind {gap}."]
+
+
+def test_a_typical_acceptance_widens_the_interval(compiled):
+    typical, stated = compiled(EAGLE), compiled(f"{EAGLE}, speculative.accepted_length = 2")
+    assert step_width(typical) > step_width(stated) == approx(math.log(1.25))
+    assert [any("typical" in note for note in results.notes) for results in (typical, stated)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("members", "why"),
+    [
+        (f"chip : {OWN_CHIP}", "no measurements stand behind the chip"),
+        (f"serve : disaggregated {{ prefill {{ chip : {OWN_CHIP} }} }}", "no measurements stand behind the chip"),
+        ("engine = gpu_engine", "behind the engine `gpu_engine`"),
+        ("engine = ideal", "`ideal` gives a bound that no real server reaches"),
+        ("engine.ideal = true", "`tried` gives a bound that no real server reaches"),
+    ],
+)
+def test_without_runs_there_is_no_interval(compiled, members, why):
+    results = compiled(members)
+    assert (results.intervals["it"], results.errors["it"]) == (None, None)
+    assert why in interval_notes(results)[0]
+
+
+def test_evidence_without_regimes_gives_a_symmetric_interval(compiled):
+    """One normal error in ten exceeds 1.645 deviations, and one in five 1.282."""
+    results = compiled('engine : gpu_engine { evidence { runs = 9, chips = "h100_sxm", tpot_p90 = 20 % } }')
+    low, high = results.intervals["it"]["decode_step"]
+    assert high / low == approx(1.2 ** (2 * 1.282 / 1.645))
