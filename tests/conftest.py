@@ -6,6 +6,7 @@ from support import ROOT
 
 # Tests share compiled programs with one another and with the commands that they start, but not with the user.
 os.environ.setdefault("INFER_CACHE", str(ROOT / ".cache"))
+os.environ["INFER_QUIET"] = "1"  # Or what a command prints would depend on how busy the machine is.
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)

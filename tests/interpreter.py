@@ -47,17 +47,6 @@ def sloped(points, precision=np.float64):
     return np.split(_matrix(_with_slopes(points.structure), [*numbers, *direction], precision), 2)
 
 
-def called(function, *arguments):
-    """What a function of JAX gives, at the precision that JAX is set to."""
-    program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    precision = np.float64 if jax.config.jax_enable_x64 else np.float32
-    with np.errstate(all="ignore"):
-        found = _run(
-            program, [np.asarray(leaf, precision)[..., None] for leaf in jax.tree.leaves(arguments)], precision
-        )
-    return jax.tree.unflatten(jax.tree.structure(shapes), [leaf[..., 0] for leaf in found])
-
-
 @functools.cache
 def traced(shape):
     facts = []

@@ -20,6 +20,10 @@ Matrix: TypeAlias = NDArray[np.float64]
 """One column for each point."""
 Rows: TypeAlias = Matrix | Sequence[Any]
 """A matrix, or its rows, where a plain number stands for a row that is the same at every point."""
+_Fixed: TypeAlias = tuple[tuple[int, float], ...]
+
+WORTH_JITTING = 1_000_000
+"""From this many points on, XLA's speed and its threads make up for importing JAX and compiling."""
 
 _POINTS_AT_ONCE = 4096
 _SAVED_VALUES = 30_000_000
@@ -58,6 +62,13 @@ class Program:
             _fill(results[:, own], tape.run(part) if count == 1 else tape.run_on_arrays(part))
         return results
 
+    def jitted(self, numbers: Rows) -> Matrix:
+        """As a call, for a sweep of `WORTH_JITTING` points or more, in which the same numbers vary every time."""
+        inputs, count = _inputs([numbers])
+        if count == 1 or not isinstance(self.tape, Tape):
+            return self(numbers)
+        return self._jitted(_fixed(inputs))(inputs, count)
+
     def jacobian(self, numbers: Rows, of: Sequence[int], by: Sequence[int]) -> tuple[Matrix, NDArray[np.float64]]:
         """All results, and the derivatives `of` some `by` some numbers, indexed by result, number and point.
 
@@ -81,7 +92,7 @@ class Program:
         """Specialized on the numbers that do not vary, once as much time as that takes has gone without."""
         if count == 1 and not free:
             return self.tape
-        fixed = tuple((slot, float(row)) for slot, row in enumerate(inputs) if not row.ndim and slot not in free)
+        fixed = _fixed(inputs, free)
         self._spent[hash(fixed)] += _CALL + count
         return self._specialized(fixed) if self._spent[hash(fixed)] > _SPECIALIZING else self.tape
 
@@ -90,8 +101,21 @@ class Program:
         return collections.Counter()
 
     @functools.cached_property
-    def _specialized(self) -> Callable[[tuple[tuple[int, float], ...]], Tape]:
+    def _specialized(self) -> Callable[[_Fixed], Tape]:
         return functools.lru_cache(maxsize=32)(lambda fixed: self.tape.specialized(dict(fixed)))
+
+    @functools.cached_property
+    def _jitted(self) -> Callable[[_Fixed], Callable[[Sequence[Any], int], Matrix]]:
+        from infer.compiler.runtime.xla import Jitted
+
+        def compiled(fixed: _Fixed) -> Jitted:
+            return Jitted(self._specialized(fixed), sorted(set(range(self.tape.inputs)) - dict(fixed).keys()))
+
+        return functools.lru_cache(maxsize=32)(compiled)
+
+
+def _fixed(inputs: Sequence[Any], free: frozenset[int] = frozenset()) -> _Fixed:
+    return tuple((slot, float(row)) for slot, row in enumerate(inputs) if not row.ndim and slot not in free)
 
 
 def _traced(structure: Structure, point: Callable[..., tuple[Any, Any]], rows: Sequence[int]) -> tuple[Any, Any]:

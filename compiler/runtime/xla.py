@@ -1,13 +1,82 @@
-"""Programs that XLA compiles."""
+"""What XLA compiles: the tapes of very large sweeps, and formulas that no tape can hold."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxpr_as_fun
 from numpy.typing import NDArray
+
+from infer.compiler.runtime.opcodes import OPCODES
+from infer.compiler.runtime.tape import Tape
+
+_CPU_WIDTH = 1000  # A power of two would put all of a column in one set of the processor's cache.
+_DEVICE_WIDTH = 65_536
+_ONE_KERNEL: dict[str, Any] = {
+    "xla_disable_hlo_passes": "fusion",
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_backend_optimization_level": 1,
+}
+_NOT_IN_LAX: Mapping[str, Callable[..., Any]] = {
+    "select_n": lambda which, no, yes: jnp.where(which, yes, no),
+    "to_float": lambda value: value * 1.0,
+    "round": jnp.rint,
+    "trunc": jnp.trunc,
+    **{name: getattr(jnp, f"logical_{name}") for name in ("and", "or", "not")},
+    **{name: getattr(jnp, full) for name, full in {"eq": "equal", "ne": "not_equal"}.items()},
+}
+_FUNCTIONS = {name: _NOT_IN_LAX.get(name) or getattr(jax.lax, name) for name in OPCODES}
+
+
+class Jitted:
+    """A tape whose inputs are all fixed, but for the `free` ones.
+
+    On an accelerator the points are one `vmap`. On a CPU that would become hundreds of small kernels, which take five
+    times as long to compile as one loop over the points, and run slower. XLA emits a call that is marked as small as a
+    single kernel.
+    """
+
+    def __init__(self, tape: Tape, free: Sequence[int]) -> None:
+        def column(numbers: jax.Array) -> jax.Array:
+            inputs = dict(zip(free, jnp.unstack(numbers), strict=True))
+            found = tape.run([inputs.get(slot) for slot in range(tape.inputs)], _FUNCTIONS)
+            return jnp.stack([jnp.asarray(row, float) for row in found])
+
+        @jax.jit
+        def loop(matrix: jax.Array) -> Any:
+            def one(index: jax.Array, results: jax.Array) -> Any:
+                numbers = jax.lax.dynamic_index_in_dim(matrix, index, 1, keepdims=False)
+                return jax.lax.dynamic_update_index_in_dim(results, column(numbers), index, 1)
+
+            return jax.lax.fori_loop(0, _CPU_WIDTH, one, jnp.zeros((len(tape.outputs), _CPU_WIDTH)))
+
+        def one_kernel(matrix: jax.Array) -> Any:
+            return set_xla_metadata(loop(matrix), xla_cpu_small_call="true", inlineable="false")
+
+        on_cpu = jax.default_backend() == "cpu"
+        self._free, self._outputs, self._width = free, len(tape.outputs), _CPU_WIDTH if on_cpu else _DEVICE_WIDTH
+        self._workers = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+        with jax.enable_x64(True):
+            lowered = jax.jit(one_kernel if on_cpu else jax.vmap(column, 1, 1)).lower(np.ones((len(free), self._width)))
+            self._function = lowered.compile(compiler_options=_ONE_KERNEL if on_cpu else None)
+
+    def __call__(self, inputs: Sequence[Any], count: int) -> NDArray[np.float64]:
+        numbers = np.ones((len(self._free), count + -count % self._width))
+        numbers[:, :count] = [inputs[slot] for slot in self._free]
+        results = np.empty((self._outputs, numbers.shape[1]))
+
+        def run(start: int) -> None:
+            own = slice(start, start + self._width)
+            with jax.enable_x64(True):
+                results[:, own] = self._function(numbers[:, own])
+
+        list(self._workers.map(run, range(0, count, self._width)))
+        return results[:, :count]
 
 
 class Untaped:

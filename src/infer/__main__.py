@@ -1,6 +1,7 @@
 """The `infer` command as a process of its own."""
 
 import gc
+import os
 import sys
 
 from infer._symlinks import NoSymlinksError
@@ -9,6 +10,8 @@ from infer._symlinks import NoSymlinksError
 def start() -> None:
     # Imports make many objects that live to the end, and looking through them for garbage would slow a short run.
     gc.set_threshold(200_000, 20, 20)
+    # CUDA's JAX would take three quarters of a GPU's memory, where a sweep needs some megabytes.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     try:
         from infer._cli import main
 

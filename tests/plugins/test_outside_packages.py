@@ -5,7 +5,6 @@ import re
 
 import jax
 import pytest
-from interpreter import called
 
 import infer
 from support import ROOT, run
@@ -53,9 +52,7 @@ def test_their_fields_are_differentiated(installed):
         return spec.compile(only="site").deployments["site"]["emissions"]
 
     f = infer.loads(SPEC).function("site")
-    slopes = called(
-        jax.grad(lambda fields: f(fields)["emissions"]), {"chip.fill_time": 2e-6, "carbon.intensity": 400.0}
-    )
+    slopes = jax.grad(lambda fields: f(fields)["emissions"])({"chip.fill_time": 2e-6, "carbon.intensity": 400.0})
     assert slopes["carbon.intensity"] == pytest.approx(emissions(2e-6) / 400, rel=1e-4)
     assert slopes["chip.fill_time"] == pytest.approx((emissions(2.01e-6) - emissions(1.99e-6)) / 0.02e-6, rel=1e-4)
 

@@ -5,6 +5,7 @@ import pytest
 from interpreter import evaluated, points_of, sloped
 
 from infer._api.spec import registry
+from infer.compiler.runtime.programs import evaluator
 from infer.plugin import Attention, Chip, FeedForward, Policy, Technique
 
 COUNT = 300
@@ -59,6 +60,7 @@ deployment open : any {{
   model = linear, chip = wse_3, workload.rate = 1 req/s
   speculative : ngram {{ lookahead = 2, acceptance = 0.8 }}
   network {{ round_trip = 20 ms }}
+  target {{ ttft = 1 s, tpot = 20 ms, latency = 5 s }}
 }}
 deployment batched : any {{
   model = latent, chip = tpu_v5e, serve : static {{ batch = 8 }}
@@ -137,3 +139,17 @@ def test_finite_values_and_gradients_or_a_reason(name):
     for metric in ("ttft", "tpot", "throughput", "memory"):
         row = found.outputs.metrics.index(metric)
         np.testing.assert_allclose(values[row, fits], found.rows[row, fits], rtol=0.01, err_msg=f"{metric} in 32 bits")
+
+
+@pytest.mark.parametrize("name", OWN)
+def test_the_tape_gives_the_values_and_derivatives_that_jax_does(name):
+    points = drawn(name)
+    found, numbers = evaluated(points), points.numbers()
+    size, chosen = len(found.outputs.metrics), np.flatnonzero(found.fits)[:50]
+    values, slopes = (rows[:size, chosen] for rows in sloped(points))
+    direction = np.where(numbers == 0, 1e-3, numbers)[:, chosen]
+    ours, jacobian = evaluator(points.structure).jacobian(numbers[:, chosen], range(size), range(len(numbers)))
+    np.testing.assert_allclose(ours[:size], values, rtol=1e-9)
+    # Where two sides of a maximum tie, the last bit decides which one's slope counts.
+    agree = np.isclose(np.einsum("rnp,np->rp", jacobian, direction), slopes, rtol=1e-6, atol=1e-9 * np.abs(values))
+    assert agree.mean() > 0.98

@@ -6,7 +6,7 @@ import sys
 import jax
 import numpy as np
 import pytest
-from interpreter import called, evaluated, points_of
+from interpreter import evaluated, points_of
 
 import infer
 from support import DENSE, variant
@@ -21,7 +21,7 @@ UNFIT = [(3.35e12, 989e12, 9e4, 500, 5000, 3), (0, 0, 0, 0, 0, 0), (-1, np.inf, 
 
 @pytest.fixture(scope="module")
 def computed():
-    """The metrics at every point, and their gradients, from one trace. docs/python.md has XLA compile a gradient."""
+    """The metrics at every point, and their gradients, from one trace."""
     f = infer.loads(SPEC).function("it")
 
     def metrics(values):
@@ -29,7 +29,7 @@ def computed():
         return {name: found[name] for name in METRICS}, found
 
     points = np.array([*FITTING, *EDGES, *UNFIT], float)
-    return called(jax.jit(jax.vmap(jax.jacrev(metrics, has_aux=True))), points)
+    return jax.jit(jax.vmap(jax.jacrev(metrics, has_aux=True)))(points)
 
 
 @pytest.mark.parametrize("index", range(len(FITTING)))
@@ -91,3 +91,34 @@ assert jax.numpy.asarray(1.0).dtype == "float32"
 """
     variant()  # So that the other process finds the program compiled.
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_smooth_model_has_the_slope_that_explain_shows():
+    spec = infer.loads(DENSE + "deployment it : base { shard.tensor = 4, serve.batch = none }")
+    (row,) = (row for row in spec.explain("it").sensitivities if row.field == "chip.memory.hbm.capacity")
+
+    def elasticity(smooth):
+        f = spec.function("it", smooth=smooth)
+        return jax.grad(lambda factor: jax.numpy.log(f({row.field: factor * row.value})["cost"]))(1.0)
+
+    assert elasticity(smooth=False) == 0
+    assert elasticity(smooth=True) == pytest.approx(row.effects["cost"], rel=1e-4)
+    more = variant(f"shard.tensor = 4, serve.batch = none, {row.field} = {1.05 * row.value} B")
+    assert np.log(more["cost"] / spec.compile().deployments["it"]["cost"]) / np.log(1.05) == pytest.approx(
+        row.effects["cost"], rel=0.25
+    )
+
+
+def test_forward_mode_and_no_fields_at_all():
+    f = infer.loads(SPEC).function("it")
+    assert jax.jacfwd(lambda rent: f({"rent": rent})["hourly_cost"])(3.0) == 2 * 8
+    assert f()["hourly_cost"] == 2 * 3 * 8
+
+
+def test_with_xla_there_is_no_callback_and_second_derivatives_trace():
+    def cost(xla):
+        f = infer.loads(SPEC).function("it", xla=xla)
+        return lambda batch: f({"serve.batch": batch})["cost"]
+
+    assert "callback" not in str(jax.make_jaxpr(cost(xla=True))(8.0))
+    assert jax.eval_shape(jax.hessian(cost(xla=False)), 8.0).shape == ()

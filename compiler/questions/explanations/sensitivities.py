@@ -25,9 +25,9 @@ class Sensitivity:
     fitted: bool
     """A coefficient of the cost model, which nobody can choose or buy."""
     effects: Mapping[str, float]
-    """For each metric, the percent by which it changes for 1% more of the field."""
+    """For each metric, the percent by which it changes for 1% more of the field, on the smooth model."""
     smooth: bool
-    """If not, the slope misleads within that 1%, and `effects` holds the real change instead."""
+    """If not, a metric moves in steps or has a corner within that 1%, and `effects` is only the trend."""
 
 
 @attrs.frozen(kw_only=True)
@@ -42,20 +42,20 @@ class Neighbour:
 def sensitivities(knobs: Sequence[Knob], here: Evaluated, metrics: Sequence[str]) -> tuple[Sensitivity, ...]:
     directions = np.stack([knob.direction() for knob in knobs], axis=1)
     rows, by = list(map(here.outputs.metrics.index, metrics)), np.flatnonzero(directions.any(axis=1))
-    jacobian = evaluator(here.points.structure).jacobian(here.points.rows(), rows, by.tolist())[1][:, :, 0]
-    slopes = dict(zip(metrics, jacobian @ directions[by], strict=True))
+    values, jacobian = evaluator(here.points.structure, 1.0).jacobian(here.points.rows(), rows, by.tolist())
+    with np.errstate(all="ignore"):
+        elasticities = dict(zip(metrics, jacobian[:, :, 0] @ directions[by] / values[rows], strict=True))
     nudged = evaluate_all([knob.at(knob.value * (1 + _NUDGES)) for knob in knobs])
     found = {}
     for column, (knob, there) in enumerate(zip(knobs, nudged, strict=True)):
-        effects = {m: float(slopes[m][column] / here.raw(m)[0]) for m in metrics}
+        effects = {m: float(elasticities[m][column]) for m in metrics}
         side = int(there.fits.argmax())
         real = {
             metric: change / float(_NUDGES[side]) for metric, change in _changes(here, there, side, metrics).items()
         }
-        # Rounding has no slope, though more memory does hold more sequences.
         agrees = (math.isclose(real[m], effects[m], rel_tol=0.1, abs_tol=0.02) for m in metrics)
         smooth = not there.fits[side] or all(agrees)
-        effects = {metric: _tidy(effect) for metric, effect in (effects if smooth else real).items()}
+        effects = {metric: _tidy(effect) for metric, effect in effects.items()}
         if any(effects.values()) and all(map(math.isfinite, effects.values())):
             found[knob] = Sensitivity(
                 field=knob.name, value=knob.value, unit=knob.unit, fitted=knob.is_fitted, effects=effects, smooth=smooth

@@ -1,6 +1,5 @@
 """A deployment as a pure JAX function."""
 
-import functools
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, TypeAlias
@@ -10,18 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from infer.compiler.runtime.evaluated import chips_of
-from infer.compiler.runtime.plugin_errors import blaming_plugins
-from infer.compiler.runtime.programs import trace
-from infer.compiler.runtime.simplify import simplified
-from infer.compiler.runtime.structure import Structure, split
+from infer.compiler.runtime.structure import split
+from infer.compiler.runtime.transformable import transformable
 from infer.dsl.diagnostics import error
 from infer.dsl.document import Document
 from infer.dsl.resolution.points import Point
-from infer.dsl.terms import evaluate
+from infer.dsl.terms import evaluate, inputs_of
 
 Metrics: TypeAlias = dict[str, jax.Array]
-Formulas: TypeAlias = Callable[[jax.Array], Metrics]
-"""From a vector of inputs to metrics, with `fits` as 1 or 0."""
 
 
 class Function:
@@ -31,9 +26,9 @@ class Function:
     Metrics that are text, or null for want of a price, are left out.
     """
 
-    def __init__(self, document: Document, point: Point) -> None:
-        self._document, self._point = document, point
-        self._bound: dict[tuple[str, ...], Formulas] = {}
+    def __init__(self, document: Document, point: Point, smooth: bool = False, xla: bool = False) -> None:
+        self._document, self._point, self._smooth, self._xla = document, point, smooth, xla
+        self._bound: dict[tuple[str, ...], Callable[[jax.Array], Metrics]] = {}
 
     def __call__(self, fields: Mapping[str, Any] | None = None) -> Metrics:
         fields = {} if fields is None else fields
@@ -44,55 +39,27 @@ class Function:
                 raise error(f"`{name}` takes one number, in its JSON unit", help="use `jax.vmap` for many")
         names = tuple(sorted(fields))
         if names not in self._bound:
-            self._bound[names] = jax.jit(_forward_mode(self._bind(names)))
-        metrics = self._bound[names](jnp.array([fields[name] * 1.0 for name in names], float))
-        return {**metrics, "fits": metrics["fits"] > 0}
+            self._bound[names] = jax.jit(self._bind(names))
+        return self._bound[names](jnp.array([fields[name] * 1.0 for name in names], float))
 
-    def _bind(self, names: tuple[str, ...]) -> Formulas:
+    def _bind(self, names: tuple[str, ...]) -> Callable[[jax.Array], Metrics]:
         node = self._document.node(self._document.with_inputs(self._point, names))
         structure, terms = split(node)
+        fixed = {row: float(evaluate(term, {})) for row, term in enumerate(terms) if not inputs_of(term)}
+        model = transformable(structure, fixed, float(self._smooth), self._xla)
         known = [
             metric.name
             for metric in self._document.schema.metrics.values()
             if metric.type == "number"
-            and not (metric.needs and any(c.at(metric.needs) is None for c in chips_of(node)))
+            and not (metric.needs and any(chip.at(metric.needs) is None for chip in chips_of(node)))
         ]
+        # The smooth model takes 7.5 sequences.
+        conditions = [own for own in node.conditions if not (self._smooth and own.wants_whole)]
 
         def formulas(values: jax.Array) -> Metrics:
-            inputs = dict(zip(names, values, strict=True))
-            # Unstacked, the numbers that no input moves have no slope to carry.
-            metrics, fits = _traced(structure)([jnp.asarray(evaluate(term, inputs, jnp), float) for term in terms])
-            fits &= jnp.all(jnp.array([True, *(evaluate(c.holds, inputs, jnp) for c in node.conditions)]))
-            return {"fits": fits.astype(float), **{name: metrics[name] for name in known if name in metrics}}
+            inputs = dict(zip(names, jnp.unstack(values), strict=True))
+            metrics, fits = model(jnp.array([evaluate(term, inputs, jnp) for term in terms if inputs_of(term)], float))
+            fits &= jnp.all(jnp.array([True, *(evaluate(own.holds, inputs, jnp) for own in conditions)]))
+            return {"fits": fits, **{name: metrics[name] for name in known if name in metrics}}
 
         return formulas
-
-
-@functools.cache
-def _traced(structure: Structure) -> Callable[[list[jax.Array]], tuple[Metrics, jax.Array]]:
-    """Traced once for each structure, whichever of its fields are varied."""
-
-    def formulas(numbers: list[jax.Array]) -> tuple[Metrics, jax.Array]:
-        with blaming_plugins(structure):
-            rows, outputs = trace(structure, numbers)
-            rows = [jnp.asarray(row, float) for row in rows]
-            metrics = jnp.stack(rows[: len(outputs.metrics)])
-        fits = jnp.all(jnp.stack(rows[outputs.excesses]) <= 0) & jnp.all(jnp.isfinite(metrics))
-        return dict(zip(outputs.metrics, jnp.where(jnp.isfinite(metrics), metrics, 0.0), strict=True)), fits
-
-    return jax.jit(simplified(formulas))
-
-
-def _forward_mode(formulas: Formulas) -> Formulas:
-    """Gives every derivative by one loop over the inputs. XLA takes four times as long to compile reverse mode."""
-    wrapped = jax.custom_jvp(formulas)
-
-    @wrapped.defjvp
-    def jvp(values: tuple[jax.Array], moves: tuple[jax.Array]) -> tuple[Metrics, Metrics]:
-        repeated, slopes = jax.lax.map(lambda unit: jax.jvp(formulas, values, (unit,)), jnp.eye(len(values[0])))
-        metrics = {name: each[0] for name, each in repeated.items()}
-        # Where it fits, a slope that is not finite is a fault, which a zero would hide.
-        kept = {name: jnp.where(jnp.isfinite(each) | (metrics["fits"] > 0), each, 0.0) for name, each in slopes.items()}
-        return metrics, {name: jnp.sum(each * moves[0]) for name, each in kept.items()}
-
-    return wrapped

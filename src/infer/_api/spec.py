@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from infer._api.function import Function
 from infer.compiler.questions.context import Context, Progress, silent
 from infer.compiler.questions.results import Results, compile_document, run_searches
 from infer.compiler.registry import Registry
@@ -16,6 +15,7 @@ from infer.dsl.resolution.points import Point
 from infer.dsl.text.source import Source, UnreadableError
 
 if TYPE_CHECKING:  # Methods import these stages as they need them, so that a plain compile starts sooner.
+    from infer._api.function import Function
     from infer.compiler.questions.explanations.explanation import Explanation
     from infer.compiler.simulation.report import Simulation
 
@@ -32,9 +32,15 @@ class Spec:
         """Evaluate its deployments, searches, tables and assertions, or `only` those with these names."""
         return compile_document(self._context(), [only] if isinstance(only, str) else list(only), method)
 
-    def function(self, name: str) -> Function:
-        """A deployment, or a search's result, as a pure JAX function from {field path: value} to {metric: array}."""
-        return Function(self._document, self._subject(name)[1])
+    def function(self, name: str, *, smooth: bool = False, xla: bool = False) -> "Function":
+        """A deployment, or a search's result, as a pure JAX function from {field path: value} to {metric: array}.
+
+        The `smooth` model rounds nothing to whole sequences, chunks or layers, so its slopes show trends, as `explain`
+        does. With `xla`, the formulas are compiled into the caller's program, and not called back on the host.
+        """
+        from infer._api.function import Function
+
+        return Function(self._document, self._subject(name)[1], smooth, xla)
 
     def explain(self, name: str, *, method: str = "auto") -> "Explanation":
         """Where the time and memory of a deployment, or of a search's result, go, and what would change them."""

@@ -75,7 +75,7 @@ def _sensitivities(title: str, rows: Sequence[Sensitivity]) -> Section:
     ]
     lines = []
     if not all(row.smooth for row in shown):
-        lines.append(Line("* The real change: a threshold lies within that 1%, so the slope misleads.", "faint"))
+        lines.append(Line("* Only the trend: within that 1% it moves in steps, or turns a corner.", "faint"))
     if len(rows) > len(shown):
         hidden = counted(len(rows) - len(shown), "smaller effect")
         lines.append(Line(f"`infer explain --format json` also lists {hidden}.", "faint"))

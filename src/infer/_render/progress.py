@@ -1,19 +1,52 @@
-"""Shows long work on standard error, where that is a terminal."""
+"""Shows long work on standard error."""
 
 import contextlib
+import os
 import sys
+import threading
 from collections.abc import Iterator
 
 from infer.compiler.questions.context import Progress, silent
 from infer.dsl.diagnostics import printable
 
+_FIRST_LINE, _LATER_LINES = 2.0, 15.0
+"""Seconds until a line goes to a pipe or a log."""
+
+
+def shown() -> contextlib.AbstractContextManager[Progress]:
+    """Print results after its block has ended."""
+    if os.environ.get("INFER_QUIET"):
+        return contextlib.nullcontext(silent)
+    return _on_a_terminal() if sys.stderr.isatty() else _in_lines()
+
 
 @contextlib.contextmanager
-def shown() -> Iterator[Progress]:
-    """One line, which is gone once the block ends. Print results after that."""
-    if not sys.stderr.isatty():
-        yield silent
-        return
+def _in_lines() -> Iterator[Progress]:
+    line, ended, stream = "Reading the input", threading.Event(), sys.stderr
+
+    def on_progress(task: str, done: int, total: int | None) -> None:
+        nonlocal line
+        line = f"{task}: {done / total:.0%}" if total else task
+
+    def report() -> None:
+        delay = _FIRST_LINE
+        while not ended.wait(delay):
+            with contextlib.suppress(OSError):
+                print(f"infer: {printable(line)} ...", file=stream, flush=True)
+            delay = _LATER_LINES
+
+    reporter = threading.Thread(target=report, daemon=True)
+    reporter.start()
+    try:
+        yield on_progress
+    finally:
+        ended.set()
+        reporter.join()
+
+
+@contextlib.contextmanager
+def _on_a_terminal() -> Iterator[Progress]:
+    """One line, which is gone once the block ends."""
     from rich import progress
     from rich.console import Console
 

@@ -1,0 +1,101 @@
+"""A tape computes what JAX does. Expected values are JAX's own, or by hand."""
+
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from interpreter import points_of
+
+from infer.compiler.runtime.batched import Program
+from infer.compiler.runtime.programs import evaluator
+from infer.compiler.runtime.structure import Structure
+from infer.compiler.runtime.tape import Tape
+from infer.plugin import solve
+from support import DENSE, ROOT
+
+
+def arrays(x, y):
+    table = jnp.stack([x, y, x * y]) ** jnp.arange(1.0, 3.0)[:, None]
+    parts = jnp.concatenate([jnp.cumsum(table.T.reshape(-1))[::-1][:2], table.max(axis=0)])
+    return [parts.prod(), jnp.argmax(table[0]) * x, jax.nn.sigmoid(x - y), x**-3 + jnp.abs(-y) + jnp.round(y)]
+
+
+def control_flow(x, y):
+    last, each = jax.lax.scan(lambda total, k: (total * k + x, total), y, jnp.arange(3.0), reverse=True)
+    return [last, each[1], jax.lax.cond(x > y, lambda: jnp.log1p(x), lambda: jnp.expm1(y) / x)]
+
+
+def beyond_a_tape(x, y):
+    return [jnp.sort(jnp.stack([x, y]))[0] * y, jax.lax.while_loop(lambda z: z < 9, lambda z: z * 2, x)]
+
+
+def program_of(formula):
+    return Program.of(Structure(None, (True, True)), lambda numbers: (formula(*numbers), None), [2], formula.__name__)
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("INFER_CACHE", str(tmp_path))
+
+
+@pytest.mark.parametrize("formula", [arrays, control_flow, beyond_a_tape])
+def test_values_and_derivatives(formula):
+    points, program = np.array([[0.5, 2.0, 1.3], [1.5, 0.7, 3.5]]), program_of(formula)
+    assert isinstance(program.tape, Tape) == (formula is not beyond_a_tape)
+    with jax.enable_x64(True):
+        both = jax.jacfwd(lambda point: (jnp.stack(formula(*point)),) * 2, has_aux=True)
+        slopes, values = jax.jit(jax.vmap(both, -1, -1))(points)
+    found = program.jacobian(points, range(len(values)), [0, 1])
+    for ours, theirs in zip((program(points), *found), (values, values, slopes), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-12)
+
+
+def test_a_root_has_the_derivative_of_the_root():
+    def root(x, y):
+        return [solve(lambda at: at**2 - x, 0.0, y, rounds=14)]
+
+    values, slopes = program_of(root).jacobian(np.array([[4.0, 4.0], [3.0, 1.0]]), [0], [0, 1])
+    assert values[0] == pytest.approx([2, 1])  # The second stops at the end of its range.
+    assert slopes[0] == pytest.approx(np.array([[1 / (2 * 2), 0], [0, 1]]), abs=1e-9)
+
+
+@given(st.lists(st.tuples(st.integers(1, 500), st.integers(1, 20_000)), min_size=2, max_size=5))
+def test_a_point_gives_the_same_alone_and_among_others(settings):
+    batches, inputs = zip(*settings, strict=True)
+    points = points_of(DENSE, "base", {"serve.batch": batches, "workload.input": inputs})
+    program = evaluator(points.structure)
+    assert (program(points.rows())[:, :1] == program(points.numbers()[:, :1])).all()
+
+
+def test_xla_gives_a_sweep_what_numpy_does():
+    points = points_of(DENSE, "base", {"serve.batch": np.arange(1, 2502), "shard.tensor": np.resize([1, 2, 8], 2501)})
+    program = evaluator(points.structure)
+    np.testing.assert_allclose(program.jitted(points.rows()), program(points.rows()), rtol=1e-9, atol=1e-12)
+
+
+def test_only_a_new_structure_imports_jax(tmp_path):
+    script = """
+import sys
+from infer._cli import main
+for arguments in sys.argv[1:]:
+    main(arguments.split(), standalone_mode=False)
+import infer._lsp.server
+sys.exit("jax" in sys.modules)
+"""
+
+    def imports_jax(*commands):
+        done = subprocess.run([sys.executable, "-c", script, *commands], cwd=ROOT, capture_output=True)
+        assert b"Traceback" not in done.stderr
+        return done.returncode
+
+    spec, config = "specs/quickstart.infer", tmp_path / "config.json"
+    sizes = '"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4'
+    config.write_text(f'{{"model_type": "llama", "vocab_size": 100, {sizes}}}')
+    evaluating = (f"compile {spec}", f"explain {spec} chat")
+    assert imports_jax(*evaluating)
+    assert not imports_jax(f"check {spec}", f"fmt --check {spec}", "list", "show vllm", f"import {config}", *evaluating)
