@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import attrs
 
-from infer.dsl.text.source import Span
+from infer.dsl.text.source import SUFFIX, Span
 
 MAX_SHOWN = 50
 _EXCERPT_WIDTH = 140
@@ -64,7 +64,13 @@ def error(
     help: str | None = None,
     related: Iterable[tuple[Span, str]] = (),
 ) -> SpecError:
-    return SpecError(Diagnostic(message, span, label, help, tuple(related)))
+    related = tuple(related)
+    for place in filter(None, (span, *(place for place, _ in related))):
+        if not place.source.is_quotable:
+            message = f"{place.source.name} has an error, which is not shown, because it is not an {SUFFIX} file"
+            advice = f"if it is a spec, end its name in {SUFFIX}; a link counts as the file that it leads to"
+            return SpecError(Diagnostic(message, help=advice))
+    return SpecError(Diagnostic(message, span, label, help, related))
 
 
 class Problems:

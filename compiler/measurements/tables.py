@@ -107,6 +107,11 @@ def json_records(text: str) -> Iterator[object]:
         yield from value if isinstance(value, list) else [value]
 
 
+def shown(cell: str) -> str:
+    """A cell for a message, if it is near enough to a number or a time. Any other may be a prompt or a secret."""
+    return f"`{cell}`" if len(cell) <= 40 and sum(map(str.isalpha, cell)) <= 3 else "text"
+
+
 def _other(mark: str) -> str:
     return "," if mark == "." else "."
 

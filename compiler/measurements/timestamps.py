@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.measurements.tables import MISSING, Notation, UnusableError
+from infer.compiler.measurements.tables import MISSING, Notation, UnusableError, shown
 
 UNITS = {
     **dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0),
@@ -37,7 +37,7 @@ def seconds(
                 if cell.lower() in MISSING:
                     raise UnusableError(f"{places[index]} has no `{heading}`; fill it in or remove it") from None
                 cause = problem if isinstance(problem, UnusableError) else f"is not a time; {_EXPECTED}"
-                raise UnusableError(f"in {places[index]}, `{heading}` is `{cell[:40]}`, which {cause}") from None
+                raise UnusableError(f"in {places[index]}, `{heading}` is {shown(cell)}, which {cause}") from None
         return times
 
     if not re.search(r"\d[-/:]\d|[a-df-z]|\.\d+\.\d+ ", cells[0], re.IGNORECASE):

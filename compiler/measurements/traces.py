@@ -9,10 +9,10 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.measurements.tables import MISSING, Notation, Table, UnusableError, json_records
+from infer.compiler.measurements.tables import MISSING, Notation, Table, UnusableError, json_records, shown
 from infer.compiler.measurements.timestamps import UNITS, seconds
 from infer.dsl.schema import LoadError
-from infer.dsl.text.source import UnreadableError, read_text
+from infer.dsl.text.source import UnreadableError, read_text, require_regular
 
 MAX_BYTES = 128 * 2**20
 MAX_TOKENS = 10**9
@@ -56,6 +56,7 @@ class Trace:
     def read(cls, path: Path, *, timed: bool = True) -> "Trace":
         """Raises `LoadError`. Unless it is `timed`, timestamps are not read."""
         try:
+            require_regular(path)
             text = _COMMENTS.sub("", read_text(path, MAX_BYTES))
             if not text.strip():
                 raise UnusableError("it is empty")
@@ -97,8 +98,7 @@ def _from_table(text: str) -> tuple[Sequence[str], list[Row], Table]:
                     counts = f"{len(cells)} cells under {len(headings)} headings"
                     raise UnusableError(f"line {number} has {counts}; quote a cell that holds the separator")
             return headings, [(f"line {number}", cells) for number, cells in rows], table
-    first = ", ".join(table.lines[0][1])[:80] if table.lines else ""
-    raise UnusableError(f"no line names both lengths (the first is `{first}`); {_EXPECTED}")
+    raise UnusableError(f"no line names both lengths; {_EXPECTED}")
 
 
 def _from_json(text: str) -> tuple[Sequence[str], list[Row], Table]:
@@ -109,7 +109,7 @@ def _from_json(text: str) -> tuple[Sequence[str], list[Row], Table]:
         records.append((f"record {number}", record))
     keys = list({key: None for _, row in records for key, value in row.items() if not isinstance(value, list | dict)})
     if records and not {"input", "output"} <= _columns(keys).keys():
-        raise UnusableError(f"its keys ({', '.join(keys)[:80]}) do not name both lengths; {_EXPECTED}")
+        raise UnusableError(f"its keys do not name both lengths; {_EXPECTED}")
     keys = [keys[index] for found in _columns(keys).values() for index in found]
     rows: list[Row] = [(place, [str(record.get(key, "")).strip() for key in keys]) for place, record in records]
     return keys, rows, Table((), ",")
@@ -174,7 +174,7 @@ def _lengths(heading: str, cells: Sequence[str], places: Sequence[str]) -> NDArr
                 continue
         whole = sorted(int(value) for value in readings if 0 <= value < MAX_TOKENS and value.is_integer())
         if not whole:
-            raise UnusableError(f"in {place}, `{heading}` is `{cell[:40]}`, which is not a count of tokens")
+            raise UnusableError(f"in {place}, `{heading}` is {shown(cell)}, which is not a count of tokens")
         if len(whole) > 1 and not is_grouped:
             raise UnusableError(f"in {place}, `{cell}` may be {whole[0]} or {whole[1]}; write it in digits alone")
         return whole[-1]

@@ -1,14 +1,19 @@
 """Source text, and spans in it."""
 
 import bisect
+import contextlib
 import functools
+import io
 import json
 import re
+import stat
+from collections.abc import Iterator
 from pathlib import Path
 
 import attrs
 
 MAX_FILE_BYTES = 8 * 2**20
+SUFFIX = ".infer"
 
 
 class UnreadableError(Exception):
@@ -25,10 +30,19 @@ class Source:
     """The file's name in diagnostics."""
     text: str = attrs.field(repr=False, converter=_with_plain_line_ends)
     path: Path | None = None
+    is_quotable: bool = True
+    """Whether diagnostics may show its text. A stranger's spec in CI can name any file, such as one of credentials."""
 
     @classmethod
-    def read(cls, path: Path) -> "Source":
-        return cls(str(path), read_text(path), path)
+    def read(cls, path: Path, limit: int = MAX_FILE_BYTES) -> "Source":
+        """A file that a spec names."""
+        require_regular(path)
+        return cls(str(path), read_text(path, limit), path, path.resolve().suffix.lower() == SUFFIX)
+
+    @classmethod
+    def given(cls, path: Path, limit: int = MAX_FILE_BYTES) -> "Source":
+        """A file that the user names, which may be a pipe. An .infer file may come from a glob, and be a link."""
+        return cls.read(path, limit) if path.suffix == SUFFIX else cls(str(path), read_text(path, limit), path)
 
     @property
     def folder(self) -> Path:
@@ -72,20 +86,40 @@ class Span:
         return f"{self.source.name}:{line}:{column}"
 
 
+def require_regular(path: Path) -> None:
+    """Reading a pipe or a device can wait forever."""
+    with contextlib.suppress(OSError, ValueError):  # Opening the file reports these.
+        if stat.S_IFMT(path.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+            raise UnreadableError("it is a pipe or a device, not a regular file")
+
+
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """A file's text, from UTF-8, UTF-16 or UTF-32. Bytes that are none of these become U+FFFD."""
+    with opened(path) as file:
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise UnreadableError(f"it is larger than the limit of {limit // 2**20} MiB")
+    return as_text(data.decode(json.detect_encoding(data), errors="replace"))
+
+
+def as_text(decoded: str) -> str:
+    if "\0" in decoded:
+        raise UnreadableError("it holds binary data, not text; save it as UTF-8")
+    return decoded
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[io.BufferedReader]:
     try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
+        file = path.open("rb")
     except IsADirectoryError:
         raise UnreadableError("it is a folder; name a file in it") from None
     except FileNotFoundError:
         raise UnreadableError("there is no such file") from None
     except (OSError, ValueError) as error:
         raise UnreadableError(str(getattr(error, "strerror", None) or error).lower()) from None
-    if len(data) > limit:
-        raise UnreadableError(f"it is larger than the limit of {limit // 2**20} MiB")
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    if "\0" in text:
-        raise UnreadableError("it holds binary data, not text; save it as UTF-8")
-    return text
+    with file:
+        try:
+            yield file
+        except OSError as error:
+            raise UnreadableError(str(error.strerror or error).lower()) from None

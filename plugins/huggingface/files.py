@@ -1,5 +1,6 @@
 """Finding a model's JSON files on disk, and parsing them as people save them."""
 
+import functools
 import json
 import re
 from pathlib import Path
@@ -79,17 +80,20 @@ def _decode(data: bytes, name: str) -> str:
 
 
 def _parse(text: str) -> object:
+    hook = functools.partial(_without_conflicts, may_quote='"model_type"' in text or '"hidden_size"' in text)
     try:
-        return json.loads(text, object_pairs_hook=_without_conflicts)
+        return json.loads(text, object_pairs_hook=hook)
     except json.JSONDecodeError:
         for extra in (_COMMENT, _TRAILING_COMMA):
             text = extra.sub(lambda found: found[1] or re.sub(r".", " ", found[0]), text)  # Blanks keep the columns.
-        return json.loads(text, object_pairs_hook=_without_conflicts)
+        return json.loads(text, object_pairs_hook=hook)
 
 
-def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_conflicts(pairs: list[tuple[str, Any]], may_quote: bool) -> dict[str, Any]:
+    """A file that is no model's config may be private, so its keys stay out of the message."""
     found: dict[str, Any] = {}
     for key, value in pairs:
         if found.setdefault(key, value) is not value and found[key] != value:
-            raise LoadError(f"the config sets {key[:80]!r} twice, to different values", "keep one of them")
+            named = repr(key[:80]) if may_quote else "a key"
+            raise LoadError(f"the config sets {named} twice, to different values", "keep one of them")
     return found

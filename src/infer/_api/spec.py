@@ -115,7 +115,7 @@ def loads(text: str, *, set: Overrides | None = None, plugins: Iterable[object] 
 
 def read_source(path: Path) -> Source:
     try:
-        return Source.read(path)
+        return Source.given(path)
     except UnreadableError as problem:
         meant = f"{path}.infer"
         advice = f"did you mean `{meant}`?" if os.path.isfile(meant) else None  # noqa: PTH113 (this one never raises)

@@ -1,12 +1,14 @@
 """The `infer` command. Each subcommand is a module with a `command`, which imports what is heavy only when it runs."""
 
+import contextlib
 import importlib
-from typing import Any
+import sys
+from typing import Any, TextIO, cast
 
 import click
 
 from infer import __version__
-from infer._cli.output import discard_output
+from infer._cli.output import InertStream, discard_output
 from infer.dsl.diagnostics import SpecError, printable, suggest
 
 COMMANDS = (
@@ -34,6 +36,10 @@ class _Commands(click.Group):
             advice = f"did you mean `infer compile {name}`?" if name.endswith(".infer") else suggest(name, COMMANDS)
             context.fail(printable(f"there is no command `{name}`" + (f"; {advice}" if advice else "")))
         return super().resolve_command(context, arguments)
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        with contextlib.redirect_stderr(cast("TextIO", InertStream(sys.stderr))):
+            return super().main(*arguments, **options)
 
     def invoke(self, context: click.Context) -> Any:
         try:

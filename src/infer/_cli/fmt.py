@@ -10,7 +10,7 @@ import click
 
 from infer.dsl.diagnostics import SpecError, error, printable
 from infer.dsl.files import write_atomically
-from infer.dsl.text.source import MAX_FILE_BYTES, Source
+from infer.dsl.text.source import MAX_FILE_BYTES, SUFFIX, Source
 
 _STANDARD_INPUT = "-"
 
@@ -58,6 +58,8 @@ def _is_the_users(folder: Path) -> bool:
 def _format(path: Path | None, check: bool) -> bool:
     """Whether the text was not in the canonical style."""
     name = str(path or "<stdin>")
+    if path and path.suffix == SUFFIX and not _is_a_spec(path):
+        raise error(f"cannot format {name}: it is a pipe, a device or a link to another kind of file")
     try:
         with click.open_file(str(path.absolute()) if path else _STANDARD_INPUT, "rb") as stream:
             before: bytes = stream.read(MAX_FILE_BYTES + 1)
@@ -73,6 +75,11 @@ def _format(path: Path | None, check: bool) -> bool:
     except OSError as failure:
         raise error(f"cannot format {name}: {str(failure.strerror).lower()}") from None
     return after != before
+
+
+def _is_a_spec(path: Path) -> bool:
+    """A checkout can hold a link to any file. One that is missing fails when it is opened."""
+    return not os.path.exists(path) or (path.is_file() and path.resolve().suffix == SUFFIX)  # noqa: PTH110 (never raises)
 
 
 def _replace(path: Path, content: bytes) -> None:

@@ -9,7 +9,7 @@ import click
 
 from infer._api.sources import repository
 from infer._cli import options
-from infer._cli.output import is_a_config
+from infer._cli.output import is_a_config, write
 from infer.dsl.diagnostics import SpecError, error
 from infer.dsl.files import write_atomically
 
@@ -39,7 +39,7 @@ def command(source: str, name: str | None, output: Path | None, force: bool) -> 
         raise error(str(refusal), help=refusal.advice) from refusal
     block = f"model {name or _default_name(Path(repo or path))} {{\n{textwrap.indent(members, '  ')}}}\n"
     if output is None:
-        click.echo(block, nl=False)
+        write([block])
     elif force or not output.is_file() or output.stat().st_size == 0 or output.read_bytes() == block.encode():
         write_atomically(output, block)
     else:

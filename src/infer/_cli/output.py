@@ -7,8 +7,9 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TextIO
 
+from infer._render.github import inert
 from infer.dsl.diagnostics import error
 from infer.dsl.files import replacing
 from infer.dsl.text.source import UnreadableError, read_text
@@ -27,7 +28,7 @@ _SUFFIXES = {
     **{f".{form}": form for form in ("xlsx", "xls", "ods", "tsv", "parquet", "pdf", "yaml", "yml")},
 }
 _PAGE_WIDTH = 120
-_CONFIGS = ("config.json", "hf_quant_config.json")
+_CONFIGS = ("config.json", "hf_quant_config.json", "params.json")
 _CONFIG_KEY = re.compile(r'"model_type"\s*:')
 
 
@@ -64,11 +65,28 @@ def write(pieces: Iterable[str | bytes], path: Path | None = None) -> None:
     try:
         sys.stdout.flush()
         with replacing(path) if path else contextlib.nullcontext(sys.stdout.buffer) as stream:
-            for piece in pieces:
+            for piece in pieces if path else map(_for_a_log, pieces):
                 stream.write(piece.encode(errors="replace") if isinstance(piece, str) else piece)
             stream.flush()
     except BrokenPipeError:
         discard_output()
+
+
+def _for_a_log(piece: str | bytes) -> str:
+    return inert(piece if isinstance(piece, str) else piece.decode())
+
+
+class InertStream:
+    """A text stream through which no command reaches a CI runner."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return self._stream.write(inert(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def discard_output() -> None:

@@ -18,7 +18,7 @@ from infer._api.spec import Spec, checked, registry
 from infer.compiler.questions.results import Results
 from infer.dsl.diagnostics import error, suggest
 from infer.dsl.document import Document
-from infer.dsl.text.source import MAX_FILE_BYTES, Source, UnreadableError, read_text
+from infer.dsl.text.source import MAX_FILE_BYTES, Source, UnreadableError
 
 MAX_SAVED_BYTES = 64 * 2**20
 
@@ -88,9 +88,7 @@ def _opened(side: Side) -> Spec | Snapshot:
         return side
     path = Path(side)
     try:
-        source = Source(
-            str(path), read_text(path, MAX_FILE_BYTES if path.suffix == ".infer" else MAX_SAVED_BYTES), path
-        )
+        source = Source.given(path, MAX_FILE_BYTES if path.suffix == ".infer" else MAX_SAVED_BYTES)
     except UnreadableError as problem:
         raise error(f"cannot read {path}: {problem}") from None
     return _saved(source) or checked(source)

@@ -1,0 +1,91 @@
+"""A stranger's spec in CI reads no secret into the log, waits on nothing, and gives the runner no command."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import DENSE, run
+
+SECRET = "hunter_two"
+PRIVATE = [
+    f"TOKEN = {SECRET}:x\n",
+    f"TOKEN = {SECRET}\n",
+    f'server main {{ password = "{SECRET}" }}\n',
+    f'import "{SECRET}"\n',
+    f'{{"{SECRET}": 1, "{SECRET}": 2}}',
+    f'{{"input": "{SECRET}", "output": "{SECRET}"}}',
+]
+NAMING = [
+    'import "{}"',
+    'workload w : trace {{ file = "{}" }}',
+    'model m : huggingface {{ config = "{}" }}',
+]
+
+
+@pytest.mark.parametrize("private", PRIVATE)
+def test_another_kind_of_file_is_never_quoted(private):
+    Path("private.txt").write_text(private)
+    Path("link.infer").symlink_to("private.txt")
+    Path("spec.infer").write_text(DENSE)
+    commands = [("check", "link.infer"), ("fmt", "."), ("diff", "spec.infer", "link.infer")]
+    for number, text in enumerate(text.format(name) for text in NAMING for name in ("private.txt", "link.infer")):
+        Path(f"{number}.infer").write_text(text)
+        commands += [("check", f"{number}.infer"), ("check", "--format", "github", f"{number}.infer")]
+    for command in commands:
+        result = run(*command)
+        assert (result.exit_code, SECRET in result.output) == (2, False), result.output
+    assert Path("private.txt").read_text() == private
+
+
+def test_a_spec_under_another_suffix_can_still_be_imported():
+    Path("common.txt").write_text(DENSE)
+    Path("spec.infer").write_text('import "common.txt"\ndeployment mine : base { }')
+    assert run("check", "spec.infer").exit_code == 0
+
+
+@pytest.mark.parametrize("text", NAMING)
+def test_a_pipe_is_refused(text):
+    os.mkfifo("pipe")
+    Path("link.infer").symlink_to("pipe")
+    Path("spec.infer").write_text(text.format("link.infer"))
+    for command in (("check", "spec.infer"), ("check", "link.infer"), ("fmt", "link.infer")):
+        assert run(*command).exit_code == 2
+
+
+def commands_in(log):
+    """As the runner finds them: https://github.com/actions/runner, ActionCommand.cs."""
+    return [line for line in log.splitlines() if line.lstrip().startswith("::") or re.search(r"##\w*\[", line)]
+
+
+SHOUTS = "::warning::a " * 30 + "##[error]b ###[error]c ##vso[task.complete]d"
+
+
+@pytest.mark.parametrize("form", ["table", "markdown", "csv", "json"])
+def test_no_output_holds_a_runners_command(compiled, form):
+    result = compiled(f'table t {{ show note = "{SHOUTS}" }}\nassert base.tpot < 0 s "{SHOUTS}"', "--format", form)
+    assert "warning::a" in result.stdout
+    assert commands_in(result.stdout + result.stderr) == []
+    assert form != "json" or SHOUTS in json.dumps(json.loads(result.stdout))
+
+
+def test_no_error_holds_a_runners_command():
+    Path("spec.infer").write_text('import "##[error]x"')
+    assert commands_in(run("check", "spec.infer").output) == []
+    (annotation,) = run("check", "--format", "github", "spec.infer").output.splitlines()
+    assert annotation.startswith("::error file=spec.infer")
+    assert "##[" not in annotation
+
+
+def test_a_terminated_write_leaves_no_file():
+    program = (
+        "import pathlib, signal; from infer.dsl.files import replacing\n"
+        "with replacing(pathlib.Path('out.csv')): signal.raise_signal(signal.SIGTERM)"
+    )
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == -signal.SIGTERM
+    assert list(Path().iterdir()) == []
