@@ -9,7 +9,6 @@ from typing import Any
 
 import attrs
 
-from infer.compiler.runtime.plugin_errors import is_outside
 from infer.compiler.serving.deployment import Deployment, Technique
 from infer.dsl.schema import Block, Metric, fields_of
 
@@ -64,6 +63,10 @@ RELEASED = {
 }
 RELEASED_ADAPTERS = {"vllm", "sglang", "trtllm", "vllm bench serve", "SGLang's bench_serving", "AIPerf", "GuideLLM"}
 """Exporters and readers."""
+
+
+def is_outside(kind: type) -> bool:
+    return not kind.__module__.startswith("infer.")
 
 
 @attrs.frozen

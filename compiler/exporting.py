@@ -7,6 +7,27 @@ import attrs
 
 
 @attrs.frozen(kw_only=True)
+class Ledger:
+    """The main memory of a pool's fullest chip, in bytes, and what its KV cache holds."""
+
+    capacity: float
+    usable: float
+    """Weights, workspace and KV cache together."""
+    weights: float
+    workspace: float
+    state: float
+    """The recurrent state of one sequence."""
+    length: float
+    """The tokens of the mean running sequence."""
+    sequences: float
+    """The sequences of that length that one attention rank holds, as a fraction."""
+
+    @property
+    def kv_cache(self) -> float:
+        return self.usable - self.weights - self.workspace
+
+
+@attrs.frozen(kw_only=True)
 class Setup:
     """A deployment that fits, as plain values."""
 
@@ -23,6 +44,8 @@ class Setup:
     model: str | None = None
     """The checkpoint that the user named."""
     draft_model: str | None = None
+    ledgers: tuple[Ledger, ...] = ()
+    """That of the pool which decodes, then that of a prefill pool."""
 
 
 class ExportError(Exception):

@@ -9,7 +9,7 @@ from typing import TypeVar
 import attrs
 import pluggy
 
-from infer.compiler.compatibility import Taken, added_names, outside_first
+from infer.compiler.compatibility import Taken, added_names, is_outside, outside_first
 from infer.compiler.exporting import Exporter
 from infer.compiler.intervals.setups import Factors, Setup
 from infer.compiler.ir.engine import Engine
@@ -21,7 +21,6 @@ from infer.compiler.ir.model import Layers, Model
 from infer.compiler.ir.ownership import Ownership
 from infer.compiler.kinds import check_declarations, check_expressions
 from infer.compiler.measurements.reader import Reader
-from infer.compiler.runtime.plugin_errors import is_outside
 from infer.compiler.serving.deployment import Deployment, Technique
 from infer.compiler.serving.target import Target
 from infer.compiler.serving.workload import Workload

@@ -20,7 +20,7 @@ class Field:
     """Written in the language, so that it can have a unit or read other fields."""
     optional: bool = False
     excludes: tuple[str, ...] = ()
-    """Setting this field unsets those."""
+    """Setting this field unsets those, and leaves the optional ones among them without their default."""
 
 
 @attrs.frozen(kw_only=True)
@@ -81,6 +81,8 @@ def _python_default(field: Field) -> Any:
     """
     if isinstance(field, TextField) or (field.default is None and field.optional):
         return () if isinstance(field, GroupField) else getattr(field, "unset", None)
+    if isinstance(field, NumberField) and field.unset is not None:
+        return field.unset
     if isinstance(field, FlagField) and field.default in ("true", "false"):
         return float(field.default == "true")
     if isinstance(field, NumberField) and field.default and field.default[0] in "0123456789":

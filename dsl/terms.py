@@ -40,6 +40,7 @@ _OPERATORS: Mapping[str, Callable[..., Any]] = {
     "abs": lambda xp, a: xp.abs(a),
     "ceil": lambda xp, a: xp.where(_same(xp, a, xp.round(a)), xp.round(a), xp.ceil(a)),
     "floor": lambda xp, a: xp.where(_same(xp, a, xp.round(a)), xp.round(a), xp.floor(a)),
+    "if": lambda xp, condition, a, b: xp.where(condition, a, b),
     "min": lambda xp, a, b: xp.minimum(a, b),
     "max": lambda xp, a, b: xp.maximum(a, b),
     "==": _same,

@@ -1,12 +1,13 @@
 """The serving engine: its defaults, how it schedules, and its fitted costs."""
 
+from infer.compiler.ir.engine_memory import MemoryRules
 from infer.compiler.ir.evidence import Evidence
 from infer.compiler.ir.numbers import Number
-from infer.dsl.schema import Block, block, count, flag, kind, quantity, share, text
+from infer.dsl.schema import block, count, flag, kind, quantity, share, text
 
 
 @kind("engine")
-class Engine(Block):
+class Engine(MemoryRules):
     """Serving software."""
 
     sort = "engine"
@@ -16,7 +17,9 @@ class Engine(Block):
 
     max_batch: Number = count("The most sequences on one attention rank, where `serve.batch` is unset.", default=1024)
     chunk: Number = quantity("tok", "The default of `serve.chunk`.", default=8192, whole=True, minimum=1)
-    memory_fraction: Number = share("The default of `serve.memory_fraction`.", default=0.9, positive=True)
+    memory_fraction: Number = share(
+        "The default of `serve.memory_fraction`.", default=0.9, positive=True, excludes=("engine_fraction",)
+    )
     reserved_memory: Number = quantity(
         "B", "Memory that the runtime takes within `memory_fraction`.", default="256 MiB"
     )

@@ -71,7 +71,8 @@ class Decoder:
         """The KV cache and recurrent state of one sequence, on the fullest chip."""
 
         def room(state: State) -> Number:
-            window = jnp.where(self.site.engine.reserves_windows > 0, UNLIMITED, state.window)
+            engine = self.site.engine
+            window = jnp.where(engine.reserves_windows > 0, UNLIMITED, state.window + engine.window_slack)
             return attrs.evolve(state, window=window).elements(length) / state.split
 
         return self._in_fullest_stage(self._state_bytes(room))

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
+from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.hardware import Tier
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import Number
+from infer.compiler.lowering import loading
 from infer.compiler.lowering.pool import Pool
 
 
@@ -47,16 +49,30 @@ class Memory:
     """What the weights' tiers offer, before the workspace is taken."""
     cache_room: Number
     """What the weights and the workspace leave for the KV cache."""
+    usable: Number = 0.0
+    """What the engine takes of the main memory, for all three."""
 
     @classmethod
-    def filled(cls, pool: Pool, fraction: Number, workspace: Number, claimed: Number, wanted: Number) -> "Memory":
+    def filled(
+        cls,
+        pool: Pool,
+        fraction: Number,
+        workspace: Number,
+        claimed: Number,
+        wanted: Number,
+        engine_fraction: Number = 0.0,
+    ) -> "Memory":
         """Weights spill only after the `claimed` bytes of KV cache have their room. That grows up to `wanted`."""
-        tiers, weight_bytes = pool.chip.memory, pool.weight_bytes
+        tiers, weight_bytes = pool.chip.memory, pool.weight_bytes + loading.padding_bytes(pool)
         for_weights, for_cache = (
             tuple(dict.fromkeys(place or (0,))) for place in (pool.place.weights, pool.place.kv_cache)
         )
         free = [tier.capacity for tier in tiers]
-        free[0] = fraction * free[0] - workspace
+        # Weights that may spill fill the main memory last, so they do not shrink a share of what is free.
+        resident = weight_bytes if for_weights == (0,) else 0.0
+        own = _usable(pool.engine, engine_fraction, free[0], resident, workspace)
+        usable = jnp.minimum(jnp.where(engine_fraction > 0, own, fraction * free[0]), free[0] - pool.engine.headroom)
+        free[0] = usable - workspace
         weight_room = sum(free[index] for index in for_weights) + (workspace if 0 in for_weights else 0.0)
         free[0] = jnp.maximum(free[0], 0.0)
 
@@ -72,9 +88,12 @@ class Memory:
         left = [jnp.maximum(room - weights.get(index, 0.0), 0.0) for index, room in enumerate(free)]
         cache_room = sum(left[index] for index in for_cache)
         cache = _fill(jnp.minimum(wanted, cache_room), for_cache, left)
-        return cls(
-            Storage.of(tiers, weights), Storage.of(tiers, cache), weight_bytes, workspace, weight_room, cache_room
-        )
+        stored = Storage.of(tiers, weights), Storage.of(tiers, cache)
+        return cls(*stored, weight_bytes, workspace, weight_room, cache_room, usable)
+
+    def setting_aside(self, size: Number) -> "Memory":
+        """Without a part of the KV cache that holds no running sequence."""
+        return attrs.evolve(self, cache_room=jnp.maximum(self.cache_room - size, 0.0))
 
     def limits(self) -> Iterator[Limit]:
         beside = self.workspace if 0 in dict(self.weights.held) else 0.0
@@ -86,6 +105,22 @@ class Memory:
             weights=self.weight_bytes,
             workspace=beside,
         )
+
+
+def _usable(engine: Engine, fraction: Number, capacity: Number, weights: Number, workspace: Number) -> Number:
+    """Weights, workspace and KV cache together, at the fraction f of the engine's own flag.
+
+    With a capacity C, weights W, workspace A and the runtime's part R of that, the KV cache gets
+
+        vLLM           f C - W - A      (v1/worker/gpu_worker.py)
+        SGLang         f (C - R) - W    (mem_cache/kv_cache_configurator.py)
+        TensorRT-LLM   f (C - W - A)    (_torch/pyexecutor/_util.py)
+    """
+    static = fraction * (capacity - engine.reserved_memory) + workspace
+    of_free = capacity - (1 - fraction) * jnp.maximum(capacity - weights - workspace, 0.0)
+    return jnp.where(
+        engine.static_fraction > 0, static, jnp.where(engine.free_fraction > 0, of_free, fraction * capacity)
+    )
 
 
 def _fill(size: Number, order: Sequence[int], room: Sequence[Number]) -> dict[int, Number]:

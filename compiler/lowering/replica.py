@@ -10,6 +10,7 @@ from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.model import Batch
 from infer.compiler.ir.numbers import Number
 from infer.compiler.ir.operations import Time
+from infer.compiler.lowering import loading
 from infer.compiler.lowering.memory import Memory
 from infer.compiler.lowering.pool import Pool, Step
 from infer.compiler.lowering.pricing import Cost, Pricer
@@ -23,6 +24,8 @@ class Replica:
     memory: Memory
     chunk: Number
     """The token budget of an attention rank's step (`max_num_batched_tokens`)."""
+    spare_state: Number = 0.0
+    """Bytes that the engine keeps for each running sequence besides its KV cache and its live recurrent state."""
 
     @classmethod
     def holding(
@@ -33,24 +36,36 @@ class Replica:
         chunk: Number,
         fraction: Number,
         claimed: Number | None = None,
+        *,
+        cap: Number = 0.0,
+        engine_fraction: Number = 0.0,
+        caches_prefixes: Number = 0.0,
     ) -> "Replica":
         """A replica that is set up for this many sequences of that length.
 
-        Weights spill to make room for the `claimed` ones, by default all.
+        Weights spill to make room for the `claimed` ones, by default all. The workspace is for `cap` sequences, if
+        those are more. An `engine_fraction` above zero takes the place of `fraction`.
         """
         engine, model = pool.engine, pool.decoder.model
         on_a_rank = jnp.maximum(sequences / pool.shard.attention_data, 1.0)
         activations = 2 * chunk * model.hidden * engine.activation_copies
-        logits = 4 * on_a_rank / pool.shard.pipeline * model.vocabulary * engine.logit_copies
+        sampled = jnp.maximum(on_a_rank, cap / pool.shard.attention_data)
+        logits = 4 * sampled / pool.shard.pipeline * model.vocabulary * engine.logit_copies
         workspace = sum((each.workspace for each in pool.reservations), engine.reserved_memory + activations + logits)
         first = (sequences if claimed is None else claimed) / pool.shard.attention_data
-        size = pool.cache_bytes(length)
+        spare = loading.spare_state_bytes(pool, caches_prefixes)
+        size = pool.cache_bytes(length) + spare
         claim = pool.decoder.site.rounding.up(first) * size
-        return cls(pool, Memory.filled(pool, fraction, workspace, claim, on_a_rank * size), chunk)
+        memory = Memory.filled(pool, fraction, workspace, claim, on_a_rank * size, engine_fraction)
+        return cls(pool, memory.setting_aside(loading.window_chunk_bytes(pool, length, chunk)), chunk, spare)
+
+    def sequence_bytes(self, length: Number) -> Number:
+        """The room that one running sequence takes on the fullest chip."""
+        return self.pool.cache_bytes(length) + self.spare_state
 
     def room_for(self, length: Number) -> Number:
         """How many sequences of that length the KV cache holds, as a fraction."""
-        return self.pool.shard.attention_data * self.memory.cache_room / jnp.maximum(self.pool.cache_bytes(length), 1.0)
+        return self.pool.shard.attention_data * self.memory.cache_room / jnp.maximum(self.sequence_bytes(length), 1.0)
 
     def used_bytes(self, sequences: Number, length: Number) -> Number:
         return self.memory.weight_bytes + self.memory.workspace + self.cache_bytes(sequences, length)
@@ -58,7 +73,7 @@ class Replica:
     def cache_bytes(self, sequences: Number, length: Number) -> Number:
         """The KV cache of these sequences, on the attention rank that has the most of them."""
         on_a_rank = self.pool.decoder.site.rounding.up(sequences / self.pool.shard.attention_data)
-        return on_a_rank * self.pool.cache_bytes(length)
+        return on_a_rank * self.sequence_bytes(length)
 
     def micro_batches(self, sequences: Number) -> Number:
         """Stages work on different sequences at once, as far as there are sequences for them."""
@@ -66,6 +81,7 @@ class Replica:
 
     def limits(self) -> Iterator[Limit]:
         yield from self.pool.limits()
+        yield from loading.start_up_limits(self.pool)
         yield from self.memory.limits()
 
     def time(self, step: Step) -> Time:

@@ -4,13 +4,10 @@ import contextlib
 import traceback
 from collections.abc import Iterator
 
+from infer.compiler.compatibility import is_outside
 from infer.compiler.runtime.structure import Structure
 from infer.dsl.diagnostics import SpecError, error
 from infer.dsl.schema import Block
-
-
-def is_outside(kind: type) -> bool:
-    return not kind.__module__.startswith("infer.")
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import attrs
 
+from infer.compiler.compatibility import added_field
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import Number
@@ -36,7 +37,9 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
     ranks, engine = pool.shard.attention_data, pool.engine
     is_stated, is_closed = policy.batch > 0, workload.concurrency > 0
     is_loaded = is_closed if workload.rate is None else jnp.asarray(True)
-    must_fit = is_stated if whole_batch else is_stated & ~is_loaded
+    # Without a load, a stated batch is the load. The engine's own limit is only a cap, whether stated or left out.
+    is_planned = is_stated & (policy.batch != engine.max_batch * ranks)
+    must_fit = is_stated if whole_batch else is_planned & ~is_loaded
     cap = jnp.where(is_stated, policy.batch, engine.max_batch * ranks)
     clients = jnp.maximum(workload.concurrency / pool.shard.replicas, 1.0)
 
@@ -47,7 +50,17 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
     expected = jnp.where(is_closed, jnp.minimum(clients, cap), cap)
     # Where nothing says how large the batch is, the KV cache takes what the weights leave, and offloads none.
     claimed = jnp.where(is_stated | is_closed, expected, 1.0)
-    replica = Replica.holding(pool, expected, held_length, policy.chunk, policy.memory_fraction, claimed)
+    replica = Replica.holding(
+        pool,
+        expected,
+        held_length,
+        policy.chunk,
+        policy.memory_fraction,
+        claimed,
+        cap=jnp.where(is_stated, cap, expected),
+        engine_fraction=added_field(policy, "engine_fraction"),
+        caches_prefixes=jnp.where(workload.fresh < workload.input, 1.0, 0.0),
+    )
     room = ranks * jnp.maximum(rounding.down(replica.room_for(held_length) / ranks), 1.0)
     slots = jnp.where(must_fit, cap, jnp.minimum(cap, room))
 
@@ -78,5 +91,5 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
         cap=cap,
         clients=jnp.where(is_closed, clients, slots),
         held_length=held_length,
-        limits=(*replica.limits(), one, batch.only_if(must_fit), decoding),
+        limits=(*replica.limits(), one, batch.only_if(must_fit), decoding.only_if(engine.mixes_prefill > 0)),
     )

@@ -36,9 +36,18 @@ class Policy(Block):
         minimum=1,
     )
     memory_fraction: Number = share(
-        "The share of the main memory that the engine may use (`gpu_memory_utilization`).",
+        "The share of the main memory for weights, workspace and KV cache, where no `engine_fraction` applies.",
         default="engine.memory_fraction",
         positive=True,
+        excludes=("engine_fraction",),
+    )
+    engine_fraction: Number = share(
+        "The engine's own flag, in its own meaning: vLLM's `gpu_memory_utilization`, SGLang's `mem_fraction_static`, "
+        "TensorRT-LLM's `free_gpu_memory_fraction`.",
+        default="engine.engine_fraction",
+        positive=True,
+        unset=0.0,
+        excludes=("memory_fraction",),
     )
 
     def serve(self, deployment: "Deployment") -> Service:

@@ -47,7 +47,7 @@ def _figures(replica: Replica, step: Step) -> dict[str, Number]:
     pool = replica.pool
     return {
         "time": replica.time(step).total,
-        "cache_bytes": pool.cache_bytes(step.context),
+        "cache_bytes": replica.sequence_bytes(step.context),
         "cache_room": replica.memory.cache_room,
         "replicas": pool.shard.replicas,
         "ranks": pool.shard.attention_data,

@@ -25,13 +25,14 @@ FUNCTIONS = {
     "ceil": "ceil(a): the next whole number up",
     "floor": "floor(a): the next whole number down",
     "abs": "abs(a): without its sign",
+    "if": "if(condition, a, b): a where the condition holds, and b where it fails or reads an unset field",
     "near": "near(a, b, 3 %): whether a is within 3% of b",
     "low": "low(tpot): the 10th percentile of what a real server would show for a metric",
     "high": "high(tpot): the 90th percentile of what a real server would show for a metric",
     "powers": "powers(1, 512): the list 1, 2, 4 ... 512",
     "steps": "steps(0, 1, 5): the list of 5 evenly spaced values from 0 to 1",
 }
-_ARITY = {"ceil": 1, "floor": 1, "abs": 1, "near": 3, "low": 1, "high": 1, "powers": 2, "steps": 3}
+_ARITY = {"ceil": 1, "floor": 1, "abs": 1, "if": 3, "near": 3, "low": 1, "high": 1, "powers": 2, "steps": 3}
 
 Checked = tuple[syntax.Expression, Value]
 
@@ -122,6 +123,8 @@ class Checker:
         for operand, value in checked:
             if value.type == "none" and isinstance(operand, syntax.Literal):
                 raise error("`none` cannot be computed with", whole.span, help="it only unsets a field: `rate = none`")
+        if isinstance(whole, syntax.Call) and whole.function.text == "if":
+            return _conditional(*checked)
         return next((value for _, value in checked if value.type == "none"), None) or rule(*checked)
 
 
@@ -255,6 +258,16 @@ def _interval_end(end: str, written: syntax.Expression, value: Value) -> Value:
         advice = f"only a metric that is a number has an interval: write `2 * {end}(tpot)` or `{end}(NAME.tpot)`"
         raise error(f"`{end}` takes the name of a metric", written.span, help=advice)
     return Value.from_json(Input(attrs.evolve(ref, metric=f"{end}({ref.metric})")), value.dimension)
+
+
+def _conditional(condition: Checked, then: Checked, otherwise: Checked) -> Value:
+    if condition[1].type == "none":
+        return otherwise[1]
+    _require("flag", condition)
+    if unset := next((value for _, value in (then, otherwise) if value.type == "none"), None):
+        return unset
+    term = apply("if", condition[1].term, then[1].term, otherwise[1].term)
+    return attrs.evolve(_unified(then, otherwise), term=term)
 
 
 def _check_tolerance(written: syntax.Expression, tolerance: Value) -> None:

@@ -96,6 +96,9 @@ class LazyBlock:
         word, *rest = path
         merger = self.resolver.merger
         if word.text not in self.fields:
+            first = next(iter(self.fields), None) if self.merged.kind is None else None
+            if first and merger.schema.sort_has(self.merged.sort, word.text):  # As in `chip.memory.capacity`.
+                return self.walk([attrs.evolve(word, text=first), *path])
             if self.merged.kind is merger.schema.root and word.text in merger.schema.metrics:
                 raise metric_out_of_place(word)
             raise SpecError() if BROKEN in self.merged.members else merger.no_field(self.merged, word)
@@ -113,7 +116,8 @@ class LazyBlock:
             is_reachable = index >= min(up, len(chain) - 1) and lazy.merged.kind is not None
             if is_reachable and name in lazy.fields and not (lazy is self and name == asking):
                 for inner in chain[:index]:
-                    inner.is_open = True
+                    # A block that reads the very field that holds it is the same wherever it appears.
+                    inner.is_open |= not (inner.parent is lazy and inner.path[-1] == name)
                 return lazy
         return None
 
@@ -155,7 +159,7 @@ class LazyBlock:
         elif member is not None:
             assert isinstance(member, Change)
             found = self._scalar(name, field, member)
-        elif (default := self._derived(name) or field.default) is not None:
+        elif (default := self._derived(name) or field.default) is not None and not self._is_excluded(name):
             with self._reporting_at_block(name, default):
                 found = self._scalar(name, field, built_in(default))
         if found is None and not field.optional and not self.is_partial:
@@ -165,6 +169,10 @@ class LazyBlock:
     def _derived(self, name: str) -> str | None:
         block, default = derived_fields(self.merged.kind).get(name, (None, None))
         return default if block in self.merged.members else None
+
+    def _is_excluded(self, name: str) -> bool:
+        stated = (self.fields[other] for other in self.merged.members if other in self.fields)
+        return self.fields[name].optional and any(name in field.excludes for field in stated)
 
     def _resolve_alias(self, name: str, field: BlockField | GroupField, alias: Alias) -> MergedBlock | None:
         if isinstance(field, GroupField) or (alias.origin is None and field.default is None):

@@ -5,13 +5,13 @@ from infer.plugins.exporters.servers import main_tier
 
 IN_THE_CLIENT = ("network", "agent", "refine")
 
-_DESCRIPTIONS = ("model", "chip", "engine", "workload", *IN_THE_CLIENT)
+_DESCRIPTIONS = ("model", "chip", "engine", "workload", "target", *IN_THE_CLIENT)
 _LAYOUT = "tensor attention_data pipeline replicas expert context"
 _SETTINGS = {
     "shard": _LAYOUT,
     "place": "weights kv_cache",
-    "serve": "batch chunk memory_fraction prefill transfer",
-    "serve.prefill": "chip engine shard place chunk memory_fraction",
+    "serve": "batch chunk memory_fraction engine_fraction prefill transfer",
+    "serve.prefill": "chip engine shard place chunk memory_fraction engine_fraction",
     "serve.prefill.shard": _LAYOUT,
     "serve.prefill.place": "weights kv_cache",
     "quantization": "weights attention experts head activations kv_cache state",

@@ -2,7 +2,6 @@
 
 import bisect
 import math
-from collections.abc import Mapping
 
 import attrs
 
@@ -50,11 +49,8 @@ class Server:
 
 def servers(setup: Setup) -> list[Server]:
     if setup.kinds["serve"] != "disaggregated":
-        return [_server(setup, None, "", {})]
-    # The metrics describe the decode pool, so the prefill pool is measured in its place.
-    moved = {name: f"serve.prefill.{name}" for name in ("chip", "engine", "shard", "place")}
-    moved |= {f"serve.{name}": f"serve.prefill.{name}" for name in ("chunk", "memory_fraction")}
-    return [_server(setup, "prefill", "serve.prefill.", moved), _server(setup, "decode", "", {})]
+        return [_server(setup, None, "")]
+    return [_server(setup, "prefill", "serve.prefill."), _server(setup, "decode", "")]
 
 
 def main_tier(setup: Setup, at: str = "") -> str:
@@ -79,32 +75,24 @@ def context_length(setup: Setup, pools: list[Server]) -> int:
     return lengths[enough]
 
 
-def _server(setup: Setup, role: str | None, at: str, moved: Mapping[str, str]) -> Server:
+def _server(setup: Setup, role: str | None, at: str) -> Server:
     values, serve = setup.values, at or "serve."
     layout = ("tensor", "attention_data", "pipeline", "expert", "context", "replicas")
     shard = {name: values[f"{at}shard.{name}"] for name in layout}
-    chunk, fraction = values[f"{serve}chunk"], values[f"{serve}memory_fraction"]
+    chunk = values[f"{serve}chunk"]
     rank_batch = min(_rank_batch(setup), chunk) if role == "prefill" else _rank_batch(setup)
-    capacity = values[f"{at}chip.memory.{main_tier(setup, at)}.capacity"]
-
-    # An engine sets its workspace aside for the largest batch, whatever the load.
-    at_its_cap = {**moved, "serve.batch": rank_batch * shard["attention_data"], "workload.concurrency": 0.0}
-    sizes = setup.metrics_with(at_its_cap)
-    # Another chip's worth of memory goes to the KV cache alone, which gives its bytes per token.
-    grown = setup.metrics_with({**at_its_cap, "serve.memory_fraction": fraction + 1})
-    if grown["kv_capacity"] == sizes["kv_capacity"]:
-        raise ExportError("its weights leave no room for a KV cache", "lower `serve.batch`", f"{at}shard")
+    ledger = setup.ledgers[role == "prefill"]
     return Server(
         role=role,
         at=at,
         **shard,
         rank_batch=rank_batch,
         chunk=chunk,
-        memory_fraction=fraction,
-        capacity=capacity,
-        weight_bytes=sizes["weight_memory"],
-        cache_bytes=capacity * sizes["kv_capacity"] / (grown["kv_capacity"] - sizes["kv_capacity"]),
-        rank_tokens=sizes["kv_capacity"] / shard["attention_data"],
+        memory_fraction=ledger.usable / ledger.capacity,
+        capacity=ledger.capacity,
+        weight_bytes=ledger.weights,
+        cache_bytes=ledger.kv_cache,
+        rank_tokens=ledger.sequences * ledger.length,
     )
 
 

@@ -25,7 +25,7 @@ def test_vllm_gets_the_deployment_and_then_the_scripts_own_arguments(export, sta
         "--max-num-seqs": "16",
         "--max-num-batched-tokens": "8192",
         "--max-model-len": "131072",
-        "--gpu-memory-utilization": "0.9",
+        "--gpu-memory-utilization": "0.92",
         "--port": "9000",
     }
 
@@ -38,7 +38,7 @@ def test_engines_count_attention_ranks_differently(launch):
     assert (vllm["--max-num-seqs"], vllm["--max-num-batched-tokens"]) == ("15", "4096")
     assert (sglang["--tp-size"], sglang["--attn-dp-size"], sglang["--ep-size"]) == ("8", "4", "8")
     assert (sglang["--max-running-requests"], sglang["--chunked-prefill-size"]) == ("60", "16384")
-    trtllm = launch("trtllm", f"{EXPERTS}, shard {{ tensor = 1, attention_data = 8, expert = 4 }}")
+    trtllm = launch("trtllm", f"{EXPERTS}, engine = trtllm, shard {{ tensor = 1, attention_data = 8, expert = 4 }}")
     assert (trtllm.flags["--tp_size"], trtllm.flags["--ep_size"], trtllm.flags["--max_batch_size"]) == ("8", "4", "8")
     assert trtllm.config["enable_attention_dp"] is True
 
@@ -71,7 +71,7 @@ def test_the_context_length_holds_a_request_and_fits_the_cache(gigabytes, prompt
     metrics = spec.compile().deployments["it"]
     assert 1.1 * (prompt + 500) <= length <= min(metrics["kv_capacity"], 131_072)
     # By hand: 80 layers of 8 keys and values of 128 numbers in 16 bits, over two chips.
-    assert length * 80 * 8 * 2 * 128 * 2 / 2 + metrics["weight_memory"] < 0.9 * (gigabytes + 4) * 1e9
+    assert length * 80 * 8 * 2 * 128 * 2 / 2 + metrics["weight_memory"] < 0.92 * (gigabytes + 4) * 1e9
 
 
 def test_a_request_that_nearly_fills_the_cache_still_fits_the_context(launch, refusal):
@@ -81,7 +81,7 @@ def test_a_request_that_nearly_fills_the_cache_still_fits_the_context(launch, re
     assert launch("vllm", tail).flags["--max-model-len"] == str(room - 100)
     # One client leaves that room, but an engine sets aside the workspace of its whole batch.
     idle = f"shard.tensor = 2, serve.batch = 256, workload {{ concurrency = 1, input = {room - 600} }}"
-    assert "room for the longest request" in refusal("vllm", idle)
+    assert "one request of" in refusal("vllm", idle)
 
 
 def test_without_a_batch_it_is_a_replicas_share_of_the_clients(launch):

@@ -52,7 +52,7 @@ class TierUse:
     kv_cache: float
     workspace: float
     withheld: float
-    """What `serve.memory_fraction` keeps from the engine."""
+    """What `serve.memory_fraction` or `serve.engine_fraction` keeps from the engine."""
     free: float
     """Below zero, what is lacking."""
 
@@ -93,7 +93,7 @@ def _program(structure: Structure) -> Program:
     def parts(numbers: list[Number]) -> tuple[list[Number], Any]:
         deployment = deployment_of(structure, numbers)
         service = deployment.outcome().service
-        rows, nesting = jax.tree.flatten((*_steps(deployment, service), list(_tiers(deployment, service))))
+        rows, nesting = jax.tree.flatten((*_steps(deployment, service), list(_tiers(service))))
         return rows, jax.tree.unflatten(nesting, range(len(rows)))
 
     return Program.of(structure, parts, [structure.size])
@@ -117,7 +117,7 @@ def _described(replica: Replica, step: Step, context: Number) -> dict[str, Any]:
     return {"sequences": step.sequences, "prompt_tokens": step.prefill, "context": context, "operations": operations}
 
 
-def _tiers(deployment: Deployment, service: Service) -> Iterator[dict[str, Number]]:
+def _tiers(service: Service) -> Iterator[dict[str, Number]]:
     memory = service.replica.memory
     weights, cache = dict(memory.weights.held), {}
     # The cache is laid out for the largest batch. What is in use fills that layout in order.
@@ -131,6 +131,6 @@ def _tiers(deployment: Deployment, service: Service) -> Iterator[dict[str, Numbe
             "weights": weights.get(index, 0.0),
             "kv_cache": cache.get(index, 0.0),
             "workspace": 0.0 if index else memory.workspace,
-            "withheld": 0.0 if index else (1 - deployment.serve.memory_fraction) * tier.capacity,
+            "withheld": 0.0 if index else tier.capacity - memory.usable,
         }
         yield {"capacity": tier.capacity, **uses, "free": tier.capacity - sum(uses.values())}

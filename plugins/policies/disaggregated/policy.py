@@ -41,14 +41,26 @@ class Prefill(Block):
         "tok", "A step's token budget (`max_num_batched_tokens`).", default="engine.chunk", whole=True, minimum=1
     )
     memory_fraction: Number = share(
-        "The engine's share of memory (`gpu_memory_utilization`).", default="engine.memory_fraction", positive=True
+        "The share of the main memory for weights, workspace and KV cache, where no `engine_fraction` applies.",
+        default="engine.memory_fraction",
+        positive=True,
+        excludes=("engine_fraction",),
+    )
+    engine_fraction: Number = share(
+        "The engine's own memory flag in the prefill pool, in that engine's meaning.",
+        default="engine.engine_fraction",
+        positive=True,
+        unset=0.0,
+        excludes=("memory_fraction",),
     )
 
     def replica(self, deployment: Deployment) -> Replica:
         moved = deployment.replaced(chip=self.chip, engine=self.engine, shard=self.shard, place=self.place)
         workload = deployment.workload
         held = self.shard.attention_data * self.shard.pipeline * jnp.maximum(self.chunk / workload.fresh, 1.0)
-        return Replica.holding(moved.pool(), held, workload.input, self.chunk, self.memory_fraction)
+        return Replica.holding(
+            moved.pool(), held, workload.input, self.chunk, self.memory_fraction, engine_fraction=self.engine_fraction
+        )
 
 
 @kind("disaggregated")

@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from infer.compiler.exporting import Exporter, ExportError, Setup
+from infer.compiler.questions.ledgers import ledgers
 from infer.compiler.registry import Registry, gathered
 from infer.compiler.runtime.evaluated import Points, cell, evaluate_all
 from infer.dsl.diagnostics import error, suggest
@@ -49,6 +50,7 @@ def exported(
         metrics_with=metrics_with,
         model=model,
         draft_model=draft_model,
+        ledgers=ledgers(Points(node)),
     )
     try:
         return exporter.export(setup)

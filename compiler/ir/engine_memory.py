@@ -1,0 +1,40 @@
+"""An engine's rules for memory, and the layouts that it will not start with."""
+
+from infer.compiler.ir.numbers import Number
+from infer.dsl.schema import Block, count, flag, kind, quantity, share
+
+
+@kind()
+class MemoryRules(Block):
+    """The part of an engine that is read from its source, and never fitted. The defaults switch every rule off."""
+
+    shared_chunk: Number = quantity(
+        "tok", "A default token budget that attention ranks divide among them. Only `chunk` reads it.", unset=0.0
+    )
+    engine_fraction: Number = share("The default of `serve.engine_fraction`.", positive=True, unset=0.0)
+    static_fraction: Number = flag(
+        "The engine's fraction covers only weights and KV cache, and leaves activations outside (SGLang)."
+    )
+    free_fraction: Number = flag(
+        "The engine's fraction is the KV cache's share of what weights and workspace leave (TensorRT-LLM)."
+    )
+    headroom: Number = quantity("B", "Memory that the engine leaves free at any fraction.", default=0)
+
+    padded_width: Number = count("A chip's slice of an mxfp4 expert is padded to a multiple of this width.", default=1)
+    padded_hidden: Number = count("An mxfp4 expert's hidden size is padded to a multiple of this.", default=1)
+
+    state_copies: Number = quantity(
+        "", "The room that a sequence's recurrent state takes, over its size.", default=1, minimum=1
+    )
+    prefix_states: Number = quantity(
+        "", "Further copies of a running sequence's recurrent state, where prefixes are cached.", default=0
+    )
+    draft_states: Number = flag("Speculative decoding keeps a copy of the recurrent state for each verified token.")
+    window_slack: Number = quantity("tok", "Tokens past a sliding window that wait to be evicted.", default=0)
+    window_pool: Number = flag("Sliding-window layers have a pool of their own, with room for one prefill chunk.")
+
+    needs_whole_blocks: Number = flag("Tensor parallelism must not cut through a checkpoint's blocks of scales.")
+    needs_full_expert_parallel: Number = flag("Expert parallelism spans all of a stage's chips, or is off.")
+    needs_one_attention_split: Number = flag("Attention is tensor-parallel or data-parallel, never both.")
+    needs_experts_for_attention_data: Number = flag("Only MoE models run with DP attention.")
+    needs_one_stage_to_speculate: Number = flag("Speculative decoding does not run with pipeline parallelism.")

@@ -1,0 +1,94 @@
+"""What an engine makes of a model as it starts: padded weights, room for a sequence, and layouts that it refuses."""
+
+from collections.abc import Iterator
+
+from infer.compiler.ir.formats import Format
+from infer.compiler.ir.lazy import jnp
+from infer.compiler.ir.limits import Limit
+from infer.compiler.ir.numbers import Number
+from infer.compiler.ir.operations import Weights
+from infer.compiler.lowering.pool import Pool
+
+_MX_GROUP = 32  # Values that share a scale in the OCP microscaling formats.
+
+
+def padding_bytes(pool: Pool) -> Number:
+    """What the kernels' tiles add to mxfp4 experts on the fullest chip."""
+    decoder, engine = pool.decoder, pool.engine
+    format, up = decoder.precision.experts, decoder.site.rounding.up
+
+    def added(part: Weights) -> Number:
+        if part.role != "experts":
+            return 0.0
+        growth: Number = 1.0
+        for size, tile in ((part.inputs, engine.padded_hidden), (_expert_slice(pool, part), engine.padded_width)):
+            growth *= jnp.where((size > 0) & (tile > 1), up(size / tile) * tile / jnp.maximum(size, 1e-9), 1.0)
+        return part.total / part.split * (growth - 1)
+
+    is_mxfp4 = (format.bits == 4) & (format.group == _MX_GROUP) & (format.scale_bits == 8)
+    return jnp.where(is_mxfp4, decoder.on_a_stage(added) * format.bytes, 0.0)
+
+
+def spare_state_bytes(pool: Pool, caches_prefixes: Number) -> Number:
+    """The copies of its recurrent state that a running sequence holds besides the live one."""
+    engine = pool.engine
+    copies = engine.state_copies - 1 + caches_prefixes * engine.prefix_states + engine.draft_states * (pool.queries - 1)
+    return copies * pool.cache_bytes(0.0)
+
+
+def window_chunk_bytes(pool: Pool, length: Number, chunk: Number) -> Number:
+    """Sliding-window layers hold a whole chunk of the prompt that is being prefilled, and not only their window."""
+    unwindowed = pool.cache_bytes(0.0) + pool.token_bytes * length
+    return pool.engine.window_pool * (unwindowed - pool.cache_bytes(length)) * jnp.minimum(chunk / length, 1.0)
+
+
+def start_up_limits(pool: Pool) -> Iterator[Limit]:
+    engine, shard = pool.engine, pool.shard
+    yield _refused(
+        engine.needs_full_expert_parallel * (shard.expert - 1) * jnp.maximum(shard.stage_chips - shard.expert, 0.0),
+        "the engine spreads experts over all {ranks} ranks or over none, not over {expert}; "
+        "set `shard.expert` to 1 or {ranks}",
+        ranks=shard.stage_chips,
+        expert=shard.expert,
+    ).only_if(pool.decoder.idle_parameters > 0)
+    yield _refused(
+        engine.needs_one_attention_split * (shard.tensor - 1) * (shard.attention_data - 1),
+        "the engine splits attention either by tensor or by data, not by both; "
+        "set `shard.tensor` or `shard.attention_data` to 1",
+    )
+    yield _refused(
+        engine.needs_experts_for_attention_data * (shard.attention_data - 1),
+        "the engine has DP attention only for MoE models; use `shard.replicas` in place of `shard.attention_data`",
+    ).only_if(pool.decoder.idle_parameters <= 0)
+    yield _refused(
+        engine.needs_one_stage_to_speculate * (shard.pipeline - 1) * (pool.queries - 1),
+        "the engine does not speculate across pipeline stages; set `shard.pipeline` to 1",
+    )
+    yield _refused(
+        engine.needs_whole_blocks * pool.decoder.on_a_stage(lambda part: _cuts_blocks(pool, part)),
+        "a chip's slice of a feed-forward matrix cuts through the checkpoint's blocks of scales, and the engine stops "
+        "while loading; raise `shard.expert` or lower `shard.tensor`",
+    )
+
+
+def _cuts_blocks(pool: Pool, part: Weights) -> Number:
+    """1 where a chip's slice of the inner width is no whole number of blocks.
+
+    Weights that the engine quantizes while loading are sharded first, so only the checkpoint's own blocks count.
+    """
+    if part.role not in ("experts", "weights"):
+        return 0.0
+    stored: Format = getattr(pool.decoder.model.checkpoint, part.role)
+    width = _expert_slice(pool, part) if part.role == "experts" else part.outputs / part.split
+    # Gate and up matrices come as a pair, whose outputs are the inner width.
+    is_sliced = (part.total > part.inputs * part.outputs) & (width < part.outputs)
+    is_cut = (stored.block > 1) & (jnp.abs(width - jnp.round(width / stored.block) * stored.block) > 1e-6)
+    return jnp.where(is_sliced & is_cut & (pool.decoder.precision.of(part.role).bits == stored.bits), 1.0, 0.0)
+
+
+def _expert_slice(pool: Pool, experts: Weights) -> Number:
+    return experts.outputs / jnp.maximum(pool.shard.stage_chips / pool.shard.expert, 1.0)
+
+
+def _refused(count: Number, message: str, **figures: Number) -> Limit:
+    return Limit(jnp.minimum(count, 1.0) - 1e-6, message, figures, smooth=False)

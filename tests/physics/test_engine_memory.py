@@ -1,0 +1,89 @@
+"""Each engine's rules for memory, by hand on the toy: 400 MB of weights on 100 GB, and 40 kB of KV cache a token."""
+
+import pytest
+from pytest import approx
+
+from infer.plugin import admit
+
+RUNTIME = "engine { reserved_memory = 2 GB, activation_copies = 50 }"  # And 1 GB for a chunk's activations.
+STATE = "model.layers.all.attention : mamba2 { heads = 10, head_dim = 50, state_dim = 100, convolution = 1 }"  # 1 MB.
+WINDOW = "model.layers.all.attention.window = 100"
+DRAFTS = "speculative : ngram { lookahead = 3, acceptance = 0.5 }"
+BLOCKS = "engine.needs_whole_blocks = true, model.checkpoint.weights : fp8 { block = 500 }"
+
+
+def admitted(toy, members):
+    deployment = toy(members).deployment
+    return admit(deployment.serve, deployment)
+
+
+@pytest.mark.parametrize(
+    ("members", "gigabytes"),
+    [
+        ("serve.engine_fraction = 0.5", 50 - 0.4 - 3),
+        ("serve.engine_fraction = 0.5, engine.static_fraction = true", 0.5 * 98 - 0.4),
+        ("serve.engine_fraction = 1, engine.static_fraction = true", 100 - 0.4 - 3),  # Activations still need room.
+        ("engine { engine_fraction = 0.5, free_fraction = true }", 0.5 * (100 - 0.4 - 3)),
+        ("engine { engine_fraction = 0.5, free_fraction = true }, serve.memory_fraction = 0.8", 80 - 0.4 - 3),
+        ("engine.headroom = 10 GB", 90 - 0.4 - 3),
+        ("engine.headroom = 10 GB, serve.memory_fraction = 0.8", 80 - 0.4 - 3),
+        (f"{WINDOW}, engine.window_pool = true", 100 - 0.4 - 3 - (1050 - 100) * 40e-6),
+    ],
+)
+def test_the_kv_cache_that_a_fraction_gives(toy, members, gigabytes):
+    assert admitted(toy, f"{RUNTIME}, {members}").replica.memory.cache_room == approx(gigabytes * 1e9)
+
+
+@pytest.mark.parametrize(
+    ("members", "megabytes"),
+    [
+        (STATE, 1),
+        (f"{STATE}, engine {{ state_copies = 1.5, prefix_states = 4 }}", 1.5),
+        (f"{STATE}, engine.prefix_states = 4, workload.cached = 0.5", 5),
+        (f"{STATE}, {DRAFTS}, engine.draft_states = true", 4),
+        (f"{WINDOW}, engine.window_slack = 50", 150 * 0.04),
+    ],
+)
+def test_the_room_that_a_running_sequence_takes(toy, members, megabytes):
+    assert admitted(toy, members).replica.sequence_bytes(1000.0) == approx(megabytes * 1e6)
+
+
+@pytest.mark.parametrize(("format", "padded"), [("mxfp4", 1024 * 1152 - 1000 * 1000), ("nvfp4", 0), ("bf16", 0)])
+def test_mxfp4_experts_are_padded_to_whole_tiles(toy, format, padded):
+    """A chip has half the width of eight experts in ten layers, each of three matrices, at 4.25 bits."""
+    members = "model = sparse, shard.tensor = 2, engine { padded_hidden = 256, padded_width = 192 }"
+    replica = toy(f"{members}, quantization.experts = {format}").replica()
+    assert replica.memory.weight_bytes - replica.pool.weight_bytes == approx(8 * 10 * 3 * padded * 4.25 / 8)
+
+
+@pytest.mark.parametrize(
+    ("members", "refused", "accepted"),
+    [
+        (BLOCKS, "shard.tensor = 5", "shard.tensor = 5, quantization.weights = bf16"),
+        (
+            f"model = sparse, {BLOCKS}, shard.tensor = 2",
+            "shard.attention_data = 4",
+            "shard { attention_data = 4, expert = 2 }",
+        ),
+        ("model = sparse, engine.needs_full_expert_parallel = true, shard.attention_data = 4", "shard.expert = 2", ""),
+        ("engine.needs_one_attention_split = true, shard.attention_data = 2", "shard.tensor = 2", "shard.pipeline = 2"),
+        ("engine.needs_experts_for_attention_data = true, shard.attention_data = 2", "", "model = sparse"),
+        (f"engine.needs_one_stage_to_speculate = true, {DRAFTS}", "shard.pipeline = 2", "shard.tensor = 2"),
+    ],
+)
+def test_layouts_that_an_engine_does_not_start_with(toy, members, refused, accepted):
+    def starts(layout):
+        return all(limit.excess <= 0 for limit in toy(f"{members}, {layout}").replica().limits())
+
+    assert (starts(refused), starts(accepted)) == (False, True)
+
+
+@pytest.mark.parametrize(("batch", "fits", "slots"), [(999, False, 999), (1000, True, 95)])
+def test_a_batch_that_restates_the_engines_limit_is_only_a_cap(toy, batch, fits, slots):
+    admission = admitted(toy, f"chip.memory.hbm.capacity = 4.4 GB, serve.batch = {batch}")
+    assert (all(limit.excess <= 0 for limit in admission.limits), admission.slots) == (fits, slots)
+
+
+def test_attention_ranks_may_share_a_default_chunk(toy):
+    shared = "engine { shared_chunk = 4000, chunk = shared_chunk / shard.attention_data }, shard.attention_data = 4"
+    assert admitted(toy, shared).replica.chunk == 1000
