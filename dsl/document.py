@@ -1,6 +1,7 @@
 """The front end's entry point: a parsed, name-resolved and type-checked spec with its imports."""
 
 import contextlib
+import copy
 import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ import attrs
 from infer.dsl.diagnostics import Problems, SpecError, error, suggest
 from infer.dsl.resolution.axes import field_at, placeholder
 from infer.dsl.resolution.changes import misplaced
+from infer.dsl.resolution.dependencies import Dependencies, named_in
 from infer.dsl.resolution.inheritance import Merger
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.overrides import overridden
@@ -17,6 +19,7 @@ from infer.dsl.resolution.points import Answers, Point, PointChecker
 from infer.dsl.resolution.questions import Question, question
 from infer.dsl.resolution.resolver import Resolver
 from infer.dsl.resolution.scopes import QUESTIONS, Catalogue, Declaration, Module, Scope, load_modules
+from infer.dsl.resolution.search_bases import require_one_result, subjects_of
 from infer.dsl.resolution.values import MetricRef, Value
 from infer.dsl.schema import NumberField, Schema
 from infer.dsl.terms import inputs_of
@@ -64,21 +67,26 @@ class Document:
         self.resolver = Resolver(merger)
         self._nodes: dict[Declaration, Node] = {}
         self._placeholders: dict[str, tuple[Point, ...]] = {}
-        searches = [found for found in self.scope.names.values() if found.sort == "search"]
-        self._frontiers = frozenset(search.name for search in searches if _objectives(search) > 1)
+        self.dependencies = Dependencies(merger)
+        self._awaited: set[Declaration] = set()
+        """The searches whose results a block or a `let` reads, and that have not run."""
         with self._reporting():
-            for search in searches:
-                with problems.gathering():
-                    self._placeholders[search.name] = (self._first_subject(search, ()),)
+            self._stand_in_for_searches(problems)
             for module in self.modules:
                 self._check(module, problems)
-            self._needs = {search.name: self._searches_read(search) for search in searches if not problems}
-            for search in searches if not problems else ():
-                self.search_order([search.name])
+
+    def given(self, search: Declaration, points: tuple[Point, ...]) -> "Document":
+        """The document in which the blocks and `let`s that read that search have what it found."""
+        if search not in self._awaited:
+            return self
+        answered, result = copy.copy(self), points[0].as_result() if points else None
+        answered.resolver = Resolver(self.resolver.merger.with_results({search: result}), self.resolver)
+        answered._nodes, answered._awaited = {}, self._awaited - {search}
+        return answered
 
     def own(self, sort: str) -> list[Declaration]:
         """The file's own declarations of a sort, in order: not those that it imports."""
-        return [found for found in self.scope.names.values() if found.sort == sort and found.scope is self.scope]
+        return [found for found in self.scope.own() if found.sort == sort]
 
     @property
     def assertions(self) -> list[syntax.Assert]:
@@ -93,6 +101,10 @@ class Document:
         return found
 
     def node(self, point: Point) -> Node:
+        for search in self.dependencies.searches_behind([point.deployment] if self._awaited else ()):
+            if search in self._awaited:
+                message = f"`{point.deployment.name}` needs the result of the search `{search.name}`"
+                raise error(message, point.deployment.word.span, help="use a deployment that reads no search")
         if not point.settings and point.deployment in self._nodes:
             return self._nodes[point.deployment]
         with self._reporting():
@@ -123,37 +135,30 @@ class Document:
             return self.checker(self.scope, answers).check(assertion.condition)
 
     def checker(self, scope: Scope, answers: Answers) -> PointChecker:
-        return PointChecker(self.resolver, scope, {**self._placeholders, **answers}, self._frontiers)
+        return PointChecker(self.resolver, scope, {**self._placeholders, **answers}, self.dependencies)
 
     def search_order(self, names: Iterable[str]) -> list[Declaration]:
         """The searches that the named declarations depend on, in topological order."""
-        order: dict[str, Declaration] = {}
+        return self.dependencies.search_order(self.scope.names[name] for name in names) if self._placeholders else []
 
-        def visit(name: str, chain: tuple[str, ...]) -> None:
-            declaration = self.scope.names[name]
-            if name in chain:
-                route = " -> ".join((*chain[chain.index(name) :], name))
-                raise error(f"`{name}` depends on itself", declaration.word.span, help=f"break the cycle {route}")
-            if name not in order and declaration.sort in QUESTIONS:
-                for needed in self._needs.get(name) or self._searches_read(declaration):
-                    visit(needed, (*chain, name))
-                if declaration.sort == "search":
-                    order[name] = declaration
+    def names_in(self, *parts: object) -> list[str]:
+        """The declarations that those pieces of syntax read."""
+        return [found.name for found in named_in(parts, self.scope)]
 
-        for name in names:
-            visit(name, ())
-        return list(order.values())
-
-    def searches_in(self, *parts: object) -> list[str]:
-        """The searches whose names start a path anywhere in those pieces of syntax."""
-        firsts = (name.words[0].text for part in parts for name in syntax.names_in(part) if len(name.words) > 1)
-        return list(dict.fromkeys(name for name in firsts if self.scope.find("search", name)))
-
-    def _searches_read(self, declaration: Declaration) -> list[str]:
-        block = declaration.node
-        assert isinstance(block, syntax.Block)
-        subjects = [word.text for word in block.subjects if self.scope.find("search", word.text)]
-        return [*subjects, *self.searches_in(*block.members)]
+    def _stand_in_for_searches(self, problems: Problems) -> None:
+        """Until a search has run, questions read its subject, and blocks read symbolic inputs for what it varies."""
+        declared = self.scope.names.values()
+        searches = [found for found in declared if found.sort == "search"]
+        values = [found for found in declared if searches and found.sort not in QUESTIONS]
+        for search in searches:
+            with problems.gathering():
+                self._placeholders[search.name] = (self._first_subject(search, ()),)
+        with problems.gathering():
+            self._awaited = set(self.dependencies.searches_behind(values))
+            for search in self.dependencies.search_order(found for found in searches if not problems):
+                if search in self._awaited:
+                    fullest = max(self._question(search, {}).variants, key=lambda variant: len(variant.numbers))
+                    self.resolver.merger.results[search] = fullest.symbolic.as_result()
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -208,19 +213,17 @@ class Document:
             raise error(f"`assert` takes true or false, found {value}", assertion.condition.span, str(value), advice)
 
     def _question(self, declaration: Declaration, answers: Answers) -> Question:
-        assert isinstance(declaration.node, syntax.Block)
         checker = self.checker(declaration.scope, answers)
         subjects = []
         for subject in self._subjects(declaration):
             points = checker.answers.get(subject.name, ()) if subject.sort == "search" else (Point(subject),)
-            subjects += [(subject.name, point) for point in points]
-        return question(declaration.node, subjects, checker, self.language.shown)
+            if not self.dependencies.empty_search(subject, answers):
+                subjects += [(subject.name, point) for point in points]
+        return question(declaration, subjects, checker, self.language.shown)
 
     def _subjects(self, declaration: Declaration) -> list[Declaration]:
-        block, scope, sort = declaration.node, declaration.scope, self.schema.root.sort
-        assert isinstance(block, syntax.Block)
-        subjects = [self._subject(word, scope) for word in block.subjects]
-        subjects = subjects or [found for found in scope.names.values() if found.sort == sort and found.scope is scope]
+        (words, scope), sort = subjects_of(declaration), self.schema.root.sort
+        subjects = [self._subject(word, scope) for word in words] or [own for own in scope.own() if own.sort == sort]
         if not subjects or (declaration.sort == "search" and len(subjects) > 1):
             advice = f"write `{declaration.sort} {declaration.name} of NAME {{ ... }}`"
             raise error(f"this {declaration.sort} needs one {sort} to start from", declaration.word.span, help=advice)
@@ -236,20 +239,16 @@ class Document:
         if search in chain:
             raise error(f"`{search.name}` starts from itself", search.word.span, help="start from a deployment")
         (subject,) = self._subjects(search)
-        if subject.name in self._frontiers:
-            raise error(f"`{subject.name}` is a frontier, not one deployment", search.word.span)
-        return self._first_subject(subject, (*chain, search)) if subject.sort == "search" else Point(subject)
+        if subject.sort != "search":
+            return Point(subject)
+        require_one_result(subject, search.word)
+        return self._first_subject(subject, (*chain, search))
 
 
 def metric_refs(values: Iterable[Value]) -> list[MetricRef]:
     """The metrics that the expressions refer to."""
     keys = {key for value in values for key in inputs_of(value.term) if isinstance(key, MetricRef)}
     return sorted(keys, key=lambda key: (key.subject or "", key.metric))
-
-
-def _objectives(search: Declaration) -> int:
-    assert isinstance(search.node, syntax.Block)
-    return sum(isinstance(member, syntax.Objective) for member in search.node.members)
 
 
 def _check_header(block: syntax.Block, schema: Schema) -> None:
@@ -259,7 +258,7 @@ def _check_header(block: syntax.Block, schema: Schema) -> None:
         raise error(f"unknown block `{sort}`", block.keyword.span, help=suggest(sort, known, "a file declares"))
     if block.name is None:
         raise error(f"a top-level {sort} needs a name", block.keyword.span, help=f"write `{sort} main {{ ... }}`")
-    if sort in QUESTIONS and block.base is not None:
+    if sort == "table" and block.base is not None:
         advice = f"write `{sort} {block.name.text} of {block.base.text}`"
         raise error(f"a {sort} has subjects, not a base", block.base.span, help=advice)
     if sort not in QUESTIONS and block.subjects:

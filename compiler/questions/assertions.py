@@ -43,6 +43,10 @@ def _values_read(assertion: syntax.Assert, context: Context) -> str | None:
             found = cell(context.column(value)[0])
             shown = units.spelled(float(found or 0), value.unit, 5) if value.type == "number" else str(found)
             shown_values.append(f"{text} = {shown.lower() if value.type == 'flag' else shown}")
-            if name.words[-1].text == "fits" and found is False and name.words[0].text not in context.answers:
-                shown_values[-1] += f" ({context.evaluated([name.words[0].text])[name.words[0].text].why(0)})"
+            if (
+                name.words[-1].text == "fits"
+                and found is False
+                and (owner := name.words[0].text) not in context.answers
+            ):
+                shown_values[-1] += f" ({context.why_absent(owner) or context.evaluated([owner])[owner].why(0)})"
     return ", ".join(shown_values[:_MAX_VALUES]) or None

@@ -14,6 +14,8 @@ from infer.compiler.search.problem import Problem, Scores
 from infer.compiler.search.space import Floats, Knob
 from infer.dsl import units
 from infer.dsl.resolution.axes import Options
+from infer.dsl.resolution.clauses import Clause, text_of
+from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.points import Point
 from infer.dsl.resolution.questions import Question, Variant
 from infer.dsl.resolution.values import Value
@@ -22,11 +24,22 @@ from infer.dsl.text import syntax
 _TIGHT = 1e-6  # A constraint with a smaller margin is active.
 
 
+@attrs.frozen
+class Comparison:
+    """A requirement that compares a quantity with a limit. Both have the quantity's dimension."""
+
+    name: str
+    """The quantity, as it is written."""
+    quantity: Value
+    limit: Value
+
+
 @attrs.frozen(eq=False)
 class Analysis:
     question: Question
     problem: Problem
     context: Context
+    _comparisons: dict[Variant, dict[Clause, Comparison]] = attrs.field(factory=dict, init=False)
 
     def found(self, scores: Scores) -> list[Found]:
         found: dict[int, Found] = {}
@@ -36,11 +49,27 @@ class Analysis:
                 clause.name: self.context.column(v, evaluated) for clause, v in asked if clause.role != "require"
             }
             metrics = {name: evaluated.column(metric) for name, metric in self.problem.metrics.items()}
+            required = {c.name: self.context.column(c.quantity, evaluated) for c in self.comparisons(variant).values()}
             for index, row in enumerate(rows):
                 settings = {knob.name: _setting(knob, variant, evaluated.points, index) for knob in self._knobs}
-                cells = ({name: cell(column[index]) for name, column in part.items()} for part in (objectives, metrics))
-                found[row] = Found(settings, *cells)
+                cells = [
+                    {name: cell(own[index]) for name, own in part.items()} for part in (objectives, metrics, required)
+                ]
+                found[row] = Found(settings, cells[0], cells[1], required=cells[2])
         return [found[row] for row in range(len(scores))]
+
+    def comparisons(self, variant: Variant) -> dict[Clause, Comparison]:
+        if variant not in self._comparisons:
+            lazy = variant.symbolic.lazy_block(self.context.document.resolver)
+            asked = zip(self.question.clauses, variant.values, strict=True)
+            found = {clause: self._comparison(clause, value, lazy) for clause, value in asked}
+            self._comparisons[variant] = {clause: own for clause, own in found.items() if own}
+        return self._comparisons[variant]
+
+    def why_null(self, one: Scores) -> str | None:
+        """Why a clause has no value at a point, where the cause lies in another deployment."""
+        ((_, variant, evaluated),) = self._evaluated(one["at"])
+        return next(filter(None, (self.context.why_null(value, evaluated) for value in variant.values)), None)
 
     def points(self, scores: Scores) -> tuple[Point, ...]:
         found = {
@@ -65,7 +94,7 @@ class Analysis:
     def nearest(self, closest: Scores) -> Nearest:
         found, holds = self.found(closest)[0], closest["holds"][0]
         missed = (standing for standing, is_met in zip(self._standings(closest), holds, strict=False) if not is_met)
-        return Nearest(found.settings, found.objectives, found.metrics, tuple(missed) if holds[-1] else ())
+        return Nearest(**attrs.asdict(found), misses=tuple(missed) if holds[-1] else ())
 
     def range_warnings(self, best: Scores) -> Iterator[str]:
         """Warn of each knob whose optimum is at the end of its range, if the field allows more and the knob matters."""
@@ -94,7 +123,7 @@ class Analysis:
         score = self.problem.scores(self.problem.space.rounded(further))
         *required, fits = score["holds"][0]
         if all(required) and not fits and not score["invalid"][0] and Goal().value(score) < Goal().value(best):
-            why = self.found(score)[0].metrics["why"]
+            why = self.found(score)[0].metrics["why"] or self.why_null(score)
             yield f"A larger `{self._knobs[line].name}` would do better, but does not fit: {why}."
 
     @property
@@ -109,25 +138,24 @@ class Analysis:
 
     def _standings(self, one: Scores) -> Iterator[Standing]:
         ((_, variant, evaluated),) = self._evaluated(one["at"])
-        for clause, value in zip(self.question.clauses, variant.values, strict=True):
-            if clause.role == "require":
-                sides = self._sides(clause.expression, value, variant)
-                figures = [cell(self.context.column(side, evaluated)[0]) for side in sides] or [None, None]
-                yield Standing(clause.name, figures[0], figures[1], sides[0].unit if sides else "")
+        for clause in self.question.clauses:
+            if compared := self.comparisons(variant).get(clause):
+                value, limit = (self.context.column(side, evaluated)[0] for side in (compared.quantity, compared.limit))
+                yield Standing(clause.name, cell(value), cell(limit), compared.quantity.unit)
+            elif clause.role == "require":
+                yield Standing(clause.name, None, None, "")
 
-    def _sides(self, written: syntax.Expression, value: Value, variant: Variant) -> list[Value]:
-        """The quantity and the limit of a comparison, both with the quantity's dimension."""
+    def _comparison(self, clause: Clause, value: Value, lazy: LazyBlock) -> Comparison | None:
+        written, bound = clause.expression, Bound.of(value.term)
         while isinstance(written, syntax.Parenthesized):
             written = written.inner
-        bound = Bound.of(value.term)
         if bound is None or not isinstance(written, syntax.Binary):
-            return []
-        document = self.context.document
-        lazy = variant.point.with_settings(axis.placeholder for axis in variant.numbers).lazy_block(document.resolver)
-        scope = document.scope.names[self.question.name].scope
-        checker = attrs.evolve(document.checker(scope, self.context.answers), here=lazy)
-        quantity = checker.check(written.right if bound.is_mirrored else written.left)
-        return [attrs.evolve(quantity, term=term) for term in (bound.quantity, bound.limit)]
+            return None
+        side = written.right if bound.is_mirrored else written.left
+        quantity = attrs.evolve(self.context.document.checker(clause.scope, self.context.answers), here=lazy).check(
+            side
+        )
+        return Comparison(text_of(side), *(attrs.evolve(quantity, term=term) for term in (bound.quantity, bound.limit)))
 
 
 def _setting(knob: Knob, variant: Variant, points: Points, index: int) -> Cell:

@@ -20,6 +20,8 @@ class Found:
     settings: Mapping[str, Cell]
     objectives: Mapping[str, Cell]
     metrics: Mapping[str, Cell]
+    required: Mapping[str, Cell] = attrs.field(factory=dict, kw_only=True)
+    """The value of each quantity that a requirement compares with a limit."""
 
 
 @attrs.frozen
@@ -57,8 +59,10 @@ class Search(Displayed):
     why: str | None = None
     """Why it found nothing."""
     objectives: tuple[Objective, ...] = ()
+    requirements: tuple[str, ...] = ()
+    """As they are written, with those of the searches that it is built on."""
     units: Mapping[str, str] = attrs.field(factory=dict)
-    """The unit of each setting and objective."""
+    """The unit of each setting, objective and required quantity."""
     points: tuple[Found, ...] = ()
     """The best one, or the frontier from the best in the first objective to the best in the second."""
     runners_up: tuple[Found, ...] = ()
@@ -67,3 +71,7 @@ class Search(Displayed):
     nearest: Nearest | None = None
     """The point closest to feasible, if the search found nothing."""
     warnings: tuple[str, ...] = ()
+    swept: Mapping[str, Cell] = attrs.field(factory=dict)
+    """Of a search in another's `parts`: the value of each `sweep`."""
+    parts: "tuple[Search, ...]" = ()
+    """With a `sweep`: the search of each combination, with the first sweep outermost. `points` joins theirs."""

@@ -46,7 +46,9 @@ class Results(Displayed):
 
         It is None for a deployment that no measured runs are like, and for a metric that is null.
         """
-        return intervals_of(self._context.evaluated(self.deployments), self._context.document.schema.metrics)
+        context = self._context
+        present = context.evaluated(name for name in self.deployments if not context.why_absent(name))
+        return {**dict.fromkeys(self.deployments), **intervals_of(present, context.document.schema.metrics)}
 
     @property
     def ok(self) -> bool:
@@ -80,9 +82,11 @@ def compile_document(context: Context, only: Sequence[str] = (), method: str = "
     deployments, tables, searches = ([found for found in chosen if found.sort == sort] for sort in sorts)
     assertions = [] if only else document.assertions
 
-    evaluated = context.evaluated(found.name for found in deployments)
-    needed = [*(found.name for found in (*searches, *tables)), *document.searches_in(*assertions)]
+    needed = [*(found.name for found in chosen), *document.names_in(*assertions)]
     found = run_searches(context, document.search_order(needed), method)
+    document = context.document
+    absent = {each.name: why for each in deployments if (why := context.why_absent(each.name))}
+    evaluated = context.evaluated(each.name for each in deployments if each.name not in absent)
     questions = [document.question(table, context.answers) for table in tables]
 
     nodes = [(name, result.points.node) for name, result in evaluated.items()]
@@ -90,13 +94,15 @@ def compile_document(context: Context, only: Sequence[str] = (), method: str = "
     nodes += [(search.name, document.node(point)) for search in searches for point in context.answers[search.name]]
     empty = dict.fromkeys(name for name, search in found.items() if not search.points and tables)
     metrics = document.schema.metrics
+    rows = {name: result.metrics(metrics.values()) for name, result in evaluated.items()}
+    rows |= {name: {**dict.fromkeys(metrics), "fits": False, "why": why} for name, why in absent.items()}
     return Results(
-        deployments={name: result.metrics(metrics.values()) for name, result in evaluated.items()},
+        deployments={each.name: rows[each.name] for each in deployments},
         tables={question.name: Table(question, context) for question in questions},
         searches={search.name: found[search.name] for search in searches},
         asserts=tuple(checked(assertion, context) for assertion in assertions),
         notes=(*notes_on(nodes), *(f"`{name}` found nothing, so no table has a row for it." for name in empty)),
-        errors={name: error_bars(result.points.node) for name, result in evaluated.items()},
+        errors={name: error_bars(result.points.node) for name, result in evaluated.items()} | dict.fromkeys(absent),
         units={name: metric.unit for name, metric in metrics.items()},
         context=context,
     )
@@ -109,5 +115,6 @@ def run_searches(context: Context, order: Sequence[Declaration], method: str = "
         from infer.compiler.questions.searches import searched  # A file without a search need not wait for it.
 
         question = context.document.question(declaration, context.answers)
-        found[declaration.name], context.answers[declaration.name] = searched(question, context, method)
+        found[declaration.name], points = searched(question, context, method)
+        context.record(declaration, points)
     return found

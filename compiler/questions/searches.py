@@ -1,6 +1,6 @@
 """Runs a search, and reports its optimum, its runners-up and its binding constraints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 import numpy as np
@@ -8,13 +8,14 @@ import numpy as np
 from infer.compiler.questions.binding_constraints import Analysis
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.findings import Nearest, Objective, Search, Standing
-from infer.compiler.runtime.evaluated import evaluate_all
+from infer.compiler.runtime.evaluated import Cell, cell, evaluate_all
 from infer.compiler.search import methods
 from infer.compiler.search.goals import Goal, feasible, frontier, nearest, thinned
 from infer.compiler.search.problem import Problem, Scores
 from infer.compiler.search.space import Space
 from infer.dsl import units
 from infer.dsl.document import metric_refs
+from infer.dsl.resolution.axes import Axis, Options
 from infer.dsl.resolution.points import Point
 from infer.dsl.resolution.questions import Question
 
@@ -27,23 +28,58 @@ def searched(question: Question, context: Context, method: str) -> tuple[Search,
     if not question.variants:
         why = "the search that it starts from found nothing"
         return Search(method=method.replace("auto", "exhaustive"), evaluations=0, why=why), ()
+    if question.swept:
+        return _swept(question, context, method)
     method = methods.chosen(method, Space.of(question), question.span)
     problem, nulls = posed(question, context)
-    search = _unanswered(question, problem.space, method)
+    analysis = Analysis(question, problem, context)
+    search = _unanswered(analysis, method)
     if not any(problem.criteria):
         return attrs.evolve(search, why="; ".join(nulls)), ()
 
     scores, evaluations = methods.run(method, problem, lambda done, total: context.progress(question.name, done, total))
-    analysis = Analysis(question, problem, context)
     left_out = tuple(f"Some choices were left out: {reason}." for reason in nulls)
     search = attrs.evolve(search, evaluations=evaluations, proven=method == "exhaustive", warnings=left_out)
     if not len(feasible(scores)):
         closest = analysis.nearest(nearest(scores))
-        return attrs.evolve(search, why=_shortfall(closest, search.proven), nearest=closest), ()
+        why = _shortfall(closest, analysis.why_null(nearest(scores)), search.proven)
+        return attrs.evolve(search, why=why, nearest=closest), ()
     if problem.objectives == 2:
         best = thinned(frontier(scores), SAMPLES) if problem.space.continuous else frontier(scores)
         return attrs.evolve(search, points=tuple(analysis.found(best))), analysis.points(best)
     return _with_optimum(search, analysis, scores)
+
+
+def _swept(question: Question, context: Context, method: str) -> tuple[Search, tuple[Point, ...]]:
+    """One search for each combination of the swept values. It fails only if all of them find nothing."""
+    parts, points = list[Search](), list[Point]()
+    for part in question.parts():
+        search, found = searched(part, context, method)
+        swept = {axis.name: _only_value(axis) for axis in part.axes if axis.name in question.swept}
+        parts.append(attrs.evolve(search, swept=swept))
+        points += found
+    return _joined(parts), tuple(points)
+
+
+def _only_value(axis: Axis) -> Cell:
+    return axis.labels[0] if isinstance(axis, Options) else cell(axis.low)
+
+
+def _joined(parts: Sequence[Search]) -> Search:
+    sizes = [part.size for part in parts if part.size is not None]
+    points = tuple(point for part in parts for point in part.points)
+    return Search(
+        method=max(parts, key=lambda part: part.method != "exhaustive").method,
+        evaluations=sum(part.evaluations for part in parts),
+        size=sum(sizes) if len(sizes) == len(parts) else None,
+        proven=all(part.proven or not part.evaluations for part in parts) and any(part.proven for part in parts),
+        why=None if points else f"no swept value has an answer; for the first, {parts[0].why}",
+        objectives=parts[0].objectives,
+        requirements=parts[0].requirements,
+        units={name: max(part.units.get(name, "") for part in parts) for part in parts for name in part.units},
+        points=points,
+        parts=tuple(parts),
+    )
 
 
 def posed(question: Question, context: Context) -> tuple[Problem, list[str]]:
@@ -53,7 +89,7 @@ def posed(question: Question, context: Context) -> tuple[Problem, list[str]]:
     reasons = list(_nulls(question, space, context))
     usable = [reason is None for reason in reasons]
     read = metric_refs(value for variant in space.variants for value in variant.values)
-    known = {ref: context.metric(ref) for ref in read if ref.subject is not None}
+    known = {ref: context.metric(ref) for ref in read if not ref.varies}
     problem = Problem.of(space, question.clauses, usable, context.document.schema.metrics, known)
     return problem, list(dict.fromkeys(reason for reason in reasons if reason))
 
@@ -64,8 +100,11 @@ def _nulls(question: Question, space: Space, context: Context) -> Iterator[str |
     samples = space.rounded(space.drawn(np.arange(len(space.variants)), np.random.default_rng(0)))
     results = evaluate_all([points for _, _, points in space.located(samples)])
     for variant, result in zip(space.variants, results, strict=True):
-        own = (ref.metric for ref in metric_refs(variant.values) if ref.subject is None)
-        absent = (f"`{name}` is null, because {why}" for name in own if (why := result.absence(metrics[name])))
+        absent = (
+            f"`{'.'.join(filter(None, (ref.subject, ref.metric)))}` is null, because {why}"
+            for ref in metric_refs(variant.values)
+            if ref.varies and (why := context.source(ref, result).absence(metrics[ref.metric]))
+        )
         asked = zip(question.clauses, variant.values, strict=True)
         unknown = (
             f"`{clause.name}` cannot be judged: {why}" for clause, value in asked if (why := context.why_null(value))
@@ -73,7 +112,11 @@ def _nulls(question: Question, space: Space, context: Context) -> Iterator[str |
         yield next(absent, None) or next(unknown, None)
 
 
-def _unanswered(question: Question, space: Space, method: str) -> Search:
+def _unanswered(analysis: Analysis, method: str) -> Search:
+    question, space = analysis.question, analysis.problem.space
+    compared = [
+        own for index in analysis.problem.usable[:1] for own in analysis.comparisons(space.variants[index]).values()
+    ]
     objectives = {index: clause for index, clause in enumerate(question.clauses) if clause.role != "require"}
     measured = {clause.name: max(v.values[index].unit for v in space.variants) for index, clause in objectives.items()}
     return Search(
@@ -81,7 +124,8 @@ def _unanswered(question: Question, space: Space, method: str) -> Search:
         evaluations=0,
         size=space.size,
         objectives=tuple(Objective(clause.role, clause.name) for clause in objectives.values()),
-        units={**{axis.name: axis.unit for axis in question.axes}, **measured},
+        requirements=tuple(dict.fromkeys(clause.name for clause in question.clauses if clause.role == "require")),
+        units={axis.name: axis.unit for axis in question.axes} | measured | {c.name: c.quantity.unit for c in compared},
     )
 
 
@@ -98,10 +142,12 @@ def _with_optimum(search: Search, analysis: Analysis, scores: Scores) -> tuple[S
     return answered, analysis.points(best)
 
 
-def _shortfall(closest: Nearest, is_proven: bool) -> str:
+def _shortfall(closest: Nearest, null: str | None, is_proven: bool) -> str:
     none = "no point" if is_proven else "no point that it tried"
     if not closest.metrics["fits"]:
         return f"{none} fits; at the nearest, {closest.metrics['why']}"
+    if null:
+        return f"{none} can be judged; at the nearest, {null}"
     if not closest.misses:
         return f"{none} gives its objective a value; check it for a division by zero"
     return f"{none} meets every requirement; the nearest misses {' and '.join(map(_missed, closest.misses))}"

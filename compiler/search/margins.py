@@ -66,4 +66,4 @@ def excess(value: Any, limit: Any) -> Any:
 def _dependence(term: Term) -> int:
     """2 if it reads a metric of the point at hand, 1 if only its knobs, else 0."""
     keys = inputs_of(term)
-    return max((2 * (key.subject is None) if isinstance(key, MetricRef) else 1 for key in keys), default=0)
+    return max((2 * key.varies if isinstance(key, MetricRef) else 1 for key in keys), default=0)

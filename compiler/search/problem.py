@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infer.compiler.runtime.batched import Matrix
-from infer.compiler.runtime.evaluated import Column, Evaluated, Points
+from infer.compiler.runtime.evaluated import Column, Evaluated, Points, evaluate_all
 from infer.compiler.runtime.programs import evaluator
 from infer.compiler.runtime.structure import Structure
 from infer.compiler.search.margins import Bound, margin
 from infer.compiler.search.space import Floats, Indices, Space
 from infer.dsl.document import metric_refs
-from infer.dsl.resolution.questions import Clause
+from infer.dsl.resolution.clauses import Clause
+from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.values import MetricRef
 from infer.dsl.schema import Metric
 from infer.dsl.terms import Term, apply, evaluate, inputs_of
@@ -31,6 +32,9 @@ Scores: TypeAlias = NDArray[np.void]
 - `chips`: the number of chips, which breaks ties.
 """
 
+Sources: TypeAlias = Mapping[Node | None, Evaluated]
+"""The subject at some points, under None, and each other deployment at the same points."""
+
 _RELAXED = 1.0
 _MAX_MARGIN = 30.0  # Margins are log ratios, so this clips them at a factor of 1e13.
 
@@ -43,6 +47,9 @@ class Criteria:
     requirements: tuple[Term, ...]
     relaxed: tuple[Term, ...]
     metric_refs: tuple[MetricRef, ...]
+    """The metrics that they read and that change from point to point."""
+    others: tuple[Node, ...]
+    """The other deployments that the varied `let`s reach."""
 
 
 @attrs.frozen(eq=False)
@@ -52,7 +59,7 @@ class Problem:
     """Each variant's criteria. None where they read a null metric, so that the variant cannot be the answer."""
     metrics: Mapping[str, Metric]
     known: Mapping[MetricRef, Column]
-    """The metrics of other deployments that the criteria refer to."""
+    """The metrics of other deployments that the criteria refer to, and that no knob reaches."""
     record: np.dtype[np.void]
 
     @classmethod
@@ -70,8 +77,9 @@ class Problem:
             objectives = (_signed(role, term) for role, term in terms if role != "require")
             required = tuple(term for role, term in terms if role == "require")
             relaxed = (bound.relaxed if (bound := Bound.of(term)) else term for term in required)
-            own = tuple(ref for ref in metric_refs(variant.values) if ref.subject is None)
-            criteria.append(Criteria(tuple(objectives), required, tuple(relaxed), own) if is_usable else None)
+            own = tuple(ref for ref in metric_refs(variant.values) if ref.varies)
+            found = Criteria(tuple(objectives), required, tuple(relaxed), own, tuple(variant.nodes[1:]))
+            criteria.append(found if is_usable else None)
         count = sum(clause.role == "require" for clause in clauses)
         fields = [
             *(("at", float, (len(space.knobs),)), ("objectives", float, (len(clauses) - count,))),
@@ -101,11 +109,11 @@ class Problem:
             for rows, index, own in self.space.located(points)
             if (criteria := self.criteria[index])
         ]
-        jobs = [(own.structure, [own.numbers()]) for _, _, own in located]
-        results = _batched_by_structure(evaluator, jobs)
-        for (rows, criteria, own), result in zip(located, results, strict=True):
+        sets = [[own, *(attrs.evolve(own, node=node) for node in criteria.others)] for _, criteria, own in located]
+        results = iter(evaluate_all([points for own in sets for points in own]))
+        for rows, criteria, _ in located:
             scores[rows] = self._filled(
-                scores[rows], criteria, Evaluated(own, evaluator(own.structure).metadata, result)
+                scores[rows], criteria, {node: next(results) for node in (None, *criteria.others)}
             )
         return scores
 
@@ -128,20 +136,27 @@ class Problem:
         measures[:, ~np.isfinite(measures).all(axis=(0, 2))] = 0.0
         return measures[0], measures[1] - measures[0]
 
-    def _filled(self, scores: Scores, criteria: Criteria, evaluated: Evaluated) -> Scores:
-        inputs = self._inputs(criteria, evaluated)
-        scores["objectives"] = _objectives(criteria, evaluated, inputs)
+    def _filled(self, scores: Scores, criteria: Criteria, sources: Sources) -> Scores:
+        inputs, here = self._inputs(criteria, sources), sources[None]
+        running = [sources[node] for node in self._must_fit(criteria)]
+        fits = np.logical_and.reduce([each.fits for each in running])
+        scores["objectives"] = _objectives(criteria, here, inputs)
         for terms, margins, holds in (
             (criteria.requirements, "margins", "holds"),
             (criteria.relaxed, "relaxed_margins", "relaxed_holds"),
         ):
-            scores[margins] = _margins(terms, evaluated, inputs)
-            scores[holds] = _columns([*(evaluate(term, inputs) for term in terms), evaluated.fits], len(scores))
-        unmeasured = evaluated.excess[[not rule.smooth for rule in evaluated.outputs.rules]]
-        is_null = np.isinf(scores["objectives"]).any(axis=1)
-        scores["invalid"] = (unmeasured > 0).any(axis=0) | ~evaluated.in_range | is_null
-        scores["chips"] = evaluated.raw("chips")
+            scores[margins] = _margins(terms, running, inputs)
+            scores[holds] = _columns([*(evaluate(term, inputs) for term in terms), fits], len(scores))
+        unmeasured = np.vstack([each.excess[[not rule.smooth for rule in each.outputs.rules]] for each in running])
+        in_range = np.logical_and.reduce([each.in_range for each in sources.values()])
+        scores["invalid"] = (unmeasured > 0).any(axis=0) | ~in_range | np.isinf(scores["objectives"]).any(axis=1)
+        scores["chips"] = here.raw("chips")
         return scores
+
+    def _must_fit(self, criteria: Criteria) -> list[Node | None]:
+        """The subject, and the other deployments from which it reads a metric that is null unless they fit."""
+        read = (ref for ref in criteria.metric_refs if ref.metric not in ("fits", "why"))
+        return list(dict.fromkeys([None, *(ref.node for ref in read if not self.metrics[ref.metric].always)]))
 
     def _relaxed_measures(self, criteria: Criteria, points: Points, rows: Matrix) -> Floats:
         discrete = {ref for ref in criteria.metric_refs if self.metrics[ref.metric].type != "number"}
@@ -151,16 +166,17 @@ class Problem:
             metric_refs=tuple(ref for ref in criteria.metric_refs if ref not in discrete),
         )
         evaluated = Evaluated(points, evaluator(points.structure).metadata, rows)
-        inputs = self._inputs(differentiable, evaluated)
+        others = evaluate_all([attrs.evolve(points, node=node) for node in criteria.others])
+        inputs = self._inputs(differentiable, {None: evaluated, **dict(zip(criteria.others, others, strict=True))})
         return np.hstack(
-            [_objectives(criteria, evaluated, inputs), _margins(differentiable.requirements, evaluated, inputs)]
+            [_objectives(criteria, evaluated, inputs), _margins(differentiable.requirements, [evaluated], inputs)]
         )
 
-    def _inputs(self, criteria: Criteria, evaluated: Evaluated) -> dict[Any, Any]:
-        inputs: dict[Any, Any] = {**evaluated.points.inputs}
+    def _inputs(self, criteria: Criteria, sources: Sources) -> dict[Any, Any]:
+        inputs: dict[Any, Any] = {**sources[None].points.inputs}
         for ref in criteria.metric_refs:
-            metric = self.metrics[ref.metric]
-            inputs[ref] = evaluated.raw(metric.name) if metric.type == "number" else evaluated.column(metric)
+            metric, source = self.metrics[ref.metric], sources[ref.node]
+            inputs[ref] = source.raw(metric.name) if metric.type == "number" else source.column(metric)
         return inputs | dict(self.known)
 
     def _blank(self, points: Floats) -> Scores:
@@ -179,9 +195,10 @@ def _objectives(criteria: Criteria, evaluated: Evaluated, inputs: Mapping[Any, A
     return np.where(np.isfinite(values), values, np.inf)
 
 
-def _margins(requirements: Sequence[Term], evaluated: Evaluated, inputs: Mapping[Any, Any]) -> Floats:
-    tightest = evaluated.excess[[rule.smooth for rule in evaluated.outputs.rules]].max(axis=0, initial=-_MAX_MARGIN)
-    margins = _columns([*(margin(term, inputs) for term in requirements), tightest], evaluated.points.count)
+def _margins(requirements: Sequence[Term], running: Sequence[Evaluated], inputs: Mapping[Any, Any]) -> Floats:
+    smooth = np.vstack([each.excess[[rule.smooth for rule in each.outputs.rules]] for each in running])
+    tightest = smooth.max(axis=0, initial=-_MAX_MARGIN)
+    margins = _columns([*(margin(term, inputs) for term in requirements), tightest], len(tightest))
     return np.fmax(np.fmin(margins, _MAX_MARGIN), -_MAX_MARGIN)  # A margin that has no value is a wide miss.
 
 

@@ -34,6 +34,9 @@ class Options:
     def size(self) -> int:
         return len(self.settings)
 
+    def only(self, position: int) -> "Options":
+        return Options(self.name, (self.labels[position],), (self.settings[position],))
+
 
 @attrs.frozen(eq=False)
 class Numbers:
@@ -54,6 +57,10 @@ class Numbers:
 
     def at(self, positions: NDArray[np.int64]) -> NDArray[np.float64]:
         return self.listed[positions] if self.listed is not None else self.low + positions.astype(np.float64)
+
+    def only(self, position: int) -> "Numbers":
+        listed = self.at(np.array([position]))
+        return attrs.evolve(self, low=float(listed[0]), high=float(listed[0]), listed=listed)
 
     def setting(self, value: float) -> Setting:
         return attrs.evolve(self.placeholder, value=ExternalValue(self.placeholder.value.span, float(value)))
@@ -121,7 +128,7 @@ def numbers_of(axis: syntax.Axis, field: NumberField | Value, checker: PointChec
     is_discrete = (counts and low.is_integer() and high.is_integer()) or low == high
     if axis.verb == "sweep" and not is_discrete:
         ends = ", ".join(place.span.text for place in places) if places[0] is not places[1] else "first, last"
-        message = f"a range of `{name}` is continuous, and a table needs points"
+        message = f"a range of `{name}` is continuous, and a sweep needs points"
         raise error(message, axis.values.span, help=f"write `steps({ends}, 10)` or a list")
     return Numbers(name, field.unit, low, high, None, not is_discrete, slot)
 

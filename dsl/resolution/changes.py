@@ -17,7 +17,7 @@ _ALLOWED_PLACES = {
     syntax.Import: "at the top level",
     syntax.Let: "at the top level",
     syntax.Assert: "at the top level",
-    syntax.Axis: "in a question: a `table` takes `sweep`, and a `search` takes `vary`",
+    syntax.Axis: "in a question: a `table` takes `sweep`, and a `search` takes `vary` and `sweep`",
     syntax.Show: "in a `table`",
     syntax.Objective: "in a `search`",
     syntax.Require: "in a `search`",

@@ -1,7 +1,7 @@
 """Inheritance: merges a block's base, its own members and any `--set` overrides. Nothing is evaluated yet."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 import attrs
@@ -9,6 +9,7 @@ import attrs
 from infer.dsl.diagnostics import Problems, SpecError, a, error, suggest
 from infer.dsl.resolution.changes import Change, built_in, changes_of
 from infer.dsl.resolution.scopes import BUILT_IN, QUESTIONS, Catalogue, Declaration, Scope, bases_first
+from infer.dsl.resolution.search_bases import require_one_result, subjects_of
 from infer.dsl.schema import Block, BlockField, Field, GroupField, Loader, Schema, fields_of
 from infer.dsl.text import syntax
 from infer.dsl.text.source import Span
@@ -54,6 +55,15 @@ Member: TypeAlias = Change | MergedBlock | Alias
 Lets: TypeAlias = Mapping[Declaration, tuple[syntax.Expression, Scope]]
 
 
+@attrs.frozen(eq=False)
+class SearchResult:
+    """What a search found, as a base: its subject, with these changes and these values of `let`s."""
+
+    subject: Declaration
+    changes: tuple[Change, ...]
+    lets: Lets
+
+
 @attrs.define(eq=False)
 class Merger:
     """Merges declarations with their bases. A bad member goes to `problems`, and the others are still merged."""
@@ -68,9 +78,31 @@ class Merger:
     """Merged catalogue entries. No `let` affects them, so all mergers share this cache."""
     _own: dict[Declaration, MergedBlock | SpecError] = attrs.field(factory=dict)
     _inheriting: list[Declaration] = attrs.field(factory=list)
+    results: dict[Declaration, SearchResult | None] = attrs.field(factory=dict)
+    """By search, with None where it found nothing. A search that is not here stands for its subject."""
 
     def with_lets(self, lets: Lets) -> "Merger":
-        return Merger(self.schema, self.catalogue, self.problems, {**self.lets, **lets}, self.settings, self._listed)
+        return attrs.evolve(self, lets={**self.lets, **lets}, own={}, inheriting=[])
+
+    def with_results(self, results: Mapping[Declaration, SearchResult | None]) -> "Merger":
+        return attrs.evolve(self, results={**self.results, **results}, own={}, inheriting=[])
+
+    def found_lets(self, declaration: Declaration) -> Lets:
+        """The values of the `let`s that were varied by the searches on which a declaration is built."""
+        lets: dict[Declaration, tuple[syntax.Expression, Scope]] = {}
+        bases = [declaration] if any(result and result.lets for result in self.results.values()) else []
+        for base in bases:  # The list grows as it is read, and the nearest search comes first.
+            result = self.results.get(base)
+            lets = {**result.lets, **lets} if result else lets
+            bases += [
+                further for further in ([result.subject] if result else bases_named(base)) if further not in bases
+            ]
+        return lets
+
+    def is_taken(self, name: str) -> bool:
+        """Whether a block or a catalogue entry has that name, so that only a question can read a search by it."""
+        fields = (self.schema.fields(kind).get(name) for kinds in self.schema.kinds.values() for kind in kinds.values())
+        return any(isinstance(field, BlockField | GroupField) for field in fields) or name in self.catalogue.names()
 
     def fields(self, merged: MergedBlock) -> Mapping[str, Field]:
         if merged.kind is None:
@@ -207,8 +239,14 @@ class Merger:
             return MergedBlock(sort, self.schema.default_kind(sort), word.text, word.span, base=kind, loader=kind)
         if kind is not None:
             return MergedBlock(sort, kind, word.text, word.span, base=kind)
-        listed = self.catalogue.find(sort, word.text)
-        return self.declaration(listed) if listed else None
+        if listed := self.catalogue.find(sort, word.text):
+            return self.declaration(listed)
+        search = scope.find("search", word.text)
+        if search is None or sort in self.schema.root_fields:
+            return None
+        require_one_result(search, word)
+        result = self.declaration(search)
+        return result if result.sort == sort else None
 
     def unknown(self, sort: str, word: syntax.Word, scope: Scope, declaring: Declaration | None = None) -> SpecError:
         other = scope.names.get(word.text) or self.catalogue.find(None, word.text)
@@ -275,19 +313,43 @@ class Merger:
     def _declare(self, declaration: Declaration) -> MergedBlock:
         node = declaration.node
         assert isinstance(node, syntax.Block)
+        if declaration.sort == "search":
+            return attrs.evolve(self._result(declaration), label=declaration.name, base=declaration)
         merged = self.start(declaration.sort, node.base, declaration.scope, declaration.word.span, declaration)
         changes = changes_of(node.members, declaration.scope, self.problems)
         merged = self.overlay(merged, [*changes, *self.settings.get(declaration, ())])
         return attrs.evolve(merged, label=declaration.name, base=declaration)
+
+    def _result(self, search: Declaration) -> MergedBlock:
+        if search in self.results:
+            if (result := self.results[search]) is None:
+                raise error(f"the search `{search.name}` found nothing", search.word.span, help="loosen its limits")
+            return self.overlay(self.declaration(result.subject), result.changes)
+        words, scope = subjects_of(search)
+        subject = scope.names.get(words[0].text) if words else None
+        if subject is None or subject.sort not in (*self.schema.kinds, "search"):
+            raise SpecError  # What is wrong with its subject is reported where the search stands.
+        return self.declaration(subject)
 
 
 BROKEN = "<broken>"
 """The key that marks a block which lost a member to an error. It suppresses "missing field" errors."""
 
 
+def bases_named(declaration: Declaration) -> Iterator[Declaration]:
+    """The user's declarations that a block, or any block inside it, is built on."""
+    blocks: list[object] = [declaration.node]
+    for block in blocks:  # The list grows as it is read.
+        if isinstance(block, syntax.Block):
+            blocks += block.members
+            base = declaration.scope.names.get(block.base.text) if block.base else None
+            if base is not None:
+                yield base
+
+
 def _base_of(declaration: Declaration) -> list[Declaration]:
     base = declaration.node.base if isinstance(declaration.node, syntax.Block) else None
-    found = declaration.scope.find(declaration.sort, base.text) if base else None
+    found = declaration.scope.find(declaration.sort, base.text) if base and declaration.sort != "search" else None
     return [found] if found else []
 
 

@@ -5,12 +5,16 @@ from collections.abc import Iterable, Mapping
 import attrs
 
 from infer.dsl import units
-from infer.dsl.diagnostics import error, suggest
+from infer.dsl.diagnostics import SpecError, error, suggest
 from infer.dsl.resolution.changes import Change
+from infer.dsl.resolution.dependencies import Dependencies
 from infer.dsl.resolution.expressions import Checker
+from infer.dsl.resolution.inheritance import Lets, SearchResult
 from infer.dsl.resolution.lazy_block import LazyBlock
+from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.resolver import Resolver, as_value
 from infer.dsl.resolution.scopes import QUESTIONS, Declaration, Scope
+from infer.dsl.resolution.search_bases import require_one_result
 from infer.dsl.resolution.values import MetricRef, Value
 from infer.dsl.schema import Metric
 from infer.dsl.terms import Input
@@ -39,18 +43,28 @@ class Point:
         """Outer paths are applied first, so that sweeping `chip` does not wipe a swept `chip.price`."""
         return Point(self.deployment, (*self.settings, *sorted(settings, key=lambda setting: len(setting.name.words))))
 
+    @property
+    def lets(self) -> Lets:
+        return {let: (s.value, s.scope) for s in self.settings if (let := s.let)}
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return tuple(Change.at_root(s.name, s.value, s.scope) for s in self.settings if s.let is None)
+
+    def as_result(self) -> SearchResult:
+        return SearchResult(self.deployment, self.changes, self.lets)
+
     def resolver(self, base: Resolver) -> Resolver:
         """A resolver in which the `let`s that this point overrides have their new values."""
-        return base.with_lets({let: (s.value, s.scope) for s in self.settings if (let := s.let)})
+        return base.with_lets({**base.merger.found_lets(self.deployment), **self.lets})
 
     def lazy_block(self, base: Resolver) -> LazyBlock:
         if not self.settings:
             return base.root(self.deployment)
         resolver = self.resolver(base)
         merged = resolver.merger.declaration(self.deployment)
-        for setting in self.settings:
-            if setting.let is None:
-                merged = resolver.merger.changed(merged, Change.at_root(setting.name, setting.value, setting.scope))
+        for change in self.changes:
+            merged = resolver.merger.changed(merged, change)
         return LazyBlock(resolver, merged)
 
 
@@ -65,10 +79,11 @@ class PointChecker:
     resolver: Resolver
     scope: Scope
     answers: Answers
-    frontiers: frozenset[str]
-    """The searches with two objectives."""
+    dependencies: Dependencies
     here: LazyBlock | None = None
     columns: Mapping[str, Value] = attrs.field(factory=dict)
+    _nodes: dict[tuple[LazyBlock, Declaration], Node] = attrs.field(factory=dict)
+    """For each point, the other deployments that its `let`s reach."""
 
     def check(self, expression: syntax.Expression) -> Value:
         return Checker(self._lookup).check(expression)
@@ -106,20 +121,35 @@ class PointChecker:
 
     def _of_another(self, declaration: Declaration, word: syntax.Word, path: list[syntax.Word]) -> Value:
         metrics = self.resolver.schema.metrics
-        if declaration.name in self.frontiers:
-            advice = f"list its points with `table points of {declaration.name} {{ }}`"
-            raise error(f"`{declaration.name}` is a frontier, not one deployment", word.span, help=advice)
-        points = self.answers.get(declaration.name, ()) if declaration.sort == "search" else (Point(declaration),)
-        if not points:
-            if path[0].text == "fits":
-                return Value("flag", False)
-            return Value("none", f"the search `{declaration.name}` found nothing")
+        if declaration.sort == "search":
+            require_one_result(declaration, word)
+        if why := self.dependencies.empty_search(declaration, self.answers):
+            return Value("flag", False) if path[0].text == "fits" else Value("none", why)
+        if declaration.sort == "search" and declaration.name not in self.answers:
+            raise SpecError  # What is wrong with its subject is reported where the search stands.
+        point = self.answers[declaration.name][0] if declaration.sort == "search" else Point(declaration)
+        resolver = self._resolver_for(declaration)
         if len(path) == 1 and path[0].text in metrics:
-            return _metric_value(declaration.name, metrics[path[0].text])
-        lazy = points[0].lazy_block(self.resolver)
+            return _metric_value(declaration.name, metrics[path[0].text], self._node(declaration, point, resolver))
+        lazy = point.lazy_block(resolver)
         if path[0].text not in lazy.fields:
             self._refuse(lazy, path[0], [])
         return as_value(lazy.walk(path))
+
+    def _resolver_for(self, other: Declaration) -> Resolver:
+        """One with the `let`s that the point at hand sets, where any of them reaches the other deployment."""
+        ours, declared = self.here.resolver.merger.lets if self.here else {}, self.resolver.merger.lets
+        changed = {let: value for let, value in ours.items() if declared.get(let) is not value}
+        is_reached = changed and not changed.keys().isdisjoint(self.dependencies.reached_from(other))
+        return self.resolver.with_lets(changed if is_reached else {})
+
+    def _node(self, other: Declaration, point: Point, resolver: Resolver) -> Node | None:
+        if resolver is self.resolver or self.here is None:
+            return None
+        if (self.here, other) not in self._nodes:
+            lazy = point.lazy_block(resolver)
+            self._nodes[self.here, other] = lazy.resolver.node(lazy)
+        return self._nodes[self.here, other]
 
     def _refuse(self, lazy: LazyBlock, word: syntax.Word, others: list[str]) -> None:
         metrics = self.resolver.schema.metrics
@@ -131,8 +161,8 @@ class PointChecker:
         raise error(f"unknown field or metric `{word.text}`", word.span, help=advice)
 
 
-def _metric_value(subject: str | None, metric: Metric) -> Value:
-    term = Input(MetricRef(subject, metric.name))
+def _metric_value(subject: str | None, metric: Metric, node: Node | None = None) -> Value:
+    term = Input(MetricRef(subject, metric.name, node=node))
     if metric.type == "number":
         return Value.from_json(term, units.dimension_of(metric.unit))
     return Value("flag" if metric.type == "flag" else "text", term)

@@ -9,11 +9,13 @@ import attrs
 from infer.dsl.diagnostics import Problems, SpecError, error
 from infer.dsl.resolution import axes as axis_rules
 from infer.dsl.resolution.axes import Axis, Numbers, Options
-from infer.dsl.resolution.changes import built_in, misplaced
+from infer.dsl.resolution.clauses import Clause, WrittenAxes, axes_and_clauses, text_of
+from infer.dsl.resolution.dependencies import named_in
 from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.points import Point, PointChecker
-from infer.dsl.resolution.values import Value
+from infer.dsl.resolution.scopes import Declaration
+from infer.dsl.resolution.values import MetricRef, Value
 from infer.dsl.schema import NumberField
 from infer.dsl.terms import inputs_of
 from infer.dsl.text import syntax
@@ -21,17 +23,8 @@ from infer.dsl.text.source import Span
 
 MAX_VARIANTS = 4096
 MAX_ROWS = 100_000_000
-_RESERVED = ("table", "deployment", "why")
-
-
-@attrs.frozen(eq=False)
-class Clause:
-    """A column of a table, or an objective or a constraint of a search."""
-
-    role: str
-    """`show`, `minimize`, `maximize` or `require`."""
-    name: str
-    expression: syntax.Expression
+MAX_SEARCHES = 256
+"""The most combinations of the sweeps of one search."""
 
 
 @attrs.frozen(eq=False)
@@ -51,6 +44,17 @@ class Variant:
     def at(self, numbers: Mapping[str, float]) -> Point:
         return self.point.with_settings(axis.setting(numbers[axis.name]) for axis in self.numbers)
 
+    @property
+    def symbolic(self) -> Point:
+        """The point with an input in place of each numeric axis."""
+        return self.point.with_settings(axis.placeholder for axis in self.numbers)
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Its own node, and those of the other deployments that its `let`s reach and its clauses read."""
+        keys = (key for value in self.values for key in inputs_of(value.term))
+        return [self.node, *dict.fromkeys(key.node for key in keys if isinstance(key, MetricRef) and key.node)]
+
 
 @attrs.frozen(eq=False)
 class Question:
@@ -60,25 +64,45 @@ class Question:
     clauses: tuple[Clause, ...]
     subjects: tuple[tuple[Variant, ...], ...]
     """For each subject, its variants, with the first axis outermost."""
+    swept: tuple[str, ...] = ()
+    """The axes that are a `sweep`. A search varies the others."""
 
     @property
     def variants(self) -> list[Variant]:
         return [variant for variants in self.subjects for variant in variants]
 
+    def parts(self) -> "Iterator[Question]":
+        """One question for each combination of the swept values, in which each swept axis has only that value."""
+        swept = [axis for axis in self.axes if axis.name in self.swept]
+        for positions in itertools.product(*(range(axis.size) for axis in swept)):
+            chosen = dict(zip(self.swept, positions, strict=True))
+            variants = tuple(
+                attrs.evolve(
+                    variant, options={name: 0 if name in chosen else at for name, at in variant.options.items()}
+                )
+                for variant in self.variants
+                if all(chosen.get(name, at) == at for name, at in variant.options.items())
+            )
+            axes = tuple(axis.only(chosen[axis.name]) if axis.name in chosen else axis for axis in self.axes)
+            yield attrs.evolve(self, axes=axes, subjects=(variants,), swept=())
 
-def question(block: syntax.Block, subjects: Sequence[tuple[str, Point]], checker: PointChecker, shown: str) -> Question:
+
+def question(asked: Declaration, subjects: Sequence[tuple[str, Point]], checker: PointChecker, shown: str) -> Question:
     """`shown` is what a table without `show` shows."""
-    assert block.name is not None
     problems = Problems()
-    written, clauses = _members(block, shown, problems)
+    written, clauses = axes_and_clauses(asked, shown, problems)
     found: dict[str, Axis] = {}
     # An axis is looked up where the outer options are set, since each may bring other fields.
-    for axis in sorted(written, key=lambda axis: len(axis.name.words)) if subjects else ():
+    for axis, scope in sorted(written.values(), key=lambda own: len(own[0].name.words)) if subjects else ():
         with problems.gathering():
             outer = [earlier for earlier in found.values() if isinstance(earlier, Options)]
-            found[axis.name.text] = _axis(axis, [point for _, point in subjects], outer, checker)
-    axes = [found[axis.name.text] for axis in written if axis.name.text in found]
-    _refuse_too_large(block, len(subjects), axes)
+            points = [point for _, point in subjects]
+            found[axis.name.text] = _axis(axis, points, outer, attrs.evolve(checker, scope=scope))
+    axes = [found[name] for name in written if name in found]
+    swept = [axis for axis in axes if written[axis.name][0].verb == "sweep"]
+    _refuse_too_large(asked, len(subjects), axes, swept)
+    if asked.sort == "search":
+        _refuse_swept_ranges(written, checker)
     faults: list[list[SpecError]] = [[] for _ in clauses]
     variants, tried = [], 0
     for name, point in subjects:
@@ -96,82 +120,9 @@ def question(block: syntax.Block, subjects: Sequence[tuple[str, Point]], checker
         if failures and (clause.role != "show" or len(failures) == tried):
             problems.add(failures[0])
     problems.raise_any()
-    whole = Question(block.name.text, block.name.span, tuple(axes), tuple(clauses), tuple(variants))
-    return _free_lets(whole) if block.keyword.text == "search" else whole
-
-
-def _members(block: syntax.Block, shown: str, problems: Problems) -> tuple[list[syntax.Axis], list[Clause]]:
-    is_table = block.keyword.text == "table"
-    axes: dict[str, syntax.Axis] = {}
-    clauses: list[Clause] = []
-    for member in block.members:
-        if isinstance(member, syntax.Axis) and is_table == (member.verb == "sweep"):
-            if (first := axes.setdefault(member.name.text, member)) is not member:
-                message = f"`{member.name.text}` is {'swept' if is_table else 'varied'} twice"
-                problems.add(
-                    error(message, member.name.span, help="keep one", related=[(first.name.span, "first here")])
-                )
-        elif isinstance(member, syntax.Show) and is_table:
-            clauses += _columns(member.value, member.name)
-        elif isinstance(member, syntax.Objective) and not is_table:
-            clauses.append(Clause(member.verb, _text(member.value), member.value))
-        elif isinstance(member, syntax.Require) and not is_table:
-            clauses += [Clause("require", _text(part), part) for part in _conjuncts(member.condition)]
-        else:
-            misplaced(member, block.keyword.text, problems)
-    assert block.name is not None
-    if is_table:
-        default = built_in(shown).member
-        assert isinstance(default, syntax.Expression)
-        return list(axes.values()), _distinct(clauses or _columns(default, None), axes, problems)
-    objectives = [clause for clause in clauses if clause.role != "require"]
-    if not objectives:
-        problems.add(error("this search has no objective", block.name.span, help="add `minimize cost` or another"))
-    if len(objectives) > 2:
-        advice = "turn the others into limits with `require`"
-        problems.add(error("a search takes one or two objectives", objectives[2].expression.span, help=advice))
-    if not axes:
-        problems.add(error("this search varies nothing", block.name.span, help="add `vary serve.batch in 1..512`"))
-    return list(axes.values()), clauses
-
-
-def _columns(value: syntax.Expression, name: syntax.Word | None) -> list[Clause]:
-    if name is not None:
-        return [Clause("show", name.text, value)]
-    return [Clause("show", _text(item), item) for item in (value.items if isinstance(value, syntax.List) else (value,))]
-
-
-def _distinct(clauses: list[Clause], axes: Mapping[str, syntax.Axis], problems: Problems) -> list[Clause]:
-    taken = {name: name for name in ("deployment", *axes)}
-    kept = []
-    for clause in clauses:
-        if clause.name in _RESERVED and clause.name != _text(clause.expression):
-            problems.add(
-                error(f"output has its own column `{clause.name}`", clause.expression.span, help="rename this one")
-            )
-        elif clause.name not in taken:
-            taken[clause.name] = _text(clause.expression)
-            kept.append(clause)
-        elif taken[clause.name] != _text(clause.expression):
-            problems.add(
-                error(f"two columns are called `{clause.name}`", clause.expression.span, help="rename this one")
-            )
-    return kept
-
-
-def _conjuncts(condition: syntax.Expression) -> list[syntax.Expression]:
-    parts, waiting = [], [condition]
-    while waiting:
-        part = waiting.pop()
-        if isinstance(part, syntax.Binary) and part.operator == "and":
-            waiting += [part.right, part.left]
-        else:
-            parts.append(part)
-    return parts
-
-
-def _text(expression: syntax.Expression) -> str:
-    return " ".join(expression.span.text.split())
+    names = tuple(axis.name for axis in swept)
+    whole = Question(asked.name, asked.word.span, tuple(axes), tuple(clauses), tuple(variants), names)
+    return _free_lets(whole) if asked.sort == "search" else whole
 
 
 def _combinations(point: Point, options: Sequence[Options]) -> Iterator[tuple[dict[str, int], Point]]:
@@ -200,15 +151,29 @@ def _axis(axis: syntax.Axis, subjects: list[Point], options: list[Options], chec
     return axis_rules.options_of(axis, checker)
 
 
-def _refuse_too_large(block: syntax.Block, subjects: int, axes: Sequence[Axis]) -> None:
-    assert block.name is not None
+def _refuse_too_large(asked: Declaration, subjects: int, axes: Sequence[Axis], swept: Sequence[Axis]) -> None:
     variants = subjects * math.prod(axis.size for axis in axes if isinstance(axis, Options))
     if variants > max(MAX_VARIANTS, subjects):
         message = f"this has {variants:,} combinations of blocks and choices, and the limit is {MAX_VARIANTS:,}"
-        raise error(message, block.name.span, help="split it, or shorten its lists")
-    if block.keyword.text == "table" and (rows := subjects * math.prod(axis.size for axis in axes)) > MAX_ROWS:
+        raise error(message, asked.word.span, help="split it, or shorten its lists")
+    rows = subjects * math.prod(axis.size for axis in swept)
+    if asked.sort == "table" and rows > MAX_ROWS:
         message = f"this table has {rows:,} rows, and the limit is {MAX_ROWS:,}"
-        raise error(message, block.name.span, help="sweep `powers(...)` or `steps(...)`, or make it a `search`")
+        raise error(message, asked.word.span, help="sweep `powers(...)` or `steps(...)`, or make it a `search`")
+    if asked.sort == "search" and rows > MAX_SEARCHES:
+        message = f"these sweeps ask for {rows:,} searches, and the limit is {MAX_SEARCHES:,}"
+        raise error(message, asked.word.span, help="sweep `powers(...)` or `steps(...)`, or `vary` one of them")
+
+
+def _refuse_swept_ranges(axes: WrittenAxes, checker: PointChecker) -> None:
+    """The numbers of an axis are fixed before any search of a sweep runs, so they cannot follow a swept `let`."""
+    swept = {scope.find("let", name) for name, (axis, scope) in axes.items() if axis.verb == "sweep"}
+    for name, (axis, scope) in axes.items():
+        for let in (found for found in named_in(axis.values, scope) if found.sort == "let"):
+            for read in swept.intersection([let, *checker.dependencies.reached_from(let)]):
+                if read and read.name != name:
+                    advice = f"give `{name}` its widest range, and limit it with `require`"
+                    raise error(f"these values read `{read.name}`, which is swept", axis.values.span, help=advice)
 
 
 def _with_inputs(
@@ -227,12 +192,12 @@ def _clause_values(
     values = []
     for clause, failures in zip(clauses, faults, strict=True):
         try:
-            value = _typed(clause, attrs.evolve(checker, columns=columns).check(clause.expression))
+            value = _typed(clause, attrs.evolve(checker, scope=clause.scope, columns=columns).check(clause.expression))
         except SpecError as failure:
             failures.append(failure)
             value = Value("none", f"`{subject}` has no such field")
         values.append(value)
-        if clause.role == "show" and clause.name != _text(clause.expression):
+        if clause.role == "show" and clause.name != text_of(clause.expression):
             columns[clause.name] = value
     return tuple(values)
 
@@ -262,13 +227,13 @@ def _typed(clause: Clause, value: Value) -> Value:
 
 def _free_lets(search: Question) -> Question:
     """A range of a `let` is discrete only where the `let` reaches a field that counts."""
-    conditions = [condition for variant in search.variants for condition in variant.node.conditions]
+    conditions = [condition for variant in search.variants for node in variant.nodes for condition in node.conditions]
     counted = {key for condition in conditions if condition.wants_whole for key in inputs_of(condition.holds)}
     freed = {
         axis.name: attrs.evolve(axis, is_continuous=True)
         for axis in search.axes
         if isinstance(axis, Numbers) and axis.placeholder.let and axis.listed is None and axis.low < axis.high
-        if axis.name not in counted
+        if axis.name not in (*counted, *search.swept)
     }
     subjects = tuple(
         tuple(attrs.evolve(v, numbers=tuple(freed.get(axis.name, axis) for axis in v.numbers)) for v in variants)

@@ -13,6 +13,7 @@ from infer.dsl.resolution.inheritance import BROKEN, Alias, Lets, MergedBlock, M
 from infer.dsl.resolution.lazy_block import LazyBlock, metric_out_of_place
 from infer.dsl.resolution.nodes import Condition, Content, Node
 from infer.dsl.resolution.scopes import BUILT_IN, QUESTIONS, Declaration, Scope, bases_first
+from infer.dsl.resolution.search_bases import require_one_result
 from infer.dsl.resolution.values import ExternalValue, Value
 from infer.dsl.schema import LoadError, fields_of
 from infer.dsl.text import syntax
@@ -38,7 +39,8 @@ class Resolver:
     def root(self, declaration: Declaration) -> LazyBlock:
         if declaration not in self._roots:
             with self.evaluating(declaration, declaration.name, declaration.word.span):
-                self._roots[declaration] = LazyBlock(self, self.merger.declaration(declaration))
+                resolver = self.with_lets(self.merger.found_lets(declaration))
+                self._roots[declaration] = LazyBlock(resolver, resolver.merger.declaration(declaration))
         return self._roots[declaration]
 
     @contextlib.contextmanager
@@ -100,6 +102,11 @@ class Resolver:
         listed = self.merger.catalogue.find(None, first.text)
         if listed is not None:
             return self.inside(listed, rest)
+        if own is not None and own.sort == "search" and rest and not self.merger.is_taken(own.name):
+            require_one_result(own, first)
+            if self.merger.results.get(own, own) is None:
+                return Value("none", f"the search `{own.name}` found nothing")
+            return self.root(own).walk(rest)
         if lazy is not None and lazy.is_partial and first.text in self.schema.root_fields:
             return Value("none", f"`{name.text}` is not known outside a deployment")
         if not rest and any(first.text in kinds for kinds in self.schema.kinds.values()) and lazy is None:
@@ -206,7 +213,7 @@ class Resolver:
 
     def _unknown(self, word: syntax.Word, scope: Scope, lazy: LazyBlock | None, asking: str | None) -> SpecError:
         if word.text in scope.names:
-            advice = "only a `table`, a `search` or an `assert` can read a search; nothing reads a table"
+            advice = "nothing reads a table. A search is read by its fields, under a name that no block or chip has"
             return error(f"`{word.text}` is a {scope.names[word.text].sort}", word.span, help=advice)
         if lazy is not None and word.text == asking:
             path = ".".join((*lazy.path, word.text))

@@ -44,6 +44,10 @@ class Scope:
         found = self.names.get(name)
         return found if found is not None and found.sort == sort else None
 
+    def own(self) -> list[Declaration]:
+        """The file's own declarations, in order: not those that it imports."""
+        return [found for found in self.names.values() if found.scope is self]
+
 
 BUILT_IN = Scope()
 

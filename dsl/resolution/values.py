@@ -5,6 +5,7 @@ from typing import Literal
 import attrs
 
 from infer.dsl import units
+from infer.dsl.resolution.nodes import Node
 from infer.dsl.terms import Input, Term, scaled
 from infer.dsl.text import syntax
 from infer.dsl.units import PLAIN, TOKENS, Dimension
@@ -75,3 +76,10 @@ class MetricRef:
     subject: str | None
     """The deployment or search whose metric it is. None for the point being evaluated."""
     metric: str
+    node: Node | None = attrs.field(default=None, kw_only=True)
+    """The subject as the point's own `let`s make it, where they reach it. It has the point's inputs."""
+
+    @property
+    def varies(self) -> bool:
+        """Whether it must be evaluated at each point."""
+        return self.subject is None or self.node is not None

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import infer
-from infer._render.pictures import files, frontiers, svg
+from infer._render.pictures import files, frontiers, searches, svg
 from infer._render.pictures.charts import Bars, Plot, Quantity, Series
 from infer._render.pictures.drawing import figure_of
 from infer._render.pictures.explanations import explanation_charts
@@ -83,8 +83,8 @@ def test_a_huge_table_is_sampled_and_says_so(monkeypatch):
 def test_a_searchs_frontier_has_cost_upward_and_a_colour_for_each_layout():
     question = "vary shard.tensor in [4, 8], vary serve.batch in 1..64, minimize cost, maximize speed"
     search = infer.loads(f"{DENSE}\nsearch s of base {{ {question} }}").compile(only="s").searches["s"]
-    (chart,) = frontiers.search_frontier("s", search)
-    drawn = {(int(s.label), x, y) for s in chart.series for x, y in zip(s.x, s.y, strict=True)}
+    (chart,) = searches.search_charts("s", search)
+    drawn = {(int(s.label.removeprefix("tensor ")), x, y) for s in chart.series for x, y in zip(s.x, s.y, strict=True)}
     assert drawn == {(p.settings["shard.tensor"], p.metrics["speed"], p.metrics["cost"]) for p in search.points}
 
 

@@ -59,7 +59,7 @@ def offered(marked, path=None):
         ("deployment d : base { chip.price = 3 | }", "USD/h", "ms"),
         ("table t of base, |", "base best", "budget"),
         ("table t of base { | }", "sweep show", "vary model"),
-        ("search s of best { | }", "vary minimize require", "sweep"),
+        ("search s of best { | }", "vary sweep minimize require", "show"),
         ("table t of base { sweep | }", "serve budget", "cost"),
         ("table t of base { sweep chip in [h100_sxm, |", "b200", "cost"),
         ("table t of best {\n  show [cost,  # a, b\n    sp|\n}", "speed shard near base", "sweep"),

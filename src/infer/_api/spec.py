@@ -40,7 +40,8 @@ class Spec:
         """
         from infer._api.function import Function
 
-        return Function(self._document, self._subject(name)[1], smooth, xla)
+        context, point = self._subject(name)
+        return Function(context.document, point, smooth, xla)
 
     def explain(self, name: str, *, method: str = "auto") -> "Explanation":
         """Where the time and memory of a deployment, or of a search's result, go, and what would change them."""
@@ -59,8 +60,8 @@ class Spec:
         from infer._api.export import exported, exporter_named
 
         exporter = exporter_named(to, self._registry)
-        node = self._document.node(self._subject(name, method)[1])
-        return exported(exporter, self._document, name, node, model, draft_model)
+        context, point = self._subject(name, method)
+        return exported(exporter, context.document, name, context.document.node(point), model, draft_model)
 
     def simulate(
         self,
@@ -83,8 +84,8 @@ class Spec:
         from infer.compiler.simulation.simulate import Simulator
 
         asked = options(requests, seed, trace, not lengths_only, speedup, priority, limits or {})
-        node = self._document.node(self._subject(name, method)[1])
-        return Simulator(name, node, asked, self._progress).simulate()
+        context, point = self._subject(name, method)
+        return Simulator(name, context.document.node(point), asked, self._progress).simulate()
 
     def _context(self) -> Context:
         return Context(self._document, self._progress)
@@ -94,8 +95,12 @@ class Spec:
         declaration, context = self._document.find(name, "deployment", "search"), self._context()
         searches = run_searches(context, self._document.search_order([name]), method)
         if name in searches and len(searches[name].points) != 1:
-            problem = searches[name].why or "it is a frontier of several"
-            raise error(f"the search `{name}` gives no one deployment: {problem}", declaration.word.span)
+            several = "it has one for each swept value" if searches[name].parts else "it is a frontier of several"
+            raise error(
+                f"the search `{name}` gives no one deployment: {searches[name].why or several}", declaration.word.span
+            )
+        if why := context.why_absent(name):
+            raise error(f"there is no deployment `{name}`: {why}", declaration.word.span)
         return context, context.point(name)
 
 

@@ -32,6 +32,7 @@ _VERBS = {
     },
     "search": {
         "vary": "Let the search choose a value: `vary serve.batch in 1..512`.",
+        "sweep": "Search once for each value: `sweep chip in [h200_sxm, b200]`.",
         "minimize": "An objective. Two give a frontier.",
         "maximize": "An objective. Two give a frontier.",
         "require": "A condition that the result must meet: `require tpot <= 25 ms`.",

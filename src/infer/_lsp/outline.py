@@ -60,7 +60,10 @@ class Outline:
         block = declaration.node
         if not isinstance(block, syntax.Block) or declaration in chain:
             return None
-        if declaration.sort in QUESTIONS:
+        if block.base and not block.subjects and (base := self.scope.find("search", block.base.text)):
+            if declaration.sort == "search":
+                return self.lazy_block(base, (*chain, declaration))
+        elif declaration.sort in QUESTIONS:
             return self._first_subject(block.subjects, (*chain, declaration))
         with contextlib.suppress(SpecError):
             return self._resolver.root(declaration)

@@ -8,7 +8,7 @@ import attrs
 from infer._render import explanations
 from infer._render.pictures.charts import Chart
 from infer._render.pictures.explanations import explanation_charts
-from infer._render.pictures.frontiers import search_frontier
+from infer._render.pictures.searches import search_charts
 from infer._render.pictures.tables import table_charts
 from infer._render.results import summary, table_sections, verdicts
 from infer._render.searches import search_section
@@ -85,7 +85,7 @@ def _questions(results: Results) -> Iterator[tuple[Chapter, Iterator[Chart]]]:
     """Each with its charts, which cost nothing until they are read."""
     for name, search in results.searches.items():
         section = search_section(name, search, results.units)
-        yield _question(name, "search", section), search_frontier(name, search)
+        yield _question(name, "search", section), search_charts(name, search)
     for table in results.tables.values():
         (section,) = table_sections(table, MAX_ROWS)
         yield _question(table.name, "table", section), table_charts(table)
@@ -97,7 +97,8 @@ def _question(name: str, sort: str, section: Section) -> Chapter:
 
 def _explainable(results: Results) -> list[str]:
     """Deployments and the searches with one result, in the file's order."""
-    names = [*results.deployments, *(name for name, search in results.searches.items() if len(search.points) == 1)]
+    names = [name for name in results.deployments if not results._context.why_absent(name)]
+    names += [name for name, search in results.searches.items() if len(search.points) == 1]
     return sorted(names, key=lambda name: results._context.document.scope.names[name].word.span.line)
 
 

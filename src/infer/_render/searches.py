@@ -4,31 +4,47 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from infer._render.sections import Cell, Column, Line, Section, column, counted, readable
+from infer._render.sections import Cell, Column, Line, Section, Tone, column, counted, readable
 from infer.compiler.questions.findings import Binding, Found, Search
 from infer.dsl import units
 
 _METRICS = ("chips", "ttft", "tpot", "chip_throughput", "cost")
 _FRONTIER_ROWS = 16
+_SWEPT_ROWS = 32  # For all the frontiers of a sweep together.
 
 
 def search_section(name: str, search: Search, metric_units: Mapping[str, str]) -> Section:
     goals = ", ".join(f"{objective.goal} {objective.name}" for objective in search.objectives)
     title = f"{name}: {goals}" if goals else name
+    required = (
+        [Line(f"Requires {', '.join(f'`{text}`' for text in search.requirements)}.")] if search.requirements else []
+    )
     closing = [*(Line(warning, "warning") for warning in search.warnings), *_method(search)]
+    if search.parts:
+        return _swept(name, title, search, metric_units, [*required, *_remarks(search), *closing])
     if not search.points:
         columns = _side_by_side(search, {"nearest": search.nearest}, metric_units) if search.nearest else []
-        return Section(title, columns, [Line(f"Found nothing: {search.why}.", "bad"), *closing])
+        return Section(title, columns, [*required, Line(f"Found nothing: {search.why}.", "bad"), *closing])
     if len(search.objectives) == 1:
         ranked = {"best": search.points[0], **{f"runner-up {n}": p for n, p in enumerate(search.runners_up, 1)}}
         lines = [_binding(binding, search) for binding in search.binding]
-        return Section(title, _side_by_side(search, ranked, metric_units), [*lines, *closing])
-    count = len(search.points)
-    shown = [search.points[row] for row in _spread(search)]
-    columns = [column(heading, values, unit) for heading, unit, values in _figures(search, shown, metric_units)]
-    whole = f"These are {len(shown)} of the frontier's {count:,} points. `table all of {name} {{ }}` lists them all."
-    lines = [Line(whole, "faint")] if len(shown) < count else []
-    return Section(title, columns, [*lines, *closing], keys=min(len(shown[0].settings), 3))
+        return Section(title, _side_by_side(search, ranked, metric_units), [*required, *lines, *closing])
+    return _listing(name, title, search, _spread(search, _FRONTIER_ROWS), metric_units, [*required, *closing])
+
+
+def settings_label(settings: Mapping[str, Cell], setting_units: Mapping[str, str]) -> str:
+    """Settings in words that need no heading, as in `b200, no speculative, tensor 4`."""
+    lasts = [name.rpartition(".")[2] for name in settings]
+    words = []
+    for (name, value), last in zip(settings.items(), lasts, strict=True):
+        field = last if lasts.count(last) == 1 else name
+        if value is None or isinstance(value, bool):
+            words.append(field if value else f"no {field}")
+        elif isinstance(value, str):
+            words.append(value if name == last else f"{value} {field}")
+        else:
+            words.append(f"{field} {units.spelled(value, setting_units[name], 6).removesuffix(' tok')}")
+    return ", ".join(words)
 
 
 def verdict(searches: Mapping[str, Search], best: str | None) -> Section:
@@ -44,13 +60,58 @@ def verdict(searches: Mapping[str, Search], best: str | None) -> Section:
     return Section(lines=[Line(f"Best: {best}, with {name} {values[best]}{others}.", "good")])
 
 
+def _swept(name: str, title: str, search: Search, metric_units: Mapping[str, str], lines: Sequence[Line]) -> Section:
+    """A row for the best point of each swept value, or a few rows for its frontier."""
+    if not search.points:
+        return Section(title, lines=lines)
+    each = max(_SWEPT_ROWS // len(search.parts), 2)
+    shown = [point for part in search.parts for point in _spread(part, min(each, _FRONTIER_ROWS))]
+    return _listing(name, title, search, shown, metric_units, lines)
+
+
+def _remarks(search: Search) -> list[Line]:
+    """What the searches of a sweep have to say, each thing once, with the swept values that it is about."""
+    about: dict[tuple[str, Tone], list[str]] = {}
+    for part in search.parts:
+        failure = [Line(f"Found nothing: {part.why}.", "bad")] if part.why else []
+        warnings = (Line(warning, "warning") for warning in part.warnings)
+        for line in (*failure, *(_binding(binding, part) for binding in part.binding), *warnings):
+            about.setdefault((line.text, line.tone), []).append(settings_label(part.swept, search.units))
+    return [
+        Line(text if len(labels) == len(search.parts) else f"{'; '.join(labels)}: {text}", tone)
+        for (text, tone), labels in about.items()
+    ]
+
+
+def _listing(
+    name: str,
+    title: str,
+    search: Search,
+    shown: Sequence[Found],
+    metric_units: Mapping[str, str],
+    lines: Sequence[Line],
+) -> Section:
+    """A row for each point, with the swept settings first."""
+    swept = search.parts[0].swept if search.parts else {}
+    figures = sorted(_figures(search, shown, metric_units), key=lambda figure: figure[0] not in swept)
+    count, whose = len(search.points), "frontiers'" if search.parts else "frontier's"
+    whole = f"These are {len(shown)} of the {whose} {count:,} points. `table all of {name} {{ }}` lists them all."
+    return Section(
+        title,
+        [column(heading, values, unit) for heading, unit, values in figures],
+        [Line(whole, "faint"), *lines] if len(shown) < count else lines,
+        keys=len(swept) or min(len(shown[0].settings), 3),
+    )
+
+
 def _figures(
     search: Search, points: Sequence[Found], metric_units: Mapping[str, str]
 ) -> list[tuple[str, str, list[Cell]]]:
-    """The settings, the objectives and the headline metrics: each with its unit and its value at each point."""
-    rows = [{**{name: p.metrics[name] for name in _METRICS}, **p.objectives, **p.settings} for p in points]
+    """The settings, the objectives, what is required and the headline metrics, with their units and values."""
+    rows = [{**p.metrics, **p.required, **p.objectives, **p.settings} for p in points]
     known = {**metric_units, **search.units}
-    return [(name, known[name], [row[name] for row in rows]) for name in dict.fromkeys([*search.units, *_METRICS])]
+    names = dict.fromkeys([*search.units, *(name for name in _METRICS if name in rows[0])])
+    return [(name, known[name], [row.get(name) for row in rows]) for name in names]
 
 
 def _side_by_side(search: Search, points: Mapping[str, Found], metric_units: Mapping[str, str]) -> list[Column]:
@@ -61,14 +122,15 @@ def _side_by_side(search: Search, points: Mapping[str, Found], metric_units: Map
     return columns
 
 
-def _spread(search: Search) -> list[int]:
+def _spread(search: Search, most: int) -> Sequence[Found]:
     """Points at even distances along a frontier, with both of its ends."""
-    if len(search.points) <= _FRONTIER_ROWS:
-        return list(range(len(search.points)))
+    if len(search.points) <= most:
+        return search.points
     values = np.array([list(point.objectives.values()) for point in search.points], float)
     values = np.log(values) if (values > 0).all() else values
     travelled = (np.abs(values - values[0]) / np.abs(values[-1] - values[0])).mean(axis=1)
-    return sorted({int(np.abs(travelled - mark).argmin()) for mark in np.linspace(0, 1, _FRONTIER_ROWS)})
+    rows = {int(np.abs(travelled - mark).argmin()) for mark in np.linspace(0, 1, most)}
+    return [search.points[row] for row in sorted(rows)]
 
 
 def _binding(binding: Binding, search: Search) -> Line:

@@ -10,8 +10,8 @@ from infer.compiler.runtime.evaluated import Cell, cell
 from infer.dsl.document import Document
 from infer.dsl.resolution.nodes import Members, Node
 from infer.dsl.resolution.points import Point
+from infer.dsl.resolution.search_bases import subjects_of
 from infer.dsl.schema import NumberField, Schema, TextField
-from infer.dsl.text import syntax
 
 
 @attrs.frozen
@@ -27,6 +27,8 @@ def fields_behind(results: Results) -> Fields:
     context = results._context
     document, fields = context.document, Fields()
     for name in dict.fromkeys([*results.deployments, *_subjects(document, [*results.tables, *results.searches])]):
+        if context.why_absent(name):
+            continue
         stated, defaults = fields.stated.setdefault(name, {}), fields.defaults.setdefault(name, {})
         node = document.node(Point(document.scope.names[name]))
         for path, value, unit, is_stated in _leaves(document.schema, node):
@@ -42,9 +44,7 @@ def fields_behind(results: Results) -> Fields:
 def _subjects(document: Document, questions: list[str]) -> Iterator[str]:
     """The deployments that they start from, which may be imported."""
     for name in questions:
-        block = document.scope.names[name].node
-        assert isinstance(block, syntax.Block)
-        for word in block.subjects:
+        for word in subjects_of(document.scope.names[name])[0]:
             yield from _subjects(document, [word.text]) if document.scope.find("search", word.text) else [word.text]
 
 

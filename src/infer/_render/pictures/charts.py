@@ -10,6 +10,7 @@ from infer.dsl import units
 
 MAX_SERIES = 8
 """As many as there are colours to tell apart."""
+MAX_DASHES = 3
 MAX_POINTS = 256
 
 Values = NDArray[np.float64]
@@ -35,6 +36,8 @@ class Series:
     y: Values
     marks: Sequence[str] = ()
     """A word to stand beside each point, where there is room."""
+    look: tuple[int, int] | None = None
+    """The index of its colour and that of its dashes. By default each series has the next colour, and a solid line."""
 
 
 @attrs.frozen(eq=False, kw_only=True)

@@ -1,6 +1,6 @@
-"""Charts of Pareto frontiers."""
+"""The Pareto frontier of a table's rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import attrs
 import numpy as np
@@ -8,8 +8,6 @@ from numpy.typing import NDArray
 
 from infer._render.pictures.charts import MAX_POINTS, MAX_SERIES, Plot, Quantity, Series, spread
 from infer._render.pictures.samples import Sample, numbers
-from infer._render.sections import readable
-from infer.compiler.questions.findings import Found, Search
 from infer.compiler.questions.tables import CHUNK_ROWS, Table
 from infer.compiler.search.goals import pareto
 
@@ -50,49 +48,7 @@ def table_frontier(table: Table, sample: Sample) -> Iterator[Plot]:
     yield attrs.evolve(plot, cloud=cloud, remarks=[caveat] if len(table) > MAX_ROWS else [])
 
 
-def search_frontier(name: str, search: Search) -> Iterator[Plot]:
-    """Where a search has two objectives. Cost goes upward, as it does for a table."""
-    if len(search.objectives) != 2 or len(search.points) < 2:
-        return
-    x, y = sorted((objective.name for objective in search.objectives), key=lambda name: name == "cost")
-    points = [search.points[position] for position in spread(len(search.points), MAX_POINTS)]
-
-    def series(label: str, own: Sequence[Found]) -> Series:
-        xs, ys = (np.array([point.objectives[axis] for point in own], float) for axis in (x, y))
-        return Series(label, xs, ys)
-
-    keys = _layout_settings(points)
-    groups: dict[str, list[Found]] = {}
-    for point in points:
-        groups.setdefault(", ".join(readable(point.settings[k], search.units[k]) for k in keys), []).append(point)
-    sampling = [f"A sample: {len(points)} of {len(search.points):,} points."] if search.points[MAX_POINTS:] else []
-    yield Plot(
-        name=(name,),
-        title=f"The frontier of {y} and {x}",
-        remarks=[*sampling, *([] if search.proven else ["Not proven: there may be better points."])],
-        x=Quantity(x, search.units[x]),
-        y=Quantity(y, search.units[y]),
-        series=[series(label, own) for label, own in groups.items()],
-        legend=", ".join(keys),
-        is_joined=False,
-        front=series("frontier", points),
-    )
-
-
 def _batches(count: int) -> list[NDArray[np.int64]]:
     """Every row, or else rows at random: even steps could fall in with a sweep and miss most of its values."""
     rows = np.sort(np.random.default_rng(0).choice(count, min(count, MAX_ROWS), replace=False))
     return np.split(rows, range(CHUNK_ROWS, len(rows), CHUNK_ROWS))
-
-
-def _layout_settings(points: Sequence[Found]) -> list[str]:
-    """As many of the settings that change along the frontier as the colours can tell apart."""
-
-    def distinct(*names: str) -> int:
-        return len({tuple(point.settings[name] for name in names) for point in points})
-
-    chosen: list[str] = []
-    for name in sorted(points[0].settings, key=distinct):
-        if distinct(name) > 1 and distinct(*chosen, name) <= MAX_SERIES:
-            chosen.append(name)
-    return chosen

@@ -30,10 +30,12 @@ def draw(axes: Axes, plot: Plot) -> list[tuple[Artist, str]]:
     def add(series: Series, **look: Any) -> None:
         entries.append((axes.plot(series.x, series.y, **look)[0], series.label))
 
-    for series, colour, marker in zip(plot.series, style.COLOURS, style.MARKERS, strict=False):
+    for index, series in enumerate(plot.series):
         if np.isfinite(series.x + series.y).any():
-            line = "-" if plot.is_joined and len(series.x) > 1 else ""
-            add(series, color=colour, marker=marker, linestyle=line, markevery=_marked(series) if line else None)
+            colour, dashes = series.look or (index, 0)
+            line = style.DASHES[dashes] if plot.is_joined and len(series.x) > 1 else ""
+            marks = {"marker": style.MARKERS[colour], "markevery": _marked(series) if line else None}
+            add(series, color=style.COLOURS[colour], linestyle=line, **({} if line and series.look else marks))
     if plot.cloud:
         add(plot.cloud, color=style.FAINT, marker="o", markersize=3, markeredgewidth=0, alpha=0.5, linestyle="")
     if plot.front and plot.series:
@@ -48,7 +50,7 @@ def draw(axes: Axes, plot: Plot) -> list[tuple[Artist, str]]:
     axes.margins(0.07)
     if axes.get_yscale() == "linear" and y.min() >= 0 and y.max() > 0:
         axes.set_ylim(0, 1.1 * y.max())
-    _set_ticks(axes.xaxis, plot.x, x, at_values=plot.front is None)
+    _set_ticks(axes.xaxis, plot.x, x, at_values=plot.front is None and not any(series.look for series in every))
     _set_ticks(axes.yaxis, plot.y, y, at_values=False)
     axes.grid()
     return entries

@@ -8,6 +8,7 @@ INK, FAINT, RULE, PAPER = "#1f2430", "#667085", "#e2e5eb", "#ffffff"
 COLOURS = ("#3b7dd8", "#e8762c", "#21a179", "#b05fc9", "#d9a514", "#dd4f6e", "#2bb3cf", "#8c8f99")
 """Colours of medium lightness, which stand out on both a light and a dark page."""
 MARKERS = "osD^vPXh"
+DASHES = ("-", (0, (2.5, 1.5)), (0, (0.8, 1.4)))
 
 WIDTH = 5.0
 """In inches."""
@@ -34,7 +35,7 @@ SETTINGS: dict[Any, Any] = {
     "legend.fontsize": 9,
     "legend.title_fontsize": 9,
     "legend.columnspacing": 1.2,
-    "legend.handlelength": 1.4,
+    "legend.handlelength": 1.8,
     "legend.handletextpad": 0.7,
     "lines.linewidth": 1.7,
     "lines.markersize": 4.5,

@@ -1,0 +1,175 @@
+"""Searches that compare and build on one another. Expected values are from plain searches, tables and deployments."""
+
+import json
+
+import pytest
+
+import infer
+from infer._render.pictures.searches import search_charts
+from support import DENSE, errors, reference, run, variant
+
+FIRST = """
+search first of base {
+  vary serve.batch in 1..64
+  vary shard.tensor in [4, 8]
+  minimize cost
+  require tpot <= 20 ms
+}
+"""
+NOTHING = "search nothing of base { vary serve.batch in 1..4; minimize cost; require tpot <= 1 us }\n"
+SIDE = """
+let n = 8
+let gpu = h100_sxm
+deployment side : base { chip = gpu, shard.tensor = n }
+"""
+
+
+def compiled(text, **options):
+    return infer.loads(DENSE + text, **options).compile()
+
+
+def test_a_search_inherits_subject_axes_objectives_and_requirements(search):
+    heirs = compiled(f"""{FIRST}
+        search stricter : first {{ require chips <= 4 }}
+        search other : stricter {{ vary serve.batch in 2..3; maximize speed }}
+    """).searches
+    rest = "vary shard.tensor in [4, 8]; require tpot <= 20 ms; require chips <= 4"
+    assert heirs["stricter"].points == search(f"vary serve.batch in 1..64; {rest}; minimize cost").points
+    assert heirs["other"].points == search(f"vary serve.batch in 2..3; {rest}; maximize speed").points
+    assert heirs["other"].requirements == ("tpot <= 20 ms", "chips <= 4")
+
+
+def test_an_inherited_clause_reads_the_names_of_its_own_file(tmp_path):
+    (tmp_path / "first.infer").write_text(DENSE + FIRST)
+    (tmp_path / "heir.infer").write_text('import "first.infer"\nlet tpot = 1 h\nsearch heir : first { }')
+    assert infer.load(tmp_path / "heir.infer").compile().searches["heir"].points[0].metrics["tpot"] <= 0.02
+
+
+def test_a_deployment_builds_on_a_result():
+    """`less` would be wrong for the subject's own batch of 16, which stands in until the search has run."""
+    spec = infer.loads(f"""{DENSE}
+        deployment less : twice {{ serve.batch = found - 16, shard.replicas = 1 }}
+        deployment twice : first {{ shard.replicas = 2 }}
+        let found = first.serve.batch
+        search again of less {{ vary shard.replicas in 1..3; maximize throughput }}
+        assert twice.chips == 2 * first.chips and found == first.serve.batch
+        {FIRST.replace("20 ms", "60 ms")}
+    """)
+    results = spec.compile()
+    batch, tensor = results.searches["first"].points[0].settings.values()
+    assert results.ok
+    assert results.deployments["less"] == variant(f"serve.batch = {batch - 16}, shard.tensor = {tensor}")
+    assert results.searches["again"].points[0].metrics["running"] == batch - 16
+    assert spec.compile(only="less").deployments["less"] == results.deployments["less"]
+    assert spec.simulate("twice", requests=20).estimates["tpot"] == results.deployments["twice"]["tpot"]
+
+
+def test_a_result_brings_the_lets_that_it_varied():
+    results = compiled(f"""{SIDE}
+        search best of side {{ vary n in [2, 4]; vary gpu in [b200]; maximize speed }}
+        deployment heir : best {{ serve.batch = n }}
+        deployment reader : base {{ serve.batch = heir.shard.tensor + best.shard.tensor + n }}
+    """)
+    assert results.deployments["heir"] == variant("chip = b200, shard.tensor = 4, serve.batch = 4")
+    assert results.deployments["reader"]["running"] == 4 + 4 + 8
+
+
+def test_what_builds_on_an_empty_search_says_so(tmp_path):
+    (tmp_path / "it.infer").write_text(f"""{DENSE}{NOTHING}
+        deployment heir : nothing {{ }}
+        table rows of heir, base {{ }}
+        assert heir.fits
+    """)
+    found = json.loads(run("compile", tmp_path / "it.infer", "--format=json").stdout)
+    assert found["deployments"]["heir"]["why"] == "the search `nothing` found nothing"
+    assert [row["deployment"] for row in found["tables"]["rows"]["rows"]] == ["base"]
+    assert "`nothing` found nothing" in found["asserts"][0]["why"]
+    assert "there is no deployment `heir`" in run("explain", tmp_path / "it.infer", "heir").stderr
+
+
+def test_a_sweep_is_one_search_for_each_combination(search):
+    results = compiled(f"""{FIRST}
+        search each : first {{ sweep chip in [b200, l40s]; sweep workload.input in [500, 2000] }}
+        table rows of each {{ show [chip, workload.input, cost] }}
+    """)
+    each, members = results.searches["each"], FIRST.split("{")[1].strip("}\n")
+    assert [tuple(part.swept.values()) for part in each.parts] == [
+        (chip, length) for chip in ("b200", "l40s") for length in (500, 2000)
+    ]
+    for part in each.parts:
+        chip, length = part.swept.values()
+        assert part.points == search(f"{members}; vary chip in [{chip}]; vary workload.input in [{length}]").points
+    assert [bool(part.points) for part in each.parts] == [True, True, False, False]
+    assert [row["cost"] for row in results.tables["rows"]] == [point.metrics["cost"] for point in each.points]
+    assert results.ok
+
+
+def test_swept_frontiers_share_one_picture(search):
+    sweeps = "sweep chip in [h100_sxm, b200]; sweep quantization.kv_cache in [bf16, fp8]"
+    (plot,) = search_charts("it", search(f"{sweeps}; vary serve.batch in 1..9; maximize throughput; maximize speed"))
+    assert (plot.x.name, plot.y.name) == ("speed", "throughput")
+    assert {series.label: series.look for series in plot.series} == {
+        "h100_sxm, bf16 kv_cache": (0, 0),
+        "h100_sxm, fp8 kv_cache": (0, 1),
+        "b200, bf16 kv_cache": (1, 0),
+        "b200, fp8 kv_cache": (1, 1),
+    }
+
+
+def test_a_result_shows_what_was_required(tmp_path):
+    (tmp_path / "it.infer").write_text(f"{DENSE}{FIRST}search it : first {{ require 2 h >= 2 * latency }}")
+    (point,) = json.loads(run("compile", tmp_path / "it.infer", "--format=json").stdout)["searches"]["it"]["points"]
+    assert point["required"] == {"tpot": point["metrics"]["tpot"], "2 * latency": 2 * point["metrics"]["latency"]}
+    shown = run("compile", tmp_path / "it.infer", "--only=it", "--format=markdown").stdout
+    assert "| 2 \\* latency |" in shown
+    assert "Requires" in shown
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("search it : base { }", "write `search it of base`"),
+        ("search it : frist { }", "did you mean `first`"),
+        ("search a : b { }\nsearch b : a { }", "is built on itself"),
+        ("deployment d : it { }\nsearch it of d { vary serve.batch in 1..2; minimize cost }", "depends on itself"),
+        ("search it : first { minimize cost; maximize speed }\ndeployment d : it { }", "is a frontier"),
+        ("search it : first { sweep chip in [b200] }\nassert it.fits", "a result for each swept value"),
+        ("search it : first { sweep workload.input in 1..300 }", "ask for 300 searches"),
+        ("let n = 2\nsearch it : first { sweep n in [2, 3]; vary serve.batch in 1..n }", "`n`, which is swept"),
+        ("deployment d : first { serve.batch = first.running }", "cannot be read here"),
+        ("deployment d : base { chip = first }", "`first` is a search"),
+    ],
+)
+def test_refusals(text, message):
+    told = errors(DENSE + FIRST + text)
+    assert (message in told, told.count("error:") <= 2) == (True, True), told
+
+
+@pytest.mark.parametrize("method", ["exhaustive", "local", "gradient"])
+def test_a_varied_let_reaches_every_deployment_that_is_read(search, method):
+    """70 billion weights of two bytes fit no fewer than four H100s with their cache, and three do not divide."""
+    found = search("vary n in 1..8; minimize hourly_cost + side.hourly_cost; require side.tpot <= 1 s", method, SIDE)
+    least = next(n for n in range(1, 9) if variant(f"shard.tensor = {n}")["fits"])
+    assert (found.points[0].settings, least > 1) == ({"n": least}, True)
+    assert found.points[0].required["side.tpot"] == variant(f"shard.tensor = {least}")["tpot"]
+
+
+def test_where_the_other_deployment_never_fits_the_search_says_why(search):
+    assert "`side` does not fit" in search("vary n in [1, 3]; minimize side.cost", before=SIDE).why
+
+
+def test_a_swept_let_reaches_every_deployment_that_is_read():
+    sweeps = "sweep gpu in [h200_sxm, b200]; sweep n in [1, 4]"
+    for row in compiled(f"{SIDE}table t of base {{ {sweeps}; show [side.cost, side.shard.tensor] }}").tables["t"]:
+        expected = variant(f"chip = {row['gpu']}, shard.tensor = {row['n']}")["cost"]
+        assert (row["side.cost"], row["side.shard.tensor"]) == (expected, row["n"])
+
+
+def test_a_function_of_a_let_follows_it_through_other_deployments():
+    function = infer.loads(f"{DENSE}{SIDE}deployment it : base {{ shard.replicas = side.shard.tensor }}").function("it")
+    assert function({"n": 2})["chips"] == 16
+
+
+@pytest.mark.parametrize("path", [("faults", "varied_let.infer"), ("contract", "searches.infer")])
+def test_the_reference_specs_hold(path):
+    assert infer.load(reference(*path)).compile().ok
