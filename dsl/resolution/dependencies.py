@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 import attrs
 
 from infer.dsl.diagnostics import error
-from infer.dsl.resolution.inheritance import Merger, bases_named
+from infer.dsl.resolution.inheritance import Merger
 from infer.dsl.resolution.scopes import QUESTIONS, Declaration, Scope
 from infer.dsl.resolution.search_bases import members_of, subjects_of
 from infer.dsl.text import syntax
@@ -79,7 +79,7 @@ class Dependencies:
         parts.append(
             self.merger.let(declaration) if declaration.sort == "let" else (declaration.node, declaration.scope)
         )
-        yield from bases_named(declaration)
+        yield from self.merger.bases_named(declaration)
         for part, scope in parts:
             named = named_in(part, scope)
             yield from (own for own in named if own.sort != "search" or not self.merger.is_taken(own.name))

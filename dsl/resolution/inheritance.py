@@ -95,14 +95,32 @@ class Merger:
             result = self.results.get(base)
             lets = {**result.lets, **lets} if result else lets
             bases += [
-                further for further in ([result.subject] if result else bases_named(base)) if further not in bases
+                further for further in ([result.subject] if result else self.bases_named(base)) if further not in bases
             ]
         return lets
 
+    def bases_named(self, declaration: Declaration) -> Iterator[Declaration]:
+        """The user's declarations that a block, or any block inside it, is built on."""
+        blocks: list[object] = [declaration.node]
+        for block in blocks:  # The list grows as it is read.
+            if isinstance(block, syntax.Block):
+                blocks += block.members
+                base = declaration.scope.names.get(block.base.text) if block.base else None
+                if base is not None and not (base.sort in QUESTIONS and self._is_built_in(base.name, block.keyword)):
+                    yield base
+
     def is_taken(self, name: str) -> bool:
         """Whether a block or a catalogue entry has that name, so that only a question can read a search by it."""
+        return bool(self._sorts_of_field(name)) or name in self.catalogue.names()
+
+    def _is_built_in(self, base: str, keyword: syntax.Name) -> bool:
+        """Whether that base of a block is a kind or a catalogue entry, as in `serve : disaggregated`."""
+        sorts = {keyword.text, *(sort for word in keyword.words for sort in self._sorts_of_field(word.text))}
+        return any(base in (*self.schema.kinds.get(sort, ()), *self.catalogue.names(sort)) for sort in sorts)
+
+    def _sorts_of_field(self, name: str) -> set[str]:
         fields = (self.schema.fields(kind).get(name) for kinds in self.schema.kinds.values() for kind in kinds.values())
-        return any(isinstance(field, BlockField | GroupField) for field in fields) or name in self.catalogue.names()
+        return {field.sort for field in fields if isinstance(field, BlockField | GroupField)}
 
     def fields(self, merged: MergedBlock) -> Mapping[str, Field]:
         if merged.kind is None:
@@ -334,17 +352,6 @@ class Merger:
 
 BROKEN = "<broken>"
 """The key that marks a block which lost a member to an error. It suppresses "missing field" errors."""
-
-
-def bases_named(declaration: Declaration) -> Iterator[Declaration]:
-    """The user's declarations that a block, or any block inside it, is built on."""
-    blocks: list[object] = [declaration.node]
-    for block in blocks:  # The list grows as it is read.
-        if isinstance(block, syntax.Block):
-            blocks += block.members
-            base = declaration.scope.names.get(block.base.text) if block.base else None
-            if base is not None:
-                yield base
 
 
 def _base_of(declaration: Declaration) -> list[Declaration]:

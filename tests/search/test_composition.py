@@ -74,6 +74,17 @@ def test_a_result_brings_the_lets_that_it_varied():
     assert results.deployments["reader"]["running"] == 4 + 4 + 8
 
 
+@pytest.mark.parametrize("name", ["continuous", "h100_sxm", "chip", "batch"])
+def test_a_search_may_have_the_name_of_a_kind_a_chip_or_a_field(name):
+    results = compiled(f"""
+        deployment start : base {{ serve : continuous {{ }}, chip : h100_sxm {{ price = h100_sxm.price }} }}
+        deployment priced : start {{ serve.chunk = chip.power / 1 W }}
+        search {name} of priced {{ vary serve.batch in 1..5; minimize cost }}
+        deployment heir : {name} {{ }}
+    """)
+    assert results.deployments["heir"]["running"] == 5
+
+
 def test_what_builds_on_an_empty_search_says_so(tmp_path):
     (tmp_path / "it.infer").write_text(f"""{DENSE}{NOTHING}
         deployment heir : nothing {{ }}
