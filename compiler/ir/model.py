@@ -135,6 +135,7 @@ class Model(Block):
     pattern: tuple[int, ...] | None = members("layers", "Groups in turn, repeated until their counts are used up.")
     checkpoint: Checkpoint = block("checkpoint", "The formats of the published weights.", default="checkpoint")
     source: str | None = text("Where the figures come from.")
+    caveat: str | None = text("A warning that is printed with every result on this model.")
 
     @property
     def depth(self) -> Number:

@@ -5,17 +5,20 @@ from typing import Any
 
 import attrs
 
-from infer.plugins.huggingface.config import Config
+from infer.plugin import LoadError
+from infer.plugins.huggingface.config import Config, shown
+from infer.plugins.huggingface.description import Family
 from infer.plugins.huggingface.files import QUANTIZATION
 from infer.plugins.huggingface.modules import Patterns, matrices
-from infer.plugins.huggingface.schemes import BF16, CATALOGUE, FP8, MXFP4, Rule, Stored, rules
+from infer.plugins.huggingface.schemes import converted, rules
 from infer.plugins.huggingface.stack import Layer
+from infer.plugins.huggingface.stored import ADVICE, BF16, CATALOGUE, FP8, MXFP4, Rule, Stored, chosen
 
-_EXPERT_TYPES = {"fp4": MXFP4, "fp8": FP8}
+_EXPERT_TYPES = {"fp4": MXFP4, "mxfp4": MXFP4, "fp8": FP8}
 
 
-def checkpoint(config: Config, sibling: dict[str, Any] | None, layers: list[Layer], module: str | None) -> list[str]:
-    found = _formats(_rules(config, sibling), layers, module)
+def checkpoint(config: Config, sibling: dict[str, Any] | None, layers: list[Layer], family: Family) -> list[str]:
+    found = _formats(_rules(config, sibling), layers, family)
     if config.flag("tie_word_embeddings"):
         found.pop("head", None)  # The head is the embedding, which is never quantized.
     weights = found.get("weights", "")
@@ -30,29 +33,38 @@ def checkpoint(config: Config, sibling: dict[str, Any] | None, layers: list[Laye
 
 
 def _rules(config: Config, sibling: dict[str, Any] | None) -> list[Rule]:
-    blocks = [config.section(key) for key in ("quantization_config", "compression_config")]
+    blocks = [config.section(key) for key in ("quantization_config", "compression_config", "quantization")]
     beside = Config(sibling or {}, path=f"{QUANTIZATION}: ")
     blocks += [beside.section("quantization"), beside]
     block = next((block for block in blocks if block.values), None)
     if block is None:
         return []
+    keys = [(config, "expert_dtype"), (block, "expert_dtype"), (block, "store_dtype")]
+    experts = [(["experts"], chosen(holder, key, _EXPERT_TYPES)) for holder, key in keys if holder.text(key)]
+    is_native = block.text("quant_method") in ("fp8", "mxfp8") or config.get("expert_dtype")
+    if is_native and (changed := next(filter(None, map(converted, blocks)), None)):
+        # ModelOpt converted some modules of an 8-bit checkpoint. Those that it ignores keep their format.
+        native = {key: value for key, value in block.values.items() if key not in ("ignore", "exclude_modules")}
+        method = "mxfp8" if block.text("quant_method") == "mxfp8" else "fp8"
+        block, experts = Config(native | {"quant_method": method}, path=block.path), changed + experts
     kept, *quantized = rules(block)
-    for holder in (config, block):
-        if stated := holder.text("expert_dtype"):
-            if stated not in _EXPERT_TYPES:
-                raise holder.wrong("expert_dtype", " or ".join(_EXPERT_TYPES))
-            quantized.insert(0, (["experts"], _EXPERT_TYPES[stated]))
-    return [kept, *quantized]
+    return [kept, *experts, *quantized]
 
 
-def _formats(found: list[Rule], layers: list[Layer], module: str | None) -> dict[str, str]:
+def _formats(found: list[Rule], layers: list[Layer], family: Family) -> dict[str, str]:
     if not found:
         return {}
     matchers = [(Patterns(patterns), stored) for patterns, stored in found if patterns]
     sizes: dict[str, dict[Stored, float]] = defaultdict(lambda: defaultdict(float))
-    for matrix in matrices(layers, module):
-        stored = next((stored for patterns, stored in matchers if patterns.match(matrix.name)), BF16)
-        sizes[matrix.role][stored] += matrix.size
+    every, is_covered = list(matrices(layers, family)), True
+    for matrix in every:
+        stored = next((stored for patterns, stored in matchers if patterns.match(matrix)), None)
+        is_covered &= stored is not None or matrix.role == "head"
+        sizes[matrix.role][stored or BF16] += matrix.size
+    for patterns, stored in () if is_covered else matchers:
+        # The rule may mean the matrices that have none, under names that are not known here.
+        if stored != BF16 and patterns.major and not any(map(patterns.match, every)):
+            raise LoadError(f"{shown(patterns.major[0])} is {stored.name}, and names no known module", ADVICE)
     return {role: _blend(mix) for role, mix in sizes.items()}
 
 
@@ -74,6 +86,6 @@ def _written(stored: Stored) -> str:
         for name in ("bits", "group", "scale_bits")
         if getattr(stored, name) != getattr(usual, name)
     ]
-    if stored.weights_only and not usual.weights_only:
-        changes.append("arithmetic = bf16")
+    if stored.arithmetic != usual.arithmetic:
+        changes.append(f"arithmetic = {stored.arithmetic}")
     return f" : {stored.name} {{ {', '.join(changes)} }}" if changes else f" = {stored.name}"

@@ -3,14 +3,16 @@
 import difflib
 
 from infer.plugin import LoadError
+from infer.plugins.huggingface import mistral_params
 from infer.plugins.huggingface.config import BY_HAND, Config, shown
 from infer.plugins.huggingface.description import Family
 from infer.plugins.huggingface.families import FAMILIES
 
-_ALIASES = {
+_ALIASES: dict[str, tuple[str, ...]] = {
     "num_experts": ("num_local_experts", "n_routed_experts"),
     "num_experts_per_tok": ("num_experts_per_token",),
 }
+_SECTIONS = ("text_config", "transformer_layer_config")
 _TIED = "tie_word_embeddings"
 # A multimodal config may state these for its decoder.
 _INHERITED = (_TIED, "quantization_config", "compression_config", "quantization", "expert_dtype")
@@ -18,8 +20,11 @@ _NOT_GENERATING = ("Classification", "ForQuestionAnswering", "ForRewardModel")
 
 
 def find_decoder(values: dict[str, object]) -> tuple[str, Family, Config]:
+    aliases = _ALIASES
+    if mistral_params.is_params(values):
+        values, aliases = mistral_params.as_config(values), _ALIASES | mistral_params.ALIASES
     outer = Config(values)
-    inner = outer.section("text_config") if outer.section("text_config").values else outer
+    inner = next((section for section in map(outer.section, _SECTIONS) if section.values), outer)
     stated = inner.text("model_type") or outer.text("model_type")
     if not stated:
         raise LoadError("the config has no `model_type`", "use the config.json that transformers reads")
@@ -40,4 +45,4 @@ def find_decoder(values: dict[str, object]) -> tuple[str, Family, Config]:
         raise LoadError(f"`{_TIED}` and `{inner.name(_TIED)}` disagree", "remove the wrong one from a copy")
     inherited = {key: values[key] for key in _INHERITED if values.get(key) is not None}
     own = {key: value for key, value in inner.values.items() if value is not None or key not in inherited}
-    return name, family, Config(inherited | own, family.defaults, {**_ALIASES, **family.aliases}, inner.path)
+    return name, family, Config(inherited | own, family.defaults, {**aliases, **family.aliases}, inner.path)

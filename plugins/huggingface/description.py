@@ -134,12 +134,19 @@ def by_layer(schedule: Schedule, **parts: Part) -> ByLayer:
     return ByLayer(schedule, parts)
 
 
+@attrs.frozen
+class PerLayer:
+    """For a family whose config gives each layer sizes of its own."""
+
+    layers: Callable[[Config], list[Sublayer | None]]
+
+
 @attrs.frozen(kw_only=True)
 class Family:
     """Models that transformers builds with the same code."""
 
-    attention: Part | ByLayer
-    ffn: Part | ByLayer
+    attention: Part | ByLayer | PerLayer
+    ffn: Part | ByLayer | PerLayer
     norms: Source = None
     layer_parameters: Source = None
     other_parameters: Source = None
@@ -155,6 +162,10 @@ class Family:
     """Nested objects that hold sizes too."""
     module: str | None = None
     """The module name of both sublayers in checkpoints that do not tell them apart."""
+    routed: tuple[str, ...] = ("mlp.experts",)
+    """The names that its checkpoints give to a layer's routed experts."""
+    shared: str = "mlp.shared_expert"
+    """The name of the dense block beside them."""
 
     def assuming(self, **defaults: object) -> "Family":
         return attrs.evolve(self, defaults={**self.defaults, **defaults})

@@ -11,6 +11,7 @@ import attrs
 from infer.plugin import LoadError
 
 CONFIG = "config.json"
+PARAMS = "params.json"
 QUANTIZATION = "hf_quant_config.json"
 MAX_BYTES = 16 * 2**20  # Configs that list every unquantized tensor reach a few megabytes.
 
@@ -32,6 +33,8 @@ class Files:
 def read_local(path: Path) -> Files:
     try:
         file = path / CONFIG if path.is_dir() else path
+        if path.is_dir() and not file.exists() and (path / PARAMS).exists():
+            file = path / PARAMS
         if not file.is_file():
             raise LoadError(f"there is no file {str(file)!r}", "name a config.json, or the folder that holds one")
         sibling = file.with_name(QUANTIZATION)

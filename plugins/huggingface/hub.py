@@ -7,26 +7,34 @@ import huggingface_hub
 from huggingface_hub import errors
 
 from infer.plugin import LoadError
-from infer.plugins.huggingface.files import CONFIG, QUANTIZATION, Files, read_json
+from infer.plugins.huggingface.files import CONFIG, PARAMS, QUANTIZATION, Files, read_json
 
 _USE_A_FILE = "or download its config.json and name that file instead"
+_REVISIONS = "name a branch, a tag or a commit"
 _QUANTIZED_NAME = re.compile(r"^nvidia/|fp[48]|int[48]|w[48]a|awq|modelopt", re.IGNORECASE)
 
 
-def fetch(repo: str) -> Files:
-    file = _download(repo, CONFIG)
+def fetch(repo: str, revision: str | None = None) -> Files:
+    if revision is not None and (not re.fullmatch(r"\w[\w./-]{0,200}", revision) or ".." in revision):
+        raise LoadError(f"{revision[:80]!r} is not a revision", _REVISIONS)  # The client makes a path of it.
+    file = _download(repo, CONFIG, revision) or _download(repo, PARAMS, revision)
     if file is None:
         advice = "check its name: it must be the repository of a model that transformers reads"
-        raise LoadError(f"the repository {repo!r} has no {CONFIG}", advice)
+        raise LoadError(f"the repository {repo!r} has no {CONFIG}{f' at {revision!r}' if revision else ''}", advice)
     config = read_json(file)
-    sibling = None if config.get("quantization_config") else _download(repo, QUANTIZATION)
-    return Files(config, read_json(sibling) if sibling else None, source=f"https://huggingface.co/{repo}")
+    # An FP4 conversion of an FP8 checkpoint may keep the original's `quantization_config`.
+    is_settled = config.get("quantization_config") and not re.search(r"^nvidia/.*fp4", repo, re.IGNORECASE)
+    sibling = None if is_settled else _download(repo, QUANTIZATION, revision)
+    page = f"https://huggingface.co/{repo}" + (f"/tree/{revision}" if revision else "")
+    return Files(config, read_json(sibling) if sibling else None, source=page)
 
 
-def _download(repo: str, name: str) -> Path | None:
+def _download(repo: str, name: str, revision: str | None) -> Path | None:
     """The file's place in the Hub's cache, or None if the repository has no such file."""
     try:
-        return Path(huggingface_hub.hf_hub_download(repo, name))
+        return Path(huggingface_hub.hf_hub_download(repo, name, revision=revision))
+    except errors.RevisionNotFoundError as error:
+        raise LoadError(f"the repository {repo!r} has no revision {revision!r}", _REVISIONS) from error
     except errors.HFValidationError as error:
         raise LoadError(f"{repo!r} is not the name of a repository", 'write it as "org/name"') from error
     except errors.GatedRepoError as error:
@@ -37,7 +45,7 @@ def _download(repo: str, name: str) -> Path | None:
         raise LoadError(f"the Hugging Face Hub has no repository {repo!r}", advice) from error
     except Exception as error:  # The client passes on the errors of its HTTP library, which share no base with its own.
         status = _status(error)
-        if status == 404 or (name == QUANTIZATION and not _may_be_quantized(repo)):
+        if status == 404 or (name == QUANTIZATION and not _may_be_quantized(repo, revision)):
             return None
         if status in (401, 403):
             problem = f"access to the {name} of {repo!r} was refused: it may be gated, private or not on this mirror"
@@ -54,6 +62,7 @@ def _status(error: BaseException) -> int | None:
     return next((answer.status_code for answer in answers), None)
 
 
-def _may_be_quantized(repo: str) -> bool:
+def _may_be_quantized(repo: str, revision: str | None) -> bool:
     """Offline, few caches remember whether there is a second file. Those checkpoints say so in their names."""
-    return bool(_QUANTIZED_NAME.search(repo)) and huggingface_hub.try_to_load_from_cache(repo, QUANTIZATION) is None
+    cached = huggingface_hub.try_to_load_from_cache(repo, QUANTIZATION, revision=revision)
+    return bool(_QUANTIZED_NAME.search(repo)) and cached is None

@@ -12,6 +12,7 @@ class HuggingFace(Loader):
     sort = "model"
     config: str | None = text("A config.json or its folder, relative to the spec.", is_path=True, excludes=("repo",))
     repo: str | None = text('A repository on the Hugging Face Hub, as "org/name".', excludes=("config",))
+    revision: str | None = text("The commit, tag or branch of `repo`, by default `main`.", excludes=("config",))
 
     def load(self) -> str:
         # Imported here, so that a spec without such a model does not wait for every family.
@@ -23,5 +24,5 @@ class HuggingFace(Loader):
         if self.repo is not None:
             from infer.plugins.huggingface.hub import fetch
 
-            return translate(fetch(self.repo))
+            return translate(fetch(self.repo, self.revision))
         raise LoadError("a `huggingface` model needs a config", 'add `config = "config.json"` or `repo = "org/name"`')

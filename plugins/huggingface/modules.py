@@ -8,7 +8,7 @@ import attrs
 
 from infer.plugin import LoadError
 from infer.plugins.huggingface.config import shown
-from infer.plugins.huggingface.description import Sublayer
+from infer.plugins.huggingface.description import Family, Sublayer
 from infer.plugins.huggingface.stack import Layer
 
 MAX_WILDCARD_PATTERNS = 2000
@@ -23,38 +23,60 @@ _SPELLINGS = {
     r"shared_experts": "shared_expert",
     r"\bshared_mlp\b": "mlp.shared_expert",
     r"\bin_proj_qkvz?\b": "in_proj",
-    r"\b(w1|gate_up_proj|input_linear)$": "gate_proj",
+    r"\bswitch_mlp\b": "experts",
+    r"\b(input_linear|w13)$": "gate_up_proj",
+    r"\bw1$": "gate_proj",
     r"\bw3$": "up_proj",
     r"\b(w2|output_linear)$": "down_proj",
 }
+_FUSED = dict.fromkeys(("gate_proj", "up_proj"), "gate_up_proj") | dict.fromkeys(
+    ("q_proj", "k_proj", "v_proj"), "qkv_proj"
+)
+# A pattern may be the name of a class, such as `Qwen3MoeExperts`. Its ending tells which modules are of it.
+_CLASSES = {
+    r"(Experts|Mo[eE](Block)?)$": ("experts",),
+    r"MLP$": ("mlp",),
+    r"Attention$": ("self_attn",),
+    r"DecoderLayer$": ("layers",),
+    r"LMHead$": ("lm_head",),
+    r"^Linear$": ("layers", "lm_head"),
+}
+_MINOR = re.compile(r"vis(ion|ual)|siglip|clip|pixtral|audio|projector|mtp|nextn|embed|router|indexer|gate\W*$", re.I)
+"""Modules outside the decoder's large matrices."""
 
 
 @attrs.frozen
 class Matrix:
-    name: str
+    names: tuple[str, ...]
+    """Checkpoints name it alone, or fused with its neighbours or with the other experts."""
     role: str
     size: float
     """Approximate, and in units of `hidden`. It only weights the formats of a role that mixes several."""
 
 
-def matrices(layers: list[Layer], module: str | None) -> Iterator[Matrix]:
-    yield Matrix("lm_head", "head", 1)
+def matrices(layers: list[Layer], family: Family) -> Iterator[Matrix]:
+    yield Matrix(("lm_head",), "head", 1)
     for index, layer in enumerate(layers):
         for sublayer in layer.sublayers.values():
-            for name, role, size in _parts(sublayer):
-                container, _, leaf = name.partition(".")
-                yield Matrix(f"model.layers.{index}.{module or container}.{leaf}", role, size)
+            for name, role, size in _parts(sublayer, family.shared):
+                parent, _, leaf = name.rpartition(".")
+                parents = [f"{family.routed[0]}.0", *family.routed] if role == "experts" else [parent]
+                if family.module:
+                    parents = [".".join([family.module, *each.split(".")[1:]]) for each in parents]
+                leaves = dict.fromkeys((leaf, _FUSED.get(leaf, leaf)))
+                names = (f"model.layers.{index}.{parent}.{leaf}" for parent in parents for leaf in leaves)
+                yield Matrix(tuple(names), role, size)
 
 
-def _parts(sublayer: Sublayer) -> Iterator[tuple[str, str, float]]:
+def _parts(sublayer: Sublayer, shared: str) -> Iterator[tuple[str, str, float]]:
     fields = sublayer.fields
     if "width" in fields:
         gated = sublayer.kind != "plain" and fields.get("gated", True)
         routed = sublayer.kind == "moe"
         for name in ("gate_proj", "up_proj", "down_proj")[0 if gated else 1 :]:
-            yield ("mlp.experts.0." if routed else "mlp.") + name, "experts" if routed else "weights", fields["width"]
+            yield f"mlp.{name}", "experts" if routed else "weights", fields["width"]
             if "shared_width" in fields:
-                yield f"mlp.shared_expert.{name}", "weights", fields["shared_width"]
+                yield f"{shared}.{name}", "weights", fields["shared_width"]
         return
     width = fields["heads"] * fields["head_dim"]
     if "state_dim" in fields:
@@ -75,12 +97,16 @@ def _parts(sublayer: Sublayer) -> Iterator[tuple[str, str, float]]:
 
 
 class Patterns:
-    """Names of modules or of their parents, globs, and regular expressions after `re:`."""
+    """Names of modules or of their parents, classes, globs, and regular expressions after `re:`."""
 
     def __init__(self, patterns: list[str]) -> None:
         self._names: set[str] = set()
         self._expressions: list[re.Pattern[str]] = []
+        self.major = [pattern for pattern in patterns if not _MINOR.search(pattern)]
+        """The patterns that seem to name large matrices of the decoder."""
         for stated in dict.fromkeys(patterns):
+            if re.fullmatch(r"[A-Z]\w*", stated) and not _MINOR.search(stated):
+                self._names.update(next((names for end, names in _CLASSES.items() if re.search(end, stated)), ()))
             if re.search(r"\.experts\.[1-9]\d*\.", stated):
                 continue  # The first expert stands for all.
             pattern = stated
@@ -95,7 +121,10 @@ class Patterns:
             if len(self._expressions) > 2 * MAX_WILDCARD_PATTERNS:
                 raise LoadError(f"the quantization block has over {MAX_WILDCARD_PATTERNS} wildcards", "merge them")
 
-    def match(self, name: str) -> bool:
+    def match(self, matrix: Matrix) -> bool:
+        return any(map(self._matches, matrix.names))
+
+    def _matches(self, name: str) -> bool:
         words = name.split(".")
         runs = (".".join(words[start:end]) for end in range(len(words), 0, -1) for start in range(end))
         return not self._names.isdisjoint(runs) or any(expression.match(name) for expression in self._expressions)

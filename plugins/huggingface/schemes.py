@@ -7,60 +7,43 @@ import attrs
 
 from infer.plugin import LoadError
 from infer.plugins.huggingface.config import Config, shown
-
-_ADVICE = "import the unquantized model, and state the formats in the deployment's `quantization`"
-
-
-@attrs.frozen
-class Stored:
-    """A format of the catalogue, as one checkpoint varies it."""
-
-    name: str
-    bits: float
-    group: int = 1
-    scale_bits: float = 0
-    weights_only: bool = False
-    """Weight-only quantization: activations and GEMMs stay in 16 bits."""
-
-
-BF16, FP8, INT8 = Stored("bf16", 16), Stored("fp8", 8), Stored("int8", 8)
-INT4, NVFP4, MXFP4 = Stored("int4", 4, 128, 20, weights_only=True), Stored("nvfp4", 4, 16, 8), Stored("mxfp4", 4, 32, 8)
-CATALOGUE = {stored.name: stored for stored in (BF16, FP8, INT8, INT4, NVFP4, MXFP4)}
-
-EVERY_LAYER = ["layers"]
-Rule = tuple[list[str], Stored]
-"""Patterns of module names, and the format of those modules. The first rule that matches a module holds."""
+from infer.plugins.huggingface.stored import (
+    ADVICE,
+    BF16,
+    EVERY_LAYER,
+    FP8,
+    INT4,
+    INT8,
+    MXFP4,
+    MXFP8,
+    NVFP4,
+    Rule,
+    Stored,
+    chosen,
+    group_size,
+    integers,
+    unknown,
+)
 
 
 def rules(block: Config) -> list[Rule]:
-    method = block.text("quant_method").lower() or ("modelopt" if block.get("quant_algo") else "")
+    method = block.text("quant_method").lower() or next((name for key, name in _UNNAMED.items() if block.get(key)), "")
     if method not in _METHODS:
         known = f"known are {', '.join(_METHODS)}"
-        raise LoadError(f"the `{block.name('quant_method')}` {shown(method)} is not known", f"{_ADVICE}; {known}")
+        raise LoadError(f"the `{block.name('quant_method')}` {shown(method)} is not known", f"{ADVICE}; {known}")
     kept = [name for key in _EXCLUSIONS for name in block.items(key, str) or ()]
     return [(kept, BF16), *_METHODS[method](block)]
 
 
-def _unknown(block: Config, key: str) -> LoadError:
-    return LoadError(f"`{block.name(key)}` is {shown(block.get(key))}, which is not understood", _ADVICE)
-
-
-def _integers(bits: int, group: int | None, zero_points: bool) -> Stored:
-    """Each group has a 16-bit scale. Without groups there is one for a whole channel, which is next to nothing."""
-    scale_bits = (16 + bits * zero_points) if group else 0
-    return Stored("int8" if bits == 8 else "int4", bits, group or 1, scale_bits, weights_only=True)
-
-
-def _group(block: Config) -> int | None:
-    return None if block.get("group_size") == -1 else block.maybe("group_size")
+def _by_module(formats: dict[str, Stored]) -> Iterator[Rule]:
+    modules = defaultdict(list)
+    for name, stored in formats.items():
+        modules[stored].append(name)
+    yield from ((names, stored) for stored, names in modules.items())
 
 
 def _fp8(block: Config) -> Iterator[Rule]:
-    yield EVERY_LAYER, FP8
-
-
-def _mxfp4(block: Config) -> Iterator[Rule]:
-    yield ["experts"], MXFP4
+    yield EVERY_LAYER, MXFP8 if block.get("weight_block_size") == [1, 32] else FP8
 
 
 def _packed(block: Config) -> Iterator[Rule]:
@@ -70,11 +53,50 @@ def _packed(block: Config) -> Iterator[Rule]:
         if pattern.startswith("-:"):
             yield [f"re:{pattern[2:]}"], BF16
         elif override:
-            raise _unknown(overrides, pattern)
+            raise unknown(overrides, pattern)
     if block.get("modules_in_block_to_quantize"):
-        raise _unknown(block, "modules_in_block_to_quantize")
-    stored = _integers(block.size("bits", minimum=2, maximum=8), _group(block), zero_points=True)
+        raise unknown(block, "modules_in_block_to_quantize")
+    stored = integers(block.size("bits", minimum=2, maximum=8), group_size(block), zero_points=True)
     yield EVERY_LAYER + ["lm_head"] * block.flag("lm_head"), stored
+
+
+def _auto_round(block: Config) -> Iterator[Rule]:
+    """Integers are packed as GPTQ or AWQ packs them. A module's `extra_config` overrides the block's keys."""
+
+    def stored(of: Config) -> Stored:
+        bits, data_type = of.size("bits", minimum=2, maximum=32), of.text("data_type") or "int"
+        if bits >= 16:
+            return BF16
+        if data_type == "int":
+            return integers(bits, group_size(of), zero_points=True)
+        floats = {("mx_fp", 4): MXFP4, ("nv_fp", 4): NVFP4, ("mx_fp", 8): MXFP8, ("fp", 8): FP8}
+        if not (found := floats.get((data_type.rstrip("48"), bits))):
+            raise unknown(of, "data_type")
+        activations = of.maybe("act_bits") or 16
+        return found if activations <= bits else found.computed_in("fp8" if activations == 8 else "bf16")
+
+    extra = block.section("extra_config")
+    overrides = {_as_pattern(name): attrs.evolve(extra.section(name), defaults=block.values) for name in extra.values}
+    yield from _by_module({name: stored(override) for name, override in overrides.items()})
+    yield EVERY_LAYER, stored(block)
+
+
+def _as_pattern(name: str) -> str:
+    """AutoRound names a module in full, or by a regular expression that may match anywhere."""
+    return f"re:.*{name.removeprefix('.*')}" if ".*" in name or "\\" in name else name
+
+
+def _mlx(block: Config) -> Iterator[Rule]:
+    """Only weights are quantized, the head's too. A group has a 16-bit scale and a 16-bit bias."""
+
+    def stored(of: Config) -> Stored:
+        if of.text("mode") not in ("", "affine"):
+            return chosen(of, "mode", {"mxfp4": MXFP4, "nvfp4": NVFP4, "mxfp8": MXFP8}).computed_in("bf16")
+        return attrs.evolve(integers(of.size("bits", 2, 8), of.size("group_size"), False), scale_bits=32)
+
+    overrides = {name: value for name, value in block.values.items() if value is False or isinstance(value, dict)}
+    yield from _by_module({name: stored(block.section(name)) if value else BF16 for name, value in overrides.items()})
+    yield [*EVERY_LAYER, "lm_head"], stored(block)
 
 
 def _bitsandbytes(block: Config) -> Iterator[Rule]:
@@ -85,64 +107,89 @@ def _bitsandbytes(block: Config) -> Iterator[Rule]:
 
 def _compressed_tensors(block: Config) -> Iterator[Rule]:
     if block.section("sparsity_config").text("format") not in ("", "dense"):
-        raise _unknown(block.section("sparsity_config"), "format")
+        raise unknown(block.section("sparsity_config"), "format")
     groups = [block.section("config_groups").section(name) for name in block.section("config_groups").values]
     if not groups:
         raise block.wrong("config_groups", "an object with the formats")
-    # A group that names modules wins over one for every `Linear`.
+    # A group that names modules wins over one for every `Linear`. One without weights quantizes only activations.
     for group in sorted(groups, key=lambda group: "Linear" in (group.items("targets", str) or ())):
-        targets = group.items("targets", str) or []
-        stored = _tensor_format(group.section("weights"))
-        weights_only = stored.name == "int4" or not group.get("input_activations")
-        everything = [*EVERY_LAYER, "lm_head"] if "Linear" in targets else []
-        yield targets + everything, attrs.evolve(stored, weights_only=weights_only)
+        if group.values.get("weights", ...) is not None:
+            stored = _with_activations(_tensor_format(group.section("weights")), _tensor_inputs(group))
+            yield group.items("targets", str) or [], stored
 
 
 def _tensor_format(weights: Config) -> Stored:
-    bits, group = weights.size("num_bits", minimum=2, maximum=8), _group(weights)
+    bits, group = weights.size("num_bits", minimum=2, maximum=8), group_size(weights)
     if weights.text("type") == "int":
-        return _integers(bits, group, zero_points=weights.get("symmetric") is False)
+        return integers(bits, group, zero_points=weights.get("symmetric") is False)
     if bits == 8:
-        return attrs.evolve(FP8, group=32, scale_bits=8) if group == 32 else FP8
+        return MXFP8 if group == 32 else FP8
     if bits == 4 and group in (16, 32):
         return NVFP4 if group == 16 else MXFP4
-    raise _unknown(weights, "group_size" if bits == 4 else "num_bits")
+    raise unknown(weights, "group_size" if bits == 4 else "num_bits")
 
 
+def _tensor_inputs(group: Config) -> str:
+    inputs = group.section("input_activations")
+    family = inputs.text("type") or group.section("weights").text("type")
+    return f"{'int' if family == 'int' else 'fp'}{inputs.maybe('num_bits') or 16}"
+
+
+def _with_activations(weights: Stored, activations: str) -> Stored:
+    """A GEMM runs in the format of its activations. No catalogue's chip multiplies 4-bit integers."""
+    if activations == "fp4" and weights.name in ("nvfp4", "mxfp4"):
+        return weights
+    return weights.computed_in(activations if activations in ("fp8", "int8") else "bf16")
+
+
+_AWQ = attrs.evolve(INT4, scale_bits=16)
 _ALGORITHMS = {
-    **dict.fromkeys(("FP8", "FP8_PB_WO", "FP8_PER_CHANNEL_PER_TOKEN"), FP8),
+    **dict.fromkeys(("FP8", "FP8_PB_WO", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_BLOCK_SCALES"), FP8),
     **dict.fromkeys(("NVFP4", "NVFP4_AWQ"), NVFP4),
-    **dict.fromkeys(("W4A16_AWQ", "W4A8_AWQ", "INT4_AWQ"), attrs.evolve(INT4, scale_bits=16)),
+    **dict.fromkeys(("W4A16_AWQ", "INT4_AWQ"), _AWQ),
+    **dict.fromkeys(("W4A8_MXFP4_FP8", "W4A8_MXFP4_MXFP8"), MXFP4.computed_in("fp8")),
     "MXFP4": MXFP4,
+    "MXFP8": MXFP8,
+    "W4A16_MXFP4": MXFP4.computed_in("bf16"),
+    "W4A16_NVFP4": NVFP4.computed_in("bf16"),
+    "W4A8_AWQ": _AWQ.computed_in("fp8"),
+    "W4A8_NVFP4_FP8": NVFP4.computed_in("fp8"),
+    "W8A16": INT8.computed_in("bf16"),
     "W8A8_SQ_PER_CHANNEL": INT8,
 }
 
 
-def _modelopt(block: Config) -> Iterator[Rule]:
-    def algorithm(of: Config) -> Stored:
-        if of.text("quant_algo") not in _ALGORITHMS:
-            raise _unknown(of, "quant_algo")
-        stored = _ALGORITHMS[of.text("quant_algo")]
-        return attrs.evolve(stored, group=_group(of) or stored.group) if stored.scale_bits else stored
+def _algorithm(of: Config, key: str = "quant_algo") -> Stored:
+    stored = chosen(of, key, _ALGORITHMS)
+    return attrs.evolve(stored, group=group_size(of) or stored.group) if stored.scale_bits else stored
 
-    if block.text("quant_algo") == "MIXED_PRECISION" and block.section("quantized_layers").values:
-        modules = defaultdict(list)
-        for name in block.section("quantized_layers").values:
-            modules[algorithm(block.section("quantized_layers").section(name))].append(name)
-        yield from ((names, stored) for stored, names in modules.items())
-    elif block.get("quant_algo") is not None or not block.get("kv_cache_quant_algo"):
-        yield EVERY_LAYER, algorithm(block)
+
+def converted(block: Config) -> list[Rule]:
+    """The modules that ModelOpt names one by one, or else the experts, where it gives them a format of their own."""
+    layers = block.section("quantized_layers")
+    found = list(_by_module({name: _algorithm(layers.section(name)) for name in layers.values}))
+    return found or ([(["experts"], _algorithm(block, "moe_quant_algo"))] if block.get("moe_quant_algo") else [])
+
+
+def _modelopt(block: Config) -> Iterator[Rule]:
+    yield from (named := converted(block))
+    if block.text("quant_algo") == "MIXED_PRECISION" and named:
+        return
+    if block.get("quant_algo") is not None or not block.get("kv_cache_quant_algo"):
+        yield EVERY_LAYER, _algorithm(block)
 
 
 def _quark(block: Config) -> Iterator[Rule]:
     def stored(of: Config) -> Stored:
-        known = {"fp4": MXFP4, "fp8_e4m3": FP8, "int8": INT8}
-        if of.section("weight").text("dtype") not in known:
-            raise _unknown(of.section("weight"), "dtype")
-        return known[of.section("weight").text("dtype")]
+        weight = of.section("weight")
+        packed = integers(4, group_size(weight), zero_points=True)
+        fp4 = NVFP4 if group_size(weight) == 16 else MXFP4
+        known = {"fp4": fp4, "fp8_e4m3": MXFP8 if group_size(weight) == 32 else FP8, "int8": INT8}
+        found = chosen(weight, "dtype", known | {"int4": packed, "uint4": packed})
+        return _with_activations(found, of.section("input_tensors").text("dtype").partition("_")[0])
 
-    for pattern in block.section("layer_quant_config").values:
-        yield [pattern], stored(block.section("layer_quant_config").section(pattern))
+    for overrides in map(block.section, ("layer_quant_config", "layer_type_quant_config")):
+        yield from (([pattern], stored(overrides.section(pattern))) for pattern in overrides.values)
     yield EVERY_LAYER, stored(block.section("global_quant_config"))
 
 
@@ -155,13 +202,19 @@ _EXCLUSIONS = (
     "llm_int8_skip_modules",
 )
 _METHODS: dict[str, Callable[[Config], Iterator[Rule]]] = {
+    "auto-round": _auto_round,
     "awq": _packed,
     "bitsandbytes": _bitsandbytes,
     "compressed-tensors": _compressed_tensors,
     "fbgemm_fp8": _fp8,
     "fp8": _fp8,
     "gptq": _packed,
-    "modelopt": _modelopt,
-    "mxfp4": _mxfp4,
+    "mistral": lambda block: iter([(EVERY_LAYER, chosen(block, "qformat_weight", {"fp8_e4m3": FP8}))]),
+    "mlx": _mlx,
+    **dict.fromkeys(("modelopt", "modelopt_fp4", "modelopt_fp8", "modelopt_mixed"), _modelopt),
+    "mxfp4": lambda _: iter([(["experts"], MXFP4)]),
+    "mxfp8": lambda _: iter([(EVERY_LAYER, MXFP8)]),
     "quark": _quark,
 }
+_UNNAMED = {"quant_algo": "modelopt", "qformat_weight": "mistral", "bits": "mlx"}
+"""The tools that state no `quant_method`, by a key that they do state."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import attrs
 
+from infer.plugin import LoadError
 from infer.plugins.huggingface.description import Sublayer
 
 
@@ -28,7 +29,9 @@ class Group:
 
 def gather(layers: list[Layer]) -> tuple[list[Group], list[str]]:
     """The groups, and their pattern. That is empty where they follow one another."""
-    layers = list(_joined(layers))
+    layers = list(_joined([layer for layer in layers if layer.sublayers]))
+    if not layers:
+        raise LoadError("every layer of the config is empty", "name the config of a language model")
     shapes: list[Layer] = []
     for layer in layers:
         if layer not in shapes:

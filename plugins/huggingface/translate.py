@@ -8,6 +8,7 @@ from infer.plugins.huggingface.checkpoint import checkpoint
 from infer.plugins.huggingface.config import MAX_SIZE, Config, printable
 from infer.plugins.huggingface.decoder import find_decoder
 from infer.plugins.huggingface.description import Value, read
+from infer.plugins.huggingface.drafters import find_drafter
 from infer.plugins.huggingface.files import Files
 from infer.plugins.huggingface.stack import Group, Layer, gather
 from infer.plugins.huggingface.unknown import refuse_unknown_keys
@@ -18,25 +19,29 @@ _WIDTH = 112  # Leaves room for the indentation of the enclosing blocks.
 def translate(files: Files) -> str:
     name, family, config = find_decoder(files.config)
     hidden = config.size("hidden_size")
-    other_parameters = read(family.other_parameters, config)
+    drafter = find_drafter(Config(files.config), config)
+    other_parameters = drafter.parameters if drafter else read(family.other_parameters, config)
+    layer_parameters = (read(family.layer_parameters, config) or 0) + (drafter.layer_parameters if drafter else 0)
     lines = _fields(
         hidden=hidden,
-        vocabulary=config.size("vocab_size"),
+        vocabulary=drafter.vocabulary if drafter else config.size("vocab_size"),
         context=_context(config),
-        tied_embeddings=config.flag("tie_word_embeddings") or None,
+        tied_embeddings=config.flag("tie_word_embeddings") or bool(drafter) or None,  # A drafter has only a head.
         other_parameters=None if other_parameters == hidden else other_parameters,
     )
     layers = list(map(Layer, family.attention.layers(config), family.ffn.layers(config)))
     groups, pattern = gather(layers)
     for group in groups:
-        lines += _group(group, read(family.norms, config), read(family.layer_parameters, config) or 0)
+        lines += _group(group, read(family.norms, config), layer_parameters)
     if pattern:
         lines += _listing("pattern = [", pattern, "]", padding="")
-    formats = checkpoint(config, files.quantization, layers, family.module)
+    formats = checkpoint(config, files.quantization, layers, family)
     if "float32" in (config.get("mamba_ssm_dtype"), config.get("mamba_ssm_cache_dtype")):
         formats.append("state = fp32")
     if formats:
         lines += ["checkpoint {", *_indented(formats), "}"]
+    if drafter:
+        lines.append(f'caveat = "{drafter.caveat}"')
     refuse_unknown_keys(name, family, config)
     source = re.sub(r'["\\]', "'", printable(files.source, most=200))
     return "\n".join([f'source = "{source}"', *lines]) + "\n"

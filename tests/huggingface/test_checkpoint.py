@@ -16,6 +16,13 @@ def tensors(bits, kind, ignore, activations=None, **weights):
     return {"quant_method": "compressed-tensors", "config_groups": groups, "ignore": ignore}
 
 
+def targeting(*targets):
+    block = tensors(8, "float", [], {"num_bits": 8})
+    block["config_groups"]["group_0"]["targets"] = list(targets)
+    return block
+
+
+FP4 = {"dtype": "fp4"}
 ONLY_EXPERTS = ["lm_head", "re:.*self_attn.*", "re:.*shared_experts.*", r"re:.*mlp\.(gate|up|down)_proj.*"]
 
 
@@ -37,12 +44,51 @@ ONLY_EXPERTS = ["lm_head", "re:.*self_attn.*", "re:.*shared_experts.*", r"re:.*m
         (tensors(8, "float", ["lm_head"]), ["weights : fp8 { arithmetic = bf16 }"]),
         (tensors(4, "int", ONLY_EXPERTS, group_size=32), ["experts : int4 { group = 32, scale_bits = 16 }"]),
         ({"quant_algo": "NVFP4", "ignore": ["model.layers.*.self_attn*"]}, ["weights = nvfp4", "attention = bf16"]),
-        ({"quant_method": "quark", "global_quant_config": {"weight": {"dtype": "fp4"}}}, ["weights = mxfp4"]),
+        ({"quant_method": "quark", "global_quant_config": {"weight": FP4, "input_tensors": FP4}}, ["weights = mxfp4"]),
+        ({"quant_method": "quark", "global_quant_config": {"weight": FP4}}, ["weights : mxfp4 { arithmetic = bf16 }"]),
+        (tensors(4, "float", ["lm_head"], {"num_bits": 8}, group_size=32), ["weights : mxfp4 { arithmetic = fp8 }"]),
+        (targeting("Qwen3MoeExperts"), ["experts = fp8"]),
+        (targeting("DeepseekV3Attention"), ["attention = fp8"]),
+        (targeting("re:.*experts.gate_up_proj", "re:.*experts.down_proj"), ["experts = fp8"]),
+        ({"quant_algo": "MXFP8"}, ["weights : fp8 { group = 32, scale_bits = 8 }"]),
+        ({"quant_algo": "W4A16_NVFP4"}, ["weights : nvfp4 { arithmetic = bf16 }"]),
+        (
+            {"quant_method": "fp8", "expert_dtype": "fp4", "moe_quant_algo": "NVFP4", "ignore": ["*.attn.*"]},
+            ["weights = fp8", "experts = nvfp4"],
+        ),
+        ({"quant_method": "auto-round", "bits": 4, "group_size": 128}, ["weights = int4"]),
+        (
+            {"quant_method": "auto-round", "bits": 4, "group_size": 128, "extra_config": {".*attn.*": {"bits": 16}}},
+            ["weights = int4", "attention = bf16"],
+        ),
+        (
+            {"bits": 4, "group_size": 64, "lm_head": False},  # MLX.
+            ["weights : int4 { group = 64, scale_bits = 32 }"],
+        ),
         ({"quant_method": "bitsandbytes", "load_in_4bit": True}, ["weights : int4 { group = 64, scale_bits = 32 }"]),
     ],
 )
 def test_formats_by_role(imported, configs, block, expected):
     assert formats(imported(configs["deepseek_v3"] | {"quantization_config": block})) == expected
+
+
+@pytest.mark.parametrize("target", ["NovelBlock", "re:.*novel_proj"])
+def test_a_target_that_is_not_known_is_not_left_in_16_bits(imported, configs, target):
+    with pytest.raises(LoadError, match="names no known module"):
+        imported(configs["deepseek_v3"] | {"quantization_config": targeting(target)})
+
+
+def test_a_conversion_in_the_sibling_file_overrides_the_native_experts(imported, configs):
+    config = configs["deepseek_v4"] | {"expert_dtype": "fp4", "quantization_config": {"quant_method": "fp8"}}
+    layers = {f"layers.{index}.ffn.experts": {"quant_algo": "NVFP4", "group_size": 16} for index in range(4)}
+    sibling = {"quantization": {"quant_algo": "MIXED_PRECISION", "quantized_layers": layers}}
+    assert formats(imported(config, sibling)) == ["weights = fp8", "experts = nvfp4"]
+
+
+def test_gemma_4s_experts_are_not_under_its_mlp(imported, configs):
+    moe = {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 2, "moe_intermediate_size": 32}
+    block = {"quant_algo": "NVFP4", "ignore": ["model.language_model.layers.*.mlp*", "*self_attn*"]}
+    assert formats(imported(configs["gemma4"] | moe | {"quantization_config": block})) == ["experts = nvfp4"]
 
 
 def test_kimi_excludes_its_recurrent_layers_as_self_attn(imported, configs):

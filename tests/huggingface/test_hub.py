@@ -1,5 +1,6 @@
 """Repositories, through the real client and a local stand-in for the Hub."""
 
+import functools
 import hashlib
 import json
 import threading
@@ -15,14 +16,16 @@ from infer.plugins.huggingface.loader import HuggingFace
 class Hub(BaseHTTPRequestHandler):
     def do_HEAD(self):
         repo, _, name = self.path.strip("/").partition("/resolve/")
-        name = name.partition("/")[2]
+        revision, _, name = name.partition("/")
         self.server.asked.add(name)
-        content = self.server.repos.get(repo, {}).get(name)
+        content = self.server.repos.get(repo if revision == "main" else f"{repo}@{revision}", {}).get(name)
         body = json.dumps(content).encode() if content else b""
         if repo == "org/gated":
             status, fault = 401, "GatedRepo"
         elif repo == "mirror/closed":
             status, fault = 403, ""
+        elif revision != "main" and f"{repo}@{revision}" not in self.server.repos:
+            status, fault = 404, "RevisionNotFound"
         elif repo not in self.server.repos:
             status, fault = 404, "RepoNotFound"
         else:
@@ -54,7 +57,7 @@ def hub(monkeypatch, tmp_path, configs):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *at: download(*at, endpoint=endpoint, token=False))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", functools.partial(download, endpoint=endpoint, token=False))
     yield server
     server.shutdown()
     server.server_close()
@@ -62,6 +65,14 @@ def hub(monkeypatch, tmp_path, configs):
 
 def load(repo):
     return HuggingFace(config=None, repo=repo).load()
+
+
+def test_a_model_is_pinned_to_a_revision(hub, configs):
+    hub.repos["org/plain@v1"] = {"config.json": configs["llama"] | {"hidden_size": 128}}
+    assert 'org/plain/tree/v1"\nhidden = 128\n' in HuggingFace(config=None, repo="org/plain", revision="v1").load()
+    for revision, message in (("v2", "has no revision 'v2'"), ("a/../../token", "is not a revision")):
+        with pytest.raises(LoadError, match=message):
+            HuggingFace(config=None, repo="org/plain", revision=revision).load()
 
 
 def test_only_the_configs_are_fetched(hub):

@@ -69,7 +69,7 @@ def test_gemma_4_as_transformers_saves_it(imported, configs):
 
 def test_the_manual_lists_the_families():
     table = (ROOT / "docs" / "models.md").read_text().split("| --- | --- |\n")[1].partition("\n\n")[0]
-    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(FAMILIES)
+    assert sorted(re.findall(r"`([\w-]+)`", table)) == sorted(FAMILIES)
 
 
 def test_yarn_stretches_the_context(imported, configs):

@@ -101,6 +101,8 @@ GEMMA_4 = Family(
     defaults=GEMMA_3.defaults,
     aliases={"num_experts_per_tok": ("top_k_experts",)},
     ignored=("top_k_experts",),
+    routed=("experts", "moe.experts", "moe"),
+    shared="mlp",
 ).assuming(
     vocab_size=262_144,
     sliding_window=512,

@@ -17,9 +17,10 @@ from infer.dsl.files import write_atomically
 @click.command("import")
 @click.argument("source")
 @click.option("--name", help="The model's name. By default it follows SOURCE.")
+@click.option("--revision", help="The commit, tag or branch of a repository. By default main.")
 @options.output
 @click.option("--force", is_flag=True, help="Replace the output file if it holds something else.")
-def command(source: str, name: str | None, output: Path | None, force: bool) -> None:
+def command(source: str, name: str | None, revision: str | None, output: Path | None, force: bool) -> None:
     """Write a Hugging Face model as a self-contained `model` block.
 
     SOURCE is a config.json, its folder, or a repository as org/name. Weights are never downloaded.
@@ -32,9 +33,11 @@ def command(source: str, name: str | None, output: Path | None, force: bool) -> 
     if output is not None and is_a_config(output):
         raise error(f"{output} is a model's config, and the block would replace it", help="give `-o` another name")
     repo = repository(source)
+    if revision is not None and repo is None:
+        raise error(f"{source} is a path, and has no revisions", help="give --revision only with org/name")
     path = Path(os.path.abspath(source))  # noqa: PTH100 (the Hub's cache links to files, away from their siblings)
     try:
-        members = HuggingFace(config=None if repo else str(path), repo=repo).load()
+        members = HuggingFace(config=None if repo else str(path), repo=repo, revision=revision).load()
     except LoadError as refusal:
         raise error(str(refusal), help=refusal.advice) from refusal
     block = f"model {name or _default_name(Path(repo or path))} {{\n{textwrap.indent(members, '  ')}}}\n"
@@ -47,7 +50,7 @@ def command(source: str, name: str | None, output: Path | None, force: bool) -> 
 
 
 def _default_name(path: Path) -> str:
-    title = path.parent.name if path.name == "config.json" else path.name.removesuffix(".json")
+    title = path.parent.name if path.name in ("config.json", "params.json") else path.name.removesuffix(".json")
     name = "_".join(re.findall(r"[a-z0-9]+", title.rpartition("--")[2].lower()))
     return name if _is_name(name) else f"model_{name}"
 
