@@ -1,23 +1,32 @@
 """Runs a calibration: the fit, its cross-validated errors, and how well each coefficient is determined."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
 
 from infer.compiler.calibration.cases import Case
-from infer.compiler.calibration.coefficients import METRICS, Array, Coefficient, Owner, Predictor
-from infer.compiler.calibration.fitting import OUTLIER, Fit, Fitter
+from infer.compiler.calibration.coefficients import Coefficient, Owner, SetupKey
+from infer.compiler.calibration.fitting import OUTLIER, Fitter
+from infer.compiler.calibration.predictor import METRICS, Array, Predictor
+from infer.compiler.calibration.residuals import Residuals
+from infer.compiler.intervals.coverage import acceptance_doubt, regime_of
+from infer.compiler.intervals.setups import pools_of
 from infer.compiler.questions.context import Progress, silent
 from infer.compiler.runtime.evaluated import Points, evaluate_all
 from infer.dsl.diagnostics import error
+from infer.dsl.resolution.nodes import Node
 
 LEAVE_OUT = {"run": "runs", "series": "series", "model": "models", "chip": "chips"}
 MAX_FOLDS = 10
 IMPLAUSIBLE = 20.0
 """A TPOT or throughput that is off by this factor is a mistake in units or set-up. A TTFT may really be that late."""
 _DETERMINED = 0.2
+_NOTICEABLE = 0.005
+_SLOWER = 1.1
+"""Elasticities are secants to steps that take this many times as long."""
+_MAX_ELASTICITY = 10.0
 
 
 @attrs.frozen
@@ -43,6 +52,10 @@ class Fitted:
     def is_determined(self) -> bool:
         return self.certainty >= _DETERMINED
 
+    @property
+    def has_moved(self) -> bool:
+        return abs(self.value / self.coefficient.start - 1) >= _NOTICEABLE
+
 
 @attrs.frozen(eq=False, kw_only=True)
 class Findings:
@@ -51,40 +64,82 @@ class Findings:
     before: Array
     after: Array
     left_out: Mapping[str, Array]
-    """Like `before` and `after`: the logarithm of prediction over measurement, by case and metric."""
+    """Like `before` and `after`: the logarithm of prediction over measurement, by case and column."""
+    elasticities: Array
+    """Likewise, how the logarithm of a prediction moves with that of the step times."""
+    elsewhere: Mapping[str, Array]
+    """Likewise, how far the prediction would have moved for another model, and for another engine."""
     warnings: tuple[str, ...]
 
+    def residuals(self, owner: Owner) -> tuple[Residuals, np.ndarray]:
+        """The left-out errors that intervals rest on, and the case of each.
 
-def calibrate(cases: Sequence[Case], owner: Owner, leave_out: Sequence[str], progress: Progress = silent) -> Findings:
+        A chip that was alone in its family has no sibling to be predicted from. No user meets that case, since a
+        chip without evidence gets no interval, so those errors are passed over.
+        """
+        nodes = [case.node for case in self.cases]
+        pools = [next(pools_of(node)) for node in nodes]
+        families = [owner(chip)[0] for _, chip, _ in pools]
+        members = {(family, case.chip) for family, case in zip(families, self.cases, strict=True)}
+        has_sibling = np.array([sum(own == family for own, _ in members) > 1 for family in families])
+        kept = {what: np.flatnonzero(has_sibling | (what != "chips")) for what in self.left_out}
+        rows = np.concatenate([np.empty(0, int), *kept.values()])
+        residuals = Residuals(
+            errors=np.concatenate([self.after[:0], *(self.left_out[what][own] for what, own in kept.items())]),
+            elasticities=self.elasticities[rows],
+            acceptance=np.array([acceptance_doubt(node) for node in nodes])[rows],
+            engine=np.array([owner(engine)[0] for _, _, engine in pools])[rows],
+            chip=np.array(families)[rows],
+            regime=np.array([regime_of(node) for node in nodes])[rows],
+            series=np.array([" ".join(case.series[:3]) for case in self.cases])[rows],
+        )
+        return residuals, rows
+
+
+def calibrate(
+    cases: Sequence[Case],
+    owner: Owner,
+    is_shipped: Callable[[Node], bool] | None,
+    leave_out: Sequence[str],
+    progress: Progress = silent,
+) -> Findings:
+    """`is_shipped` tells the catalogue's engines in a user's fit, and is None in the catalogue's own."""
     progress("Compiling", 0, None)
     cases, warnings = _usable(cases)
-    predictor = Predictor.of(cases, owner)
+    predictor = Predictor.of(cases, owner, is_shipped)
     if not predictor.coefficients:
         raise error("these runs' chips and engines have no coefficient to fit", help="name a real chip and engine")
-    fitter = Fitter(predictor, cases)
-    fit = fitter.fit(np.ones(len(cases), bool), on_step=lambda: progress("Fitting", 0, None))
-    after = fitter.errors(fit.factors)
+    fitter, before = Fitter(predictor, cases), predictor.errors(np.zeros(len(predictor.coefficients)))
+    fit = fitter.fit(before, on_round=lambda: progress("Fitting", 0, None))
     left_out = {}
     for what in dict.fromkeys(leave_out):
         folds = _folds(cases, what)
-        if folds.max() == 0:
+        if (count := int(folds.max()) + 1) == 1:
             warnings.append(f"there is only one {what}, so none could be left out to check the fit")
-        else:
-            left_out[LEAVE_OUT[what]] = _cross_validated(fitter, fit, folds, progress, f"Leaving out {LEAVE_OUT[what]}")
-    values = fitter.values(fit.factors)
+            continue
+        task, masks = f"Leaving out {LEAVE_OUT[what]}", [folds == fold for fold in range(count)]
+        each = fitter.without(fit, masks, lambda fold, task=task, count=count: progress(task, fold, count))  # type: ignore[misc]
+        left_out[LEAVE_OUT[what]] = predictor.errors(each, folds)
+
+    moves = fitter.moves(fit.factors)
+    values = [found.start * math.exp(move) for found, move in zip(predictor.coefficients, moves, strict=True)]
+    with np.errstate(invalid="ignore"):
+        elasticities = (predictor.errors(moves, slowdown=_SLOWER) - fit.errors) / math.log(_SLOWER)
     return Findings(
         cases=cases,
-        fitted=tuple(map(Fitted, predictor.coefficients, values.tolist(), fit.certainty.tolist())),
-        before=fitter.errors(fitter.prior),
-        after=after,
+        fitted=tuple(map(Fitted, predictor.coefficients, values, fitter.certainty(fit).tolist())),
+        before=before,
+        after=fit.errors,
         left_out=left_out,
-        warnings=(*warnings, *_outlier_warnings(cases, after)),
+        elasticities=np.clip(np.nan_to_num(elasticities, nan=1.0), -_MAX_ELASTICITY, _MAX_ELASTICITY),
+        elsewhere=_elsewhere(predictor, moves, before) if is_shipped else {},
+        warnings=(*warnings, *_outlier_warnings(cases, fit.errors), *_regressions(before, fit.errors, left_out)),
     )
 
 
 def summary(logs: Array) -> Errors:
     found = {}
-    for name, column in zip(METRICS, logs.T, strict=True):
+    for name, column in zip(METRICS, logs.T, strict=False):
         errors = np.sort(np.abs(np.expm1(column[~np.isnan(column)])))
         if len(errors):
             found[name] = Error(float(np.median(errors)), float(errors[math.ceil(0.9 * len(errors)) - 1]), len(errors))
@@ -97,7 +152,7 @@ def _usable(cases: Sequence[Case]) -> tuple[list[Case], list[str]]:
         problem = result.why(0) and f"the model says that it cannot run: {result.why(0)}"
         if case.node.at("engine.ideal") is True:
             problem = "its engine is a bound, not a server"
-        for name in (name for name in METRICS if name in case.run.measured):
+        for name in (name for name in ("tpot", "throughput", "ttft") if name in case.run.measured):
             ratio = case.run.measured[name] / float(result.raw(name)[0])
             if not problem and (ratio < 1 / IMPLAUSIBLE or (ratio > IMPLAUSIBLE and name != "ttft")):
                 problem = f"its {name} is {ratio:.3g} times the model's; check its unit, chip and layout"
@@ -117,18 +172,28 @@ def _folds(cases: Sequence[Case], what: str) -> np.ndarray:
     return np.array([order[key] % count for key in keys])
 
 
-def _cross_validated(fitter: Fitter, whole: Fit, folds: np.ndarray, progress: Progress, task: str) -> Array:
-    errors = np.empty_like(fitter.measured)
-    for fold in range(folds.max() + 1):
-        progress(task, fold, int(folds.max()) + 1)
-        fit = fitter.fit(folds != fold, whole.slopes)
-        errors[folds == fold] = fitter.errors(fit.factors)[folds == fold]
-    return errors
+def _elsewhere(predictor: Predictor, moves: Array, before: Array) -> dict[str, Array]:
+    owners = [found.owner for found in predictor.coefficients]
+    reaching = {
+        "another model": [not (isinstance(owner, SetupKey) and owner.shape) for owner in owners],
+        "another engine": [found.sort == "chip" for found in predictor.coefficients],
+    }
+    return {what: predictor.errors(moves * reaches) - before for what, reaches in reaching.items()}
 
 
 def _outlier_warnings(cases: Sequence[Case], after: Array) -> Iterator[str]:
-    for name, column in zip(METRICS, after.T, strict=True):
+    for name, column in zip(METRICS, after.T, strict=False):
         far = [case.run.label for case, log in zip(cases, column, strict=True) if abs(log) > math.log(OUTLIER)]
         if far:
             some = ", ".join(far[:5]) + (f" and {len(far) - 5} more" if len(far) > 5 else "")
             yield f"the {name} of {some} is still more than {OUTLIER:g} times off, and hardly counted"
+
+
+def _regressions(before: Array, after: Array, left_out: Mapping[str, Array]) -> Iterator[str]:
+    stages = {"the fitted runs": after} | {f"left-out {what}": logs for what, logs in left_out.items()}
+    earlier = summary(before)
+    for stage, logs in stages.items():
+        for name, now in summary(logs).items():
+            if now.median > earlier[name].median + _NOTICEABLE:
+                change = f"from {earlier[name].median:.1%} to {min(now.median, 99):.1%}"
+                yield f"the median error in {name} on {stage} got worse, {change}; check the runs or add more"

@@ -1,100 +1,66 @@
-"""The coefficients that a fit may change, and the model's predictions and Jacobian as functions of them."""
+"""The coefficients that a fit may change, and how far each is expected to move."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import attrs
-import numpy as np
-from numpy.typing import NDArray
 
-from infer.compiler.calibration.cases import Case
-from infer.compiler.runtime.evaluated import Points
-from infer.compiler.runtime.programs import evaluator
-from infer.compiler.runtime.structure import Structure, paths, split
+from infer.compiler.intervals.setups import FACTOR_SPREADS, setups_of, shape_of
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import NumberField, fields_of
 
-METRICS = ("tpot", "throughput", "ttft")
+OWN_SPREAD = 0.6
+"""The prior spread of a chip's or an engine's own factor, as a share of the field's spread."""
+CHIP_SPREAD, PAIRING_SPREAD, SETUP_SPREAD = 0.45, 0.5, 0.75
+"""Likewise in a user's fit: for a chip that the catalogue has runs of, an engine on it, and a model on both.
 
-Array = NDArray[np.float64]
+Their squares add to one. Most of the catalogue's error belongs to one series, so the last is the largest.
+"""
+
 Owner = Callable[[Node], tuple[str, Node]]
 """From a chip or an engine to the name that its coefficients are fitted under, and the block that they start from."""
+
+
+class SetupKey(NamedTuple):
+    chip: str
+    engine: str
+    shape: str | None
+    """The model's shape, or None for every model."""
 
 
 @attrs.frozen
 class Coefficient:
     sort: str
-    owner: str
+    """`chip`, `engine` or `setup`."""
+    owner: str | SetupKey
     name: str
-    start: float
-    field: NumberField
+    start: float = attrs.field(eq=False)
+    field: NumberField = attrs.field(eq=False)
+    own_spread: float = attrs.field(eq=False)
+    shared_spread: float = attrs.field(default=0.0, eq=False)
+    """The prior spreads of its own factor, and of one that it shares with its namesakes of that sort."""
 
 
-@attrs.frozen(eq=False)
-class Group:
-    """The cases of one structure."""
-
-    structure: Structure
-    cases: NDArray[np.int64]
-    numbers: Array
-    slots: NDArray[np.int64]
-    """For each number of each case: the coefficient that it is, or -1."""
-
-    def at(self, values: Array) -> Array:
-        return np.where(self.slots >= 0, values[self.slots], self.numbers)
+def of_block(block: Node, owner: Owner, is_settled: bool = False) -> Iterator[Coefficient]:
+    """A chip's or an engine's. It `is_settled` if the catalogue's runs have already fitted it."""
+    assert block.kind is not None
+    name, origin = owner(block)
+    for field_name, field in fields_of(block.kind).items():
+        start = origin.fields.get(field_name)
+        if isinstance(field, NumberField) and field.fit and isinstance(start, float) and start > 0:
+            spreads = (CHIP_SPREAD * field.fit, 0.0) if is_settled else (OWN_SPREAD * field.fit, field.fit)
+            if block.fields[field_name]:  # A block that turns a term off keeps it off.
+                yield Coefficient(block.kind.sort, name, field_name, start, field, *spreads)
 
 
-@attrs.frozen(eq=False)
-class Predictor:
-    """The logarithms of `METRICS` for each case, as a function of the coefficients."""
-
-    coefficients: tuple[Coefficient, ...]
-    groups: tuple[Group, ...]
-    count: int
-
-    @classmethod
-    def of(cls, cases: Sequence[Case], owner: Owner) -> "Predictor":
-        known: dict[tuple[str, str, str], tuple[int, Coefficient]] = {}
-        by_structure: dict[Structure, list[int]] = {}
-        for index, case in enumerate(cases):
-            by_structure.setdefault(split(case.node)[0], []).append(index)
-        groups = []
-        for structure, members in by_structure.items():
-            slots = np.full((structure.size, len(members)), -1)
-            for column, node in enumerate(cases[index].node for index in members):
-                rows = {path: row for row, path in enumerate(paths(node))}
-                for path, found in _coefficients(node, owner):
-                    slots[rows[path], column] = known.setdefault(
-                        (found.sort, found.owner, found.name), (len(known), found)
-                    )[0]
-            numbers = np.concatenate([Points(cases[index].node).numbers() for index in members], axis=1)
-            groups.append(Group(structure, np.array(members), numbers, slots))
-        return cls(tuple(found for _, found in known.values()), tuple(groups), len(cases))
-
-    def predict(self, values: Array) -> tuple[Array, NDArray[np.bool_]]:
-        """One row for each case, and whether each fits."""
-        logs, fits = np.empty((self.count, len(METRICS))), np.empty(self.count, bool)
-        for group in self.groups:
-            program = evaluator(group.structure)
-            rows = program(group.at(values))
-            logs[group.cases] = np.log(rows[[program.metadata.metrics.index(name) for name in METRICS]]).T
-            fits[group.cases] = (rows[program.metadata.excesses] <= 0).all(axis=0)
-        return logs, fits & np.isfinite(logs).all(axis=1)
-
-    def slopes(self, values: Array) -> Array:
-        """d log(metric) / d log(coefficient), indexed by case, metric and coefficient."""
-        slopes = np.zeros((self.count, len(METRICS), len(values)))
-        for group in self.groups:
-            program, numbers = evaluator(group.structure), group.at(values)
-            wanted = [program.metadata.metrics.index(name) for name in METRICS]
-            by = np.flatnonzero((group.slots >= 0).any(axis=1))
-            rows, jacobian = program.jacobian(numbers, wanted, by.tolist())
-            elasticities = jacobian * numbers[by] / rows[wanted][:, None]
-            # Two pools may share a coefficient, so their slopes add.
-            row, case = np.nonzero(group.slots[by] >= 0)
-            np.add.at(
-                slopes, (group.cases[case], slice(None), group.slots[by][row, case]), elasticities[:, row, case].T
-            )
-        return np.nan_to_num(slopes, posinf=0.0, neginf=0.0)
+def of_setups(deployment: Node, chip: Node, engine: Node) -> Iterator[Coefficient]:
+    """Factors on the engine's coefficients: for any model on this chip, and for this model."""
+    earlier = {setup.at("model"): setup for setup in setups_of(deployment, chip, engine)}
+    for shape, share in ((None, PAIRING_SPREAD), (shape_of(deployment), SETUP_SPREAD)):
+        for name, spread in FACTOR_SPREADS.items():
+            start = earlier[shape].at(f"factors.{name}") if shape in earlier else None
+            key, field = SetupKey(chip.label, engine.label, shape), NumberField(doc="")
+            yield Coefficient("setup", key, name, start if isinstance(start, float) else 1.0, field, share * spread)
 
 
 def owned_blocks(node: Node, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Node]]:
@@ -105,13 +71,3 @@ def owned_blocks(node: Node, path: tuple[str, ...] = ()) -> Iterator[tuple[str, 
                 yield ".".join((*path, name)), content
             elif content.kind.sort != "model":
                 yield from owned_blocks(content, (*path, name))
-
-
-def _coefficients(node: Node, owner: Owner) -> Iterator[tuple[str, Coefficient]]:
-    for path, block in owned_blocks(node):
-        assert block.kind is not None
-        name, origin = owner(block)
-        for field_name, field in fields_of(block.kind).items():
-            start = origin.fields.get(field_name)
-            if isinstance(field, NumberField) and field.fit and isinstance(start, float) and start > 0:
-                yield f"{path}.{field_name}", Coefficient(block.kind.sort, name, field_name, start, field)

@@ -3,111 +3,175 @@
     minimize over x:  sum_i w_i (log(1 + s_i^2) - log(1 + (s_i / WILD)^2))  +  |x|^2 / 2
 
 s_i is log(predicted / measured) / NOISE for one metric of one run, and w_i is the run's weight. The first term is the
-Cauchy loss, and the second makes it level off, so that a gross outlier has no influence. The coefficients are
-start * exp(D x). D gives each one a factor that all chips (or engines) share for that field, and a smaller one of its
-own, so that measurements of one chip also inform a chip that has few runs.
+Cauchy loss, and the second makes it level off, so that a gross outlier has no influence. That loss has many minima,
+and at the start every run of a badly predicted setup looks like an outlier. So the first rounds use the convex loss
+2 sqrt(1 + s^2), which draws the fit toward most runs however far they are.
+
+The coefficients are start * exp(D x). D gives each one a factor of its own, and may give it one that all chips (or
+engines) share for that field, so that measurements of one chip also inform a chip that has few runs.
+
+Running the model is nearly all of the cost. So each round takes one Jacobian, and SciPy minimizes the robust loss
+of the linearized model to the end: `least_squares` would run the model again for each change of the weights.
 """
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from infer.compiler.calibration.cases import Case
-from infer.compiler.calibration.coefficients import METRICS, Array, Predictor
+from infer.compiler.calibration.predictor import COLUMNS, Array, Predictor
 
-NOISE = np.array([0.05, 0.05, 0.2])
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+NOISE = {"tpot": 0.05, "throughput": 0.05, "ttft": 0.2, "ttft_p99": 0.4, "tpot_p99": 0.15, "drawn_energy": 0.1}
 """For each metric, the scale of the Cauchy loss: the log error past which a run's influence falls."""
 WILD = 8
 """The loss levels off at this many times `NOISE`."""
-OWN_SPREAD = 0.6
-"""The prior spread of a chip's or an engine's own factor, as a share of the field's spread."""
 SERIES_WORTH = 4
 """Errors in a series are correlated, so weights fall with the square root of its length beyond this."""
 OUTLIER = 3.0
-"""A run whose TPOT or throughput is still off by this factor is dropped, and the fit repeated."""
-_DECODE_METRICS = [METRICS.index("tpot"), METRICS.index("throughput")]
-_TOLERANCE = 2e-4  # Of the loss's relative change in a step.
-_MAX_EVALUATIONS = 30
+"""A run whose TPOT or throughput is off by this factor after the convex rounds has no say in any metric."""
+_DECODE_COLUMNS = [COLUMNS.index("tpot"), COLUMNS.index("throughput")]
+_UNFIT = 2.0
+"""The log error that a run counts for where the coefficients overload it."""
+_CONVEX_ROUNDS, _ROBUST_ROUNDS, _RETRIES = 3, 8, 5
+_TOLERANCE = 2e-3  # Of the loss's relative change in a round.
 
-Mask = NDArray[np.bool_]
+Mask: TypeAlias = NDArray[np.bool_]
+Loss: TypeAlias = Callable[[Array], tuple[Array, Array]]
+"""From s to the loss and its derivative over s, which is the weight that least squares would give."""
+
+
+def _convex(scaled: Array) -> tuple[Array, Array]:
+    root = np.sqrt(1 + scaled**2)
+    return 2 * (root - 1), 2 / root
+
+
+def _robust(scaled: Array) -> tuple[Array, Array]:
+    squares = scaled**2
+    return np.log1p(squares) - np.log1p(squares / WILD**2), 2 / (1 + squares) - 2 / (WILD**2 + squares)
 
 
 @attrs.frozen(eq=False)
 class Fit:
     factors: Array
-    slopes: Array
-    certainty: Array
-    """For each coefficient, one minus the ratio of its posterior to its prior standard deviation."""
+    errors: Array
+    slopes: "csr_array"
+    """The Jacobian of the flattened errors by the moves, at or near these factors."""
 
 
 class Fitter:
     def __init__(self, predictor: Predictor, cases: Sequence[Case]) -> None:
-        self.predictor = predictor
-        self.measured = np.log([[case.run.measured.get(name, np.nan) for name in METRICS] for case in cases])
+        from scipy import sparse
+
+        self.predictor, coefficients = predictor, predictor.coefficients
         sizes = Counter(case.series for case in cases)
         self._weights = np.array([min(SERIES_WORTH / sizes[case.series], 1.0) ** 0.5 for case in cases])
+        self._noise = np.tile([NOISE.get(name, np.inf) for name in COLUMNS], len(cases))
 
-        coefficients = predictor.coefficients
-        fields = {(found.sort, found.name): found.field.fit or 0.0 for found in coefficients}
-        shared = [
-            [spread * (key == (found.sort, found.name)) for key, spread in fields.items()] for found in coefficients
-        ]
-        own = np.diag([OWN_SPREAD * (found.field.fit or 0.0) for found in coefficients])
-        self._design = np.hstack([np.array(shared).reshape(len(own), len(fields)), own])
+        fields = dict.fromkeys((found.sort, found.name) for found in coefficients if found.shared_spread)
+        shared = [[found.shared_spread * (key == (found.sort, found.name)) for key in fields] for found in coefficients]
+        own = sparse.diags_array([found.own_spread for found in coefficients])
+        self._design = sparse.hstack([sparse.csr_array(np.reshape(shared, (len(coefficients), -1))), own]).tocsr()
         """From factors, in units of their spreads, to the logarithms by which the coefficients move."""
-        self._start = np.array([found.start for found in coefficients])
-        self._bounds = np.array([(found.field.minimum, found.field.maximum) for found in coefficients]).reshape(-1, 2).T
+        with np.errstate(divide="ignore"):
+            self._bounds = np.log([(c.field.minimum / c.start, c.field.maximum / c.start) for c in coefficients]).T
 
-    @property
-    def prior(self) -> Array:
-        return np.zeros(self._design.shape[1])
+    def moves(self, factors: Array) -> Array:
+        moves: Array = np.clip(self._design @ factors, *self._bounds)
+        return moves
 
-    def values(self, factors: Array) -> Array:
-        values: Array = np.clip(self._start * np.exp(self._design @ factors), *self._bounds)
-        return values
+    def fit(self, before: Array, on_round: Callable[[], None]) -> Fit:
+        """Levenberg-Marquardt rounds, from the errors at the coefficients' starts."""
+        factors, errors, damping = np.zeros(self._design.shape[1]), before, 1.0
+        used = np.ones(len(errors), bool)
+        for loss, rounds in ((_convex, _CONVEX_ROUNDS), (_robust, _ROBUST_ROUNDS)):
+            for _ in range(rounds):
+                on_round()
+                fit = Fit(factors, errors, self.predictor.slopes(self.moves(factors)))
+                used = self._inliers(errors) if loss is _robust else used
+                start = lowest = self._value(factors, errors, used, loss)
+                for _ in range(_RETRIES):
+                    tried = self._minimum(fit, used, loss, damping, self._whitener(fit, used, loss, damping))
+                    found = self.predictor.errors(self.moves(tried))
+                    if (value := self._value(tried, found, used, loss)) <= start:
+                        factors, errors, lowest, damping = tried, found, value, damping / 3
+                        break
+                    damping = 5 * damping + 1
+                if start - lowest <= _TOLERANCE * start:
+                    break
+        return Fit(factors, errors, fit.slopes)
 
-    def errors(self, factors: Array) -> Array:
-        """Logarithms of prediction over measurement: NaN where nothing was measured, infinite where it does not fit."""
-        logs, fits = self.predictor.predict(self.values(factors))
-        return np.where(fits[:, None], logs, np.inf) - self.measured
+    def without(self, whole: Fit, left_out: Sequence[Mask], on_fold: Callable[[int], None]) -> Array:
+        """The moves that each fit would make without some runs, on the model as linearized at the `whole` fit.
 
-    def fit(self, used: Mask, fixed: Array | None = None, on_step: Callable[[], None] = lambda: None) -> Fit:
-        """Fit to the `used` runs. `fixed` is a Jacobian to reuse, which makes cross-validation cheap."""
-        fit = self._solve(used, fixed, on_step)
-        is_outlier = used & (np.abs(self.errors(fit.factors)[:, _DECODE_METRICS]) > np.log(OUTLIER)).any(axis=1)
-        return self._solve(used & ~is_outlier, fixed, on_step) if is_outlier.any() else fit
+        It takes the convex rounds again, so that runs which were left out do not choose among the loss's minima.
+        """
+        everything, inliers = np.ones(len(whole.errors), bool), self._inliers(whole.errors)
+        moves = []
+        for fold, out in enumerate(left_out):
+            on_fold(fold)
+            whitener = self._whitener(whole, ~out, _convex, 0.0)
+            rough = self._minimum(whole, everything & ~out, _convex, 0.0, whitener)
+            moves.append(self.moves(self._minimum(whole, inliers & ~out, _robust, 0.0, whitener, rough)))
+        return np.array(moves)
 
-    def _solve(self, used: Mask, fixed: Array | None, on_step: Callable[[], None]) -> Fit:
-        from scipy.optimize import least_squares
+    def certainty(self, fit: Fit) -> Array:
+        """For each coefficient, one minus the ratio of its posterior to its prior standard deviation."""
+        posterior = self._design @ self._whitener(fit, self._inliers(fit.errors), _robust, 0.0)
+        found: Array = 1 - np.sqrt(np.square(posterior).sum(axis=1) / self._design.power(2).sum(axis=1))
+        return found
 
-        counted = used[:, None] & np.isfinite(self.errors(self.prior))
-        weights = 2 * self._weights[counted.nonzero()[0]]
-        slopes = np.empty(0)
+    def _inliers(self, errors: Array) -> Mask:
+        return ~(np.abs(errors[:, _DECODE_COLUMNS]) > np.log(OUTLIER)).any(axis=1)
 
-        def residuals(factors: Array) -> Array:
-            return np.concatenate([np.nan_to_num((self.errors(factors) / NOISE)[counted], posinf=1e3), factors])
+    def _counted(self, errors: Array, used: Mask) -> tuple[NDArray[np.int64], Array, Array]:
+        """The flattened errors that count: their places, their s and their weights."""
+        places = np.flatnonzero(used[:, None] & ~np.isnan(errors))
+        scaled = np.nan_to_num(errors.ravel()[places], posinf=_UNFIT) / self._noise[places]
+        return places, scaled, self._weights[places // len(COLUMNS)]
 
-        def jacobian(factors: Array) -> Array:
-            nonlocal slopes
-            on_step()
-            values = self.values(factors)
-            slopes = self.predictor.slopes(values) if fixed is None else fixed
-            rows = (slopes * (values < self._bounds[1]) / NOISE[:, None])[counted]
-            return np.vstack([rows @ self._design, np.eye(len(factors))])
+    def _value(self, factors: Array, errors: Array, used: Mask, loss: Loss) -> float:
+        _, scaled, weights = self._counted(errors, used)
+        return float(weights @ loss(scaled)[0] + factors @ factors / 2)
 
-        def loss(squares: Array) -> Array:
-            """Its value and two derivatives. The second is left at zero, which keeps the Hessian positive definite."""
-            rho, runs = np.stack([squares, np.ones_like(squares), np.zeros_like(squares)]), squares[: len(weights)]
-            rho[0, : len(runs)] = weights * (np.log1p(runs) - np.log1p(runs / WILD**2))
-            rho[1, : len(runs)] = weights * (1 / (1 + runs) - 1 / (WILD**2 + runs))
-            return rho
+    def _whitener(self, fit: Fit, used: Mask, loss: Loss, damping: float) -> Array:
+        """W with W W' the inverse of the Gauss-Newton Hessian. In its coordinates the loss is nearly round."""
+        from scipy import linalg, sparse
 
-        # LSMR, since the default solver's SVD of the Jacobian takes several times as long as the model does.
-        found = least_squares(
-            residuals, self.prior, jacobian, loss=loss, ftol=_TOLERANCE, max_nfev=_MAX_EVALUATIONS, tr_solver="lsmr"
-        )
-        variance = np.einsum("ij,ji->i", self._design, np.linalg.solve(found.jac.T @ found.jac, self._design.T))
-        return Fit(found.x, slopes, 1 - np.sqrt(variance / np.square(self._design).sum(axis=1)))
+        places, scaled, weights = self._counted(fit.errors, used)
+        rows = sparse.diags_array(np.sqrt(weights * loss(scaled)[1]) / self._noise[places]) @ fit.slopes[places]
+        hessian = (self._design.T @ (rows.T @ rows) @ self._design).toarray()
+        unit = np.eye(len(hessian))
+        whitener: Array = linalg.solve_triangular(linalg.cholesky(hessian + (1 + damping) * unit), unit)
+        return whitener
+
+    def _minimum(
+        self, fit: Fit, used: Mask, loss: Loss, damping: float, whitener: Array, start: Array | None = None
+    ) -> Array:
+        """The best factors on the linearized model. `damping` holds them near those of `fit`."""
+        from scipy.optimize import minimize
+
+        places, scaled, weights = self._counted(fit.errors, used)
+        slopes, noise, around = fit.slopes[places], self._noise[places], self.moves(fit.factors)
+        origin = fit.factors if start is None else start
+
+        def with_gradient(step: Array) -> tuple[float, Array]:
+            factors = origin + whitener @ step
+            moves, away = self.moves(factors), factors - fit.factors
+            errors = scaled + slopes @ (moves - around) / noise
+            losses, rates = loss(errors)
+            is_free = (self._bounds[0] < moves) & (moves < self._bounds[1])
+            by_moves = is_free * ((weights * rates * errors / noise) @ slopes)
+            gradient = by_moves @ self._design + factors + damping * away
+            return weights @ losses + (factors @ factors + damping * away @ away) / 2, gradient @ whitener
+
+        options = {"maxiter": 40, "gtol": 1e-2, "ftol": 1e-6}
+        found = minimize(with_gradient, np.zeros_like(origin), jac=True, method="L-BFGS-B", options=options)
+        best: Array = origin + whitener @ found.x
+        return best

@@ -1,11 +1,10 @@
 """Fitted coefficients as a spec to import."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-import numpy as np
-
-from infer.compiler.calibration.calibrate import Findings, Fitted, summary
+from infer.compiler.calibration.calibrate import Findings, Fitted
 from infer.compiler.calibration.coefficients import Owner, owned_blocks
+from infer.compiler.calibration.evidence import Evidence
 from infer.compiler.calibration.owners import base_of
 from infer.dsl import units
 from infer.dsl.document import Document
@@ -19,14 +18,18 @@ _FOR_FAMILIES = "# Written by `infer calibrate --families` from {runs}: do not e
 def written(findings: Findings, owner: Owner, document: Document, families: bool) -> str:
     by_owner: dict[tuple[str, str], list[Fitted]] = {}
     for fitted in findings.fitted:
-        by_owner.setdefault((fitted.coefficient.sort, fitted.coefficient.owner), []).append(fitted)
+        own = fitted.coefficient.owner
+        if isinstance(own, str):
+            by_owner.setdefault((fitted.coefficient.sort, own), []).append(fitted)
+        else:
+            by_owner.setdefault(("chip", own.chip), [])
     users: dict[tuple[str, str], dict[int, Node]] = {}
     for index, case in enumerate(findings.cases):
         for _, block in owned_blocks(case.node):
             assert block.kind is not None
             users.setdefault((block.kind.sort, owner(block)[0]), {})[index] = block
 
-    count = len(findings.cases)
+    count, evidence = len(findings.cases), Evidence(findings, owner, families)
     blocks = [(_FOR_FAMILIES if families else _FOR_USERS).format(runs=f"{count} run{'s' * (count != 1)}")]
     for (sort, name), fitted_ones in sorted(by_owner.items()):
         block = next(iter(users[sort, name].values()))
@@ -35,7 +38,7 @@ def written(findings: Findings, owner: Owner, document: Document, families: bool
         if not families and isinstance(engine, Node) and _is_shadowed(document, engine.label, by_owner):
             # Otherwise the catalogue's chip would still refer to the catalogue's engine.
             members.append(f"engine = {engine.label}")
-        members += _evidence(findings, list(users[sort, name]), with_errors=sort == "engine")
+        members += (evidence.of_engine if sort == "engine" else evidence.of_chip)(name, users[sort, name])
         lines = [*_header(document, sort, name, block, families), *(f"  {member}" for member in members), "}"]
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks) + "\n"
@@ -57,6 +60,10 @@ def _header(document: Document, sort: str, name: str, block: Node, families: boo
         yield f"{sort} {name}_calibrated : {base.name if base else block.kind.kind} {{"
 
 
+def is_shipped_engine(document: Document, block: Node) -> bool:
+    return block.kind is not None and block.kind.sort == "engine" and _is_catalogued(document, "engine", block.label)
+
+
 def _is_catalogued(document: Document, sort: str, name: str) -> bool:
     """The catalogue's own block, or an earlier calibration of it."""
     listed, own = document.language.catalogue.find(sort, name), document.scope.find(sort, name)
@@ -71,15 +78,3 @@ def _member(fitted: Fitted) -> str:
     field = fitted.coefficient.field
     value = f"{100 * fitted.value:.4g} %" if field.maximum == 1 else units.spelled(fitted.value, field.unit, 4)
     return f"{fitted.coefficient.name} = {value}" + ("" if fitted.is_determined else "  # not determined")
-
-
-def _evidence(findings: Findings, rows: Sequence[int], with_errors: bool) -> list[str]:
-    chips = ", ".join(sorted({findings.cases[row].chip for row in rows}))
-    members = [f"runs = {len(rows)}", f'chips = "{chips}"']
-    if with_errors and findings.left_out:
-        members.append(f'left_out = "{" and ".join(findings.left_out)}"')
-        for name, found in summary(np.concatenate([logs[rows] for logs in findings.left_out.values()])).items():
-            if np.isfinite(found.p90):
-                members += [f"{name} = {100 * found.median:.1f} %", f"{name}_p90 = {100 * found.p90:.1f} %"]
-    # Naming the kind starts the block afresh, without what its base's evidence said.
-    return ["evidence : evidence {", *(f"  {member}" for member in members), "}"]

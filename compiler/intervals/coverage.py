@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from infer.compiler.intervals.setups import pools_of
+from infer.compiler.intervals.setups import halves_of, pools_of
 from infer.compiler.ir.model import Layer
 from infer.compiler.serving.deployment import Policy, Technique
 from infer.dsl.resolution.nodes import Node
@@ -50,8 +50,7 @@ def datasheet_of(chip: Node) -> str:
 
 def parts_of(deployment: Node) -> dict[str, type[Block] | None]:
     """Its kinds of layer, policy and technique, and the settings that take other paths through the formulas."""
-    halves = (group.at(half) for group in deployment.children("model.layers") for half in ("attention", "ffn"))
-    kinds = (block.kind for block in (*halves, *deployment.fields.values()) if isinstance(block, Node))
+    kinds = (block.kind for block in (*halves_of(deployment), *deployment.fields.values()) if isinstance(block, Node))
     parts: dict[str, type[Block] | None] = {
         kind.kind if kind.kind == kind.sort else f"{kind.sort} : {kind.kind}": kind
         for kind in kinds

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from infer.compiler.ir.engine import Engine
-from infer.compiler.ir.evidence import Regime
-from infer.compiler.ir.numbers import Number
+from infer.compiler.ir.evidence import Evidence
 from infer.dsl.resolution.nodes import Node
-from infer.dsl.schema import Block, NumberField, block, count, fields_of, group, kind, quantity, text
+from infer.dsl.schema import Block, NumberField, block, fields_of, kind, quantity, text
 
 _SLOWDOWN_SPREAD = 0.15
 """The prior spread of log `slowdown`: about the catalogue's typical error on a whole series that it did not see."""
@@ -34,10 +33,9 @@ class Setup(Block):
     sort = "setup"
     is_descriptive = True
     engine: str | None = text("The name of the engine that was measured.")
-    model: str | None = text("The shape of the model that was measured, by which it is known under any name.")
-    runs: Number = count("Measured runs.")
+    model: str | None = text("The measured model's shape, by which it is known under any name. Unset, any model.")
     factors: Block | None = block("factors", "How this setup differs from others on the chip.", optional=True)
-    regime: tuple[Regime, ...] = group("regime", "What this setup's intervals rest on, by regime.", optional=True)
+    evidence: Evidence | None = block("evidence", "The runs of this very setup.", optional=True)
 
 
 def pools_of(block: Node, prefix: str = "") -> Iterator[tuple[str, Node, Node]]:
@@ -52,30 +50,41 @@ def pools_of(block: Node, prefix: str = "") -> Iterator[tuple[str, Node, Node]]:
 
 def shape_of(deployment: Node) -> str:
     """Its model's shape. Fine-tunes and quantized checkpoints of a model share it."""
+    groups = deployment.children("model.layers")
+    depth, experts = (
+        [n for group in groups if isinstance(n := group.at(at), float)] for at in ("count", "ffn.experts")
+    )
+    sizes = {"hidden": deployment.at("model.hidden"), "vocabulary": deployment.at("model.vocabulary")}
+    sizes |= {"experts": max(experts)} if experts else {}
+    kinds = " + ".join(sorted({half.kind.kind for half in halves_of(deployment) if half.kind}))
+    figures = (f"{name} {size:.0f}" for name, size in sizes.items() if isinstance(size, float))
+    return ", ".join([f"{sum(depth):.0f} layers of {kinds}", *figures])
 
-    def total(path: str, combine: Any = sum) -> str:
-        numbers = [found for group in deployment.children("model.layers") if isinstance(found := group.at(path), float)]
-        return f"{combine([0, *numbers]):.0f}"
 
+def halves_of(deployment: Node) -> list[Node]:
+    """The attention and feed-forward blocks of its model."""
     halves = (group.at(half) for group in deployment.children("model.layers") for half in ("attention", "ffn"))
-    kinds = sorted({half.kind.kind for half in halves if isinstance(half, Node) and half.kind})
-    hidden, vocabulary = (deployment.at(f"model.{name}") for name in ("hidden", "vocabulary"))
-    sizes = f"hidden {hidden}, vocabulary {vocabulary}, {total('ffn.experts', max)} experts".replace(".0,", ",")
-    return f"{total('count')} layers of {' + '.join(kinds)}, {sizes}"
+    return [half for half in halves if isinstance(half, Node)]
 
 
-def setup_of(deployment: Node, chip: Node, engine: Node) -> Node | None:
-    """The runs of that pool's very engine and model, if its chip has any."""
+def setups_of(deployment: Node, chip: Node, engine: Node) -> list[Node]:
+    """What a user measured of that pool's engine on its chip: with any model, and with this one."""
     setups = [setup for setup in chip.children("evidence.setup") if setup.at("engine") == engine.label]
-    return next((setup for setup in setups if setup.at("model") == shape_of(deployment)), None)
+    return [setup for setup in setups if setup.at("model") in (None, shape_of(deployment))]
+
+
+def own_evidence(deployment: Node, chip: Node, engine: Node) -> Node | None:
+    """The evidence of a user's runs of this very setup."""
+    found = (setup.at("evidence") for setup in setups_of(deployment, chip, engine))
+    return next((evidence for evidence in found if isinstance(evidence, Node)), None)
 
 
 def measured_factors(deployment: Node) -> dict[str, float]:
-    """By the path of an engine's field, the factor that a user's runs of this setup put on it."""
-    return {
-        f"{prefix}engine.{name}": factor
-        for prefix, chip, engine in pools_of(deployment)
-        if (setup := setup_of(deployment, chip, engine)) and engine.at("ideal") is not True
-        for name in FACTOR_SPREADS
-        if isinstance(factor := setup.at(f"factors.{name}"), float)
-    }
+    """By the path of an engine's field, the factor that a user's runs put on it."""
+    factors: dict[str, float] = {}
+    for prefix, chip, engine in pools_of(deployment):
+        for setup in setups_of(deployment, chip, engine) if engine.at("ideal") is not True else ():
+            for name in FACTOR_SPREADS:
+                if isinstance(factor := setup.at(f"factors.{name}"), float):
+                    factors[f"{prefix}engine.{name}"] = factor * factors.get(f"{prefix}engine.{name}", 1.0)
+    return factors

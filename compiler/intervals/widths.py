@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from infer.compiler.intervals.coverage import Gap, acceptance_doubt, gaps_of, regime_of
-from infer.compiler.intervals.setups import pools_of, setup_of
+from infer.compiler.intervals.setups import own_evidence, pools_of
 from infer.dsl.resolution.nodes import Node
 
 SOURCES = ("step", "throughput", "offered", "ttft", "ttft_p99", "tpot_p99", "drawn_energy")
@@ -45,7 +45,7 @@ def widths_of(deployment: Node) -> Widths | str:
     for _, chip, engine in pools_of(deployment):
         if engine.at("ideal") is True:
             return f"`{engine.label}` gives a bound that no real server reaches, not a prediction"
-        own = _in_regime(setup_of(deployment, chip, engine), "regime", regime_of(deployment))
+        own = _in_regime(own_evidence(deployment, chip, engine), "regime", regime_of(deployment))
         if own is None and chip.at("evidence") is None:
             return f"no measurements stand behind the chip `{chip.label}`"
         pools.append(_read(own) if own else _of_catalogue(deployment, chip, engine))
@@ -63,7 +63,7 @@ def widths_of(deployment: Node) -> Widths | str:
 def open_gaps(deployment: Node) -> list[Gap]:
     """The parts that no runs stand behind. A user's own runs of the setup in this regime stand behind them all."""
     regime, pools = regime_of(deployment), list(pools_of(deployment))
-    if all(_in_regime(setup_of(deployment, chip, engine), "regime", regime) for _, chip, engine in pools):
+    if all(_in_regime(own_evidence(deployment, chip, engine), "regime", regime) for _, chip, engine in pools):
         return []
     borrowed = [
         Gap(f"`{engine.label}` in the regime `{regime}`", _NEW_REGIME)

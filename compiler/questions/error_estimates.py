@@ -7,6 +7,7 @@ import numpy as np
 
 from infer.compiler.intervals.coverage import acceptance_doubt
 from infer.compiler.intervals.doubt import doubt_of
+from infer.compiler.intervals.setups import own_evidence, pools_of
 from infer.compiler.intervals.widths import open_gaps
 from infer.compiler.runtime.evaluated import Evaluated, chips_of, evaluate_ends
 from infer.dsl.resolution.nodes import Node
@@ -36,7 +37,8 @@ def _interval(result: Evaluated, metric: Metric) -> tuple[float, float] | None:
 
 def error_bars(deployment: Node) -> ErrorBars | None:
     """For each metric, the `median` and `p90` error on left-out runs. None where no runs are like this deployment."""
-    evidence = deployment.at("engine.evidence")
+    _, chip, engine = next(pools_of(deployment))
+    evidence = own_evidence(deployment, chip, engine) or engine.at("evidence")
     is_bound = deployment.at("engine.ideal") is True
     if is_bound or not isinstance(evidence, Node) or any(chip.at("evidence") is None for chip in chips_of(deployment)):
         return None

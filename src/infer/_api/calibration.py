@@ -1,7 +1,8 @@
 """Fitting chips and engines to measured runs."""
 
+import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -10,8 +11,10 @@ from infer._api.runs.reading import read_runs
 from infer._api.spec import read_source, registry
 from infer.compiler.calibration import calibrate as fitting
 from infer.compiler.calibration.cases import cases_of
+from infer.compiler.calibration.evidence import setup_names
 from infer.compiler.calibration.owners import by_family, by_name
-from infer.compiler.calibration.writing import written
+from infer.compiler.calibration.scores import Score, by_file
+from infer.compiler.calibration.writing import is_shipped_engine, written
 from infer.compiler.questions.context import Progress, silent
 from infer.dsl.diagnostics import error, suggest
 from infer.dsl.document import Document
@@ -27,7 +30,7 @@ class Coefficient:
     before: float
     after: float
     determined: bool
-    """Whether the runs constrain it. If not, it stays near its starting value."""
+    """Whether the runs constrain it. If not, it may still move, along with others that they cannot tell it from."""
 
 
 @attrs.frozen(kw_only=True)
@@ -41,6 +44,10 @@ class Calibration:
     """Cross-validation errors, by what was left out of the fit: runs, series, models or chips."""
     coefficients: tuple[Coefficient, ...]
     warnings: tuple[str, ...]
+    elsewhere: Mapping[str, fitting.Errors] = attrs.field(factory=dict)
+    """How far these runs' predictions would have moved with `another model`, and with `another engine`."""
+    files: Mapping[str, Mapping[str, Score]] = attrs.field(factory=dict)
+    """In a fit of the catalogue's families: by file and metric, the left-out errors and how the intervals hold."""
 
 
 def calibrate(
@@ -77,20 +84,27 @@ def calibrated(
         raise error("no run can be used", help="; ".join(read.warnings[:3]) or "give a file with at least one run")
     cases, document = cases_of(read.runs, registry().language, spec, _base(spec, base))
     owner = by_family(document) if families else by_name
-    findings = fitting.calibrate(cases, owner, leave_out, progress)
+    is_shipped = None if families else functools.partial(is_shipped_engine, document)
+    findings = fitting.calibrate(cases, owner, is_shipped, leave_out, progress)
     return Calibration(
         text=written(findings, owner, document, families),
         runs=len(findings.cases),
         before=fitting.summary(findings.before),
         after=fitting.summary(findings.after),
         left_out={what: fitting.summary(logs) for what, logs in findings.left_out.items()},
-        coefficients=tuple(
-            Coefficient(own.owner, own.name, own.field.unit, own.start, fitted.value, fitted.is_determined)
-            for fitted in findings.fitted
-            for own in [fitted.coefficient]
-        ),
+        coefficients=tuple(_coefficients(findings)),
+        elsewhere={what: fitting.summary(logs) for what, logs in findings.elsewhere.items()},
+        files=by_file(findings, owner) if families else {},
         warnings=(*read.warnings, *findings.warnings),
     )
+
+
+def _coefficients(findings: fitting.Findings) -> Iterator[Coefficient]:
+    setups = setup_names(findings) if findings.elsewhere else {}
+    for fitted in findings.fitted:
+        own = fitted.coefficient
+        block = own.owner if isinstance(own.owner, str) else f"{own.owner.chip} setup {setups[own.owner]}"
+        yield Coefficient(block, own.name, own.field.unit, own.start, fitted.value, fitted.is_determined)
 
 
 def _base(spec: Path | None, name: str | None) -> str | None:

@@ -1,0 +1,168 @@
+"""From the errors on left-out runs to the widths of intervals. docs/intervals.md describes the method."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from infer.compiler.calibration.predictor import COLUMNS, Array
+from infer.compiler.intervals.coverage import REGIMES
+from infer.compiler.intervals.widths import SOURCES, WIDENINGS, Width, Widths
+
+_TAIL = 0.1
+_POOLED_SERIES = 6
+"""An engine's or a chip's own residuals count as much as everyone's once they span this many series."""
+_NARROWEST_STEP = 0.03
+"""Two runs of one server differ by about this much."""
+_FEWEST_RUNS = 20
+_LARGEST_ERROR = 3.0
+_PRIOR_RUNS, _WITHIN_A_SERIES = 3, 0.65
+"""A user's runs weigh against this many of the catalogue's, whose scatter within a series is this share of all."""
+_Z_90 = 1.282
+
+Labels: TypeAlias = NDArray[np.str_]
+
+
+@attrs.frozen(kw_only=True)
+class Residuals:
+    """One row for each prediction of a left-out run."""
+
+    errors: Array
+    """By column, the logarithm of prediction over measurement."""
+    elasticities: Array
+    """By column, how the logarithm of the prediction moves with that of the step times."""
+    acceptance: Array
+    """The doubt that its interval gets anyway, for an acceptance that it does not state."""
+    engine: Labels
+    chip: Labels
+    regime: Labels
+    series: Labels
+
+    def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.int64]) -> "Residuals":
+        return Residuals(**{name: values[rows] for name, values in attrs.asdict(self, recurse=False).items()})
+
+    def surprise(self, name: str) -> Array:
+        """The logarithm of measurement over prediction. For `step`, the change in step times that would explain it."""
+        if name != "step":
+            return np.clip(-self.errors[:, COLUMNS.index(name)], -_LARGEST_ERROR, _LARGEST_ERROR)
+        tpot = self.surprise("tpot") / np.maximum(self.elasticity("tpot"), 0.5)
+        return np.where(np.isnan(tpot), -self.surprise("throughput"), tpot)
+
+    def elasticity(self, name: str) -> Array:
+        return self.elasticities[:, COLUMNS.index(name)]
+
+    def carried(self, name: str, steps: Array) -> Array:
+        """The width that a metric gets from the steps' widths, both as two rows: below and above."""
+        elasticity = self.elasticity(name)
+        return np.abs(elasticity) * np.where(elasticity >= 0, steps, steps[::-1])
+
+
+@attrs.frozen
+class FittedWidths:
+    by_regime: Mapping[tuple[str, str], dict[str, Width]]
+    """By engine and regime, then by source."""
+    widenings: Mapping[str, dict[str, float]]
+    """By the field of a chip's evidence, then by chip."""
+
+    @classmethod
+    def of(cls, runs: Residuals) -> "FittedWidths":
+        fitted = cls({(engine, regime): {} for engine in set(runs.engine.tolist()) for regime in REGIMES}, {})
+        for source in SOURCES:
+            given = np.stack([runs.acceptance] * 2) if source == "step" else runs.carried(source, fitted.steps(runs))
+            needed = _beyond(runs.surprise(source), given)
+            field = WIDENINGS.get(source)
+            if field and field not in fitted.widenings:
+                fitted._fit(source, runs, needed)
+                by_chip = _widenings(runs, needed, fitted._sides(source, runs))
+                fitted = attrs.evolve(fitted, widenings={**fitted.widenings, field: by_chip})
+            fitted._fit(source, runs, needed / fitted._widening(source, runs))
+        return fitted
+
+    def steps(self, runs: Residuals) -> Array:
+        return np.hypot(self._sides("step", runs), runs.acceptance)
+
+    def sides(self, name: str, runs: Residuals) -> Array:
+        """Each run's interval for a column, with the queues taken as linear."""
+        return np.hypot(runs.carried(name, self.steps(runs)), self._sides(name, runs))
+
+    def _sides(self, source: str, runs: Residuals) -> Array:
+        keys = zip(runs.engine.tolist(), runs.regime.tolist(), strict=True)
+        widths = np.reshape([self.by_regime.get(key, {}).get(source, Width()) for key in keys], (-1, 2))
+        return widths.T * self._widening(source, runs)
+
+    def _widening(self, source: str, runs: Residuals) -> Array:
+        by_chip = self.widenings.get(WIDENINGS.get(source, ""), {})
+        return np.array([by_chip.get(chip, 1.0) for chip in runs.chip.tolist()])
+
+    def _fit(self, source: str, runs: Residuals, needed: Array) -> None:
+        known = ~np.isnan(needed)
+        for (engine, regime), widths in self.by_regime.items() if known.sum() >= _FEWEST_RUNS else ():
+            pooled = known & (runs.regime == regime)
+            pooled = pooled if pooled.sum() >= _FEWEST_RUNS else known
+            own = pooled & (runs.engine == engine) & (runs.regime == regime)
+            low, high = _quantiles(needed, own, pooled, runs.series, (_TAIL, 1 - _TAIL))
+            floor = _NARROWEST_STEP * (source == "step")
+            widths[source] = Width(max(-low, floor), max(high, floor))
+
+
+def narrowed(prior: Widths, runs: Residuals, count: int) -> dict[str, Width]:
+    """The widths for a setup that a user has `count` runs of, with these left-out residuals.
+
+        width² = (k (s w)² (1 + 1 / n) + z² sum of r²) / (k + m)
+
+    The fit has taken out the setup's bias, and leaves the share s of the catalogue's width w, plus the doubt in a
+    mean of n runs. That counts as k runs beside the m left-out residuals r. z is the normal's 90th percentile.
+    """
+
+    def width(source: str, needed: Array) -> Width:
+        known = needed[~np.isnan(needed)]
+        left = (_WITHIN_A_SERIES * np.array(prior.get(source, Width()))) ** 2 * (1 + 1 / count)
+        seen = np.sum(known**2) / max(len(runs.errors) / count, 1)
+        weight = len(known) / max(len(runs.errors) / count, 1)
+        return Width(*np.sqrt((_PRIOR_RUNS * left + _Z_90**2 * seen) / (_PRIOR_RUNS + weight)).tolist())
+
+    step = width("step", runs.surprise("step"))
+    steps = np.array(step)[:, None] * np.ones(len(runs.errors))
+    needs = {source: _beyond(runs.surprise(source), runs.carried(source, steps)) for source in SOURCES[1:]}
+    return {"step": step, **{source: width(source, needed) for source, needed in needs.items()}}
+
+
+def coverage(runs: Residuals, folds: Sequence[str]) -> Iterator[tuple[str, Array, Array]]:
+    """For each column: whether each run lies in the interval that the other folds give, and its high over low."""
+    sides, fold_of = np.zeros((len(COLUMNS), 2, len(runs.errors))), np.array(folds)
+    for fold in set(folds):
+        own = fold_of == fold
+        fitted = FittedWidths.of(runs[~own])
+        sides[:, :, own] = [fitted.sides(name, runs[own]) for name in COLUMNS]
+    for name, (below, above) in zip(COLUMNS, sides, strict=True):
+        surprise = runs.surprise(name)
+        inside = np.where(np.isnan(surprise), np.nan, (-below <= surprise) & (surprise <= above))
+        yield name, inside, np.exp(below + above)
+
+
+def _beyond(surprise: Array, given: Array) -> Array:
+    """The signed width that, in quadrature with the `given` one on that side, would just reach each run."""
+    beyond: Array = np.sign(surprise) * np.sqrt(np.maximum(surprise**2 - np.where(surprise > 0, *given[::-1]) ** 2, 0))
+    return beyond
+
+
+def _widenings(runs: Residuals, needed: Array, sides: Array) -> dict[str, float]:
+    """By chip, the factor on these sides that takes in 80% of its runs."""
+    reach = np.abs(needed) / np.maximum(np.where(needed > 0, *sides[::-1]), _NARROWEST_STEP)
+    known = ~np.isnan(reach)
+    return {
+        chip: max(_quantiles(reach, known & (runs.chip == chip), known, runs.series, (1 - 2 * _TAIL,))[0], 0.5)
+        for chip in (set(runs.chip.tolist()) if known.sum() >= _FEWEST_RUNS else ())
+    }
+
+
+def _quantiles(
+    values: Array, own: NDArray[np.bool_], pooled: NDArray[np.bool_], series: Labels, at: Sequence[float]
+) -> list[float]:
+    """Of a mixture of some runs' own values and the pooled ones. A series errs as one, so series are what counts."""
+    count = len(set(series[own].tolist()))
+    weights = own * count / max(own.sum(), 1) + _POOLED_SERIES / pooled.sum()
+    found: list[float] = np.quantile(values[pooled], at, weights=weights[pooled], method="inverted_cdf").tolist()
+    return found
