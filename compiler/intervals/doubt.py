@@ -35,7 +35,7 @@ _OWN_SOURCES = {name: name for name in ("ttft", "ttft_p99", "tpot_p99", "drawn_e
 }
 _BACKLOG_SHARES = {"ttft": 0.5, "latency": 0.5, "ttft_p99": 0.99}
 """A backlog grows evenly, so the mean request waits for half of its final length."""
-_TINY = 1e-300
+_TINY = 1e-30
 
 
 @attrs.frozen

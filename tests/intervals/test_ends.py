@@ -3,6 +3,7 @@
 import json
 import math
 
+import jax
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -95,3 +96,21 @@ def test_the_summary_and_the_json_show_them(tmp_path):
     low, high = (1e3 * end for end in found["intervals"]["base"]["tpot"])
     assert f"{float(f'{high:.2g}'):g} ms" in run("compile", tmp_path / "it.infer").stdout
     assert low < 1e3 * found["deployments"]["base"]["tpot"] < high
+
+
+def test_a_function_gives_the_ends_and_their_gradients(spec, compiled):
+    f = spec().function("arriving", intervals=True)
+    value, slope = jax.value_and_grad(lambda rate: f({"workload.rate": rate})["high(tpot)"])(2.0)
+    below, here, above = (
+        compiled(f"workload.rate = {rate} req/s", "arriving").intervals["it"]["tpot"][1] for rate in (1.99, 2, 2.01)
+    )
+    assert (value, slope) == approx((here, (above - below) / 0.02), rel=1e-3)
+    with pytest.raises(infer.SpecError, match="has no intervals"):
+        spec("deployment bound : known { engine = ideal }").function("bound", intervals=True)()
+
+
+def test_a_safe_plan_holds_its_limits_at_the_bad_end():
+    plan = infer.plan("llama_3_1_8b", "h100_sxm", input=1000, output=200, tpot="15 ms", rate=30, max_chips=4, safe=True)
+    checks = f"assert high({plan.best}.tpot) <= 15 ms and high({plan.best}.utilization) <= 1"
+    assert "require high(tpot) <= 15 ms" in plan.spec
+    assert infer.loads(plan.spec + checks).compile(method="local").asserts[0].holds

@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from infer.compiler.intervals.doubt import doubt_of
 from infer.compiler.runtime.evaluated import chips_of
-from infer.compiler.runtime.structure import split
+from infer.compiler.runtime.structure import paths, split
 from infer.compiler.runtime.transformable import transformable
 from infer.dsl.diagnostics import error
 from infer.dsl.document import Document
 from infer.dsl.resolution.points import Point
+from infer.dsl.schema import ENDS
 from infer.dsl.terms import evaluate, inputs_of
 
 Metrics: TypeAlias = dict[str, jax.Array]
@@ -23,11 +25,15 @@ class Function:
     """From {field path or `let`: value} to {metric: array}, both in the JSON units.
 
     It works under `jit`, `vmap` and `grad`. Its values are finite, and mean something only where `fits` is true.
-    Metrics that are text, or null for want of a price, are left out.
+    Metrics that are text, or null for want of a price, are left out. With `intervals`, it also gives ends such as
+    `high(tpot)`.
     """
 
-    def __init__(self, document: Document, point: Point, smooth: bool = False, xla: bool = False) -> None:
+    def __init__(
+        self, document: Document, point: Point, smooth: bool = False, xla: bool = False, intervals: bool = False
+    ) -> None:
         self._document, self._point, self._smooth, self._xla = document, point, smooth, xla
+        self._intervals = intervals
         self._bound: dict[tuple[str, ...], Callable[[jax.Array], Metrics]] = {}
 
     def __call__(self, fields: Mapping[str, Any] | None = None) -> Metrics:
@@ -45,7 +51,12 @@ class Function:
     def _bind(self, names: tuple[str, ...]) -> Callable[[jax.Array], Metrics]:
         node = self._document.node(self._document.with_inputs(self._point, names))
         structure, terms = split(node)
-        fixed = {row: float(evaluate(term, {})) for row, term in enumerate(terms) if not inputs_of(term)}
+        doubt = doubt_of(node) if self._intervals else None
+        if isinstance(doubt, str):
+            raise error(f"this deployment has no intervals: {doubt}", help="leave out `intervals=True`")
+        factors = doubt.factors(paths(node)) if doubt else np.ones((2, len(terms)))
+        free = [row for row, term in enumerate(terms) if inputs_of(term) or (factors[:, row] != 1).any()]
+        fixed = {row: float(evaluate(term, {})) for row, term in enumerate(terms) if row not in free}
         model = transformable(structure, fixed, float(self._smooth), self._xla)
         known = [
             metric.name
@@ -58,8 +69,14 @@ class Function:
 
         def formulas(values: jax.Array) -> Metrics:
             inputs = dict(zip(names, jnp.unstack(values), strict=True))
-            metrics, fits = model(jnp.array([evaluate(term, inputs, jnp) for term in terms if inputs_of(term)], float))
+            numbers = jnp.array([evaluate(terms[row], inputs, jnp) for row in free], float)
+            metrics, fits = model(numbers)
             fits &= jnp.all(jnp.array([True, *(evaluate(own.holds, inputs, jnp) for own in conditions)]))
-            return {"fits": fits, **{name: metrics[name] for name in known if name in metrics}}
+            found = {name: metrics[name] for name in known if name in metrics}
+            if doubt:
+                fast, slow = (model(numbers * by)[0].__getitem__ for by in factors[:, free])
+                ends = [f"{end}({name})" for name in found for end in ENDS]
+                found |= {end: doubt.end(end, metrics.__getitem__, fast, slow, jnp) for end in ends}
+            return {"fits": fits, **found}
 
         return formulas

@@ -32,16 +32,17 @@ class Spec:
         """Evaluate its deployments, searches, tables and assertions, or `only` those with these names."""
         return compile_document(self._context(), [only] if isinstance(only, str) else list(only), method)
 
-    def function(self, name: str, *, smooth: bool = False, xla: bool = False) -> "Function":
+    def function(self, name: str, *, smooth: bool = False, xla: bool = False, intervals: bool = False) -> "Function":
         """A deployment, or a search's result, as a pure JAX function from {field path: value} to {metric: array}.
 
         The `smooth` model rounds nothing to whole sequences, chunks or layers, so its slopes show trends, as `explain`
-        does. With `xla`, the formulas are compiled into the caller's program, and not called back on the host.
+        does. With `xla`, the formulas are compiled into the caller's program, and not called back on the host. With
+        `intervals`, it also gives ends such as `high(tpot)`.
         """
         from infer._api.function import Function
 
         context, point = self._subject(name)
-        return Function(context.document, point, smooth, xla)
+        return Function(context.document, point, smooth, xla, intervals)
 
     def explain(self, name: str, *, method: str = "auto") -> "Explanation":
         """Where the time and memory of a deployment, or of a search's result, go, and what would change them."""

@@ -24,6 +24,9 @@ FORMATS = ("table", "json", "csv", "markdown")
 @click.option("--output", required=True, metavar="TOKENS", help="The mean output length (OSL).")
 @click.option("--ttft", metavar="TIME", help="The SLO on mean time to first token, as in 1s.")
 @click.option("--tpot", metavar="TIME", help="The SLO on mean time per output token, as in 25ms.")
+@click.option(
+    "--safe", is_flag=True, help="Hold the SLOs, and keep up with --rate, at the bad end of the 80% interval."
+)
 @click.option("--max-chips", default="32", show_default=True, metavar="COUNT", help="The most chips in all pools.")
 @click.option("--rate", metavar="RATE", help="Requests per second. Without a load, the plan assumes full use.")
 @click.option("--concurrency", metavar="COUNT", help="The number of closed-loop clients.")

@@ -39,15 +39,17 @@ def plan(
     engine: str | None = None,
     weights: str | None = None,
     kv_cache: str | None = None,
+    safe: bool = False,
 ) -> Plan:
     """The cheapest aggregated and disaggregated layouts that keep to the limits.
 
     `model` is a name in the catalogue, a config.json or its folder, or a repository as org/name. A quantity is a
-    number in its JSON unit, or text as in a spec: `tpot=0.025` or `tpot="25 ms"`.
+    number in its JSON unit, or text as in a spec: `tpot=0.025` or `tpot="25 ms"`. With `safe`, the limits hold at
+    the bad end of each interval.
     """
     lengths = {"input": input, "output": output, "rate": rate, "concurrency": concurrency}
     names = {"engine": engine, "weights": weights, "kv_cache": kv_cache}
-    return planned(Request.of(model, chip=chip, ttft=ttft, tpot=tpot, max_chips=max_chips, **lengths, **names))
+    return planned(Request.of(model, safe, chip=chip, ttft=ttft, tpot=tpot, max_chips=max_chips, **lengths, **names))
 
 
 def planned(request: Request, path: Path | None = None, progress: Progress = silent) -> Plan:

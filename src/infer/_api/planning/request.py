@@ -44,9 +44,10 @@ class Request:
     engine: str | None = None
     weights: str | None = None
     kv_cache: str | None = None
+    safe: bool = False
 
     @classmethod
-    def of(cls, model: str | os.PathLike[str], **given: Any) -> "Request":
+    def of(cls, model: str | os.PathLike[str], safe: bool = False, **given: Any) -> "Request":
         spelled: dict[str, Any] = {
             name: _name(_NAMES[name], str(value)) if name in _NAMES else _quantity(name, value)
             for name, value in given.items()
@@ -57,7 +58,7 @@ class Request:
         most = spelled["max_chips"] = int(units.parse_quantity(spelled["max_chips"])[0])
         if most > MAX_CHIPS:
             raise error(f"`max_chips` is {most:,}, and the limit is {MAX_CHIPS:,}", help="plan a part of the fleet")
-        return cls(model=_model(model), **spelled)
+        return cls(model=_model(model), safe=safe, **spelled)
 
     @property
     def has_load(self) -> bool:

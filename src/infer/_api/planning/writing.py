@@ -71,7 +71,11 @@ def deployments(request: Request, path: Path | None) -> str:
 
 def searches(request: Request, traits: Traits) -> str:
     most = request.max_chips
-    limits = {"ttft": request.ttft, "tpot": request.tpot, "chips": most}
+    limits: dict[str, object] = {"ttft": request.ttft, "tpot": request.tpot}
+    if request.safe:
+        limits["utilization"] = request.rate and 1
+        limits = {f"high({metric})": limit for metric, limit in limits.items()}
+    limits["chips"] = most
     goals = ["minimize cost" if traits.has_price else "maximize chip_throughput"]
     goals += [f"require {metric} <= {limit}" for metric, limit in limits.items() if limit]
     # With a load, the batch is only a cap, and the engine's own will do. Without one, replicas only multiply.
