@@ -22,6 +22,7 @@ from infer.compiler.ir.ownership import Ownership
 from infer.compiler.kinds import check_declarations, check_expressions
 from infer.compiler.measurements.reader import Reader
 from infer.compiler.serving.deployment import Deployment, Technique
+from infer.compiler.serving.reuse.prefix_cache import PrefixCache
 from infer.compiler.serving.target import Target
 from infer.compiler.serving.workload import Workload
 from infer.dsl.diagnostics import SpecError, error
@@ -95,7 +96,9 @@ class Registry:
             with _loading(name):
                 manager.register(plugin, name)
                 manager.check_pending()
-        providers = dict.fromkeys((*_CORE, Target), "the core") | dict(gathered(manager, "infer_kinds", Block))
+        providers = dict.fromkeys((*_CORE, Target, PrefixCache), "the core") | dict(
+            gathered(manager, "infer_kinds", Block)
+        )
         schema, providers = _arranged(providers)
         specs = resources.files("infer") / "specs"
         catalogue = Catalogue(

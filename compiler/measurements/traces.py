@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from infer.compiler.measurements.prefix_tree import Segments, prefix_paths
 from infer.compiler.measurements.tables import MISSING, Notation, Table, UnusableError, json_records, shown
 from infer.compiler.measurements.timestamps import UNITS, seconds
 from infer.dsl.schema import LoadError
@@ -66,6 +67,12 @@ class Trace:
             return _trace(path.name, *_from_json(text), timed, list(json_records(text)))
         except (UnusableError, UnreadableError) as problem:
             raise LoadError(f"cannot use the trace {path}: {problem}") from None
+
+    def prefix_paths(self) -> list[Segments]:
+        """Each prompt's path in the radix tree of the block hashes. There are none without hashes."""
+        if self.hashes is None or self.block_size is None:
+            return []
+        return prefix_paths(list(self.hashes), self.inputs.tolist(), self.block_size)
 
     def first(self, count: int | None) -> "Trace":
         return self if self.arrivals is None else self.only(slice(count))

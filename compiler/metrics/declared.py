@@ -29,6 +29,7 @@ METRICS = (
     Metric("running", "", "Sequences in flight in one replica.", always=True),
     Metric("utilization", "", "The request rate, over the most that the deployment could finish."),
     Metric("hit_rate", "", "The share of prompt tokens that hit the prefix cache, and are not computed again."),
+    Metric("cache_lifetime", "s", "How long a prefix that is not used stays cached, in the last tier."),
     Metric("memory", "B", "Weights, KV cache and workspace on the fullest chip.", always=True),
     Metric("weight_memory", "B", "Weights on the fullest chip.", always=True),
     Metric("kv_per_token", "B/tok", "What a token adds to the KV cache of the fullest chip.", always=True),

@@ -8,6 +8,7 @@ from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import Number
 from infer.compiler.lowering.replica import Replica
 from infer.compiler.serving.deployment import Deployment, Policy
+from infer.compiler.serving.reuse.sharing import SharedPrefixes, room_for, saved_bytes
 
 
 @attrs.frozen(kw_only=True)
@@ -22,13 +23,15 @@ class Admission:
     held_length: Number
     """The tokens of KV cache that the mean running sequence occupies."""
     limits: tuple[Limit, ...]
+    shared: SharedPrefixes | None = None
 
     @property
     def running(self) -> Number:
         return jnp.minimum(self.clients, self.slots)
 
     def memory(self, running: Number) -> Number:
-        return self.replica.used_bytes(running, self.held_length)
+        saved = saved_bytes(self.replica, self.shared, running, self.held_length)
+        return self.replica.used_bytes(running, self.held_length) - saved
 
 
 def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> Admission:
@@ -59,9 +62,9 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
         claimed,
         cap=jnp.where(is_stated, cap, expected),
         engine_fraction=added_field(policy, "engine_fraction"),
-        caches_prefixes=jnp.where(workload.fresh < workload.input, 1.0, 0.0),
+        caches_prefixes=1.0 if workload.has_reuse else jnp.where(workload.fresh < workload.input, 1.0, 0.0),
     )
-    room = ranks * jnp.maximum(rounding.down(replica.room_for(held_length) / ranks), 1.0)
+    room = ranks * jnp.maximum(rounding.down(room_for(replica, workload.shared, held_length) / ranks), 1.0)
     slots = jnp.where(must_fit, cap, jnp.minimum(cap, room))
 
     have = replica.memory.cache_room
@@ -73,7 +76,7 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
         length=workload.longest,
     )
     batch = Limit.at_most(
-        replica.cache_bytes(cap, workload.length),
+        replica.cache_bytes(cap, workload.length) - saved_bytes(replica, workload.shared, cap, workload.length),
         have,
         "a batch of {batch} needs {need:B} of KV cache on a chip, and the weights leave {have:B}; "
         "lower `serve.batch` to {room} or shard over more chips",
@@ -91,5 +94,6 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
         cap=cap,
         clients=jnp.where(is_closed, clients, slots),
         held_length=held_length,
+        shared=workload.shared,
         limits=(*replica.limits(), one, batch.only_if(must_fit), decoding.only_if(engine.mixes_prefill > 0)),
     )

@@ -15,6 +15,7 @@ from infer.compiler.ir.numbers import Number, Rounding
 from infer.compiler.lowering.decoder import Decoder
 from infer.compiler.lowering.pool import Pool
 from infer.compiler.lowering.precision import Precision
+from infer.compiler.lowering.replica import Replica
 from infer.compiler.metrics.declared import METRICS
 from infer.compiler.serving.outcome import Outcome
 from infer.compiler.serving.service import Schedule, Service
@@ -52,6 +53,10 @@ class Policy(Block):
 
     def serve(self, deployment: "Deployment") -> Service:
         raise NotImplementedError
+
+    def prefill_replica(self, deployment: "Deployment") -> Replica | None:
+        """A replica of its prefill pool, if it has one. That pool then holds the prefix cache."""
+        return None
 
     def schedule(self, deployment: "Deployment") -> Schedule:
         """A policy that leaves this out cannot be simulated."""
@@ -127,6 +132,11 @@ class Deployment(Block):
 
 
 def _served(deployment: Deployment) -> Outcome:
+    from infer.compiler.serving.reuse import hits  # Routers and caches are techniques, so they import this module.
+
+    deployment = hits.settled(deployment)
     service = deployment.serve.serve(deployment)
     needs = (limit for technique in deployment.techniques for limit in technique.service_limits(deployment, service))
-    return Outcome.of(service, deployment.workload).with_limits(*needs)
+    outcome = Outcome.of(service, deployment.workload).with_limits(*needs)
+    outcome = attrs.evolve(outcome, limits=(*hits.reuse_limits(deployment.workload), *outcome.limits))
+    return outcome.with_metrics(cache_lifetime=hits.cache_lifetime(deployment, service))

@@ -1,12 +1,15 @@
 """The requests that a deployment serves."""
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import attrs
 
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Number
-from infer.dsl.schema import Block, count, kind, quantity, share
+from infer.dsl.schema import Block, count, fields_of, kind, quantity, share
+
+if TYPE_CHECKING:
+    from infer.compiler.serving.reuse.sharing import SharedPrefixes
 
 Z_99 = 2.326
 """The 99th percentile of the standard normal distribution."""
@@ -52,7 +55,7 @@ class Workload(Block):
     rules: ClassVar = {
         "spread == 0 or input_sigma + output_sigma == 0": "lengths are uniform or log-normal: set `spread` or a sigma"
     }
-    input: Number = quantity("tok", "The mean prompt.", minimum=1)
+    input: Number = quantity("tok", "The mean whole prompt, with its prefix and earlier turns.", minimum=1)
     output: Number = quantity("tok", "The mean reply.", minimum=1)
     spread: Number = share("Lengths are uniform within this share of their mean, either way.", default=0)
     input_sigma: Number = quantity(
@@ -64,7 +67,30 @@ class Workload(Block):
     max_length: Number = quantity(
         "tok", "The longest request, input and output, where the lengths are log-normal.", minimum=1, unset=0.0
     )
-    cached: Number = share("The share of the input that is found in a prefix cache.", default=0)
+    cached: Number = share(
+        "A stated hit rate: the share of the input that is found in a prefix cache.",
+        default=0,
+        excludes=("prefix", "turns"),
+    )
+    prefix: Number | None = quantity(
+        "tok", "Each prompt starts with a shared text of this length.", optional=True, excludes=("cached",)
+    )
+    prefixes: Number = count("How many such shared prefixes there are, all equally popular.", default=1)
+    turns: Number | None = quantity(
+        "",
+        "Requests in a conversation. Each prompt repeats the last prompt and reply.",
+        optional=True,
+        minimum=1,
+        maximum=10_000,
+        excludes=("cached",),
+    )
+    pause: Number = quantity("s", "The mean time from a reply to its conversation's next turn.", unset=0.0)
+    growth: Number = quantity(
+        "tok",
+        "What a turn adds to the last prompt, with the reply. Unset, each brings as many new tokens as the first.",
+        minimum=1,
+        unset=0.0,
+    )
     concurrency: Number = count(
         "A closed load: clients that each wait for their answer (`--max-concurrency`).", unset=0.0, excludes=("rate",)
     )
@@ -124,6 +150,17 @@ class Workload(Block):
     @property
     def balanced(self) -> Number | None:
         """The share of requests that a router sends to the least loaded replica, or None without a router."""
+        return None
+
+    @property
+    def has_reuse(self) -> bool:
+        """Whether the hit rate follows from the traffic. A plugin's own fields of these names do not count."""
+        own, built_in = fields_of(type(self)), fields_of(Workload)
+        return any(getattr(self, name) is not None and own[name] is built_in[name] for name in ("prefix", "turns"))
+
+    @property
+    def shared(self) -> "SharedPrefixes | None":
+        """The prefixes of which the running requests of a DP attention rank hold one copy."""
         return None
 
     @property

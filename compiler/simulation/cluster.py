@@ -1,13 +1,15 @@
 """What a policy's scheduler works with: requests, machines and a clock. All numbers here are plain floats."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import attrs
 import simpy
 
 if TYPE_CHECKING:
+    from infer.compiler.measurements.prefix_tree import Segments
+    from infer.compiler.simulation.caches import BlockCache
     from infer.compiler.simulation.steps import StepTimes
 
 
@@ -21,7 +23,11 @@ class Request:
     steps: int
     """The decode steps after its first token."""
     replica: int
-    """The replica that it is routed to: its client's, or one at random."""
+    """The replica that it is routed to: the router's choice, or else its client's or one at random."""
+    rank: int | None = None
+    """The DP attention rank, where the router has chosen that too."""
+    segments: "Segments" = ()
+    """What its prompt and reply share with others, for the prefix caches."""
     is_priority: bool = False
     arrival: float = 0.0
     first_token: float | None = None
@@ -57,6 +63,11 @@ class Machine:
     cache_bytes: Callable[[float], float]
     """The KV cache bytes on one chip for a sequence of that length."""
     times: "StepTimes"
+    caches: Sequence[Sequence["BlockCache"]] = ()
+    """The prefix cache of each replica's each rank. There are none where requests have no `segments`."""
+
+    def caches_of(self, replica: int) -> Sequence["BlockCache"]:
+        return self.caches[replica] if self.caches else ()
 
 
 @attrs.define(kw_only=True)
@@ -71,3 +82,5 @@ class Cluster:
     """The scheduler calls this at a request's last token."""
     stalled: simpy.Event
     """Fires, and is replaced, when requests wait and nothing else is going to happen."""
+    prefilled: Callable[[Request], None] | None = None
+    """Set where a router chooses the replicas. A prefill pool calls it as a request leaves a replica."""

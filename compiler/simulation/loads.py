@@ -26,14 +26,14 @@ class Distribution:
     input_sigma: float
     output_sigma: float
 
+    def factor(self, rng: random.Random, sigma: float) -> float:
+        """A length over its mean."""
+        return rng.uniform(1 - self.spread, 1 + self.spread) * rng.lognormvariate(-(sigma**2) / 2, sigma)
+
     def draws(self, rng: random.Random, longest: int) -> Lengths:
         """A request that would be longer than `longest` is shortened to it."""
-
-        def length(mean: float, sigma: float) -> float:
-            return mean * rng.uniform(1 - self.spread, 1 + self.spread) * rng.lognormvariate(-(sigma**2) / 2, sigma)
-
         while True:
-            lengths = length(self.input, self.input_sigma), length(self.output, self.output_sigma)
+            lengths = self.input * self.factor(rng, self.input_sigma), self.output * self.factor(rng, self.output_sigma)
             prompt, output = (max(int(exact + rng.random()), 1) for exact in lengths)
             if prompt + output > longest:
                 prompt = min(max(prompt * longest // (prompt + output), 1), longest - 1)
@@ -48,8 +48,8 @@ def resampled(trace: Trace, rng: random.Random) -> Lengths:
         yield from rng.sample(pairs, len(pairs))
 
 
-@attrs.frozen(kw_only=True)
-class Maker:
+@attrs.define(kw_only=True)
+class RequestFactory:
     """Makes requests of given lengths."""
 
     rng: random.Random
@@ -58,18 +58,21 @@ class Maker:
     priority: float
     gain: float
     queries: float
+    _numbers: Iterator[int] = attrs.field(factory=itertools.count, init=False)
 
     def requests(self, lengths: Lengths) -> Iterator[Request]:
-        for number, (prompt, output) in enumerate(lengths):
-            yield Request(
-                number=number,
-                input=prompt,
-                output=output,
-                cached=min(round(prompt * self.cached), prompt - 1),
-                steps=self._steps(output - 1),
-                replica=self.rng.randrange(self.replicas),
-                is_priority=self.rng.random() < self.priority,
-            )
+        return itertools.starmap(self.request, lengths)
+
+    def request(self, prompt: int, output: int) -> Request:
+        return Request(
+            number=next(self._numbers),
+            input=prompt,
+            output=output,
+            cached=min(round(prompt * self.cached), prompt - 1),
+            steps=self._steps(output - 1),
+            replica=self.rng.randrange(self.replicas),
+            is_priority=self.rng.random() < self.priority,
+        )
 
     def _steps(self, tokens: int) -> int:
         """The decode steps for T tokens, where speculative decoding accepts 1 to `queries` tokens in each.
@@ -83,6 +86,18 @@ class Maker:
         variance = (self.gain - 1) * max(self.queries - self.gain, 0.0) / math.sqrt(self.queries - 1)
         steps = self.rng.gauss(tokens / self.gain + 0.5 - 0.5 / self.gain, math.sqrt(tokens * variance / self.gain**3))
         return min(max(int(steps + self.rng.random()), math.ceil(tokens / self.queries)), tokens)
+
+
+def arrival_times(rate: float, count: int, seed: int, burstiness: float) -> list[float]:
+    times: list[float] = np.random.default_rng(seed).gamma(burstiness, 1 / (rate * burstiness), count).cumsum().tolist()
+    return times
+
+
+def scatter(requests: list[Request], rng: random.Random | None) -> None:
+    """With `rng`, each starts partway through its output, as if its client had been sending for a long time."""
+    for request in requests:
+        left = rng.random() if rng else 1.0
+        request.steps, request.output = math.ceil(left * request.steps), 1 + math.ceil(left * (request.output - 1))
 
 
 @attrs.frozen(kw_only=True)
@@ -100,9 +115,9 @@ class Load:
     def at_random(
         cls, requests: Iterator[Request], rate: float, count: int, margin: int, seed: int, burstiness: float = 1.0
     ) -> "Load":
-        arrivals = np.random.default_rng(seed).gamma(burstiness, 1 / (rate * burstiness), count + 2 * margin).cumsum()
+        arrivals = arrival_times(rate, count + 2 * margin, seed, burstiness)
         sent = list(itertools.islice(requests, len(arrivals)))
-        return cls(requests=sent, counted=range(margin, margin + count), arrivals=arrivals.tolist())
+        return cls(requests=sent, counted=range(margin, margin + count), arrivals=arrivals)
 
     @classmethod
     def in_rounds(cls, requests: Iterator[Request], clients: int, rounds: int) -> "Load":
@@ -111,12 +126,9 @@ class Load:
 
     @classmethod
     def steady(cls, requests: Iterator[Request], clients: int, count: int, rng: random.Random | None) -> "Load":
-        """With `rng`, each client starts partway through a output, as if it had been sending for a long time."""
         margin, count = 3 * clients, clients * math.ceil(count / clients)
         sent = list(itertools.islice(requests, count + 2 * margin))
-        for request in sent[:clients]:
-            left = rng.random() if rng else 1.0
-            request.steps, request.output = math.ceil(left * request.steps), 1 + math.ceil(left * (request.output - 1))
+        scatter(sent[:clients], rng)
         return cls(requests=sent, counted=range(margin, margin + count), clients=clients)
 
     @property
@@ -125,9 +137,8 @@ class Load:
 
     def start(self, cluster: Cluster, send: Callable[[Request], None]) -> Callable[[Request], None]:
         """Start sending. It gives the function to call when a request finishes."""
-        clock, clients = cluster.clock, cluster.clients
+        self._open(self.requests, cluster, send)
         if self.arrivals is not None:
-            clock.process(self._arrive(clock, send, self.arrivals))
             return lambda _: None
         # In rounds each client has its own requests. Otherwise it takes the next that nobody has sent.
         unsent = iter(self.requests[self.clients :])
@@ -136,21 +147,30 @@ class Load:
             following = ended.number + self.clients
             request = next(iter(self.requests[following : following + 1]) if self.rounds else unsent, None)
             if request is None:
-                clients[ended.replica] -= 1
+                cluster.clients[ended.replica] -= 1
             else:
                 request.replica = ended.replica
                 send(request)
 
-        for request in self.requests[: self.clients]:
-            request.replica = request.number % cluster.machines[0].replicas
-            clients[request.replica] += 1
-            send(request)
         return send_next
 
-    def _arrive(
-        self, clock: simpy.Environment, send: Callable[[Request], None], arrivals: list[float]
-    ) -> Generator[simpy.Event, Any, None]:
-        for request, arrival in zip(self.requests, arrivals, strict=True):
-            if arrival > clock.now:
-                yield clock.timeout(arrival - clock.now)
+    def ended(self) -> None:
+        """Called once every request has ended."""
+
+    def _open(self, requests: list[Request], cluster: Cluster, send: Callable[[Request], None]) -> None:
+        """Send these at their arrival times, or the first of them from each client."""
+        if self.arrivals is not None:
+            cluster.clock.process(_arrive(cluster.clock, send, zip(requests, self.arrivals, strict=True)))
+        for client, request in enumerate(requests[: self.clients]):
+            request.replica = client % cluster.machines[0].replicas
+            cluster.clients[request.replica] += 1
             send(request)
+
+
+def _arrive(
+    clock: simpy.Environment, send: Callable[[Request], None], timed: Iterator[tuple[Request, float]]
+) -> Generator[simpy.Event, Any, None]:
+    for request, arrival in timed:
+        if arrival > clock.now:
+            yield clock.timeout(arrival - clock.now)
+        send(request)

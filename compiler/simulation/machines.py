@@ -1,8 +1,8 @@
-"""Compiles a policy's `Schedule`, and turns it into plain numbers for one deployment."""
+"""Traces a policy's `Schedule`, and turns it into plain numbers for one deployment."""
 
 import bisect
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -14,11 +14,19 @@ from infer.compiler.lowering.replica import Replica
 from infer.compiler.runtime.batched import Matrix, Program
 from infer.compiler.runtime.programs import deployment_of
 from infer.compiler.runtime.structure import Structure
+from infer.compiler.serving.reuse.conversations import Conversations
+from infer.compiler.serving.reuse.hits import sharing
+from infer.compiler.serving.reuse.prefix_cache import PrefixCache, needs_checkpoints
+from infer.compiler.serving.reuse.router import Router
+from infer.compiler.serving.reuse.sharing import shareable_bytes
+from infer.compiler.simulation.caches import BlockCache, CacheLayout, SlowTier
 from infer.compiler.simulation.cluster import Machine, Request
 from infer.compiler.simulation.steps import Ranges, StepTimes, geometric
 
 _STEP = tuple(field.name for field in attrs.fields(Step))
 _STEPS_PER_CALL = 10_000
+_CONVERSATIONS = -1
+"""In place of a pool, for the results that describe the workload's conversations."""
 
 
 @attrs.frozen
@@ -32,12 +40,16 @@ class _Metadata:
 @functools.cache
 def _program(structure: Structure) -> Program:
     def scheduled(numbers: list[Number], fields: list[Number]) -> tuple[list[Number], _Metadata]:
-        deployment = deployment_of(structure, numbers)
+        deployment = sharing(deployment_of(structure, numbers))
         schedule, step = deployment.serve.schedule(deployment), Step(**dict(zip(_STEP, fields, strict=True)))
         rows: dict[tuple[int | None, str], Number] = {(None, name): v for name, v in schedule.settings.items()}
         rows[None, "slots"] = schedule.slots
         for pool, replica in enumerate(schedule.replicas):
-            rows |= {(pool, name): value for name, value in _figures(replica, step).items()}
+            figures = _figures(replica, step) | _cache_figures(PrefixCache.of(deployment), replica, step.context)
+            rows |= {(pool, name): value for name, value in figures.items()}
+        if deployment.workload.has_reuse:
+            shape = attrs.asdict(Conversations.of(deployment.workload))
+            rows |= {(_CONVERSATIONS, name): value for name, value in shape.items()}
         return list(rows.values()), _Metadata(tuple(rows), schedule.scheduler, schedule.in_step)
 
     return Program.of(structure, scheduled, [structure.size, len(_STEP)])
@@ -67,24 +79,45 @@ def _figures(replica: Replica, step: Step) -> dict[str, Number]:
     }
 
 
-class Compiled:
-    """The schedule of one deployment."""
+def _cache_figures(cache: PrefixCache, replica: Replica, length: Number) -> dict[str, Number]:
+    pool, tiers = replica.pool, cache.tiers(replica.pool)
+    return {
+        "token_bytes": shareable_bytes(pool, length),
+        "granule": cache.granule(pool, length),
+        "checkpoints": needs_checkpoints(pool, length),
+        "spare_state": replica.spare_state,
+        "tiers": float(len(tiers)),
+        **{f"{name} {i}": getattr(tier, name) for i, tier in enumerate(tiers) for name in attrs.fields_dict(SlowTier)},
+    }
+
+
+class EvaluatedSchedule:
+    """The schedule of one deployment, as plain numbers."""
 
     def __init__(self, structure: Structure, numbers: Matrix) -> None:
         self._program, self._numbers = _program(structure), numbers
         metadata: _Metadata = self._program.metadata
         self._rows = metadata.rows
         values = dict(zip(metadata.rows, self._program(numbers, np.ones((len(_STEP), 1)))[:, 0].tolist(), strict=True))
-        pools = sorted({pool for pool, _ in values if pool is not None})
+        pools = sorted({pool for pool, _ in values if pool is not None and pool != _CONVERSATIONS})
         self.scheduler, self.in_step = metadata.scheduler, metadata.in_step
         self.settings = {name: value for (pool, name), value in values.items() if pool is None}
+        self.conversations = {name: value for (pool, name), value in values.items() if pool == _CONVERSATIONS}
+        self.router = Router.of(deployment_of(structure, numbers[:, 0].tolist()))
         self.pools: list[dict[str, float]] = [
             {name: value for (pool, name), value in values.items() if pool == own} for own in pools
         ]
 
-    def machines(self, sequences: float, shortest: float, longest: float) -> tuple[Machine, ...]:
-        """For at most that many sequences in a replica, of lengths in that range."""
-        return tuple(self._machine(pool, own, sequences, shortest, longest) for pool, own in enumerate(self.pools))
+    def machines(self, requests: Sequence[Request], sequences: float) -> tuple[Machine, ...]:
+        """For at most that many of these requests in a replica."""
+        lengths = [request.input + request.output for request in requests]
+        shortest, longest = min(request.input for request in requests), max(lengths)
+        machines = [self._machine(pool, own, sequences, shortest, longest) for pool, own in enumerate(self.pools)]
+        for pool, machine in enumerate(machines if requests[0].segments else ()):
+            layout = self._layout(pool, machine, sum(lengths) / len(lengths))
+            caches = [[BlockCache(layout) for _ in range(machine.ranks)] for _ in range(machine.replicas)]
+            machines[pool] = attrs.evolve(machine, caches=caches)
+        return tuple(machines)
 
     def longest(self, context: float) -> int:
         """The longest request that the model's context and every pool's KV cache allow."""
@@ -114,6 +147,21 @@ class Compiled:
             cache_room=own["cache_room"],
             cache_bytes=self._kv_bytes(pool, longest),
             times=StepTimes(functools.partial(self._row, pool, "time"), ranges),
+        )
+
+    def _layout(self, pool: int, machine: Machine, length: float) -> CacheLayout:
+        """Only the pool that prefills, which is the last, has tiers."""
+        own, step = self.pools[pool], np.full((len(_STEP), 1), length)
+        token_bytes, block, checkpoints = (
+            float(self._row(pool, name, step)[0]) for name in ("token_bytes", "granule", "checkpoints")
+        )
+        tiers = range(round(own["tiers"]) if pool == len(self.pools) - 1 else 0)
+        return CacheLayout(
+            room=machine.cache_room,
+            token_bytes=token_bytes,
+            block=round(block),
+            sequence_bytes=(lambda end: machine.cache_bytes(end) - own["spare_state"]) if checkpoints else None,
+            tiers=tuple(SlowTier(*(own[f"{name} {i}"] for name in attrs.fields_dict(SlowTier))) for i in tiers),
         )
 
     def _kv_bytes(self, pool: int, longest: float) -> Callable[[float], float]:

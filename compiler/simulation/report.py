@@ -55,6 +55,8 @@ class Simulation:
     request_rate: float
     throughput: float
     preemptions: int
+    hit_rate: float = 0.0
+    """The share of prompt tokens that hit the prefix cache."""
     refused: int
     """Requests of a trace that are too long to run. They count as outside the limits."""
     estimates: Mapping[str, float]

@@ -7,6 +7,7 @@ import simpy
 from infer.compiler.questions.context import Progress
 from infer.compiler.simulation.cluster import Cluster, Machine, Request
 from infer.compiler.simulation.loads import Load
+from infer.compiler.simulation.routing import Dispatcher
 from infer.dsl.diagnostics import error
 
 Scheduler = Callable[[Cluster], Callable[[Request], None]]
@@ -21,6 +22,7 @@ def run(
     settings: Mapping[str, float],
     handling: Callable[[Request, bool], float],
     progress: Progress,
+    dispatcher: Dispatcher | None = None,
 ) -> None:
     """Runs to the end, and fills in each request's arrival, first token and end."""
     clock, ended = simpy.Environment(), 0
@@ -31,14 +33,19 @@ def run(
         request.end = max(clock.now, request.first_token or 0.0)
         if ended % _PROGRESS_EVERY == 0:
             progress("Simulating", ended, len(load.requests))
+        if dispatcher:
+            dispatcher.leave(request)
         on_end(request)
 
     def send(request: Request) -> None:
         request.arrival = clock.now
-        is_cold = load.rounds > 0 and request.number < load.clients and load.clients > machines[0].replicas
+        if dispatcher:
+            dispatcher.assign(request)
+        is_cold = load.rounds > 0 and clock.now == 0 and load.clients > machines[0].replicas
         clock.timeout(handling(request, is_cold)).callbacks.append(lambda _: submit(request))
 
     cluster = Cluster(clock=clock, machines=machines, settings=settings, finish=finish, stalled=clock.event())
+    cluster.prefilled = dispatcher.leave if dispatcher else None
     submit = scheduler(cluster)
     on_end = load.start(cluster, send)
     clock.run()
@@ -48,3 +55,4 @@ def run(
         clock.run()
         if ended == before:
             raise error(f"the policy's scheduler stopped with {len(load.requests) - ended:,} requests unanswered")
+    load.ended()

@@ -13,6 +13,7 @@ from infer.plugin import (
     Number,
     Outcome,
     Technique,
+    Workload,
     block,
     count,
     flag,
@@ -115,9 +116,20 @@ class Agent(Technique):
     def _mean_step(self, deployment: Deployment, serve: Callable[[Deployment], Outcome]) -> Outcome:
         """The server sees the middle step's prompt, and must have room for the last one's."""
         workload, grown = deployment.workload, self.growth * (self.steps - 1)
-        served = deployment.replaced(workload=workload.replaced(input=workload.input + grown / 2))
+        served = deployment.replaced(workload=self._requests(deployment).replaced(input=workload.input + grown / 2))
         advice = "lower `agent.steps` or `agent.growth`"
         return with_longest_call(deployment, serve(served), grown, "the task's last request", advice)
+
+    def _requests(self, deployment: Deployment) -> Workload:
+        """A task is a conversation where the spec has a cache, a prefix or a router, and no turns of its own."""
+        workload = deployment.workload
+        has_caches = any(technique.sort in ("prefix_cache", "router") for technique in deployment.techniques)
+        if workload.turns is not None or not (has_caches or workload.has_reuse):
+            return workload
+        # Where the prompt does not grow, a step has nothing to do with the last one's.
+        turns = jnp.where(self.growth >= 1, self.steps, 1.0)
+        pause = jnp.where(workload.pause > 0, workload.pause, self.tool_time)
+        return workload.replaced(turns=turns, growth=self.growth, pause=pause)
 
     def _attempt(self, deployment: Deployment, outcome: Outcome) -> Attempt:
         alone = 1.0 if self.success is None else self.success

@@ -1,17 +1,18 @@
 """The `trace` base of a workload."""
 
+import contextlib
+import math
 from pathlib import Path
 
-import numpy as np
-
 from infer.plugin import Block, Loader, LoadError, Trace, hook, kind, text
+from infer.plugins.traces.reuse import reuse_fields
 
 MAX_SIGMA = 2.0
 
 
 @kind("trace")
 class TraceLengths(Loader):
-    """Log-normal lengths with the mean and the variance of a trace's. The load is not taken from it."""
+    """Log-normal lengths with a trace's mean and variance, and the reuse of its block hashes, but not its load."""
 
     sort = "workload"
     file: str | None = text("A trace in CSV or JSON lines, relative to the spec.", is_path=True)
@@ -20,11 +21,21 @@ class TraceLengths(Loader):
         if self.file is None:
             raise LoadError("a `trace` workload needs a file", 'add `file = "requests.csv"`')
         trace = Trace.read(Path(self.file), timed=False)
-        fields = {"max_length": float((trace.inputs + trace.outputs).max())}
-        for name, lengths in (("input", trace.inputs), ("output", trace.outputs)):
-            sigma = np.sqrt(np.log1p(lengths.var() / lengths.mean() ** 2))
-            fields |= {name: lengths.mean(), f"{name}_sigma": min(sigma, MAX_SIGMA)}
+        if trace.hashes is not None:
+            with contextlib.suppress(LoadError):  # Lengths and prefixes need no timestamps.
+                trace = Trace.read(Path(self.file))
+        fields = {"max_length": float((trace.inputs + trace.outputs).max()), **reuse_fields(trace)}
+        fields |= {"input": trace.inputs.mean(), "output": trace.outputs.mean()}
+        # The turns explain a part of the prompts' variance. Only the tokens that users add bring the rest.
+        turns, growth = fields.get("turns", 1.0), fields.get("growth", 0.0)
+        added = fields["input"] - fields.get("prefix", 0.0) - (turns - 1) / 2 * fields["output"]
+        fields["input_sigma"] = _sigma(trace.inputs.var() - growth**2 * (turns**2 - 1) / 12, added)
+        fields["output_sigma"] = _sigma(trace.outputs.var(), fields["output"])
         return "\n".join(f"{name} = {value:.9f}" for name, value in fields.items())
+
+
+def _sigma(variance: float, mean: float) -> float:
+    return min(math.sqrt(math.log1p(max(variance, 0.0) / mean**2)), MAX_SIGMA)
 
 
 @hook

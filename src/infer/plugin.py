@@ -21,8 +21,10 @@ from infer.compiler.registry import hook
 from infer.compiler.serving.admission import Admission, admit
 from infer.compiler.serving.deployment import Deployment, Policy, Technique
 from infer.compiler.serving.outcome import Outcome
+from infer.compiler.serving.reuse.router import Router
 from infer.compiler.serving.service import Schedule, Service
 from infer.compiler.serving.workload import Z_99, Workload
+from infer.compiler.simulation.caches import BlockCache
 from infer.compiler.simulation.cluster import Cluster, Machine, Request
 from infer.dsl.schema import (
     Block,
@@ -47,6 +49,7 @@ __all__ = [
     "Attention",
     "Batch",
     "Block",
+    "BlockCache",
     "Chip",
     "Choice",
     "Cluster",
@@ -78,6 +81,7 @@ __all__ = [
     "Reader",
     "Replica",
     "Request",
+    "Router",
     "Schedule",
     "Service",
     "Setup",

@@ -71,6 +71,13 @@ deployment split : any {{
   model = small, serve : disaggregated {{ prefill {{ chip = b200 }} }}
   speculative : eagle {{ lookahead = 2, acceptance = 0.8 }}
 }}
+deployment routed : any {{
+  workload {{ prefix = 10, prefixes = 30, turns = 1.2, pause = 3 s }}
+  router : cache_aware {{}}
+  prefix_cache {{ tier = host }}
+}}
+deployment scattered : any {{ model = small, workload {{ turns = 1.2, rate = 1 req/s }}, router : random {{}} }}
+deployment balanced : any {{ model = small, serve : disaggregated {{}}, router : least_loaded {{}} }}
 deployment refined : any {{ model = small, refine {{ rounds = 1, width = 2, workspace = 100 }} }}
 """
 
@@ -100,6 +107,9 @@ OWN = {
     "open": DRAFTS | {"workload.rate": [1, 1e-4, 30, 1e5]},
     "batched": DRAFTS,
     "split": DRAFTS | CLIENTS,
+    "routed": CLIENTS | {"workload.cached": [], "workload.turns": [2, 1, 1.5, 300], "workload.prefix": [10, 0, 990]},
+    "scattered": {"workload.cached": [], "workload.pause": [1, 0, 1e5], "workload.rate": [1, 1e-4, 30, 1e5]},
+    "balanced": CLIENTS,
     "refined": {"refine.rounds": [2, 0], "refine.width": [2, 1, 8]},
 }
 
@@ -109,6 +119,7 @@ def drawn(name):
     inputs = {
         path: np.where(random.random(COUNT) < 0.5, values[0], random.choice(values, COUNT))
         for path, values in (CHOICES | OWN[name]).items()
+        if values
     }
     return points_of(SPEC, name, inputs)
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from infer import SpecError
 from infer.compiler.questions.context import silent
-from infer.compiler.simulation.loads import Distribution, Load, Maker
+from infer.compiler.simulation.loads import Distribution, Load, RequestFactory
 from infer.compiler.simulation.run import run
 from infer.plugin import Machine
 from infer.plugins.policies.continuous.scheduler import continuous
@@ -48,8 +48,8 @@ SETTINGS = {"timeout": math.inf, "size": 100, "send_time": 0.0, "latency": 0.0, 
 
 
 def requests(lengths, replicas=1, cached=0.0, priority=0.0, gain=1.0, queries=1.0):
-    maker = Maker(rng=random.Random(0), replicas=replicas, cached=cached, priority=priority, gain=gain, queries=queries)
-    return maker.requests(iter(lengths))
+    fields = {"replicas": replicas, "cached": cached, "priority": priority, "gain": gain, "queries": queries}
+    return RequestFactory(rng=random.Random(0), **fields).requests(iter(lengths))
 
 
 def served(load, scheduler=continuous, settings=None, request_time=0.0, batch=100, **fields):

@@ -92,7 +92,9 @@ def _program(structure: Structure) -> Program:
 
     def parts(numbers: list[Number]) -> tuple[list[Number], Any]:
         deployment = deployment_of(structure, numbers)
-        service = deployment.outcome().service
+        outcome = deployment.outcome()
+        service, cached = outcome.service, jnp.maximum(deployment.workload.cached, outcome.metrics.get("hit_rate", 0.0))
+        deployment = deployment.replaced(workload=deployment.workload.replaced(cached=cached))
         rows, nesting = jax.tree.flatten((*_steps(deployment, service), list(_tiers(service))))
         return rows, jax.tree.unflatten(nesting, range(len(rows)))
 

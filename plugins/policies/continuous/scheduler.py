@@ -13,7 +13,7 @@ from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, 
 
 def continuous(cluster: Cluster, key: Callable[[Request], float] = lambda _: 0.0) -> Callable[[Request], None]:
     machine = cluster.machines[0]
-    schedulers = [Scheduler(cluster, machine) for _ in range(machine.replicas)]
+    schedulers = [Scheduler(cluster, machine, replica) for replica in range(machine.replicas)]
     return lambda request: schedulers[request.replica].submit(Sequence.new(request, key(request)))
 
 
@@ -24,10 +24,10 @@ class Scheduler:
     overtake, so the slowest sets the pace of all, and a step ends only behind the last one's prefill chunks.
     """
 
-    def __init__(self, cluster: Cluster, machine: Machine) -> None:
+    def __init__(self, cluster: Cluster, machine: Machine, replica: int) -> None:
         self._cluster, self._clock, self._machine = cluster, cluster.clock, machine
         self._max_num_seqs = round(cluster.settings["batch"])
-        self._waiting, self._running = WaitingQueue(), RunningBatch(machine)
+        self._waiting, self._running = WaitingQueue(), RunningBatch(machine, replica)
         self._prefilling: list[Sequence] = []
         self.load, self._preempted_in = 0, -1
         self._step_time, self._can_be_woken = 0.0, False
@@ -167,15 +167,19 @@ class Scheduler:
             return None
         if running and running.step == self._preempted_in:  # The room that was made is for this step.
             return None
-        need, slots = running.kv_bytes(self._waiting.first), self._max_num_seqs / len(running.ranks)
+        sequence = self._waiting.first
+        need, slots = running.kv_bytes(sequence), self._max_num_seqs / len(running.ranks)
         choices = [
             (tokens, rank.admitted, index)
             for index, (rank, tokens) in enumerate(zip(running.ranks, chunks.tokens, strict=True))
-            if tokens < budget and rank.admitted < slots and running.has_room(rank, need)
+            if tokens < budget
+            and rank.admitted < slots
+            and sequence.request.rank in (None, index)
+            and running.has_room(rank, need - running.shared(sequence, index))
         ]
         if not choices:
             return None
-        sequence = self._waiting.take()
+        self._waiting.take()
         sequence.rank = min(choices)[2]
         running.admit(sequence, need)
         return sequence

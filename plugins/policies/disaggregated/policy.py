@@ -88,6 +88,9 @@ class Disaggregated(Policy):
             prefiller=prefiller,
         )
 
+    def prefill_replica(self, deployment: Deployment) -> Replica:
+        return self.prefill.replica(deployment)
+
     def schedule(self, deployment: Deployment) -> Schedule:
         workload, admission, prefiller = deployment.workload, admit(self, deployment), self.prefill.replica(deployment)
         transfer = attrs.asdict(KVTransfer.between((prefiller.pool, admission.replica.pool), workload, self.transfer))

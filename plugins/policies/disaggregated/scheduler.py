@@ -1,4 +1,4 @@
-"""Prefill replicas take from one queue, and send each KV cache to the least loaded decode replica."""
+"""Prefill replicas take from one queue, or from a router, and send each KV cache to the least loaded decode replica."""
 
 import heapq
 from collections import deque
@@ -17,38 +17,48 @@ def disaggregated(cluster: Cluster) -> Callable[[Request], None]:
 
 class _Pools:
     def __init__(self, cluster: Cluster) -> None:
-        self._clock, self._settings = cluster.clock, cluster.settings
+        self._clock, self._settings, self._prefilled = cluster.clock, cluster.settings, cluster.prefilled
         decoder, self._prefiller = cluster.machines
-        self._decoders = [Scheduler(cluster, decoder) for _ in range(decoder.replicas)]
-        self._waiting, self._idle = WaitingQueue(), deque[simpy.Event]()
+        self._decoders = [Scheduler(cluster, decoder, replica) for replica in range(decoder.replicas)]
+        queues = self._prefiller.replicas if self._prefilled else 1
+        self._queues = [(WaitingQueue(), deque[simpy.Event]()) for _ in range(queues)]
+        """Each with the replicas that wait for work from it."""
         self._links_free = [0.0] * max(round(self._settings["links"]), 1)
-        for _ in range(self._prefiller.replicas):
-            self._clock.process(self._prefill())
+        for replica in range(self._prefiller.replicas):
+            self._clock.process(self._prefill(replica))
 
     def submit(self, request: Request) -> None:
-        self._waiting.add(Sequence.new(request))
-        if self._idle:
-            self._idle.popleft().succeed()
+        waiting, idle = self._queues[request.replica % len(self._queues)]
+        waiting.add(Sequence.new(request))
+        if idle:
+            idle.popleft().succeed()
 
-    def _prefill(self) -> Process:
+    def _prefill(self, replica: int) -> Process:
         """One prefill replica. Its first pipeline stage takes the next step as soon as it has passed one on."""
         machine, partial, last_end = self._prefiller, list[Sequence](), 0.0
+        (waiting, idle), caches = self._queues[replica % len(self._queues)], machine.caches_of(replica)
         while True:
-            while not (partial or self._waiting):
-                self._idle.append(self._clock.event())
-                yield self._idle[-1]
+            while not (partial or waiting):
+                idle.append(self._clock.event())
+                yield idle[-1]
             chunks, scheduled = PrefillChunks(machine), partial
             kv_bytes = [0.0] * machine.ranks
             for sequence in scheduled:
                 chunks.add(sequence, machine.chunk)
                 kv_bytes[sequence.rank] += machine.cache_bytes(sequence.prompt)
-            while self._waiting and (least := min(chunks.tokens)) < machine.chunk:
-                rank, need = chunks.tokens.index(least), machine.cache_bytes(self._waiting.first.prompt)
-                if kv_bytes[rank] and kv_bytes[rank] + need > machine.cache_room / machine.stages:
+            while waiting:
+                request, need = waiting.first.request, machine.cache_bytes(waiting.first.prompt)
+                rank = chunks.tokens.index(min(chunks.tokens)) if request.rank is None else request.rank
+                need -= caches[rank].shared(request.segments) if caches else 0.0
+                is_full = kv_bytes[rank] and kv_bytes[rank] + need > machine.cache_room / machine.stages
+                if is_full or chunks.tokens[rank] >= machine.chunk:
                     break
-                scheduled.append(self._waiting.take())
+                scheduled.append(waiting.take())
                 scheduled[-1].rank = rank
                 kv_bytes[rank] += need
+                if caches:
+                    scheduled[-1].reuse(caches[rank])
+                    caches[rank].evict(kv_bytes[rank])
                 chunks.add(scheduled[-1], machine.chunk)
             duration = chunks.time(machine.chunk)
             last_end = max(self._clock.now + duration, last_end + duration * machine.stage_share)
@@ -56,11 +66,15 @@ class _Pools:
             if done := [sequence for sequence in scheduled if sequence.position == sequence.prompt]:
                 self._after(last_end - self._clock.now, self._send, done)
             yield self._clock.timeout(duration * machine.stage_share)
+            for sequence in done if caches else ():
+                caches[sequence.rank].release(sequence.request.segments, sequence.prompt)
 
     def _send(self, sequences: list[Sequence]) -> None:
         """Each KV cache takes the first free link, for `send_time` for every `size` bytes."""
         settings, now = self._settings, self._clock.now
         for sequence in sequences:
+            if self._prefilled:
+                self._prefilled(sequence.request)
             sending = settings["send_time"] * self._prefiller.cache_bytes(sequence.prompt) / settings["size"]
             end = max(self._links_free[0], now) + sending
             heapq.heapreplace(self._links_free, end)

@@ -30,8 +30,9 @@ class _Decode:
 
 
 class RunningBatch:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, replica: int) -> None:
         self.machine, self.ranks = machine, [Rank() for _ in range(machine.ranks)]
+        self._caches = machine.caches_of(replica)
         self.step = 0
         self._decodes: dict[Sequence, _Decode] = {}
         self._allocated: dict[Sequence, float] = {}
@@ -51,6 +52,10 @@ class RunningBatch:
             request.input + request.output if self.machine.reserves_output else sequence.prompt
         )
 
+    def shared(self, sequence: Sequence, rank: int) -> float:
+        """The part of its `kv_bytes` that a rank's running sequences hold already."""
+        return self._caches[rank].shared(sequence.request.segments) if self._caches else 0.0
+
     def has_room(self, rank: Rank, need: float) -> bool:
         """Whether `need` more bytes fit after the next step. A sole request always fits: longer ones are refused."""
         return rank.cache + rank.cache_growth * (self.step + 1) + need <= self.machine.cache_room or not rank.admitted
@@ -62,6 +67,10 @@ class RunningBatch:
 
     def admit(self, sequence: Sequence, need: float) -> None:
         rank = self.ranks[sequence.rank]
+        if self._caches:
+            self._evict(sequence.rank)
+            rank.cache -= self.shared(sequence, sequence.rank)
+            sequence.reuse(self._caches[sequence.rank])
         rank.admitted += 1
         rank.cache += need
         self._allocated[sequence] = need
@@ -77,10 +86,15 @@ class RunningBatch:
         heapq.heappush(self._ends, (self.step + left, request.number, self._started, sequence, decode))
 
     def release(self, sequence: Sequence) -> None:
-        rank = self.ranks[sequence.rank]
+        rank, request = self.ranks[sequence.rank], sequence.request
+        if self._caches:
+            self._evict(sequence.rank)
         if decode := self._decodes.pop(sequence, None):
-            sequence.request.stepped += self.step - decode.first_step
+            request.stepped += self.step - decode.first_step
             self._count(sequence, decode, -1)
+            sequence.position = request.input + 1 + round(request.stepped * decode.gain)
+        if self._caches:
+            rank.cache += self._caches[sequence.rank].release(request.segments, sequence.position)
         rank.cache -= self._allocated.pop(sequence)
         rank.admitted -= 1
         if not rank.admitted:
@@ -112,6 +126,11 @@ class RunningBatch:
         middle = self.step + (steps - 1) / 2
         fullest = max([rank.context + rank.context_growth * middle for rank in self.ranks])
         return fullest / max(len(self._decodes) / len(self.ranks), 1.0)
+
+    def _evict(self, index: int) -> None:
+        """Running sequences only grow between releases, so it is enough to evict before a release or a lookup."""
+        rank = self.ranks[index]
+        self._caches[index].evict(rank.cache + rank.cache_growth * self.step)
 
     def _count(self, sequence: Sequence, decode: _Decode, sign: int) -> None:
         rank = self.ranks[sequence.rank]

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import attrs
 import simpy
 
-from infer.plugin import Machine, Request
+from infer.plugin import BlockCache, Machine, Request
 
 Process: TypeAlias = Generator[simpy.Event, Any, None]
 
@@ -25,12 +25,22 @@ class Sequence:
     """The lowest is admitted first and preempted last: by class, then the policy's key, then arrival."""
     rank: int = 0
     """Its DP attention rank."""
+    loading: float = 0.0
+    """The time for which its first chunk waits, while its prefix comes from a slower tier."""
 
     @classmethod
     def new(cls, request: Request, key: float = 0.0) -> "Sequence":
         return cls(
             request, request.cached, request.input, (not request.is_priority, key, request.arrival, request.number)
         )
+
+    def reuse(self, cache: BlockCache) -> None:
+        """Take its blocks, and skip the prefill of those that are cached. The last token is always computed."""
+        request, (hit, loading) = self.request, cache.acquire(self.request.segments)
+        if self.position < self.prompt:
+            self.position, self.loading = min(hit, self.prompt - 1), loading
+            if not request.preemptions:
+                request.cached = self.position
 
 
 class WaitingQueue:
@@ -59,6 +69,7 @@ class PrefillChunks:
         self.tokens = [0] * machine.ranks
         self.total = self._chunks = 0
         self._positions = 0.0
+        self._loading: dict[int, float] = {}
 
     def add(self, sequence: Sequence, budget: int) -> bool:
         """Prefill as much of a prompt as its rank's token budget allows, and tell whether that completes it."""
@@ -70,12 +81,15 @@ class PrefillChunks:
             self._positions += tokens * (sequence.position + tokens / 2)
             sequence.position += tokens
             sequence.request.prefilled += tokens
+            if sequence.loading:
+                self._loading[sequence.rank] = self._loading.get(sequence.rank, 0.0) + sequence.loading
+                sequence.loading = 0.0
         return sequence.position == sequence.prompt
 
     def time(self, budget: int, sequences: int = 0, context: float = 0.0) -> float:
         """The time of the fullest micro-batch through all stages, at the pace of the fullest rank."""
         fullest = max(self.tokens)
         prompts = self.total / fullest if self._machine.ranks > 1 else max(self._chunks * min(budget / fullest, 1), 1)
-        return self._machine.times.mixed(
+        return max(self._loading.values(), default=0.0) + self._machine.times.mixed(
             sequences, context, min(fullest, budget), prompts, self._positions / self.total
         )

@@ -17,7 +17,7 @@ class _Replica:
     def __init__(self, cluster: Cluster, index: int) -> None:
         self._cluster, self._clock, self._machine = cluster, cluster.clock, cluster.machines[0]
         self._index, self._cap, self._timeout = index, round(cluster.settings["batch"]), cluster.settings["timeout"]
-        self._waiting = WaitingQueue()
+        self._waiting, self._caches = WaitingQueue(), self._machine.caches_of(index)
         self._since: dict[Request, float] = {}
         self._enough = self._clock.event()
         self._clock.process(self._run())
@@ -40,6 +40,10 @@ class _Replica:
             batch = self._batch()
             yield self._clock.timeout(self._prefill_time(batch))
             yield from self._decode([sequence.request for sequence in batch])
+            for sequence in batch if self._caches else ():
+                self._caches[sequence.rank].release(
+                    sequence.request.segments, sequence.prompt + sequence.request.output
+                )
 
     def _fill(self) -> Process:
         if not self._waiting:
@@ -55,19 +59,24 @@ class _Replica:
         machine, batch = self._machine, list[Sequence]()
         used = [0.0] * machine.ranks
         while self._waiting and len(batch) < self._cap:
-            request, rank = self._waiting.first.request, len(batch) % machine.ranks
+            request = self._waiting.first.request
+            rank = len(batch) % machine.ranks if request.rank is None else request.rank
             used[rank] += machine.cache_bytes(request.input + request.output)
+            used[rank] -= self._caches[rank].shared(request.segments) if self._caches else 0.0
             if batch and used[rank] > machine.cache_room * (1 + 1e-6):
                 break
             batch.append(self._waiting.take())
             batch[-1].rank = rank
+            if self._caches:
+                batch[-1].reuse(self._caches[rank])
+                self._caches[rank].evict(used[rank])
             del self._since[request]
         return batch
 
     def _prefill_time(self, batch: list[Sequence]) -> float:
-        """PrefillChunks follow one another through the pipeline stages."""
+        """Chunks follow one another through the pipeline stages."""
         machine, times = self._machine, []
-        ranks = [deque(batch[rank :: machine.ranks]) for rank in range(machine.ranks)]
+        ranks = [deque(sequence for sequence in batch if sequence.rank == rank) for rank in range(machine.ranks)]
         while any(ranks):
             chunks = PrefillChunks(machine)
             for prompts in ranks:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from infer.compiler.measurements.traces import Trace
-from infer.compiler.simulation.simulate import MAX_REQUESTS, Options
+from infer.compiler.simulation.traffic import MAX_REQUESTS, Options
 from infer.dsl import units
 from infer.dsl.diagnostics import error
 from infer.dsl.schema import LoadError

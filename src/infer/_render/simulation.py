@@ -24,6 +24,10 @@ def _totals(simulation: Simulation) -> Iterator[Line]:
     estimated = f" (estimate: {readable(estimate, 'tok/s')})" if estimate else ""
     preempted = counted(simulation.preemptions, "preemption")
     yield Line(f"Finished {finished}{estimated} over {readable(simulation.duration, 's')}, with {preempted}.")
+    if simulation.hit_rate:
+        estimate = simulation.estimates.get("hit_rate")
+        estimated = "" if estimate is None else f" (estimate: {estimate:.1%})"
+        yield Line(f"{simulation.hit_rate:.1%} of prompt tokens hit the prefix cache{estimated}.")
     errors = f"{simulation.step_error:.2%} on average and {simulation.worst_step_error:.1%} at worst"
     yield Line(f"Seed {simulation.seed}. Step times are interpolated, and off by {errors} in a sample.", "faint")
 
