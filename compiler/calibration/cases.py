@@ -6,7 +6,7 @@ from pathlib import Path
 
 import attrs
 
-from infer.compiler.measurements.runs import Run
+from infer.compiler.measurements.runs import UNKNOWN_DRAFTER, Run
 from infer.dsl.diagnostics import Diagnostic, SpecError, error
 from infer.dsl.document import Document, Language
 from infer.dsl.resolution.nodes import Node
@@ -50,11 +50,16 @@ def cases_of(
     lines = [f"import {_quoted(spec)}"] if spec else []
     lines += [f"model {name} : huggingface {{ config = {_quoted(config)} }}" for config, name in configs.items()]
     first = len(lines) + 1
+    unnamed = "eagle"
+    if base and any(run.drafter == UNKNOWN_DRAFTER for run in runs):
+        imported = Document(Source("<runs>", "\n".join(lines)), language)
+        unnamed = "" if imported.node(Point(imported.find(base, "deployment"))).at("speculative") else unnamed
     for index, run in enumerate(runs):
+        drafter = unnamed if run.drafter == UNKNOWN_DRAFTER else run.drafter
         members = [f"{path} = {value}" for path, value in run.settings.items()]
         members += [f"model = {configs[run.config]}"] if run.config else []
         members += [f"serve : {run.policy} {{ }}"] if run.policy else []
-        members += [f"speculative : {run.drafter} {{ }}"] if run.drafter else []
+        members += [f"speculative : {drafter} {{ }}"] if drafter else []
         lines.append(f"deployment {_PREFIX}{index}{f' : {base}' if base else ''} {{ {', '.join(members)} }}")
     source = Source("<runs>", "\n".join(lines))
     try:

@@ -17,6 +17,10 @@ class Reader:
         """The runs in a JSON file, or in one line of a JSON Lines file."""
         return ()
 
+    def from_text(self, text: str) -> Iterable[Row]:
+        """The runs in a log, or in text that was pasted from a terminal."""
+        return ()
+
     def from_table(self, lines: Sequence[Sequence[str | float]]) -> Iterable[Row]:
         """The runs in a CSV file. A cell that holds a number is a float."""
         return ()

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import attrs
 
+UNKNOWN_DRAFTER = "unknown"
+"""A run that speculated with a drafter that it does not name: the base deployment's, or else an EAGLE head."""
+
 
 @attrs.frozen(kw_only=True)
 class Run:

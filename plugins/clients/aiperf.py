@@ -1,4 +1,4 @@
-"""AIPerf's profile_export_aiperf.json and .csv, up to 0.13.
+"""AIPerf's profile_export_aiperf.json and .csv, up to 0.13, and those of GenAI-Perf, which it grew from.
 
 Its inter-token latency is what others call TPOT. Its output sequence length includes reasoning tokens, which its
 output token count does not.
@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from infer.plugin import Reader
-from infer.plugins.clients.load import load, spread_percent
+from infer.plugins.clients.load import SHAPES, drafts, load, spread_percent
 
 _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "sec": 1e3, "s": 1e3}
+_UNSTEADY = re.compile(r"(?!warmup)\w*(ramp|ramp_duration|rate_series)|fixed_schedule|user_centric_rate")
 
 Metrics = Mapping[str, Any]
 
@@ -27,7 +28,8 @@ class AIPerf(Reader):
             yield {"skip": "the benchmark was stopped before its end"}
             return
         config = record.get("input_config") or {}
-        model = next(iter(config.get("endpoint", {}).get("model_names", ())), None)
+        endpoint = config["endpoint"] if isinstance(config.get("endpoint"), dict) else {}
+        model = next(iter(config.get("model_names") or endpoint.get("model_names") or ()), None)
         yield _row(metrics, config) | {"model_id": model}
 
     def from_table(self, lines: Sequence[Sequence[str | float]]) -> Iterator[Mapping[str, object]]:
@@ -56,7 +58,13 @@ def _row(metrics: Metrics, config: Mapping[str, Any]) -> dict[str, object]:
         "ttft_ms": _milliseconds(metrics, "ttft" if "ttft" in metrics else "time_to_first_token"),
         "tpot_ms": _milliseconds(metrics, "inter_token_latency"),
         "output_tokens_per_s": _mean(metrics, "output_token_throughput"),
+        **drafts(_mean(metrics, "spec_decode_acceptance_length")),
     }
+    if cached := _mean(metrics, "usage_prompt_cache_read_tokens"):
+        # The server's count of the prompt includes the chat template, as its count of cached tokens does.
+        figures["cached_percent"] = min(
+            100 * cached / (_mean(metrics, "usage_prompt_tokens") or figures["input_tokens"]), 100
+        )
     in_flight = metrics["request_throughput"]["avg"] * (_milliseconds(metrics, "request_latency") or 0) / 1e3
     return counts | figures | _load(config, completed, in_flight)
 
@@ -67,13 +75,18 @@ def _load(config: Mapping[str, Any], completed: float, in_flight: float) -> dict
         for phase in config.get("phases", ())
         if not phase.get("exclude_from_results") and "warmup" not in (phase.get("kind"), phase.get("name"))
     ]
-    if len(phases) > 1 or any(phase.get("type") in ("fixed_schedule", "user_centric") for phase in phases):
-        return {"skip": "it has several phases, or follows a schedule; measure at one steady load"}
-    stated = phases[0] if phases else config.get("loadgen", {})
+    stimulus = (config.get("perf_analyzer") or {}).get("stimulus")
+    stated = phases[0] if phases else stimulus or config.get("loadgen") or config
+    settings = {**(config.get("input") or {}), **stated}
+    unsteady = [key for key, value in settings.items() if value and _UNSTEADY.fullmatch(key)]
+    if len(phases) > 1 or unsteady or stated.get("type") not in (None, "concurrency", "gamma", *SHAPES):
+        cause = f"`{unsteady[0]}` changes its load over time" if unsteady else "it has several phases, or a schedule"
+        return {"skip": f"{cause}; measure at one steady load"}
     cap, rate = stated.get("concurrency"), stated.get("rate") or stated.get("request_rate")
     if cap or rate:
-        arrivals = stated.get("type") or stated.get("arrival_pattern") or stated.get("request_rate_mode") or "poisson"
-        return load(completed, in_flight, cap, rate, arrivals == "poisson")
+        usual = "poisson" if phases or "loadgen" in config else "constant"  # GenAI-Perf paces its requests evenly.
+        arrivals = stated.get("type") or stated.get("arrival_pattern") or stated.get("request_rate_mode") or usual
+        return load(completed, in_flight, cap, rate, SHAPES.get(arrivals) or stated.get("smoothness"))
     clients = max(round(in_flight), 1)
     warning = f"it states no load, so it is taken as {clients} clients, the mean of its requests in flight"
     return load(completed, in_flight, clients) | {"warning": f"{warning}; AIPerf's JSON file has the load"}

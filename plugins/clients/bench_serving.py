@@ -3,12 +3,16 @@
 In both, totals and means are over the requests that succeeded, and TPOT leaves out the first token.
 """
 
+import math
 import statistics
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from infer.plugin import Reader
-from infer.plugins.clients.load import load, spread_percent
+from infer.plugins.clients.load import drafts, load, spread_percent
+
+_AT_ONCE = 0.8
+"""Requests that are all sent at once reach at least this share of their number in flight."""
 
 
 class VllmBench(Reader):
@@ -21,7 +25,7 @@ class VllmBench(Reader):
             yield {"skip": "its rate ramps up; measure at a steady load"}
             return
         failed = max(record.get("failed") or 0, record["num_prompts"] - record["completed"])
-        yield _row(record, failed) | {"model_id": record.get("model_id"), "date": record.get("date")}
+        yield run_of(record, failed) | {"model_id": record.get("model_id"), "date": record.get("date")}
 
 
 class SGLangBench(Reader):
@@ -34,14 +38,14 @@ class SGLangBench(Reader):
             yield {"skip": "it replays a trace; measure at a steady load"}
             return
         server = record.get("server_info") or {}
-        row = _row(record, sum(map(bool, record.get("errors", ())))) | _layout(server)
+        row = run_of(record, sum(map(bool, record.get("errors", ())))) | _layout(server) | _drafter(server)
         if record.get("dataset_name") == "random" and "random_range_ratio" in record:
             shortest = record["random_range_ratio"]  # Lengths are uniform from this share of the longest.
             row["spread_percent"] = round(100 * (1 - shortest) / (1 + shortest), 1)
         yield row | {"model_id": server.get("model_path"), "engine_version": server.get("version")}
 
 
-def _row(record: Mapping[str, Any], failed: int) -> dict[str, object]:
+def run_of(record: Mapping[str, Any], failed: int) -> dict[str, object]:
     completed = record["completed"]
     counts: dict[str, object] = {"completed": completed, "failed": failed}
     if not completed:
@@ -59,14 +63,29 @@ def _row(record: Mapping[str, Any], failed: int) -> dict[str, object]:
         "tpot_ms": tpot,
         "output_tokens_per_s": record["output_throughput"],
     }
-    if accepted := record.get("spec_decode_acceptance_length") or record.get("accept_length"):
-        figures["warning"] = f"its server speculated; the deployment needs `accepted_length = {accepted:.3g}` to match"
+    steps = record.get("spec_decode_num_drafts")
+    drafted = round(record.get("spec_decode_draft_tokens", 0) / steps) or None if steps else None
+    speculation = drafts(record.get("spec_decode_acceptance_length") or record.get("accept_length"), drafted)
     in_flight = completed / record["duration"] * latency
-    rate = record["request_rate"]
-    is_poisson = record.get("burstiness", 1) == 1
-    return (
-        counts | figures | load(completed, in_flight, record.get("max_concurrency"), rate and float(rate), is_poisson)
+    rate, cap = float(record["request_rate"] or "inf"), record.get("max_concurrency")
+    # A replayed trace is saved with the default rate, `inf`. Only its peak shows that requests were held back.
+    peak, sent = record.get("max_concurrent_requests"), min(cap or completed, completed)
+    if math.isinf(rate) and peak and peak < _AT_ONCE * sent:
+        cause = f"at most {peak:g} of {sent:g} requests were in flight, so they followed a trace's times"
+        return {"skip": f"{cause}; measure at a steady load"}
+    return counts | figures | speculation | load(completed, in_flight, cap, rate, float(record.get("burstiness", 1)))
+
+
+def _drafter(server: Mapping[str, Any]) -> dict[str, object]:
+    """SGLang's count of draft tokens includes the model's own. Its EAGLE without a draft model runs the MTP layer."""
+    algorithm = str(server.get("speculative_algorithm") or "").lower()
+    if not algorithm:
+        return {}
+    is_mtp = algorithm == "nextn" or (
+        algorithm == "eagle" and server.get("speculative_draft_model_path") in (None, server.get("model_path"))
     )
+    drafted = (server.get("speculative_num_draft_tokens") or 1) - 1
+    return {"speculative": "mtp" if is_mtp else algorithm.removesuffix("3"), "draft_tokens": drafted or None}
 
 
 def _layout(server: Mapping[str, Any]) -> dict[str, object]:
@@ -74,11 +93,12 @@ def _layout(server: Mapping[str, Any]) -> dict[str, object]:
     if "tp_size" not in server:
         return {}
     data = server.get("dp_size") or 1
-    ranks = data if server.get("enable_dp_attention") else server.get("attn_dp_size") or 1
+    ranks = max(server.get("attn_dp_size") or 1, data if server.get("enable_dp_attention") else 1)
     return {
         "tensor": server["tp_size"] / ranks,
         "attention_data": ranks,
         "replicas": 1 if server.get("enable_dp_attention") else data,
         "pipeline": server.get("pp_size"),
         "expert": server.get("ep_size"),
+        "kv_cache": "fp8" if str(server.get("kv_cache_dtype")).startswith("fp8") else None,
     }

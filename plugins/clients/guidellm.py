@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from infer.plugin import Reader
-from infer.plugins.clients.load import load, spread_percent
+from infer.plugins.clients.load import SHAPES, load, spread_percent
 
 
 class GuideLLM(Reader):
@@ -56,6 +56,6 @@ def _load(strategy: Mapping[str, Any], completed: int, in_flight: float) -> dict
         case "throughput":  # Its cap may come from a setting that the file does not record.
             return load(completed, in_flight, cap=strategy.get("max_concurrency") or max(round(in_flight), 1))
         case "constant" | "poisson" as arrivals:
-            return load(completed, in_flight, strategy.get("max_concurrency"), strategy["rate"], arrivals == "poisson")
+            return load(completed, in_flight, strategy.get("max_concurrency"), strategy["rate"], SHAPES[arrivals])
         case other:
             return {"skip": f"its strategy `{other}` is not a steady load"}

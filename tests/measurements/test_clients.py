@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+import infer
 from infer._api.runs.reading import read_runs
 from infer._api.spec import registry
-from support import reference
+from infer.compiler.calibration.cases import cases_of
+from support import DENSE, reference
 
 # 8 clients each send 5 requests of 0.1 + 100 * 0.009 = 1 s, and so get 40 * 101 tokens in 5 s.
 BENCH = {
@@ -51,6 +53,39 @@ Output Token Throughput (tokens/sec),808.00
 Request Count,40.00
 Request Throughput (requests/sec),8.00
 """
+CONSOLE = """Traffic request rate: inf
+Maximum request concurrency: 8
+============ Serving Benchmark Result ============
+Successful requests:                     40
+Benchmark duration (s):                  5.00
+Total input tokens:                      20000
+Total generated tokens:                  4040
+Output token throughput (tok/s):         808.00
+Peak output token throughput (tok/s):    900.00
+Mean TTFT (ms):                          100.00
+Mean TPOT (ms):                          9.00
+==================================================
+"""
+LLMPERF = {
+    "num_concurrent_requests": 8,
+    "results_num_completed_requests": 40,
+    "results_number_input_tokens_mean": 500,
+    "results_number_output_tokens_mean": 101,
+    "results_ttft_s_mean": 0.1,
+    "results_inter_token_latency_s_mean": 0.0099,
+    "results_end_to_end_latency_s_mean": 1.0,
+    "results_mean_output_throughput_token_per_s": 808,
+}
+STAGE = {
+    "load_summary": {"requested_rate": 40, "concurrency": 8},
+    "successes": {
+        "count": 40,
+        "latency": {"time_to_first_token": {"mean": 0.1}, "time_per_output_token": {"mean": 0.009}},
+        "throughput": {"output_tokens_per_sec": 808},
+        "prompt_len": {"mean": 500},
+        "output_len": {"mean": 101},
+    },
+}
 SETTINGS = {"workload.input": "500", "workload.output": "101", "workload.concurrency": "8", "workload.rounds": "5"}
 
 
@@ -79,6 +114,9 @@ def guidellm(*strategies):
         AIPERF_CSV,
         AIPERF_CSV.replace(",", ";").replace(".", ",").encode("utf-16"),
         guidellm({"type_": "concurrent", "streams": 8}),
+        CONSOLE,
+        LLMPERF,
+        STAGE,
     ],
 )
 def test_every_client_gives_the_same_run(read, content):
@@ -95,9 +133,64 @@ def test_a_cap_that_is_not_reached_leaves_the_load_open(read):
 
 def test_a_sweep_gives_a_run_for_each_steady_load(read):
     found = read(guidellm({"type_": "poisson", "rate": 8}, {"type_": "constant", "rate": 8}, {"type_": "trace"}))
-    assert [sorted(run.measured) for run in found.runs] == [["tpot", "ttft"], ["tpot"]]
-    assert "run 2: its arrivals are not Poisson's" in found.warnings[0]
-    assert "run 3: left out" in found.warnings[1]
+    assert [run.settings["workload.burstiness"] for run in found.runs] == ["1", "100"]
+    assert "run 3: left out" in found.warnings[0]
+
+
+def aiperf(**phase):
+    return AIPERF | {"input_config": {"phases": [{"name": "profiling", **phase}]}}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (aiperf(type="concurrency", concurrency=8, concurrency_ramp={"duration": 3}), "`concurrency_ramp` changes"),
+        (aiperf(type="poisson", rate=8, rate_ramp={"duration": 3}), "`rate_ramp` changes"),
+        (AIPERF | {"input_config": {"loadgen": {"concurrency": 8, "concurrency_ramp_duration": 3}}}, "changes"),
+        (VLLM | {"max_concurrency": None, "max_concurrent_requests": 12}, "followed a trace"),
+        (CONSOLE.replace("Maximum request concurrency", "Other").replace("Traffic", "Other"), "shows no load"),
+        ("Traffic ramp-up strategy: linear.\n" + CONSOLE, "ramps up"),
+        (STAGE | {"load_summary": {"count": 40}}, "states no load"),
+    ],
+)
+def test_a_load_that_is_not_steady_is_left_out(read, content, cause):
+    found = read(content)
+    assert not found.runs
+    assert cause in found.warnings[0]
+
+
+def test_a_log_gives_each_summary_its_own_load(read):
+    paced = CONSOLE.replace("rate: inf", "rate: 8.0").replace("concurrency: 8", "concurrency: None")
+    closed, opened = read(CONSOLE + paced).runs
+    assert (closed.settings["workload.concurrency"], opened.settings["workload.rate"]) == ("8", "8 req/s")
+
+
+def test_genai_perf_gives_its_rate_and_paces_evenly(read):
+    (run,) = read(AIPERF | {"input_config": {"perf_analyzer": {"stimulus": {"request_rate": 8}}}}).runs
+    assert (run.settings["workload.rate"], run.settings["workload.burstiness"]) == ("8 req/s", "100")
+
+
+def test_arrivals_of_an_unknown_shape_give_no_ttft(read):
+    (run,) = read(STAGE | {"load_summary": {"requested_rate": 8}}).runs
+    assert (run.settings["workload.rate"], sorted(run.measured)) == ("8 req/s", ["tpot"])
+
+
+@pytest.mark.parametrize(("stated", "kind"), [("", "eagle"), ("speculative : mtp { lookahead = 3 }", "mtp")])
+def test_acceptance_and_cache_hits_reach_the_deployment(read, tmp_path, stated, kind):
+    extras = {"spec_decode_acceptance_length": {"avg": 2.8}, "usage_prompt_cache_read_tokens": {"avg": 450}}
+    (tmp_path / "spec.infer").write_text(f"{DENSE}deployment served : base {{ {stated} }}")
+    language = infer.loads("")._document.language
+    (case,), _ = cases_of(read(AIPERF | extras).runs, language, tmp_path / "spec.infer", "served")
+    assert (case.node.at("speculative.accepted_length"), case.node.at("workload.cached")) == pytest.approx((2.8, 0.9))
+    assert case.node.at("speculative").label == kind
+
+
+def test_sglang_names_its_attention_ranks_and_its_drafter(read):
+    server = {"tp_size": 8, "dp_size": 1, "attn_dp_size": 8, "enable_dp_attention": True}
+    server |= {"speculative_algorithm": "EAGLE3", "speculative_num_draft_tokens": 6}
+    (run,) = read(SGLANG | {"server_info": server, "accept_length": 3.5}).runs
+    paths = ("shard.tensor", "shard.attention_data", "speculative.lookahead", "speculative.accepted_length")
+    assert [run.drafter, *map(run.settings.get, paths)] == ["eagle", "1", "8", "5", "3.5"]
 
 
 def test_sglang_gives_its_layout_and_the_spread_of_its_lengths(read):
@@ -112,7 +205,6 @@ def test_sglang_gives_its_layout_and_the_spread_of_its_lengths(read):
     ("record", "kept", "cause"),
     [
         (VLLM | {"num_prompts": 42}, 1, "2 of 42 requests failed"),
-        (SGLANG | {"accept_length": 2.5}, 1, "accepted_length = 2.5"),
         (SGLANG | {"errors": ["timeout"] * 20 + [""] * 40}, 0, "20 of 60 requests failed"),
         (VLLM | {"completed": 0}, 0, "40 of 40 requests failed"),
         (VLLM | {"ramp_up_strategy": "linear"}, 0, "ramps up"),

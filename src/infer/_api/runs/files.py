@@ -29,6 +29,8 @@ def entries(path: Path, readers: Sequence[Reader], warn: Callable[[str], None]) 
     text = read_text(path, MAX_BYTES)
     if not text.strip():
         raise UnusableError("it is empty")
+    if rows := _by_clients(readers, methodcaller("from_text", text)):
+        return _numbered(path, rows)
     if re.match(r"\s*(\{|\[\s*[{\]])", text):
         return _from_json(path, text, readers)
     if len(text) > MAX_TABLE_BYTES:

@@ -1,6 +1,7 @@
 """Measured runs, read from tables and from benchmark clients' result files."""
 
 import contextlib
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from infer._api.runs import plausibility
 from infer._api.runs.columns import COLUMNS, EXTRA_MEASURED, MEASURED, Column, Name
 from infer._api.runs.files import Entry, entries
 from infer.compiler.measurements.reader import Reader
-from infer.compiler.measurements.runs import Run
+from infer.compiler.measurements.runs import UNKNOWN_DRAFTER, Run
 from infer.compiler.measurements.tables import MISSING, UnusableError
 from infer.compiler.registry import Registry, gathered
 from infer.dsl.diagnostics import Problems, error, printable
@@ -22,7 +23,7 @@ MOST_FAILED = 0.2
 USUAL_DRAFT_TOKENS = 3
 """For a run that names its drafter and not its `draft_tokens`. Most published runs that state them have three."""
 
-_DRAFTERS = ("mtp", "eagle", "ngram")
+_DRAFTERS = ("mtp", "eagle", "ngram", UNKNOWN_DRAFTER)
 _LOADS = {"closed": "concurrency", "open": "request_rate", "static": "concurrency", "saturated": None}
 _NO_LOAD = dict.fromkeys(("workload.concurrency", "workload.rounds", "workload.rate"), "none")
 _OFF = ("0", "no", "false", "off", "")
@@ -110,6 +111,9 @@ def _values(entry: Entry) -> dict[str, str | float]:
 def _warnings(values: Mapping[str, str | float]) -> list[str]:
     """What a user should know of a run that is kept."""
     notes = [str(values["warning"])] if "warning" in values else []
+    if values.get("speculative") == UNKNOWN_DRAFTER:
+        drafted = "" if "draft_tokens" in values else f", and at least {USUAL_DRAFT_TOKENS} draft tokens"
+        notes.append(f"it speculated, and names no drafter; the base's is assumed, or else an EAGLE head{drafted}")
     failed, completed = float(values.get("failed", 0)), values.get("completed")
     if failed and completed is None:
         raise UnusableError(f"{failed:g} requests failed, of an unknown number; add the column `completed`")
@@ -136,7 +140,8 @@ def _run(entry: Entry, values: Mapping[str, str | float], configs: Sequence[Path
         settings |= {"workload.input_sigma": "0", "workload.output_sigma": "0"}
     drafter = _drafter(values)
     if drafter:
-        settings.setdefault("speculative.lookahead", str(USUAL_DRAFT_TOKENS))
+        enough = math.ceil(figures.get("accepted_length", 1)) - 1
+        settings.setdefault("speculative.lookahead", str(max(USUAL_DRAFT_TOKENS, enough)))
     if mode != "open":
         settings.pop("workload.burstiness", None)
     if mode == "static":

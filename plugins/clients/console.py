@@ -1,0 +1,52 @@
+"""The summary that vLLM's and SGLang's serving benchmarks print, as people paste it or keep it in a log."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from infer.plugin import Reader
+from infer.plugins.clients.bench_serving import run_of
+
+_TITLE = re.compile(r"= Serving Benchmark Result =+")
+_END = re.compile(r"={40}")
+_KEYS = {
+    "Successful requests": "completed",
+    "Failed requests": "failed",
+    "Maximum request concurrency": "max_concurrency",
+    "Max request concurrency": "max_concurrency",
+    "Traffic request rate": "request_rate",
+    "Request rate configured (RPS)": "request_rate",
+    "Burstiness factor": "burstiness",
+    "Benchmark duration (s)": "duration",
+    "Total input tokens": "total_input_tokens",
+    "Total generated tokens": "total_output_tokens",
+    "Output token throughput (tok/s)": "output_throughput",
+    "Peak concurrent requests": "max_concurrent_requests",
+    "Mean TTFT (ms)": "mean_ttft_ms",
+    "Mean TPOT (ms)": "mean_tpot_ms",
+    "Acceptance length": "accept_length",
+    "Accept length": "accept_length",
+}
+_LINE = re.compile(rf"({'|'.join(map(re.escape, _KEYS))}):[^\S\r\n]+(\S+)")
+
+
+class Console(Reader):
+    name = "a serving benchmark's printed summary"
+
+    def from_text(self, text: str) -> Iterator[Mapping[str, object]]:
+        before, *summaries = _TITLE.split(text)
+        for summary in summaries:
+            # vLLM prints the load before it starts, and older versions print it only there.
+            inside, *after = _END.split(summary, maxsplit=1)
+            yield _row(before + inside)
+            before = "".join(after)
+
+
+def _row(text: str) -> Mapping[str, object]:
+    if re.search(r"Traffic ramp-up strategy|Traffic request rate:\s+trace", text):
+        return {"skip": "its rate ramps up or follows a trace; measure at a steady load"}
+    stated = {_KEYS[label]: value for label, value in _LINE.findall(text)}
+    record: dict[str, Any] = {key: float(value) for key, value in stated.items() if value not in ("None", "not")}
+    if not {"request_rate", "max_concurrency", "max_concurrent_requests"} & record.keys():
+        return {"skip": "it shows no load; include the line `Traffic request rate` from above the summary"}
+    return run_of({"request_rate": None} | record, record.get("failed", 0))
