@@ -5,11 +5,12 @@ from typing import Literal, TypeAlias
 from infer.compiler.ir.numbers import Choice, Number
 from infer.dsl.schema import Block, block, choice, count, kind, quantity, text
 
-Role: TypeAlias = Literal["attention", "weights", "experts", "head", "plain", "kv_cache", "state"]
+Role: TypeAlias = Literal["attention", "weights", "experts", "head", "unquantized", "plain", "kv_cache", "state"]
 """What a tensor is for, which decides its format and its memory tier.
 
 `attention` is the matrices of attention or a recurrence, `weights` those of a dense or shared feed-forward block, and
-`plain` whatever always stays in 16 bits: embeddings, norms, routers and activations.
+`plain` whatever always stays in 16 bits: embeddings, norms, routers and activations. `unquantized` matrices stay in 16
+bits too: vision towers and LoRA adapters.
 """
 
 CACHE_ROLES: tuple[Role, ...] = ("kv_cache", "state")

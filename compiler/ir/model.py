@@ -12,6 +12,7 @@ from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import UNLIMITED, Number, Rounding
 from infer.compiler.ir.operations import Collective, Operation, State, Weights
+from infer.compiler.ir.vision import Vision
 from infer.dsl.schema import Block, block, count, flag, group, kind, members, quantity, text
 
 
@@ -133,6 +134,7 @@ class Model(Block):
     )
     layers: tuple[Layers, ...] = group("layers", "Groups of layers. They follow one another unless `pattern` is set.")
     pattern: tuple[int, ...] | None = members("layers", "Groups in turn, repeated until their counts are used up.")
+    vision: Vision | None = block("vision", "The vision tower, which a server loads with the model.", optional=True)
     checkpoint: Checkpoint = block("checkpoint", "The formats of the published weights.", default="checkpoint")
     source: str | None = text("Where the figures come from.")
     caveat: str | None = text("A warning that is printed with every result on this model.")

@@ -28,6 +28,8 @@ class Decoder:
     precision: Precision
     rewrites: tuple[Pass, ...] = ()
     """The passes of techniques, which every operation and collective goes through in turn."""
+    additions: tuple[Callable[[Batch], Iterable[Work]], ...] = ()
+    """What techniques add to each forward pass."""
 
     def rewritten(self, rewrite: Pass) -> "Decoder":
         return attrs.evolve(self, rewrites=(*self.rewrites, rewrite))
@@ -65,7 +67,8 @@ class Decoder:
         embedding, head = 2 * table, self.precision.head.bytes * table
         apart = jnp.clip(shard.pipeline - 1, 0.0, 1.0)
         ends = (1 - apart) * (embedding + (1 - model.tied_embeddings) * head) + apart * jnp.maximum(embedding, head)
-        return self.layer_bytes + ends + 2 * model.other_parameters
+        tower = model.vision.weight_bytes(shard.tensor) if model.vision else 0.0
+        return self.layer_bytes + ends + 2 * model.other_parameters + tower
 
     def cache_bytes(self, length: Number) -> Number:
         """The KV cache and recurrent state of one sequence, on the fullest chip."""
@@ -101,7 +104,7 @@ class Decoder:
             yield from pieces
 
     def end_work(self, batch: Batch) -> Iterator[Work]:
-        """The rest of a pass: the output head, sampling, and the hops between pipeline stages."""
+        """The rest of a pass: the output head, sampling, the hops between pipeline stages, and `additions`."""
         model, shard = self.model, self.site.shard
         sampled = batch.sequences * batch.queries + batch.prompts
         head = Weights.matrix("head", model.hidden, model.vocabulary, shard.tensor)
@@ -110,6 +113,7 @@ class Decoder:
             gemm("output head", sampled, [head], kernels=8.0),
             Collective("logit gather", "all_gather", 2 * sampled * model.vocabulary, shard.tensor),
             Collective("pipeline hop", "send", stream, 2.0, shard.stage_chips, shard.pipeline - 1),
+            *(work for addition in self.additions for work in addition(batch)),
         )
         yield from self._after_passes(pieces)
 

@@ -1,6 +1,6 @@
 """Chips that run a model, as techniques see and change them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import attrs
 
@@ -13,7 +13,7 @@ from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.model import Batch
 from infer.compiler.ir.numbers import Number, as_tree
 from infer.compiler.ir.operations import Time
-from infer.compiler.lowering.decoder import Decoder, Pass
+from infer.compiler.lowering.decoder import Decoder, Pass, Work
 
 
 @as_tree
@@ -77,6 +77,10 @@ class Pool:
     def rewritten(self, rewrite: Pass) -> "Pool":
         """With a pass over the main model's operations, which may change them and add others."""
         return attrs.evolve(self, decoder=self.decoder.rewritten(rewrite))
+
+    def adding(self, work: Callable[[Batch], Iterable[Work]]) -> "Pool":
+        """With more operations in each forward pass of the main model."""
+        return attrs.evolve(self, decoder=attrs.evolve(self.decoder, additions=(*self.decoder.additions, work)))
 
     def reserving(self, name: str, *, weights: Number = 0.0, workspace: Number = 0.0) -> "Pool":
         """With that many more bytes of weights and of buffers on the fullest chip."""

@@ -26,12 +26,12 @@ class Precision:
         return cls(**vars(checkpoint))
 
     def of(self, role: Role) -> Format:
-        stored: Format = SIXTEEN_BITS if role == "plain" else getattr(self, role)
+        stored: Format = SIXTEEN_BITS if role in ("plain", "unquantized") else getattr(self, role)
         return stored
 
     def arithmetic(self, role: Role, compute: Compute) -> tuple[Number, Number]:
         """The peak at which such tensors are multiplied, and whether they must first be widened."""
-        if role in ("plain", "kv_cache", "state"):
+        if role in ("plain", "unquantized", "kv_cache", "state"):
             return compute.bf16, 0.0
         stored = self.of(role)
         peak, bits = compute.peak(stored), stored.arithmetic_bits

@@ -37,6 +37,7 @@ METRICS = (
     Metric(
         "kv_per_sequence", "B", "KV cache and state of an unsharded sequence of input + output tokens.", always=True
     ),
+    Metric("image_tokens", "tok", "What a request's images add to its prompt.", always=True),
     Metric("parameters", "", "The text decoder's parameters, with tied embeddings counted once.", always=True),
     Metric("active_parameters", "", "Parameters less the MoE experts that a token does not choose.", always=True),
     Metric("tokens_per_step", "", "Tokens that a sequence gains in a decode step.", always=True),

@@ -104,5 +104,5 @@ def build(structure: Structure, numbers: Iterator[Number], rounding: Rounding) -
         fields[name] = () if value is None and isinstance(field, GroupField) else value
     if structure.kind is Deployment:
         fields = {name: value for name, value in fields.items() if value is not None}
-        fields |= {"techniques": tuple(values[len(declared) :]), "rounding": rounding}
+        return Deployment(**fields, techniques=tuple(values[len(declared) :]), rounding=rounding).with_image_tokens()
     return structure.kind(**fields)

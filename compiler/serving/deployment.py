@@ -17,6 +17,7 @@ from infer.compiler.lowering.pool import Pool
 from infer.compiler.lowering.precision import Precision
 from infer.compiler.lowering.replica import Replica
 from infer.compiler.metrics.declared import METRICS
+from infer.compiler.serving import images
 from infer.compiler.serving.outcome import Outcome
 from infer.compiler.serving.service import Schedule, Service
 from infer.compiler.serving.workload import Workload
@@ -122,13 +123,19 @@ class Deployment(Block):
         pool = Pool(self.chip, self.place, Decoder(self.model, site, Precision.published(self.model.checkpoint)))
         for technique in self.techniques:
             pool = technique.lower(pool, self)
-        return pool
+        return images.encoding(pool, self.workload)
+
+    def with_image_tokens(self) -> "Deployment":
+        """As policies and techniques see it: `workload.input` counts the images' tokens too."""
+        added = images.image_tokens(self.model, self.workload, self.rounding)
+        return self.replaced(workload=self.workload.replaced(input=self.workload.input + added))
 
     def outcome(self) -> Outcome:
         serve: Callable[[Deployment], Outcome] = _served
         for technique in self.techniques:
             serve = functools.partial(technique.serve, inner=serve)
-        return serve(self)
+        outcome = serve(self).with_metrics(image_tokens=images.image_tokens(self.model, self.workload, self.rounding))
+        return attrs.evolve(outcome, limits=(*images.limits(self.model, self.workload), *outcome.limits))
 
 
 def _served(deployment: Deployment) -> Outcome:

@@ -91,6 +91,9 @@ class Workload(Block):
         minimum=1,
         unset=0.0,
     )
+    images: Number | None = quantity("", "Images in a request, whose tokens come on top of `input`.", optional=True)
+    image_width: Number = count("An image's width in pixels.", default=1024)
+    image_height: Number = count("An image's height in pixels.", default=1024)
     concurrency: Number = count(
         "A closed load: clients that each wait for their answer (`--max-concurrency`).", unset=0.0, excludes=("rate",)
     )

@@ -41,6 +41,7 @@ class Simulator:
         points = Points(self.node)
         (estimate,) = evaluate_all([points])
         fields = dict(zip(paths(self.node), points.numbers()[:, 0].tolist(), strict=True))
+        fields["workload.input"] += float(estimate.raw("image_tokens")[0])
         self._require_a_fit(estimate)
         self.options = attrs.evolve(self.options, limits={**limits_of(self.node, fields), **self.options.limits})
         schedule = EvaluatedSchedule(points.structure, points.numbers())

@@ -12,6 +12,7 @@ from infer.plugins.huggingface.drafters import find_drafter
 from infer.plugins.huggingface.files import Files
 from infer.plugins.huggingface.stack import Group, Layer, gather
 from infer.plugins.huggingface.unknown import refuse_unknown_keys
+from infer.plugins.huggingface.vision import tower
 
 _WIDTH = 112  # Leaves room for the indentation of the enclosing blocks.
 
@@ -35,6 +36,8 @@ def translate(files: Files) -> str:
         lines += _group(group, read(family.norms, config), layer_parameters)
     if pattern:
         lines += _listing("pattern = [", pattern, "]", padding="")
+    if vision := tower(Config(files.config), hidden):
+        lines += _listing(f"vision : {vision[0]} {{", _fields(**vision[1]), "}")
     formats = checkpoint(config, files.quantization, layers, family)
     if "float32" in (config.get("mamba_ssm_dtype"), config.get("mamba_ssm_cache_dtype")):
         formats.append("state = fp32")

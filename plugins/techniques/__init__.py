@@ -4,6 +4,7 @@ from infer.plugin import Block, hook
 from infer.plugins.routers import CacheAware, LeastLoaded, Random
 from infer.plugins.techniques.agent import Agent, Escalation
 from infer.plugins.techniques.deterministic import Deterministic
+from infer.plugins.techniques.lora import LoRA
 from infer.plugins.techniques.network import Network
 from infer.plugins.techniques.quantization import Quantization
 from infer.plugins.techniques.refine import Refine
@@ -14,4 +15,4 @@ from infer.plugins.techniques.speculation import Draft, Eagle, MultiToken, Ngram
 def infer_kinds() -> list[type[Block]]:
     routers = [Random, LeastLoaded, CacheAware]
     speculation = [Draft, Eagle, MultiToken, Ngram]
-    return [Deterministic, Refine, Network, Agent, Escalation, Quantization, *speculation, *routers]
+    return [Deterministic, Refine, Network, Agent, Escalation, Quantization, *speculation, *routers, LoRA]

@@ -8,8 +8,9 @@ from infer.compiler.ir.layout import Place, Shard
 from infer.compiler.ir.lazy import jax, jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.model import Attention, Batch, FeedForward, Model, Site
-from infer.compiler.ir.numbers import UNLIMITED, Choice, Number, as_tree, solve
+from infer.compiler.ir.numbers import UNLIMITED, Choice, Number, Rounding, as_tree, solve
 from infer.compiler.ir.operations import Collective, Kernel, Operation, State, Time, Weights, gemm, matmul
+from infer.compiler.ir.vision import Image, Vision
 from infer.compiler.lowering.decoder import Decoder
 from infer.compiler.lowering.pool import Companion, Pool, Step
 from infer.compiler.lowering.precision import Precision
@@ -63,6 +64,7 @@ __all__ = [
     "Exporter",
     "FeedForward",
     "Format",
+    "Image",
     "Kernel",
     "Limit",
     "Link",
@@ -81,6 +83,7 @@ __all__ = [
     "Reader",
     "Replica",
     "Request",
+    "Rounding",
     "Router",
     "Schedule",
     "Service",
@@ -92,6 +95,7 @@ __all__ = [
     "Technique",
     "Time",
     "Trace",
+    "Vision",
     "Weights",
     "Workload",
     "admit",

@@ -12,7 +12,7 @@ PLUGIN = """
     hook kind Block BlockCache Router Metric quantity count share flag choice text block members
     Number Choice UNLIMITED Z_99 Limit as_tree solve jax jnp
     Chip Link Engine Kernel Collective Time
-    Attention FeedForward Site Shard Batch Weights State Operation matmul gemm
+    Attention FeedForward Site Shard Batch Weights State Operation matmul gemm Vision Image Rounding
     Technique Deployment Workload Model Format Pool Decoder Precision Companion Step Outcome
     Policy Admission admit Place Replica Cost Service Schedule Cluster Machine Request
     Loader LoadError Trace Reader Exporter Setup ExportError

@@ -55,6 +55,8 @@ deployment closed : any {{
   prefix_cache {{ tier = host }}
   quantization {{ weights = int4, activations = fp8 }}
   deterministic {{}}
+  lora {{ adapters = 4 }}
+  model.vision = llama_4_scout.vision, workload.images = 0.5
 }}
 deployment open : any {{
   model = linear, chip = wse_3, workload.rate = 1 req/s

@@ -1,0 +1,77 @@
+"""Token counts are those of each family's image processor in transformers, worked by hand."""
+
+import functools
+import json
+
+import pytest
+
+import infer
+from support import deployments, reference
+
+BASE = """
+deployment text {
+  model = gemma_3_27b, chip = h200_sxm, engine = ideal, workload { input = 300, output = 20, concurrency = 1 }
+}
+deployment pictures : text { workload { images = 4, image_width = 1024, image_height = 768 } }
+"""
+
+
+@functools.cache
+def results():
+    return deployments(f"""{BASE}
+    deployment as_long : pictures {{ workload {{ images = 0, input = 300 + 4 * 256 }} }}
+    deployment blind : pictures {{ model.vision = none }}
+    """)
+
+
+@pytest.mark.parametrize(
+    ("model", "sizes", "tokens"),
+    [
+        ("gemma_3_27b", [(64, 64), (4000, 300)], [256, 256]),
+        # Scaled to 280 tokens of 48 pixels, and rounded down: 19.3 x 14.5, and 16.7 x 16.7.
+        ("gemma_4_26b_a4b", [(1024, 768), (100, 100)], [19 * 14, 16 * 16]),
+        # To the nearest 32 pixels, but from 64 to 16,384 tokens.
+        ("qwen3_5_397b_a17b", [(1000, 700), (64, 64), (8192, 8192)], [31 * 22, 8 * 8, 128 * 128]),
+        # 144 tokens a tile, and a thumbnail. The largest is reduced to 4 x 3 tiles, which 5 x 3 does not better.
+        ("llama_4_scout", [(300, 300), (1024, 768), (4000, 3000)], [144, 13 * 144, 13 * 144]),
+        ("kimi_k2_5", [(100, 100), (1024, 768)], [4 * 4, 37 * 28]),
+        ("kimi_k3", [(4000, 3000)], [143 * 108]),
+        # A token ends each row. The second is halved, to 1540 x 770.
+        ("mistral_small_3_2_24b", [(1024, 768), (3080, 1540)], [38 * 28, 56 * 28]),
+    ],
+)
+def test_tokens_of_an_image(model, sizes, tokens):
+    variants = (
+        f"deployment d{index} : pictures {{ model.vision = {model}.vision\n"
+        f"workload {{ images = 1, image_width = {width}, image_height = {height} }} }}\n"
+        for index, (width, height) in enumerate(sizes)
+    )
+    found = deployments(BASE + "".join(variants))
+    assert [found[f"d{index}"]["image_tokens"] for index in range(len(sizes))] == tokens
+
+
+def test_the_tower_is_loaded_whether_or_not_there_are_images():
+    found = results()
+    assert found["text"]["weight_memory"] == 2 * (found["text"]["parameters"] + 423_060_336)
+    assert found["pictures"]["kv_per_sequence"] == found["as_long"]["kv_per_sequence"]
+
+
+def test_the_tower_adds_its_flops_to_the_first_token():
+    matrices, patches = 27 * (4 * 1152**2 + 2 * 1152 * 4304), 4096
+    flops = 4 * (2 * patches * matrices + 27 * 4 * patches**2 * 1152)
+    assert results()["pictures"]["ttft"] - results()["as_long"]["ttft"] == pytest.approx(flops / 989e12, rel=0.01)
+
+
+def test_a_model_without_a_tower_refuses_images():
+    assert "has no vision tower" in results()["blind"]["why"]
+
+
+def test_the_simulator_sends_the_images_too():
+    simulation = infer.loads(BASE).simulate("pictures", requests=20)
+    assert simulation.classes["all"].ttft.mean == pytest.approx(results()["pictures"]["ttft"], rel=0.03)
+
+
+def test_a_config_gives_the_tower_of_the_catalogue():
+    config = json.dumps(str(reference("models", "configs", "google--gemma-3-27b-it.json")))
+    text = f"model m : huggingface {{ config = {config} }}{BASE}deployment it : pictures {{ model = m }}"
+    assert deployments(text)["it"]["weight_memory"] == results()["pictures"]["weight_memory"]
