@@ -1,4 +1,4 @@
-"""A trace's column of times, as seconds."""
+"""A trace's column of times."""
 
 import contextlib
 import re
@@ -23,9 +23,11 @@ _DATE = re.compile(r"(\d{1,4})[-/.](\d{1,2})[-/.](\d{2,4}|\d),?[ T]+(.+)")
 _CLOCK = re.compile(r"(\d{1,2})(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([ap]m)? ?(?:utc|gmt)? ?(z|[-+][\d:]+)?", re.IGNORECASE)
 
 
-def seconds(
-    heading: str, cells: Sequence[str], places: Sequence[str], unit: str | None, notation: Notation
-) -> NDArray[np.float64]:
+def parsed(
+    heading: str, cells: Sequence[str], places: Sequence[str], notation: Notation
+) -> tuple[NDArray[np.float64], bool]:
+    """Dates as seconds, or numbers as they stand, and whether they were dates."""
+
     def each(read: Callable[[str], float]) -> NDArray[np.float64]:
         times = np.empty(len(cells))
         for index, cell in enumerate(cells):
@@ -41,8 +43,7 @@ def seconds(
         return times
 
     if not re.search(r"\d[-/:]\d|[a-df-z]|\.\d+\.\d+ ", cells[0], re.IGNORECASE):
-        numbers = each(notation.number)
-        return numbers * (UNITS[unit] if unit else _unit_of(heading, numbers))
+        return each(notation.number), False
     readings: list[NDArray[np.float64]] = []
     failure = None
     for is_day_first in (False, True) if _DATE.fullmatch(cells[0]) and not cells[0][:4].isdigit() else (False,):
@@ -57,14 +58,18 @@ def seconds(
         raise UnusableError(f"`{cells[0]}` may give the day or the month first; {_EXPECTED}")
     if len(cells) > 1 and not any(re.search(r":\d\d:\d\d|T\d{6}", cell) for cell in cells):
         raise UnusableError(f"its times, such as `{cells[0][:40]}`, have no seconds; {_EXPECTED}")
-    return readings[0]
+    return readings[0], True
 
 
-def _unit_of(heading: str, numbers: NDArray[np.float64]) -> float:
-    for size in (1.0, 1e-3, 1e-6, 1e-9):
-        if _EPOCH[0] < numbers.min() * size and numbers.max() * size < _EPOCH[1]:
-            return size
-    raise UnusableError(f"`{heading}` may be in seconds or milliseconds; name the column `time_s` or `time_ms`")
+def epoch_unit(numbers: NDArray[np.float64]) -> str | None:
+    """The unit in which they are all Unix times, if there is one."""
+    first, last = numbers.min(), numbers.max()
+    units = ("s", "ms", "us", "ns")
+    return next((unit for unit in units if _EPOCH[0] < first * UNITS[unit] and last * UNITS[unit] < _EPOCH[1]), None)
+
+
+def ambiguous(heading: str) -> UnusableError:
+    return UnusableError(f"`{heading}` may be in seconds or milliseconds; name the column `time_s` or `time_ms`")
 
 
 def _moment(cell: str, is_day_first: bool) -> float:

@@ -1,8 +1,10 @@
+import json
 import math
 
 import pytest
 
 import infer
+from infer.compiler.measurements import trace_streams, trace_tables, traces
 from infer.plugin import LoadError, Trace
 from support import DENSE, errors, reference, variant
 
@@ -12,6 +14,12 @@ SAME = {
     "azure": AZURE + "2023-11-16 23:59:59.2500000,1200,30\n2023-11-17 00:00:00.7500000,400,10",
     "mooncake": '{"timestamp": 7, "input_length": 1200, "output_length": 30, "hash_ids": [0]}\n'
     '{"timestamp": 1507, "input_length": 400, "output_length": 10, "hash_ids": []}\n',
+    "bailian": '{"chat_id": 4, "parent_chat_id": -1, "timestamp": 2, "input_length": 1200, "output_length": 30}\n'
+    '{"chat_id": 5, "parent_chat_id": 4, "timestamp": 3.5, "input_length": 400, "output_length": 10}\n',
+    "burstgpt": "Timestamp,Model,Request tokens,Response tokens,Total tokens\n5,a,1200,30,1230\n6.5,b,400,10,410\n",
+    "vidur": "arrived_at,num_prefill_tokens,num_decode_tokens\n0.5,1200,30\n2,400,10\n",
+    "azure 2024": AZURE + "2024-05-12 00:00:00+00:00,1200,30\n2024-05-12 00:00:01.500000+00:00,400,10\n",
+    "mooncake's keys, unix seconds": "timestamp,input_length,output_length\n1700000000,1200,30\n1700000001.5,400,10",
     "a list": '[{"time_ms": 0, "isl": 1200, "osl": 30}, {"time_ms": 1500, "isl": "400", "osl": 10.0}]',
     "unsorted": "Output tokens\tPrompt tokens\tTime (ms)\tuser\n10\t400\t2500\tb\n30\t1200\t1000\ta\n",
     "semicolons": "\ufeffRequests;;\r\n\r\ntime_s;input;output\r\n0,0;1.200;30\r\n1,5;400;10\r\n;;\r\n",
@@ -31,9 +39,16 @@ def read(tmp_path, text, encoding="utf-8"):
     return Trace.read(path)
 
 
+@pytest.fixture(params=["whole", "streamed"])
+def either_way(request, monkeypatch):
+    """Small files stand in for large ones, which are streamed where they are plain."""
+    if request.param == "streamed":
+        monkeypatch.setattr(traces, "STREAMED_FROM", 1)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 @pytest.mark.parametrize("form", SAME)
-def test_every_form_gives_the_same_requests(tmp_path, form, encoding):
+def test_every_form_gives_the_same_requests(tmp_path, form, encoding, either_way):
     trace = read(tmp_path, SAME[form], encoding)
     assert (trace.inputs.tolist(), trace.outputs.tolist(), trace.notes) == ([1200, 400], [30, 10], ())
     assert trace.arrivals.tolist() == pytest.approx([0, 1.5])
@@ -52,6 +67,8 @@ def test_every_form_gives_the_same_requests(tmp_path, form, encoding):
         ("input,output\n5.000,6\n", "may be 5 or 5000"),
         ("input,prompt_tokens,output\n5,5,6\n", "both `input` and `prompt_tokens`"),
         ("time,input,output\n1500,5,6\n", "seconds or milliseconds"),
+        ("timestamp,input_length,output_length\n" + "".join(f"{n},5,6\n" for n in range(50)), "seconds or milli"),
+        ("time_s,input,output\n1700000000000,5,6\n", "holds Unix times in ms"),
         ("time_s,input,output\n#REF!,5,6\n1,5,6\n", "in line 2, `time_s` is `#REF!`"),
         ("time_s,input,output\n0,5,6\n1e999,5,6\n", "in line 3"),
         (AZURE + "01/02/2024 08:00:00,5,6\n02/02/2024 08:00:00,5,6\n", "the day or the month first"),
@@ -61,9 +78,32 @@ def test_every_form_gives_the_same_requests(tmp_path, form, encoding):
         ('{"input": 5, "output": 6}\n{"input": 5}', "record 2 has no `output`"),
     ],
 )
-def test_a_trace_that_cannot_be_read_names_the_cause(tmp_path, text, cause):
+def test_a_trace_that_cannot_be_read_names_the_cause(tmp_path, text, cause, either_way):
     with pytest.raises(LoadError, match=cause):
         read(tmp_path, text)
+
+
+def test_a_file_past_the_limit_of_whole_ones_is_read_in_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr(traces, "STREAMED_FROM", 1)
+    monkeypatch.setattr(trace_tables, "MAX_BYTES", 100)
+    monkeypatch.setattr(trace_streams, "_PIECE", 200)
+    rows = "".join(f"2024-05-12 00:00:{n:02}.250000+00:00,{n},7\r\n" for n in range(60))
+    trace = read(tmp_path, "\ufeff" + AZURE + rows)
+    assert (trace.inputs.tolist(), trace.arrivals.tolist()) == (list(range(1, 60)), list(range(59)))
+    with pytest.raises(LoadError, match=r"lines \d+ to 6\d have a gap"):
+        read(tmp_path, AZURE + rows + "2024-05-12 00:01:00,,7\n")
+
+
+def test_hashes_and_conversations_follow_their_requests(tmp_path, either_way):
+    keys = ("chat_id", "parent_chat_id", "timestamp", "input_length", "output_length", "hash_ids")
+    rows = [(7, -1, 1.0, 100, 5, [1, 2]), (8, -1, 0.5, 64, 5, [3]), (9, 7, 2.0, 130, 5, [1, 2, 4])]
+    trace = read(tmp_path, "\n".join(json.dumps(dict(zip(keys, row, strict=True))) for row in rows))
+    assert ([ids.tolist() for ids in trace.hashes], trace.block_size) == ([[3], [1, 2], [1, 2, 4]], 64)
+    assert (trace.conversations.tolist(), trace.turns.tolist()) == ([1, 0, 0], [0, 0, 1])
+
+
+def test_a_unit_that_is_only_likely_gets_a_note(tmp_path):
+    assert "taken as milliseconds" in read(tmp_path, "timestamp,input_length,output_length\n0,5,6\n900,5,6").notes[0]
 
 
 def test_what_is_left_out_is_named(tmp_path):

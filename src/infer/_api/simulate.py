@@ -41,8 +41,10 @@ def options(
     read = None if trace is None else _read(Path(trace), replay)
     if speedup != 1 and (read is None or read.arrivals is None):
         raise error("only a replayed trace can be sped up", help="set `workload.rate` for any other load")
+    if read is not None and read.arrivals is None:  # An even sample has the lengths of the whole.
+        read = read.only(slice(None, None, math.ceil(len(read.inputs) / MAX_REQUESTS)))
     if read is not None and len(read.first(requests).inputs) > MAX_REQUESTS:
-        raise error(f"{read.name} has more than the limit of {MAX_REQUESTS:,} requests", help="ask for fewer requests")
+        raise error(f"{read.name} has more than the limit of {MAX_REQUESTS:,} requests", help="replay its start, with `--requests 100000`")
     return Options(requests=requests, seed=seed, priority=share, limits=times, trace=read, speedup=speedup)
 
 
