@@ -33,6 +33,17 @@ def notes_on(deployments: Iterable[tuple[str, Node]]) -> tuple[str, ...]:
 def _own_notes(deployment: Node) -> Iterator[str]:
     if deployment.at("workload.concurrency") is None and deployment.at("workload.rate") is None:
         yield "No load is stated, so throughput and cost assume full use."
+    cap, prompt, reply = (deployment.at(f"workload.{name}") for name in ("max_length", "input", "output"))
+    if (
+        isinstance(cap, float)
+        and isinstance(prompt, float)
+        and isinstance(reply, float)
+        and 0 < cap < prompt + reply - 1
+    ):
+        yield (
+            f"`workload.max_length` = {cap:,.0f} is below the mean request of {prompt + reply:,.0f} tokens, and "
+            "shortens none: raise it, or lower `input` and `output`."
+        )
     for chip in chips_of(deployment):
         if chip.at("price") is None:
             yield f"Costs are null: `{chip.label}` has no price. Set `chip.price`."

@@ -3,10 +3,10 @@
 import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import attrs
-import numpy as np
 
 from infer.dsl import units
 from infer.dsl.diagnostics import Problems, SpecError, error, suggest
@@ -232,7 +232,9 @@ def _call(call: syntax.Call, *arguments: Checked) -> Value:
         return _interval_end(name, *arguments[0])
     if name in ("min", "max"):
         if len(arguments) == 1 and arguments[0][1].items:
-            arguments = tuple((arguments[0][0], item) for item in arguments[0][1].items)
+            written, items = arguments[0][0], arguments[0][1].items
+            ends = (items[0], items[-1]) if isinstance(items, _Series) else items
+            arguments = tuple((written, item) for item in ends)
         terms = [value.term for _, value in arguments]
         return attrs.evolve(_unified(*arguments), term=functools.reduce(functools.partial(apply, name), terms))
     common = _unified(*arguments[:2])
@@ -248,7 +250,22 @@ def _call(call: syntax.Call, *arguments: Checked) -> Value:
         _check_tolerance(*arguments[2])
         return Value("flag", apply(name, *terms))
     numbers = _powers(call, *_fixed(call, terms)) if name == "powers" else _steps(call, *_fixed(call, terms))
-    return Value("list", items=tuple(attrs.evolve(common, term=number) for number in numbers))
+    return Value("list", items=_Series(common, *numbers))
+
+
+@attrs.frozen(eq=False)
+class _Series(Sequence[Value]):
+    """The ordered values of `steps` or `powers`. Each is made when it is read, so a long list costs nothing unused."""
+
+    like: Value
+    length: int
+    number_at: Callable[[int], float]
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: Any) -> Any:
+        return attrs.evolve(self.like, term=self.number_at(range(self.length)[index]))
 
 
 def _interval_end(end: str, written: syntax.Expression, value: Value) -> Value:
@@ -285,13 +302,14 @@ def _fixed(call: syntax.Call, terms: list[Term]) -> list[float]:
     return [term for term in terms if isinstance(term, float)]
 
 
-def _powers(call: syntax.Call, first: float, last: float) -> list[float]:
+def _powers(call: syntax.Call, first: float, last: float) -> tuple[int, Callable[[int], float]]:
     if not 0 < first <= last:
         raise error("`powers` doubles from a positive number up to a larger one", call.span, help=FUNCTIONS["powers"])
-    return [math.ldexp(first, index) for index in range(math.floor(math.log2(last) - math.log2(first) + 1e-12) + 1)]
+    return math.floor(math.log2(last) - math.log2(first) + 1e-12) + 1, functools.partial(math.ldexp, first)
 
 
-def _steps(call: syntax.Call, first: float, last: float, count: float) -> list[float]:
+def _steps(call: syntax.Call, first: float, last: float, count: float) -> tuple[int, Callable[[int], float]]:
     if not (count.is_integer() and 2 <= count <= MAX_STEPS):
         raise error(f"`steps` makes from 2 to {MAX_STEPS:,} values", call.arguments[2].span, help=FUNCTIONS["steps"])
-    return [float(f"{number:.15g}") for number in np.linspace(first, last, int(count))]
+    step = (last - first) / (count - 1)
+    return int(count), lambda index: float(f"{last if index == count - 1 else first + index * step:.15g}")

@@ -1,5 +1,6 @@
 """The result of checking an expression: a term with its type and dimension."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import attrs
@@ -19,7 +20,7 @@ class Value:
     dimension: Dimension = PLAIN
     slack: tuple[int, int] = (0, 0)
     """How far the exponent of `tok` may fall and rise, since a token count may also be used as a plain number."""
-    items: "tuple[Value, ...]" = ()
+    items: "Sequence[Value]" = ()
 
     @classmethod
     def from_json(cls, term: Term, dimension: Dimension) -> "Value":

@@ -8,8 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import attrs
 import pytest
 
+import infer
 from support import DENSE, run
 
 SECRET = "hunter_two"
@@ -89,3 +91,10 @@ def test_a_terminated_write_leaves_no_file():
     )
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == -signal.SIGTERM
     assert list(Path().iterdir()) == []
+
+
+def test_long_lists_cost_nothing_until_they_are_read(monkeypatch):
+    made = []
+    monkeypatch.setattr(attrs, "evolve", lambda *old, evolve=attrs.evolve, **new: made.append(1) or evolve(*old, **new))
+    infer.loads("".join(f"let l{n} = steps(1, 2, 100000)\nlet m{n} = max(l{n})\n" for n in range(30)))
+    assert 0 < len(made) < 10_000

@@ -44,7 +44,10 @@ def options(
     if read is not None and read.arrivals is None:  # An even sample has the lengths of the whole.
         read = read.only(slice(None, None, math.ceil(len(read.inputs) / MAX_REQUESTS)))
     if read is not None and len(read.first(requests).inputs) > MAX_REQUESTS:
-        raise error(f"{read.name} has more than the limit of {MAX_REQUESTS:,} requests", help="replay its start, with `--requests 100000`")
+        raise error(
+            f"{read.name} has more than the limit of {MAX_REQUESTS:,} requests",
+            help="replay its start, with `--requests 100000`",
+        )
     return Options(requests=requests, seed=seed, priority=share, limits=times, trace=read, speedup=speedup)
 
 
