@@ -1,8 +1,8 @@
-"""Times `infer` beside aiconfigurator 0.12.0, on Llama 3.1 70B in fp8 on H200, with 4000 tokens in and 500 out.
+"""Times `infer` beside aiconfigurator and AISimulate, on Llama 3.1 70B in fp8 on H200, 4000 tokens in, 500 out.
 
-    python benchmarks/speed.py [--peer ENVIRONMENT]
+    python benchmarks/speed.py [--peer ENVIRONMENT] [--successor ENVIRONMENT] [-- ARGUMENTS OF infer calibrate]
 
-Without --peer it installs aiconfigurator in an environment of its own. Each figure is the median of several runs.
+Without --peer and --successor it installs each in an environment of its own. Most figures are medians of --runs.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import time
 import venv
 from pathlib import Path
 
+PEER, SUCCESSOR = "aiconfigurator==0.12.0", "aisimulate==0.13.0.dev202610270000000085"
 INFER = [sys.executable, "-m", "infer"]
 MODEL = "nvidia/Llama-3.1-70B-Instruct-FP8"
 PEER_CASE = ["--model-path", MODEL, "--system", "h200_sxm", "--backend", "trtllm", "--isl", "4000", "--osl", "500"]
@@ -36,6 +37,39 @@ table sweep of one {{
   sweep workload.input in 1..{inputs}
   show [ttft, tpot, throughput, cost]
 }}
+"""
+DEEPSEEK = """
+deployment pools {
+  model = deepseek_v3_2, chip = h200_sxm, engine = sglang
+  workload { input = 4000, output = 500, rate = 2 req/s }
+  shard { attention_data = 16, expert = 16 }
+  serve : disaggregated { prefill.shard { attention_data = 16, expert = 16 } }
+  speculative : mtp { lookahead = 2, acceptance = 80 % }
+}
+"""
+OUR_GRADIENT = """
+import sys, jax, infer
+from infer.compiler.questions.explanations.knobs import knobs_of
+spec = infer.load(sys.argv[1])
+fields = {knob.name: knob.value for knob in knobs_of(spec._document, spec._subject("one")[1])}
+f = spec.function("one")
+slopes = jax.jit(jax.grad(lambda fields: f(fields)["cost"]))(fields)
+assert slopes["chip.price"] > 0
+print(len(slopes))
+"""
+SUCCESSOR_CASE = f"""
+traffic:
+  source: {{type: synthetic, input_tokens: 4000, output_tokens: 500}}
+  load: {{type: concurrency, concurrency: 32}}
+  stop: {{requests: 100}}
+engine:
+  mode: aggregated
+  model: {MODEL}
+  hardware: h200_sxm
+  backend: trtllm
+  workers:
+    aggregated:
+      parallelism: {{tensor: 4}}
 """
 OUR_LOOP = """
 import sys, time, infer
@@ -82,28 +116,51 @@ def median(measure, runs):
     return statistics.median(measure() for _ in range(runs))
 
 
-def compare(name, ours, cold, theirs, target):
-    print(f"{name}: {ours:.2f} s ({cold:.1f} s cold) against {theirs:.1f} s: {theirs / ours:.1f}x, target {target}x")
+def compare(name, ours, theirs, target):
+    print(f"{name}: {ours:.2f} s against {theirs:.1f} s: {theirs / ours:.1f}x, target {target}x", flush=True)
 
 
-def measure(peer, folder, runs):
+def measure(peer, successor, folder, runs, calibration):
     cache, spec, batches = folder / "cache", folder / "one.infer", itertools.count(32)
     peer_cli = [peer / "bin" / "aiconfigurator", "cli"]
 
-    def estimate():
+    def cold():
+        return tempfile.mkdtemp(dir=folder)
+
+    def estimate(cache):
         spec.write_text(SPEC.format(batch=next(batches)))
         return run([*INFER, "compile", spec], cache)[0]
 
-    cold, warm = estimate(), median(estimate, 2 * runs + 1)
+    estimate(cache)
+    warm = median(lambda: estimate(cache), 2 * runs + 1)
     peer_estimate = [*peer_cli, "estimate", *PEER_CASE, "--tp", "4", "--bs", "32"]
-    compare("one estimate", warm, cold, median(lambda: run(peer_estimate, cache)[0], runs), 3)
-    bare = median(lambda: run([sys.executable, "-c", "import jax.numpy as j; j.ones(3) + 1"], cache)[0], 2 * runs + 1)
-    print(f"  importing JAX and running one operation: {bare:.2f} s, so {warm / bare:.2f} times that, target 2")
+    one = median(lambda: run(peer_estimate, cache)[0], runs)
+    compare("one estimate, warm", warm, one, 8)
+    compare("one estimate, cold", median(lambda: estimate(cold()), runs), one, 2.5)
+    (folder / "case.yaml").write_text(SUCCESSOR_CASE)
+    predict = [successor / "bin" / "aisimulate", "predict", "-c", folder / "case.yaml", "--output-dir"]
+    theirs = median(lambda: run([*predict, Path(cold(), "out")], cache)[0], runs)
+    print(f"  aisimulate predict: {theirs:.1f} s, {theirs / warm:.1f}x a warm estimate")
 
-    plan = [*INFER, "plan", *PLAN.split(), *LIMITS.split()]
-    cold, warm = run(plan, folder / "cold")[0], median(lambda: run(plan, folder / "cold")[0], runs)
+    def first(name, command, target):
+        seconds, peak, printed = run(command, cold())
+        print(
+            f"{name}: {seconds:.1f} s, {peak / 1e9:.2f} GB: {seconds / one:.1f} peer estimates, target {target}"
+        )
+        return printed
+
+    (folder / "pools.infer").write_text(DEEPSEEK)
+    first("a first explain of DeepSeek-V3.2", [*INFER, "explain", folder / "pools.infer", "pools"], 3)
+    print(f"  over {first('a first jax.grad', [sys.executable, '-c', OUR_GRADIENT, spec], 1.5).strip()} fields")
+    if calibration:
+        first("calibrate", [*INFER, "calibrate", *calibration, "-o", folder / "fit.infer"], 40)
+
+    plan, own = [*INFER, "plan", *PLAN.split(), *LIMITS.split()], cold()
+    print(f"best layout, cold: {run(plan, own)[0]:.1f} s")
     peer_plan = [*peer_cli, "default", *PEER_CASE, "--total-gpus", "32", "--ttft", "1000", "--tpot", "25"]
-    compare("best layout", warm, cold, median(lambda: run(peer_plan, cache)[0], runs), 5)
+    compare(
+        "best layout, warm", median(lambda: run(plan, own)[0], runs), median(lambda: run(peer_plan, cache)[0], runs), 10
+    )
 
     def sweep(rows):
         spec.write_text(SPEC.format(batch=32) + SWEEP.format(inputs=rows // 1000))
@@ -111,7 +168,7 @@ def measure(peer, folder, runs):
 
     ours = median(lambda: float(run([sys.executable, "-c", OUR_LOOP, sweep(10**6)], cache)[2]), runs)
     theirs = median(lambda: float(run([peer / "bin" / "python", "-c", PEER_LOOP], cache)[2].split()[-1]), runs)
-    print(f"points a second: {ours:,.0f} against {theirs:,.0f}: {ours / theirs:.0f}x, target 100x")
+    print(f"points a second: {ours:,.0f} against {theirs:,.0f}: {ours / theirs:.0f}x, target 300x")
 
     for rows in (10**6, 10**7):
         seconds, peak, _ = run([*INFER, "compile", sweep(rows), "-o", folder / "rows.csv"], cache)
@@ -123,17 +180,23 @@ def measure(peer, folder, runs):
         print(f"{count:,} deployments to JSON: {seconds:.1f} s")
 
 
+def installed(requirement, folder):
+    venv.create(folder, with_pip=True)
+    subprocess.run([folder / "bin" / "pip", "install", "-q", requirement], check=True)
+    return folder
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", type=Path, help="an environment that has aiconfigurator")
+    parser.add_argument("--successor", type=Path, help="an environment that has aisimulate")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("calibration", nargs="*", help="files of runs and options, to time `infer calibrate` too")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        peer = arguments.peer or Path(folder, "peer")
-        if arguments.peer is None:
-            venv.create(peer, with_pip=True)
-            subprocess.run([peer / "bin" / "pip", "install", "-q", "aiconfigurator==0.12.0"], check=True)
-        measure(peer, Path(folder), arguments.runs)
+        peer = arguments.peer or installed(PEER, Path(folder, "peer"))
+        successor = arguments.successor or installed(SUCCESSOR, Path(folder, "successor"))
+        measure(peer, successor, Path(folder), arguments.runs, arguments.calibration)
 
 
 if __name__ == "__main__":
