@@ -144,9 +144,7 @@ def measure(peer, successor, folder, runs, calibration):
 
     def first(name, command, target):
         seconds, peak, printed = run(command, cold())
-        print(
-            f"{name}: {seconds:.1f} s, {peak / 1e9:.2f} GB: {seconds / one:.1f} peer estimates, target {target}"
-        )
+        print(f"{name}: {seconds:.1f} s, {peak / 1e9:.2f} GB: {seconds / one:.1f} peer estimates, target {target}")
         return printed
 
     (folder / "pools.infer").write_text(DEEPSEEK)

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from infer.compiler.questions.context import Context, nulls
 from infer.compiler.questions.dataframe import frame_of
 from infer.compiler.questions.display import Displayed
-from infer.compiler.runtime.batched import WORTH_JITTING
-from infer.compiler.runtime.evaluated import Cell, Column, Evaluated, Points, cell, evaluate_all, evaluate_jitted
+from infer.compiler.runtime.evaluated import Cell, Column, Evaluated, Points, cell
+from infer.compiler.runtime.sweeps import evaluate_swept
 from infer.dsl.document import metric_refs
 from infer.dsl.resolution.axes import Axis, Numbers, Options
 from infer.dsl.resolution.questions import Question, Variant
@@ -114,12 +114,9 @@ class Table(Displayed):
         subject, *along = np.unravel_index(rows, self._shape)
         positions = dict(zip(self.swept, along, strict=True))
         located = located_points(question, subject, positions)
-        sets = [points for _, _, points in located]
-        if len(self) >= WORTH_JITTING * len(question.variants):
-            results = list(map(evaluate_jitted, sets))
-        else:
-            refs = metric_refs(value for _, variant, _ in located for value in variant.values)
-            results = evaluate_all(sets, [ref.metric for ref in refs if not ref.subject])
+        refs = metric_refs(value for _, variant, _ in located for value in variant.values)
+        reads = [ref.metric for ref in refs if not ref.subject]
+        results = evaluate_swept([points for _, _, points in located], reads, len(self) // len(question.variants))
         parts = [(own, result) for (own, _, _), result in zip(located, results, strict=True)]
 
         names = np.array([variants[0].subject for variants in question.subjects], object)

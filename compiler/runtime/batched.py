@@ -22,9 +22,6 @@ Rows: TypeAlias = Matrix | Sequence[Any]
 """A matrix, or its rows, where a plain number stands for a row that is the same at every point."""
 _Fixed: TypeAlias = tuple[tuple[int, float], ...]
 
-WORTH_JITTING = 1_000_000
-"""From this many points on, XLA's speed and its threads make up for importing JAX and compiling."""
-
 _POINTS_AT_ONCE = 4096
 _SAVED_VALUES = 30_000_000
 """Reverse mode keeps every value of every point, so it takes no more points at once than fit in this many."""
@@ -62,12 +59,12 @@ class Program:
             _fill(results[:, own], tape.run(part) if count == 1 else tape.run_on_arrays(part))
         return results
 
-    def jitted(self, numbers: Rows) -> Matrix:
-        """As a call, for a sweep of `WORTH_JITTING` points or more, in which the same numbers vary every time."""
+    def jitted(self, numbers: Rows, results: tuple[int, ...]) -> Matrix:
+        """Some of the results, by XLA. It compiles again for other results, or other values of the fixed numbers."""
         inputs, count = _inputs([numbers])
         if count == 1 or not isinstance(self.tape, Tape):
-            return self(numbers)
-        return self._jitted(_fixed(inputs))(inputs, count)
+            return self(numbers)[list(results)]
+        return self._jitted(_fixed(inputs), results)(inputs, count)
 
     def jacobian(self, numbers: Rows, of: Sequence[int], by: Sequence[int]) -> tuple[Matrix, NDArray[np.float64]]:
         """All results, and the derivatives `of` some `by` some numbers, indexed by result, number and point.
@@ -105,11 +102,12 @@ class Program:
         return functools.lru_cache(maxsize=32)(lambda fixed: self.tape.specialized(dict(fixed)))
 
     @functools.cached_property
-    def _jitted(self) -> Callable[[_Fixed], Callable[[Sequence[Any], int], Matrix]]:
+    def _jitted(self) -> Callable[[_Fixed, tuple[int, ...]], Callable[[Sequence[Any], int], Matrix]]:
         from infer.compiler.runtime.xla import Jitted
 
-        def compiled(fixed: _Fixed) -> Jitted:
-            return Jitted(self._specialized(fixed), sorted(set(range(self.tape.inputs)) - dict(fixed).keys()))
+        def compiled(fixed: _Fixed, results: tuple[int, ...]) -> Jitted:
+            free = sorted(set(range(self.tape.inputs)) - dict(fixed).keys())
+            return Jitted(self.tape.specialized(dict(fixed), results), free)
 
         return functools.lru_cache(maxsize=32)(compiled)
 

@@ -195,11 +195,6 @@ def chips_of(deployment: Node) -> list[Node]:
     return found
 
 
-def evaluate_jitted(points: Points) -> Evaluated:
-    program = evaluator(points.structure)
-    return Evaluated(points, program.metadata, program.jitted(points.rows()))
-
-
 def evaluate_ends(results: Iterable[Evaluated]) -> None:
     """Fills in their `ends`. Those of one structure run together."""
     waiting = [

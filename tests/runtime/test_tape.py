@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from interpreter import points_of
 
+import infer
 from infer.compiler.runtime.batched import Program
 from infer.compiler.runtime.programs import evaluator
 from infer.compiler.runtime.structure import Structure
@@ -72,10 +73,15 @@ def test_a_point_gives_the_same_alone_and_among_others(settings):
     assert (program(points.rows())[:, :1] == program(points.numbers()[:, :1])).all()
 
 
-def test_xla_gives_a_sweep_what_numpy_does():
-    points = points_of(DENSE, "base", {"serve.batch": np.arange(1, 2502), "shard.tensor": np.resize([1, 2, 8], 2501)})
-    program = evaluator(points.structure)
-    np.testing.assert_allclose(program.jitted(points.rows()), program(points.rows()), rtol=1e-9, atol=1e-12)
+def test_xla_gives_a_large_table_what_numpy_does(monkeypatch):
+    sweeps = "sweep serve.batch in 1..900, sweep shard.tensor in [1, 3, 8]"
+    table = (
+        infer.loads(f"{DENSE}table t of base {{ {sweeps}, show [tpot, cost, bound, fits, why] }}").compile().tables["t"]
+    )
+    expected = table.rows
+    monkeypatch.setattr("infer.compiler.runtime.sweeps.WORTH_JITTING", 1)
+    assert table.rows == [pytest.approx(row, rel=1e-9) for row in expected]
+    assert {row["fits"] for row in expected} == {True, False}
 
 
 def test_only_a_new_structure_imports_jax(tmp_path):
