@@ -80,7 +80,9 @@ def test_xla_gives_a_large_table_what_numpy_does(monkeypatch):
     )
     expected = table.rows
     monkeypatch.setattr("infer.compiler.runtime.sweeps.WORTH_JITTING", 1)
-    assert table.rows == [pytest.approx(row, rel=1e-9) for row in expected]
+    assert table.rows == [
+        row | {name: pytest.approx(row[name], rel=1e-9) for name in ("tpot", "cost") if row[name]} for row in expected
+    ]
     assert {row["fits"] for row in expected} == {True, False}
 
 
