@@ -6,7 +6,7 @@ from pathlib import Path
 
 import attrs
 
-from infer.compiler.measurements.runs import UNKNOWN_DRAFTER, Run
+from infer.compiler.measurements.runs import UNKNOWN_DRAFTER, USUAL_DRAFT_TOKENS, Run
 from infer.dsl.diagnostics import Diagnostic, SpecError, error
 from infer.dsl.document import Document, Language
 from infer.dsl.resolution.nodes import Node
@@ -60,6 +60,9 @@ def cases_of(
         members += [f"model = {configs[run.config]}"] if run.config else []
         members += [f"serve : {run.policy} {{ }}"] if run.policy else []
         members += [f"speculative : {drafter} {{ }}"] if drafter else []
+        if drafter and "speculative.lookahead" not in run.settings:
+            accepted = run.settings.get("speculative.accepted_length", "1")
+            members.append(f"speculative.lookahead = max({USUAL_DRAFT_TOKENS}, ceil({accepted}) - 1)")
         lines.append(f"deployment {_PREFIX}{index}{f' : {base}' if base else ''} {{ {', '.join(members)} }}")
     source = Source("<runs>", "\n".join(lines))
     try:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import attrs
 
+USUAL_DRAFT_TOKENS = 3
+"""For a run that names its drafter and not its `draft_tokens`. Most published runs that state them have three."""
 UNKNOWN_DRAFTER = "unknown"
 """A run that speculated with a drafter that it does not name: the base deployment's, or else an EAGLE head."""
 

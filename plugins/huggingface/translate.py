@@ -45,6 +45,10 @@ def translate(files: Files) -> str:
         lines += ["checkpoint {", *_indented(formats), "}"]
     if drafter:
         lines.append(f'caveat = "{drafter.caveat}"')
+    elif config.section("quantization").get("bits"):
+        lines.append(
+            'caveat = "MLX quantizes the embedding too. It is counted in 16 bits, so the weights are too large."'
+        )
     refuse_unknown_keys(name, family, config)
     source = re.sub(r'["\\]', "'", printable(files.source, most=200))
     return "\n".join([f'source = "{source}"', *lines]) + "\n"

@@ -175,14 +175,16 @@ def test_arrivals_of_an_unknown_shape_give_no_ttft(read):
     assert (run.settings["workload.rate"], sorted(run.measured)) == ("8 req/s", ["tpot"])
 
 
-@pytest.mark.parametrize(("stated", "kind"), [("", "eagle"), ("speculative : mtp { lookahead = 3 }", "mtp")])
-def test_acceptance_and_cache_hits_reach_the_deployment(read, tmp_path, stated, kind):
+@pytest.mark.parametrize(
+    ("stated", "drafter"), [("", ("eagle", 3)), ("speculative : mtp { lookahead = 2 }", ("mtp", 2))]
+)
+def test_acceptance_and_cache_hits_reach_the_deployment(read, tmp_path, stated, drafter):
     extras = {"spec_decode_acceptance_length": {"avg": 2.8}, "usage_prompt_cache_read_tokens": {"avg": 450}}
     (tmp_path / "spec.infer").write_text(f"{DENSE}deployment served : base {{ {stated} }}")
     language = infer.loads("")._document.language
     (case,), _ = cases_of(read(AIPERF | extras).runs, language, tmp_path / "spec.infer", "served")
     assert (case.node.at("speculative.accepted_length"), case.node.at("workload.cached")) == pytest.approx((2.8, 0.9))
-    assert case.node.at("speculative").label == kind
+    assert (case.node.at("speculative").label, case.node.at("speculative.lookahead")) == drafter
 
 
 def test_sglang_names_its_attention_ranks_and_its_drafter(read):

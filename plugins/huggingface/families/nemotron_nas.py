@@ -32,7 +32,7 @@ def _attention(config: Config) -> list[Sublayer | None]:
         label = f"kv_{kv_heads}" + (f"_window_{window}" if window else "")
         return BIASED_GQA.but(kv_heads=kv_heads, window=window).fill(config, label)
 
-    return [block and sublayer(block) for block in _blocks(config, "attention")]
+    return [sublayer(block) if block else None for block in _blocks(config, "attention")]
 
 
 def _ffns(config: Config) -> list[Sublayer | None]:
@@ -45,7 +45,7 @@ def _ffns(config: Config) -> list[Sublayer | None]:
             width = math.ceil(int(2 * factor * config.size("hidden_size") / 3) / _WIDTH_MULTIPLE) * _WIDTH_MULTIPLE
         return GATED.but(width=width, bias=when("mlp_bias")).fill(config, f"ffn_{width}")
 
-    return [block and sublayer(block) for block in _blocks(config, "ffn")]
+    return [sublayer(block) if block else None for block in _blocks(config, "ffn")]
 
 
 FAMILIES = {

@@ -1,7 +1,6 @@
 """Measured runs, read from tables and from benchmark clients' result files."""
 
 import contextlib
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from infer._api.runs import plausibility
 from infer._api.runs.columns import COLUMNS, EXTRA_MEASURED, MEASURED, Column, Name
 from infer._api.runs.files import Entry, entries
 from infer.compiler.measurements.reader import Reader
-from infer.compiler.measurements.runs import UNKNOWN_DRAFTER, Run
+from infer.compiler.measurements.runs import UNKNOWN_DRAFTER, USUAL_DRAFT_TOKENS, Run
 from infer.compiler.measurements.tables import MISSING, UnusableError
 from infer.compiler.registry import Registry, gathered
 from infer.dsl.diagnostics import Problems, error, printable
@@ -20,8 +19,6 @@ from infer.dsl.text.source import UnreadableError
 
 MOST_FAILED = 0.2
 """With a larger share of failed requests, the server did not see the load that a run states."""
-USUAL_DRAFT_TOKENS = 3
-"""For a run that names its drafter and not its `draft_tokens`. Most published runs that state them have three."""
 
 _DRAFTERS = ("mtp", "eagle", "ngram", UNKNOWN_DRAFTER)
 _LOADS = {"closed": "concurrency", "open": "request_rate", "static": "concurrency", "saturated": None}
@@ -72,7 +69,7 @@ def _checked(path: Path, found: list[Entry], configs: Sequence[Path], warnings: 
             continue
         runs.append(run)
         warnings += [f"{entry.place}: {note}" for note in notes]
-        undrafted += bool(run.drafter) and "draft_tokens" not in values
+        undrafted += run.drafter not in (None, UNKNOWN_DRAFTER) and "draft_tokens" not in values
         for name in MEASURED:
             if name in entry.row and name not in values:
                 gaps[name].append(run.label)
@@ -112,8 +109,7 @@ def _warnings(values: Mapping[str, str | float]) -> list[str]:
     """What a user should know of a run that is kept."""
     notes = [str(values["warning"])] if "warning" in values else []
     if values.get("speculative") == UNKNOWN_DRAFTER:
-        drafted = "" if "draft_tokens" in values else f", and at least {USUAL_DRAFT_TOKENS} draft tokens"
-        notes.append(f"it speculated, and names no drafter; the base's is assumed, or else an EAGLE head{drafted}")
+        notes.append("it speculated, and names no drafter; the base's is assumed, or else an EAGLE head")
     failed, completed = float(values.get("failed", 0)), values.get("completed")
     if failed and completed is None:
         raise UnusableError(f"{failed:g} requests failed, of an unknown number; add the column `completed`")
@@ -139,9 +135,8 @@ def _run(entry: Entry, values: Mapping[str, str | float], configs: Sequence[Path
     if figures.get("spread_percent"):  # Lengths are uniform or log-normal, and the base's may be the latter.
         settings |= {"workload.input_sigma": "0", "workload.output_sigma": "0"}
     drafter = _drafter(values)
-    if drafter:
-        enough = math.ceil(figures.get("accepted_length", 1)) - 1
-        settings.setdefault("speculative.lookahead", str(max(USUAL_DRAFT_TOKENS, enough)))
+    if drafter not in (None, UNKNOWN_DRAFTER):
+        settings.setdefault("speculative.lookahead", str(USUAL_DRAFT_TOKENS))
     if mode != "open":
         settings.pop("workload.burstiness", None)
     if mode == "static":
