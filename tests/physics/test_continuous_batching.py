@@ -35,7 +35,7 @@ def test_one_client_pays_for_handling_its_prefill_and_its_decode_steps(served):
     [
         ("workload.cached = 50 %", 15),
         ("engine.chunk = 51", 2 * 15),  # One token of the budget is kept for decoding.
-        ("engine.chunk = 51, shard.pipeline = 2", 3 / 2 * 15),  # Two chunks through two stages.
+        ("engine.chunk = 51, shard.pipeline = 2", (1 + 49.5 / 50.5 / 2) * 15.05),  # Two chunks through two stages.
     ],
 )
 def test_the_prefill_of_one_client(served, members, ttft):
@@ -69,7 +69,13 @@ def test_a_long_prompt_adds_its_own_work_to_the_tail(served):
 def test_a_request_waits_for_the_step_in_progress_which_is_more_often_a_long_one(served):
     mixed, share = 10 + 0.1 * (10 + 99 * PROMPTS), WITH_PREFILL * 9 / 10
     in_progress = (share * mixed**2 + (1 - share) * 11**2) / (share * mixed + (1 - share) * 11)
-    assert of(served(f"{TEN}, engine.entry_steps = 2"), "ttft") == ms(TTFT + 2 * in_progress)
+    found = served(f"{TEN}, engine {{ entry_steps = 2, request_time = 20 ms }}")
+    assert of(found, "ttft") == ms(20 + TTFT + 2 * in_progress)
+
+
+def test_a_client_that_sends_as_a_step_ends_waits_for_all_of_the_next(served):
+    mixed, share = 10 + 0.1 * (10 + 99 * PROMPTS), WITH_PREFILL * 9 / 10
+    assert of(served(f"{TEN}, engine.entry_steps = 0.5"), "ttft") == ms(TTFT + share * mixed + (1 - share) * 11)
 
 
 def test_clients_beyond_the_batch_wait_for_a_slot(served):
@@ -105,11 +111,14 @@ def test_a_burst_that_is_larger_than_the_chunk_takes_several_steps(served):
     assert of(served(f"{TEN}, workload.rounds = 1, engine.chunk = 210"), "ttft") == ms(3 * (10 + 20.4))
 
 
-@pytest.mark.parametrize(("hold", "together"), [(100, 1 + 0.2 * 3), (4, 1 + 4 * 10 / 101)])
-def test_a_prompt_is_held_until_other_attention_ranks_have_one(served, hold, together):
-    held = (together - PROMPTS) / 2 * 101 / 10 * 10.25
-    found = served(f"{TEN}, shard.attention_data = 4, engine {{ rank_alignment = 0.2, hold_steps = {hold} }}")
-    assert of(found, "ttft") == ms(held + 10 + 0.1 * (100 + (10 - together) / 4))
+@pytest.mark.parametrize("hold", [4, 40])
+def test_a_prompt_is_held_until_another_attention_rank_has_one(served, hold):
+    """Nine others send in 1001 steps. The first of a pair waits an exponential time, cut off at `hold_steps`."""
+    joined = 1 - exp(-hold * 9 / 1001)
+    members = f"{TEN}, workload.output = 1001, shard.attention_data = 5, engine.hold_steps = {hold}"
+    eager, patient = (served(f"{members}, engine.rank_alignment = {share}")["ttft"] for share in (0, 0.25))
+    by_chance = 9 / 1001 / 2  # Prompts that meet anyway are not held.
+    assert [patient - eager] == ms((joined - by_chance) * 1001 / 9 / (1 + joined) * 10.2, rel=0.05)
 
 
 def test_replicas_share_the_clients(served):
@@ -130,7 +139,8 @@ def test_open_arrivals_share_the_chip_as_in_processor_sharing(served):
     """Twenty requests a second bring 200 tokens each, which take 40% of the time. The steps' fixed 10 ms stretch."""
     found = served("workload.rate = 20 req/s")
     assert of(found, "tpot") == ms(10.1 / 0.6, rel=0.01)
-    assert found["running"] == approx(20 * (100 * found["tpot"] + 0.1 * 100 / 1e3 + found["decode_step"]), rel=1e-3)
+    own_step = found["decode_step"] + 0.01 * (1 + 20 * found["tpot"])  # With the prompts that came in the last one.
+    assert found["running"] == approx(20 * (100 * found["tpot"] + own_step), rel=1e-3)
 
 
 def test_open_arrivals_wait_for_the_steps_that_are_already_planned(served):

@@ -30,19 +30,22 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
     for_slot = jnp.maximum((batches - 1) * own.period - overheads, 0.0)
     # A finite run warms up, and those in its last batch wait for a whole one, however few they are.
     vacancy, cold = last_batch_vacancy(pool, workload, batches), warmup(pool, clients)
-    at_ends = cold + vacancy * (1 - vacancy) / 2 / batches * own.period - for_slot / 2
+    at_ends = cold + vacancy * (1 - vacancy) / 2 / batches * own.period - for_slot / 2 - own.residual_step
     prefill = own.prefill + first_round * jnp.maximum(own.first_round_prefill - own.prefill, 0.0)
     solo_decode = (workload.output - 1) * own.solo_step / pool.gain
     prefill = jnp.minimum(prefill, jnp.maximum(own.period - solo_decode, own.prefill))
     ttft = overheads + for_slot + first_round * at_ends + prefill
 
     # Prefills that pass before a request's first token do not stall its later ones.
+    spared = jnp.clip(own.period - prefill - solo_decode, 0.0, (clients <= running) * own.residual_stall)
     unstalled = own.decode.time.total / pool.gain
-    tpot = jnp.where(workload.output > 1, (own.period - prefill) / jnp.maximum(workload.output - 1, 1e-9), unstalled)
+    decoding = own.period - prefill - spared
+    tpot = jnp.where(workload.output > 1, decoding / jnp.maximum(workload.output - 1, 1e-9), unstalled)
     stalled = jnp.clip(1 - unstalled / tpot, 0.0, 1.0)
 
     all_clients = jnp.where(workload.concurrency > 0, workload.concurrency, pool.shard.replicas * clients)
-    rate = all_clients / (own.period + overheads + for_slot + first_round * (own.ramps + vacancy * solo_decode + cold))
+    at_ramps = first_round * (own.ramps + vacancy * solo_decode + cold)
+    rate = all_clients / (own.period - spared + overheads + for_slot + at_ramps)
     ttft_p99 = ttft + _ttft_tail(own, workload, running, batches - 1, stalled)
     return Service(
         replica=replica,

@@ -32,7 +32,7 @@ class Continuous(Policy):
     def serve(self, deployment: Deployment) -> Service:
         admission, workload = admit(self, deployment), deployment.workload
         if workload.rate is not None:
-            return OpenLoop(admission, workload).serve(workload.rate, self.queue_wait)
+            return OpenLoop(admission, workload, workload.rate).serve(self.queue_wait)
         service = closed_loop(admission, workload)
         # Another order can starve a client of a closed load, which the p99 of first come, first served would hide.
         return service if self.queue_key is Continuous.queue_key else attrs.evolve(service, ttft_p99=None)

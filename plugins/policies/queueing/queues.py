@@ -1,5 +1,7 @@
 """Waiting times in G/G/c queues, as means with their 99th percentiles."""
 
+import math
+
 import attrs
 
 from infer.plugin import Limit, Number, Workload, jax, jnp
@@ -41,6 +43,15 @@ def root(value: Number) -> Number:
     return jnp.sqrt(jnp.maximum(value, 0.0) + 1e-24)
 
 
+def expected_min(mean: Number, limit: Number, deviation: Number) -> Number:
+    """E[min(X, limit)] of a positive X with that relative `deviation`: a power mean, right where the two are equal.
+
+    There a normal variable gives 1 - deviation / sqrt(2 pi), and (a^-s + b^-s)^(-1 / s) gives about 1 - ln(2) / s.
+    """
+    low, power = jnp.minimum(mean, limit), math.log(2) * math.sqrt(2 * math.pi) / jnp.maximum(deviation, 1e-6)
+    return low * (1 + (low / jnp.maximum(mean, limit)) ** power) ** (-1 / power)
+
+
 def shows_in_p99(chance: Number) -> Number:
     """A smooth step from 0 to 1 in place of `chance` > 1%, so that a search has a gradient."""
     return chance / (chance + _HALF_IN_TAIL)
@@ -76,8 +87,24 @@ def gap_variance(workload: Workload, queues: Number = 1.0) -> Number:
     return 1 + (1 / workload.burstiness - 1) / queues
 
 
+def saturating(value: Number, ceiling: Number) -> Number:
+    """`value`, bent so that its size never passes `ceiling`."""
+    return ceiling * jnp.tanh(value / (ceiling + 1e-30))
+
+
+def in_burst(expected: Number, gaps: Number) -> Number:
+    """The arrivals in a time after one of them, beyond the `expected` ones: (gaps - 1) / 2, by the renewal theorem."""
+    return (gaps - 1) / 2 * jnp.tanh(2 * expected / root((gaps - 1) ** 2 + 1e-12))
+
+
 def queue_wait(
-    servers: Number, rate: Number, peak: Number, square: Number, elasticity: Number | None = None, gaps: Number = 1.0
+    servers: Number,
+    rate: Number,
+    peak: Number,
+    square: Number,
+    elasticity: Number | None = None,
+    gaps: Number = 1.0,
+    peakedness: Number = 1.0,
 ) -> Delay:
     """The first-come-first-served wait in G/G/c: W = f v C^(1/v) / (peak - rate).
 
@@ -86,12 +113,13 @@ def queue_wait(
     f = square / 2, which is Pollaczek and Khinchine's formula.
 
     v is the variance of `gaps` and service times together, over what it is with Poisson arrivals (Kingman). Before
-    a single server, bursts raise the chance of waiting less: by the power 1 / sqrt(v).
+    a single server, bursts raise the chance of waiting less: by the power 1 / sqrt(v). Any other factor on the
+    variance of the busy servers, a `peakedness`, divides the power too (Hayward).
     """
     load = jnp.clip(rate / peak, 1e-9, MAX_LOAD)
     chance = all_busy(servers, load) if elasticity is None else erlang_c(servers, load, elasticity)
     variance = jnp.maximum((gaps + square - 1) / square, 1e-2)
-    chance = (chance + 1e-30) ** (1 / jnp.minimum(variance, variance ** (1 - 0.5 / servers)))
+    chance = (chance + 1e-30) ** (1 / peakedness / jnp.minimum(variance, variance ** (1 - 0.5 / servers)))
     cosmetatos = (1 - load) * (servers - 1) * (jnp.sqrt(4 + 5 * servers) - 2) / (16 * load * servers)
     fixed = jnp.minimum(1 + cosmetatos, 2 * servers / (servers + 1)) / 2
     factor = jnp.where(square < 2, fixed + (1 - fixed) * (square - 1), 1 + (square - 2) / 2 / (2 * fixed) ** 2)

@@ -1,6 +1,7 @@
 """The steps that the closed forms price."""
 
-from infer.plugin import Cost, Number, Replica, Step, Workload, jnp
+from infer.plugin import Cost, Number, Pool, Replica, Step, Workload, jnp
+from infer.plugins.policies.queueing.queues import root
 
 
 def decode_step(workload: Workload, sequences: Number) -> Step:
@@ -31,6 +32,19 @@ def prefill_budget(replica: Replica, workload: Workload, piggybacked_decodes: Nu
     decoded = pool.queries * jnp.maximum(workload.output - 1, 0.0) / pool.gain
     left = replica.chunk - piggybacked_decodes * pool.queries
     return jnp.maximum(left, replica.chunk / (1 + decoded / workload.fresh))
+
+
+def rounded_up(pool: Pool, mean: Number, variance: Number) -> Number:
+    """E[ceil(x)] of a positive x that is uniform with that `variance`. Over a whole unit or more it is E[x] + 1/2."""
+    half = jnp.minimum(jnp.minimum(root(3 * variance), mean), 0.5)
+    fewest = jnp.maximum(pool.decoder.site.rounding.up(mean - half), 1.0)
+    return fewest + jnp.clip((mean + half - fewest) / (2 * half + 1e-6), 0.0, 1.0)
+
+
+def chunk_count(pool: Pool, workload: Workload, budget: Number) -> Number:
+    """The mean prompt's steps, at that many tokens in each."""
+    exact = workload.fresh / budget
+    return rounded_up(pool, exact, exact**2 * (workload.inputs.square - 1))
 
 
 def device_time(cost: Cost) -> Number:
