@@ -49,6 +49,12 @@ class Engine(MemoryRules):
         "s", "The API server's time for a request, before it reaches the scheduler.", default="10 ms", fit=0.8
     )
     tokenize_time: Number = quantity("s", "What each prompt token adds to `request_time`.", default="2 us", fit=0.8)
+    handoff_time: Number = quantity(
+        "s", "What separate pools take to hand a request over, besides moving its KV cache.", default=0, fit=0.8
+    )
+    prefill_pool_factor: Number = quantity(
+        "", "Scales the steps of a pool that only prefills, and is set up for that.", default=1, positive=True, fit=0.3
+    )
     entry_steps: Number = quantity(
         "", "Steps that are under way or already planned when a request arrives.", default=0.5, fit=0.6
     )

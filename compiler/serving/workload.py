@@ -13,8 +13,6 @@ if TYPE_CHECKING:
 
 Z_99 = 2.326
 """The 99th percentile of the standard normal distribution."""
-_MAXIMUM_NARROWING = 0.88
-"""The largest of n standard normals has a variance near 1 / (1 + this * ln n), within 10% up to n = 100."""
 
 
 @attrs.frozen
@@ -42,9 +40,18 @@ class Lengths:
         count = jnp.maximum(count, 1.0)
         rank = (count - 0.375) / (count + 0.25)
         score = 4.91 * (rank**0.14 - (1 - rank) ** 0.14)
-        variance = 1 / (1 + _MAXIMUM_NARROWING * jnp.log(count))
-        tail = jnp.minimum(jnp.exp(self.sigma * score - self.sigma**2 * (1 - variance) / 2), count)
+        tail = jnp.minimum(jnp.exp(self.sigma * score - self.sigma**2 * (1 - _variance_of_largest(count)) / 2), count)
         return (1 + self.spread * (count - 1) / (count + 1)) * tail
+
+    def variance_of_largest(self, count: Number) -> Number:
+        """The relative variance of the maximum of n: a beta variable's if uniform, and otherwise a log-normal's."""
+        uniform = 4 * self.spread**2 * count / ((count + 1) ** 2 * (count + 2))
+        return uniform + jnp.expm1(self.sigma**2 * _variance_of_largest(count))
+
+
+def _variance_of_largest(count: Number) -> Number:
+    """Of the largest of n standard normals: near 1 / (1 + 0.88 ln n), within 10% up to n = 100."""
+    return 1 / (1 + 0.88 * jnp.log(count))
 
 
 @kind("workload")

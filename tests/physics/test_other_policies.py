@@ -83,9 +83,22 @@ def test_longer_prompts_hold_the_link_longer(served):
 def test_a_finite_run_on_separate_pools_opens_with_a_burst_of_prompts(served):
     """A full step of 10,000 tokens takes 1.01 s, so a prompt takes 10.1 ms of it. The mean one waits for half."""
     endless, finite = (served(f"{POOLS}, workload {{ concurrency = 20, rounds = {n} }}") for n in ("none", 4))
-    burst = 18 * 0.0101 + 0.02 - 2 * (endless["ttft"] - 0.02)
-    assert finite["ttft"] == approx(endless["ttft"] + burst / 2 / 4, rel=1e-4)
-    assert 20 / finite["request_rate"] == approx(20 / endless["request_rate"] + burst / 4, rel=1e-4)
+    ahead = 18 * 0.0101 + 0.02
+    more = 0.024 + ahead / 2 - endless["ttft"]
+    assert [finite["ttft"], finite["ttft_p99"]] == approx([endless["ttft"] + more / 4, 0.024 + 0.96 * ahead], rel=1e-4)
+    assert 20 / finite["request_rate"] == approx(20 / endless["request_rate"] + 2 * more / 4, rel=1e-4)
+
+
+def test_a_prefill_pool_has_its_own_pace_and_hands_each_request_over(served):
+    found = served(f"{POOLS}, workload.concurrency = 1, engine {{ prefill_pool_factor = 0.5, handoff_time = 7 ms }}")
+    assert [found["ttft"], found["tpot"]] == approx([0.01 + 0.004 + 0.007, 0.0101], rel=1e-4)
+
+
+def test_two_links_share_one_queue(served):
+    """M/D/2 at a load of 1/2 waits 0.177 service times (Crommelin's solution)."""
+    slow = POOLS.replace("1 MB/s", "10 kB/s")
+    found = served(f"{slow}, shard.replicas = 2, serve.prefill.shard.replicas = 2, workload.rate = 2.5 req/s")
+    assert found["ttft"] - 0.42 == approx(0.177 * 0.4, rel=0.15)
 
 
 def test_the_wait_for_a_decode_slot_is_erlangs(served):

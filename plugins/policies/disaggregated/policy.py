@@ -55,7 +55,8 @@ class Prefill(Block):
     )
 
     def replica(self, deployment: Deployment) -> Replica:
-        moved = deployment.replaced(chip=self.chip, engine=self.engine, shard=self.shard, place=self.place)
+        engine = self.engine.replaced(slowdown=self.engine.slowdown * self.engine.prefill_pool_factor)
+        moved = deployment.replaced(chip=self.chip, engine=engine, shard=self.shard, place=self.place)
         workload = deployment.workload
         held = self.shard.attention_data * self.shard.pipeline * jnp.maximum(self.chunk / workload.fresh, 1.0)
         return Replica.holding(

@@ -3,8 +3,8 @@
 import attrs
 
 from infer.plugin import Link, Number, Pool, Replica, Workload, jnp
-from infer.plugins.policies.queueing.prefill_queue import Chunking, PrefillQueue
-from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, gap_variance
+from infer.plugins.policies.disaggregated.prefill_queue import Chunking, PrefillQueue
+from infer.plugins.policies.queueing.queues import Delay, gap_variance, queue_wait
 from infer.plugins.policies.queueing.steps import device_time
 
 
@@ -13,6 +13,7 @@ class KVTransfer:
     send_time: Number
     """The time for which the mean prompt's KV cache occupies a link."""
     latency: Number
+    """What the link and the engine's handoff add to that."""
     links: Number
     """How many KV caches move at once."""
 
@@ -26,7 +27,8 @@ class KVTransfer:
             times.append(pool.transfer_time(pool.cache_bytes(workload.input), bandwidth) + 1e-12)
             latencies.append(pool.transfer_time(0.0, bandwidth, latency))
             rates.append(pool.shard.replicas * pool.shard.attention_data / times[-1])
-        return cls(jnp.maximum(*times), jnp.maximum(*latencies), jnp.maximum(*times) * jnp.minimum(*rates))
+        latency = jnp.maximum(*latencies) + pools[1].engine.handoff_time
+        return cls(jnp.maximum(*times), latency, jnp.maximum(*times) * jnp.minimum(*rates))
 
 
 def _widest(links: tuple[Link, ...]) -> tuple[Number, Number]:
@@ -40,22 +42,21 @@ def _widest(links: tuple[Link, ...]) -> tuple[Number, Number]:
 
 class PrefillPool:
     def __init__(self, replica: Replica, workload: Workload, transfer: KVTransfer) -> None:
-        chunking = Chunking.of(replica, workload, replica.chunk, replica.room_for(workload.input))
-        solo, full = replica.costs(*chunking.steps(workload, piggybacked_decodes=0.0))
+        chunking = Chunking.of(replica, workload)
+        solo, full = replica.costs(*chunking.steps(workload))
         self.queue = PrefillQueue(chunking, solo.time.total, full.time.total, device_time(solo))
         self._workload, self._transfer, self._replicas = workload, transfer, replica.pool.shard.replicas
         self._transfer_rate = transfer.links / transfer.send_time
         self.peak_rate = jnp.minimum(self._replicas * self.queue.peak_rate, self._transfer_rate)
 
     def latency(self, rate: Number) -> Delay:
-        """Until a KV cache is in the decode pool: M/G/c for a replica, prefill, M/G/1 for the links, and transfer."""
+        """Until a KV cache is in the decode pool: M/G/c for a replica, prefill, M/G/c for a link, and transfer."""
         workload, transfer, per_replica = self._workload, self._transfer, rate / self._replicas + 1e-12
         queue = self.queue.with_stragglers(per_replica, workload)
         gaps = 1.0 if workload.rate is None else gap_variance(workload)
         wait = queue.fcfs_wait(per_replica, workload, gaps, self._replicas)
         prefill = queue.latency(per_replica, workload, wait, self._replicas)
-        load = jnp.minimum(rate / self._transfer_rate, MAX_LOAD)
-        for_link = Delay.in_queue(load * workload.inputs.square / (2 * (1 - load) * self._transfer_rate), load)
+        for_link = queue_wait(jnp.maximum(transfer.links, 1.0), rate, self._transfer_rate, workload.inputs.square)
         # A long prompt is slow both to prefill and to send, so those two excesses add in full.
         excess = prefill.excess + transfer.send_time * (workload.inputs.p99 - 1)
         return Delay(prefill.mean + transfer.send_time + transfer.latency, excess) + for_link

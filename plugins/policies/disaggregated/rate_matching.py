@@ -71,25 +71,29 @@ class RateMatching:
         decoding, queued = steps * decode.step.time, jnp.maximum(clients / self._slots - 1, 0.0)
         before = self._before_decode(decode.rate * others, decode.step, decode.step.batch - 1)
         waiting = jnp.maximum(clients / decode.rate - decoding, 0.0)
-        # Only N - 1 prompts can be ahead of a request, which bounds the tail of an open queue.
+        # Only the other clients can be ahead of a request. That bounds the tail of an open queue, and so does their
+        # number in prefill, which varies no more than a Poisson count of those who decode.
         all_ahead = (clients - 1) / prefill.peak_rate
-        in_prefill = jnp.minimum(before.excess, root(all_ahead * before.mean) + before.mean * (workload.inputs.p99 - 1))
+        alone, varied = (
+            self._before_decode(0.0, decode.step, 0.0).mean,
+            workload.inputs.square * workload.outputs.square - 1,
+        )
+        bound = Z_99 * root(decode.rate * (decoding + waiting * varied)) / prefill.peak_rate
+        in_prefill = jnp.minimum(before.excess, bound + alone * (workload.inputs.p99 - 1))
         excess = root(in_prefill**2 + slot_tail(queued, self._slots, decoding, workload) ** 2)
 
         # A finite run begins with all prompts at once, and ends with the client whose outputs were the longest.
         share, cold, queue = first_round_share(workload), warmup(self._pool, clients, self._replicas), prefill.queue
         all_ahead += jnp.minimum(clients - 1, 1.0) * (queue.solo_time - 1 / queue.peak_rate)
-        burst = jnp.maximum(all_ahead - 2 * (waiting - queue.solo_time), 0.0)
-        mean = waiting + share * (cold + burst / 2)
-        first_round_p99 = (share > 0.01) * (cold + before.mean + all_ahead + jnp.ceil(queued) * decoding)
+        first = alone + jnp.maximum(all_ahead, queued * decoding) / 2  # The first round's mean, without the warm-up.
+        mean, burst = waiting + share * (cold + first - waiting), jnp.maximum(first - waiting, 0.0)
+        last_ahead = jnp.maximum((1 - 0.01 * workload.rounds) * all_ahead, jnp.ceil(queued) * decoding)
+        first_round_p99 = (share > 0.01) * (cold + alone + last_ahead)
         slowest = _SLOWEST_CLIENT * root(2 * jnp.log(clients) * (workload.outputs.square - 1) * share) * decoding
         last_batch = last_batch_vacancy(self._pool, workload, queued + 1) * steps * decode.step(1.0)
-        rate = clients / (mean + decoding + slowest + share * (burst / 2 + last_batch))
-        ttft, running = (
-            Delay(mean, jnp.maximum(excess, first_round_p99 - mean)),
-            decode.rate * decoding / self._replicas,
-        )
-        service = self._service(fullest, decode, running, ttft, more=0.0)
+        rate = clients / (waiting + decoding + slowest + share * (cold + 2 * burst + last_batch))
+        ttft = Delay(mean, jnp.maximum(jnp.maximum(waiting + excess, first_round_p99) - mean, 0.0))
+        service = self._service(fullest, decode, decode.rate * decoding / self._replicas, ttft, more=0.0)
         return attrs.evolve(service, request_rate=rate, peak_rate=jnp.maximum(service.peak_rate, rate))
 
     def _steady_state(self, rate_at: Callable[[LinearizedStep], Number], own: Number) -> tuple[LinearizedStep, Decode]:

@@ -9,8 +9,6 @@ from infer.plugins.policies.queueing.steps import mixed_step
 
 _OVERRUN_DEVIATIONS = 2.5
 """The p99 of a batch's duration as an arrival finds it, in standard deviations: a little over a normal's. Tuned."""
-_MAXIMUM_NARROWING = 0.88
-"""The largest of n standard normal variables has a variance of about 1 / (1 + 0.88 ln n)."""
 
 
 @as_tree
@@ -54,10 +52,13 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number) -> list
         prefill_step = mixed_step(workload, 0.0, size / chunks, jnp.maximum(size / chunks, busy_ranks))
         decode, slower, chunk = replica.costs(step, attrs.evolve(step, context=long_context), prefill_step)
         # DP attention ranks wait for the one with the most tokens, whose excess counts half (tuned).
-        straggler = 1 + (workload.inputs.largest_of(busy_ranks) - 1) / jnp.sqrt(per_rank) / 2
+        excess = (workload.inputs.largest_of(busy_ranks) - 1) / jnp.sqrt(per_rank) / 2
+        straggler = pool.decoder.site.on_busiest_rank(1.0, 1 + excess)
         prefill = straggler * chunk.time.total * pool.pipeline_passes(chunks, pool.shard.pipeline)
         decoding = (longest - 1) / pool.gain * decode.time.total
-        variance = prefill**2 * (workload.inputs.square - 1) / size + decoding**2 * _variance_of_longest(workload, size)
+        variance = prefill**2 * (
+            workload.inputs.square - 1
+        ) / size + decoding**2 * workload.outputs.variance_of_largest(size)
         return StaticBatch(
             step=step,
             decode=decode,
@@ -69,9 +70,3 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number) -> list
 
     stacked = jax.vmap(batch)(jnp.stack(sizes))
     return [pick(stacked, index) for index in range(len(sizes))]
-
-
-def _variance_of_longest(workload: Workload, size: Number) -> Number:
-    """The relative variance of the longest of n outputs: a beta variable's if uniform, and otherwise a log-normal's."""
-    uniform = 4 * workload.spread**2 * size / ((size + 1) ** 2 * (size + 2))
-    return uniform + jnp.expm1(workload.output_sigma**2 / (1 + _MAXIMUM_NARROWING * jnp.log(size)))
