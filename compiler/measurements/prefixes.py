@@ -24,10 +24,8 @@ class Prefixes:
         ids = record.get("hash_ids") or []
         try:
             self._ids.fromlist(ids)
-        except OverflowError:  # Unsigned 64-bit hashes.
-            self._ids.fromlist([hash(str(each)) for each in ids])
-        except TypeError:
-            self.has_bad_ids = True
+        except (OverflowError, TypeError):
+            self._add_converted(ids)
         self._ends.append(len(self._ids))
         if type(record.get("chat_id")) in (int, str) and type(record.get("parent_chat_id")) in (int, str):
             self._chats.append((record["chat_id"], record["parent_chat_id"]))
@@ -45,6 +43,14 @@ class Prefixes:
             usual = _BAILIAN_BLOCK if self._chats else _MOONCAKE_BLOCK
             found["block_size"] = _block_size(inputs[:_SAMPLE], np.diff(ends, prepend=0)[:_SAMPLE], usual)
         return found
+
+    def _add_converted(self, ids: Any) -> None:
+        """Unsigned 64-bit hashes wrap around, and numbers may have been saved as text."""
+        try:
+            self._ids.fromlist([(int(each) + 2**63) % 2**64 - 2**63 for each in ids])
+        except (OverflowError, TypeError, ValueError):
+            self.has_bad_ids = True
+        self.has_bad_ids |= not isinstance(ids, list)
 
     def _conversations(self) -> dict[str, Any]:
         """A turn follows its parent in the file. One whose parent is not there starts a conversation."""

@@ -34,7 +34,7 @@ class Console(Reader):
     name = "a serving benchmark's printed summary"
 
     def from_text(self, text: str) -> Iterator[Mapping[str, object]]:
-        before, *summaries = _TITLE.split(text)
+        before, *summaries = _TITLE.split(text.replace("\N{NO-BREAK SPACE}", " "))
         for summary in summaries:
             # vLLM prints the load before it starts, and older versions print it only there.
             inside, *after = _END.split(summary, maxsplit=1)

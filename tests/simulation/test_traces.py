@@ -96,9 +96,9 @@ def test_a_file_past_the_limit_of_whole_ones_is_read_in_pieces(tmp_path, monkeyp
 
 def test_hashes_and_conversations_follow_their_requests(tmp_path, either_way):
     keys = ("chat_id", "parent_chat_id", "timestamp", "input_length", "output_length", "hash_ids")
-    rows = [(7, -1, 1.0, 100, 5, [1, 2]), (8, -1, 0.5, 64, 5, [3]), (9, 7, 2.0, 130, 5, [1, 2, 4])]
+    rows = [(7, -1, 1.0, 100, 5, [1, 2]), (8, -1, 0.5, 64, 5, [3]), (9, 7, 2.0, 130, 5, ["1", 2.0, 2**64 - 4])]
     trace = read(tmp_path, "\n".join(json.dumps(dict(zip(keys, row, strict=True))) for row in rows))
-    assert ([ids.tolist() for ids in trace.hashes], trace.block_size) == ([[3], [1, 2], [1, 2, 4]], 64)
+    assert ([ids.tolist() for ids in trace.hashes], trace.block_size) == ([[3], [1, 2], [1, 2, -4]], 64)
     assert (trace.conversations.tolist(), trace.turns.tolist()) == ([1, 0, 0], [0, 0, 1])
 
 
