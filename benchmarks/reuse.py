@@ -29,51 +29,56 @@ REQUESTS, MOST_PAUSING = 3000, 6000
 """The second bounds the requests of all conversations that are under way, and so the warm-up."""
 
 
-def cases(seed: int) -> Iterator[tuple[str, str, infer.Spec]]:
-    """Each with its group and its members. Open loads run at 10 to 80% of what they could with their own hit rate."""
-    rng = random.Random(seed)
+def drawn(rng: random.Random) -> tuple[str, str, str, float]:
+    """A case's group, its members, its workload's members without a load, and its turns times its pause.
+
+    A prefix of 0, one turn and a tier of 1 GB stand for none, so that the cases share few programs.
+    """
 
     def between(low: float, high: float) -> int:
         return round(math.exp(rng.uniform(math.log(low), math.log(high))))
 
+    (model, chip, layout), replicas = rng.choice(LAYOUTS), rng.choice((1, 2, 4, 8))
+    traffic, is_open = rng.choice(("prefixes", "turns", "turns", "both")), rng.random() < 0.6
+    prefix = 0 if traffic == "turns" else between(500, 12_000)
+    turns, pause = 1 if traffic == "prefixes" else between(2, 16), between(1, 200)
+    added, output = between(100, 3000), between(50, 800)
+    workload = [
+        f"input = {prefix + added * (turns + 1) // 2 + output * (turns - 1) // 2}, output = {output}",
+        f"prefix = {prefix}, prefixes = {between(1, 1000) if prefix else 1}, turns = {turns}, pause = {pause} s",
+        *rng.choice(([], ["spread = 0.3"], ["input_sigma = 0.5, output_sigma = 0.5"])),
+        *([] if is_open else [f"concurrency = {replicas * between(2, 96)}"]),
+    ]
+    members = [
+        f"model = {model}, chip = {chip}, shard {{ {layout}, replicas = {replicas} }}",
+        f"engine = {rng.choice(('vllm', 'vllm', 'sglang'))}",
+        f"router : {rng.choice(('random', 'least_loaded', 'cache_aware', 'cache_aware'))} {{ }}",
+        f"chip.memory.host {{ capacity = {between(30, 1000) if rng.random() < 0.3 else 1} GB, bandwidth = 40 GB/s }}",
+        "prefix_cache.tier = host",
+    ]
+    if is_separate := model.startswith("llama") and rng.random() < 0.4:
+        members.append(f"serve : disaggregated {{ prefill.shard {{ {layout}, replicas = {rng.choice((1, 2, 4))} }} }}")
+    group = f"{'separate pools' if is_separate else 'continuous'}, {'open' if is_open else 'closed'}"
+    return group, ", ".join(members), ", ".join(workload), (turns > 1) * turns * pause
+
+
+def cases(seed: int) -> Iterator[tuple[str, str]]:
+    """Each one's group and spec. Open loads run at 10 to 80% of the capacity that they have with their own hit rate."""
+    rng = random.Random(seed)
     while True:
-        (model, chip, layout), replicas = rng.choice(LAYOUTS), rng.choice((1, 2, 4, 8))
-        traffic, is_open = rng.choice(("prefixes", "turns", "turns", "both")), rng.random() < 0.6
-        prefix = 0 if traffic == "turns" else between(500, 12_000)
-        turns, pause = (1, 0) if traffic == "prefixes" else (between(2, 16), between(1, 200))
-        added, output = between(100, 3000), between(50, 800)
-        workload = [f"input = {prefix + added * (turns + 1) // 2 + output * (turns - 1) // 2}", f"output = {output}"]
-        workload += [f"prefix = {prefix}, prefixes = {between(1, 1000)}"] * (prefix > 0)
-        workload += [f"turns = {turns}, pause = {pause} s"] * (turns > 1)
-        workload += rng.choice(([], ["spread = 0.3"], ["input_sigma = 0.5, output_sigma = 0.5"]))
-        members = [f"model = {model}, chip = {chip}, shard {{ {layout}, replicas = {replicas} }}"]
-        members.append(f"engine = {rng.choice(('vllm', 'vllm', 'sglang'))}")
-        router = rng.choice(("", "random", "least_loaded", "cache_aware", "cache_aware"))
-        members += [f"router : {router} {{ }}"] * bool(router)
-        if rng.random() < 0.3:
-            members.append(f"chip.memory.host {{ capacity = {between(30, 1000)} GB, bandwidth = 40 GB/s }}")
-            members.append("prefix_cache { tier = host }")
-        if is_separate := rng.random() < 0.2:
-            members.append(
-                f"serve : disaggregated {{ prefill.shard {{ {layout}, replicas = {rng.choice((1, 2, 4))} }} }}"
-            )
-        load, use = f"concurrency = {replicas * between(2, 96)}", rng.uniform(0.1, 0.8)
-
-        def loaded(load: str, members: list[str] = members, workload: list[str] = workload) -> tuple[str, infer.Spec]:
-            text = f"{', '.join(members)}, workload {{ {', '.join(workload)}, {load} }}"
-            return text, infer.loads(f"deployment it {{ {text} }}")
-
-        text, spec = loaded("rate = 0.01 req/s" if is_open else load)
-        metrics = spec.compile().deployments["it"]
-        if is_open and metrics["fits"]:
-            rate = use * 0.01 / float(metrics["utilization"] or 0)
-            for _ in range(12):
-                text, spec = loaded(f"rate = {rate:.4f} req/s")
-                metrics, rate = spec.compile().deployments["it"], 0.8 * rate
-                if metrics["fits"] and float(metrics["utilization"] or 0) < 1.05 * use:
-                    break
-        if metrics["fits"] and float(metrics["request_rate"] or 0) * pause * turns < MOST_PAUSING:
-            yield f"{'separate pools' if is_separate else 'continuous'}, {'open' if is_open else 'closed'}", text, spec
+        (group, members, workload, pausing), use = drawn(rng), rng.uniform(0.1, 0.8)
+        text = f"deployment it {{ {members}, workload {{ {workload} }} }}"
+        if group.endswith("open"):
+            rates = ", ".join(f"{0.01 * 1.1**step:.4f} req/s" for step in range(120))
+            table = f"table rates {{ sweep workload.rate in [{rates}], show [request_rate, utilization] }}"
+            rows = infer.loads(f"{text}\n{table}").compile(only="rates").tables["rates"]
+            below = list(itertools.takewhile(lambda row, use=use: (row["utilization"] or 1) < use, rows))
+            if not below:
+                continue
+            text = f"deployment it {{ {members}, workload {{ {workload}, rate = {below[-1]['request_rate']} req/s }} }}"
+        metrics = infer.loads(text).compile().deployments["it"]
+        if metrics["fits"] and float(metrics["request_rate"] or 0) * pausing < MOST_PAUSING:
+            yield group, text
 
 
 def main() -> int:
@@ -84,8 +89,8 @@ def main() -> int:
     arguments = parser.parse_args()
 
     found: dict[str, list[tuple[float, float]]] = {}
-    for group, members, spec in itertools.islice(cases(arguments.seed), arguments.cases):
-        simulation = spec.simulate("it", requests=REQUESTS)
+    for group, text in itertools.islice(cases(arguments.seed), arguments.cases):
+        simulation = infer.loads(text).simulate("it", requests=REQUESTS)
         ttft = simulation.classes["all"].ttft
         assert ttft
         errors = simulation.estimates["hit_rate"] - simulation.hit_rate, simulation.estimates["ttft"] / ttft.mean - 1
@@ -93,7 +98,7 @@ def main() -> int:
         if arguments.verbose:
             print(
                 f"hit {simulation.hit_rate:.3f} {errors[0]:+.3f} ttft {ttft.mean:.3f} {errors[1]:+.2f}",
-                members,
+                text,
                 flush=True,
             )
     found = {**dict(sorted(found.items())), "all": [row for rows in found.values() for row in rows]}

@@ -20,6 +20,17 @@ deployment base {
 }
 """
 
+CONVERSATIONS = """
+deployment base {
+  model = llama_3_1_8b
+  chip = h200_sxm
+  chip.memory.host { capacity = 1 GB, bandwidth = 50 GB/s }
+  prefix_cache { tier = host, block = 1 }
+  router : random { }
+  workload { input = 20_000, output = 500, prefix = 0, turns = 10, pause = 5 s, rate = 0.5 req/s }
+}
+"""
+
 
 def reference(*parts):
     """A file of the reference material beside the checkout. The test is skipped without it."""

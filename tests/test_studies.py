@@ -3,7 +3,7 @@ import pytest
 import infer
 from support import ROOT
 
-STUDIES = ["agent", "batching", "fast_mode", "voice", "wafer_scale"]
+STUDIES = ["agent", "batching", "coding_agent", "fast_mode", "voice", "wafer_scale"]
 
 
 @pytest.mark.parametrize("name", STUDIES)

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from infer.compiler.questions.assertions import Assertion, checked
+from infer.compiler.questions.cache_notes import cache_notes
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.dataframe import frame_of
 from infer.compiler.questions.display import Displayed
@@ -101,7 +102,11 @@ def compile_document(context: Context, only: Sequence[str] = (), method: str = "
         tables={question.name: Table(question, context) for question in questions},
         searches={search.name: found[search.name] for search in searches},
         asserts=tuple(checked(assertion, context) for assertion in assertions),
-        notes=(*notes_on(nodes), *(f"`{name}` found nothing, so no table has a row for it." for name in empty)),
+        notes=(
+            *notes_on(nodes),
+            *cache_notes(evaluated),
+            *(f"`{name}` found nothing, so no table has a row for it." for name in empty),
+        ),
         errors={name: error_bars(result.points.node) for name, result in evaluated.items()} | dict.fromkeys(absent),
         units={name: metric.unit for name, metric in metrics.items()},
         context=context,

@@ -31,7 +31,7 @@ class TraceLengths(Loader):
         added = fields["input"] - fields.get("prefix", 0.0) - (turns - 1) / 2 * fields["output"]
         fields["input_sigma"] = _sigma(trace.inputs.var() - growth**2 * (turns**2 - 1) / 12, added)
         fields["output_sigma"] = _sigma(trace.outputs.var(), fields["output"])
-        return "\n".join(f"{name} = {value:.9f}" for name, value in fields.items())
+        return "\n".join(f"{name} = {value:.9f}{' s' * (name == 'pause')}" for name, value in fields.items())
 
 
 def _sigma(variance: float, mean: float) -> float:

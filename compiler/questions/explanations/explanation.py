@@ -5,9 +5,11 @@ from collections.abc import Mapping
 import attrs
 
 from infer.compiler.metrics.declared import METRICS
+from infer.compiler.questions.cache_notes import cache_notes
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.display import Displayed
 from infer.compiler.questions.explanations.breakdown import StepTime, TierUse, breakdown
+from infer.compiler.questions.explanations.caching import CacheOption, cache_options
 from infer.compiler.questions.explanations.knobs import knobs_of
 from infer.compiler.questions.explanations.sensitivities import Neighbour, Sensitivity, neighbours, sensitivities
 from infer.compiler.questions.notes import notes_on
@@ -30,6 +32,8 @@ class Explanation(Displayed):
     sensitivities: tuple[Sensitivity, ...] = ()
     """The largest first, as are `neighbours`."""
     neighbours: tuple[Neighbour, ...] = ()
+    caching: tuple[CacheOption, ...] = ()
+    """Where the hit rate follows from the traffic: the deployment as it is, and with more cache or a router."""
     notes: tuple[str, ...]
 
 
@@ -47,7 +51,7 @@ def explained(context: Context, name: str, point: Point) -> Explanation:
         decode=None,
         prefill=None,
         memory=memory,
-        notes=notes_on([(name, node)]),
+        notes=(*notes_on([(name, node)]), *cache_notes({name: here})),
     )
     if not metrics["fits"]:
         return explanation
@@ -60,6 +64,7 @@ def explained(context: Context, name: str, point: Point) -> Explanation:
         explanation,
         decode=decode,
         prefill=prefill,
+        caching=cache_options(document, point),
         sensitivities=sensitivities([knob for knob in knobs if not knob.is_whole], here, watched),
         neighbours=neighbours([knob for knob in knobs if knob.is_whole], here, watched),
     )

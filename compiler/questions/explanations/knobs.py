@@ -62,7 +62,9 @@ def knobs_of(document: Document, point: Point) -> list[Knob]:
     for name, value, unit, is_fitted in (*_fields(document.node(point)), *_lets(document, point)):
         with contextlib.suppress(SpecError):  # A `let` may stand where only a constant can.
             knobs.append(Knob(name, value, unit, is_fitted, document.node(document.with_inputs(point, [name]))))
-    return [knob for knob in knobs if knob.reach]
+    # Setting a field can unset a rival, as `workload.cached` does `workload.turns`. That is another deployment.
+    structure = split(document.node(point))[0]
+    return [knob for knob in knobs if knob.reach and split(knob.node)[0] == structure]
 
 
 def _fields(node: Node, path: str = "") -> Iterator[tuple[str, float, str, bool]]:

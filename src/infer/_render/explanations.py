@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from infer._render.sections import Column, Line, Section, column, counted, readable
 from infer.compiler.questions.explanations.breakdown import StepTime, TierUse
+from infer.compiler.questions.explanations.caching import SHOWN
 from infer.compiler.questions.explanations.explanation import Explanation
 from infer.compiler.questions.explanations.sensitivities import Neighbour, Sensitivity
 
@@ -26,6 +27,8 @@ def sections(explanation: Explanation) -> Iterator[Section]:
         yield _step(f"A prefill step, {readable(prefill.prompt_tokens, 'tok')} of one prompt", prefill)
     if explanation.memory:
         yield _memory(explanation.memory)
+    if explanation.caching:
+        yield _caching(explanation)
     for title, is_fitted in (("1% more of a field", False), ("1% more of a fitted coefficient", True)):
         if rows := [row for row in explanation.sensitivities if row.fitted == is_fitted]:
             yield _sensitivities(title, rows)
@@ -64,6 +67,13 @@ def _step_to_tpot(explanation: Explanation, step: StepTime) -> Iterator[Line]:
 def _memory(tiers: Sequence[TierUse]) -> Section:
     uses = [Column(use, [readable(getattr(tier, use), "B") for tier in tiers], is_numeric=True) for use in _USES]
     return Section("Memory of the fullest chip", [Column("tier", [tier.name for tier in tiers]), *uses])
+
+
+def _caching(explanation: Explanation) -> Section:
+    options = explanation.caching
+    columns = [column(name, [each.metrics[name] for each in options], explanation.units[name]) for name in SHOWN]
+    unpriced = Line("More memory costs nothing here, unless its tier has a `price`.", "faint")
+    return Section("The prefix cache", [Column("with", [each.name for each in options]), *columns], [unpriced])
 
 
 def _sensitivities(title: str, rows: Sequence[Sensitivity]) -> Section:

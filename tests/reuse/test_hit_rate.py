@@ -1,0 +1,114 @@
+"""The closed forms, against hand calculations and direct sums. All cases share a few programs."""
+
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import infer
+from support import CONVERSATIONS as BASE
+from support import errors, variant
+
+GROWTH = (20_000 - 4.5 * 500) / 5.5 + 500
+TOKEN = 32 * 2 * 8 * 128 * 2
+"""Bytes of KV cache."""
+
+
+def found(members=""):
+    return variant(members, BASE)
+
+
+@pytest.mark.parametrize("replicas", [1, 2, 8, 64])
+def test_a_turn_finds_the_last_that_its_replica_served(replicas):
+    """Turn k finds turn k - m with the chance p (1 - p)^(m - 1), summed term by term."""
+    p = 1 / replicas
+    turns = sum(p * (1 - p) ** (m - 1) * (k - m) for k in range(1, 11) for m in range(1, k)) / 10
+    assert found(f"shard.replicas = {replicas}")["hit_rate"] == pytest.approx(turns * GROWTH / 20_000, rel=1e-3)
+
+
+def test_a_long_pause_finds_what_the_cache_has_not_yet_turned_over():
+    """Hardly anything returns, so the idle room fills at 20,500 tokens a request. Pauses are exponential."""
+    it = found("workload.pause = 1 h")
+    lifetime = (it["kv_capacity"] - it["running"] * 20_250) / (0.5 * 20_500)
+    assert it["cache_lifetime"] == pytest.approx(lifetime, rel=0.05)
+    assert it["hit_rate"] == pytest.approx(4.5 * GROWTH / 20_000 * -math.expm1(-lifetime / 3600), rel=0.05)
+
+
+def test_equally_popular_prefixes_hit_in_the_share_that_fits():
+    """Under independent references any policy that holds C of K equal items hits C / K of the time."""
+    tier = f"chip.memory.host.capacity = {1000 * 20_000 * TOKEN} B"
+    it = found(f"{tier}, workload {{ turns = 1, prefix = 19_999, prefixes = 4000, output = 1, rate = 0.1 req/s }}")
+    assert it["hit_rate"] == pytest.approx(1000 / 4000, rel=0.01)
+
+
+def test_a_hit_in_a_tier_waits_for_its_bytes():
+    slow, fast = (
+        found(f"workload {{ pause = 100 h, rate = 0.01 req/s }}, chip.memory.host {{ capacity = 1e6 TB, {bandwidth} }}")
+        for bandwidth in ("bandwidth = 10 GB/s", "bandwidth = 1e6 GB/s")
+    )
+    assert slow["ttft"] - fast["ttft"] == pytest.approx(4.5 * GROWTH * TOKEN / 10e9, rel=0.03)
+
+
+def test_a_prefix_is_reused_in_whole_blocks():
+    it = found("prefix_cache.block = 256, workload { turns = 1, input = 1200, prefix = 1000 }")
+    assert it["hit_rate"] == pytest.approx(768 / 1200, rel=1e-4)
+
+
+def test_recurrent_layers_are_reused_only_at_checkpoints():
+    it = found("model = qwen3_next_80b_a3b, shard.tensor = 2, workload { turns = 1, input = 1200, prefix = 1000 }")
+    assert it["hit_rate"] == pytest.approx(768 / 1200, rel=1e-4)
+
+
+def test_a_prefill_pool_has_to_compute_the_last_reply():
+    it = found("serve : disaggregated { }")
+    assert it["hit_rate"] == pytest.approx((4.5 * GROWTH - 0.9 * 500) / 20_000, rel=1e-3)
+
+
+def test_running_requests_hold_one_copy_of_each_prefix():
+    """Two prefixes of 8,000, and 1,000 tokens and half a reply for each request."""
+    it = found("workload { turns = 1, input = 9000, prefix = 8000, prefixes = 2, concurrency = 5000 }")
+    assert it["running"] == pytest.approx((it["kv_capacity"] - 16_000) / 1250, rel=0.015)
+
+
+def test_a_finite_run_misses_each_prefix_once():
+    it = found("workload { turns = 1, input = 1100, prefix = 1000, prefixes = 4, concurrency = 4, rounds = 10 }")
+    assert it["hit_rate"] == pytest.approx(36 / 40 * 1000 / 1100, rel=1e-3)
+
+
+def test_an_agent_is_a_conversation_once_the_cache_is_described():
+    """The mean prompt is 4,000 + 9.5 * 600. The first step computes 4,000 tokens, and each later one 100."""
+    task = "workload { input = 4000, turns = none, prefix = none }, agent { steps = 20, growth = 600, tool_time = 1 s }"
+    assert found(task)["hit_rate"] == pytest.approx(1 - (4000 + 19 * 100) / 20 / 9700, rel=1e-3)
+    assert found(f"{task}, workload.cached = 30 %")["hit_rate"] == pytest.approx(0.3)
+
+
+def test_a_stated_hit_rate_gives_an_agent_the_same_figures_with_a_cache_block():
+    task = "workload { input = 4000, cached = 80 %, input_sigma = 0.5 }, agent { steps = 20, growth = 600 }"
+    plain = found(f"{task}, router = none, prefix_cache = none")
+    described = found(f"{task}, prefix_cache.resident = 100 %")
+    assert [described[name] for name in ("ttft", "tpot", "task_time")] == pytest.approx(
+        [plain[name] for name in ("ttft", "tpot", "task_time")], rel=1e-9
+    )
+
+
+def test_prompts_too_short_for_their_history_do_not_fit():
+    assert "at least 2,256 tok" in found("workload.input = 2000")["why"]
+
+
+def test_a_hit_rate_is_stated_or_derived():
+    assert "exclude each other" in errors(f"{BASE}deployment it : base {{ workload {{ cached = 0.5, turns = 2 }} }}")
+
+
+@pytest.fixture(scope="module")
+def hit_rate():
+    function = infer.loads(BASE).function("base")
+    return lambda **fields: float(function({name.replace("__", "."): v for name, v in fields.items()})["hit_rate"])
+
+
+@given(pause=st.floats(1, 1e4), capacity=st.floats(1e9, 1e13), turns=st.floats(1, 30))
+def test_more_room_or_a_shorter_pause_never_loses_hits(hit_rate, pause, capacity, turns):
+    here = {"workload__pause": pause, "chip__memory__host__capacity": capacity, "workload__turns": turns}
+    assert 0 <= hit_rate(**here) < 1
+    for change in ({"workload__pause": pause / 2}, {"chip__memory__host__capacity": 2 * capacity}):
+        assert hit_rate(**here | change) >= hit_rate(**here) - 1e-3
