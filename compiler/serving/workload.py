@@ -134,6 +134,12 @@ class Workload(Block):
 
     @property
     def inputs(self) -> Lengths:
+        """How the prompt tokens that are computed vary."""
+        return Lengths(self.spread, self.input_sigma)
+
+    @property
+    def prompts(self) -> Lengths:
+        """How whole prompts vary, their cached tokens included."""
         return Lengths(self.spread, self.input_sigma)
 
     @property

@@ -7,7 +7,6 @@ import pytest
 import infer
 from infer.plugin import Router, hook, kind
 from support import CONVERSATIONS as BASE
-from support import run
 
 STATED = "workload.cached = 84 %, router = none"
 
@@ -30,18 +29,15 @@ def test_a_stated_hit_rate_that_cannot_last_gets_a_warning(members, is_warned):
     assert ("cannot sustain `workload.cached`" in notes(members)) == is_warned
 
 
-def test_explain_shows_what_more_cache_would_buy(tmp_path):
-    spec = tmp_path / "chat.infer"
-    spec.write_text(f"{BASE}deployment it : base {{ workload.pause = 5 min, shard.replicas = 2, prefix_cache = none }}")
-    now, *options = infer.load(spec).explain("it").caching
-    assert [option.name.split()[1] for option in options] == ["the", "in", "cache-aware"]
-    assert options[0].metrics["hit_rate"] > now.metrics["hit_rate"] < options[2].metrics["hit_rate"]
-    settings = [word for setting in options[2].settings for word in ("--set", f"it.{setting}")]
-    assert (
-        f"{options[2].metrics['hit_rate']}"
-        in run("compile", spec, "--only", "it", "--format", "json", *settings).stdout
-    )
-    assert "a cache-aware router" in run("explain", spec, "it").stdout
+def test_explain_shows_what_more_cache_would_buy():
+    chat = "deployment it : base { chip = h200_sxm, prefix_cache = none, workload.pause = 5 min, shard.replicas = 2 }"
+    explanation = infer.loads(BASE + chat).explain("it")
+    now, *options = explanation.caching
+    assert [option.name.split()[1] for option in options] == ["the", "host", "cache-aware"]
+    assert all(option.metrics["hit_rate"] > now.metrics["hit_rate"] for option in options)
+    offloaded = infer.loads(f"{BASE}{chat}\ndeployment more : it {{ {options[1].members} }}").compile(only="more")
+    assert offloaded.deployments["more"]["ttft"] == options[1].metrics["ttft"]
+    assert "a cache-aware router" in explanation._repr_html_()
 
 
 def test_a_plugin_can_add_a_router():

@@ -37,6 +37,16 @@ class Conversations:
         """The mean number of turns before a request."""
         return (self.turns - 1) / 2
 
+    @property
+    def added(self) -> Number:
+        """The tokens of the mean prompt that its user wrote. Only they vary from one conversation to another."""
+        return self.first + self.earlier * (self.growth - self.reply)
+
+    def prompt_square(self, workload: Workload) -> Number:
+        """E[I²] / E[I]² of whole prompts."""
+        variance = self.growth**2 * (self.turns**2 - 1) / 12 + (workload.inputs.square - 1) * self.added**2
+        return 1 + variance / workload.input**2
+
     def limits(self, workload: Workload) -> Iterator[Limit]:
         message = (
             "the prefix and the earlier turns make the mean prompt at least {need:tok}, and `workload.input` is "
@@ -79,7 +89,7 @@ class Visits:
         """The mean tokens after the prefix that a turn finds, if nothing is evicted."""
         shape = self.conversations
         turns_found = shape.earlier - self.skipped
-        return jnp.maximum(self.returning * (shape.first - self._added) + turns_found * shape.growth, 0.0)
+        return jnp.maximum(self.returning * (shape.first - self._new) + turns_found * shape.growth, 0.0)
 
     @property
     def next_chance(self) -> Number:
@@ -96,8 +106,8 @@ class Visits:
         conversation is found, Y is 1 where the prefix is then missing too, and X counts the earlier turns that are
         computed again. `prefix_lost` is the mean of Y, and `square` the mean square of a conversation's size.
         """
-        shape, u, d, skipped = self.conversations, self._added, self.conversations.growth, self.skipped
-        turns, earlier, prefix, opening = shape.turns, shape.earlier, shape.prefix, shape.first - self._added
+        shape, u, d, skipped = self.conversations, self._new, self.conversations.growth, self.skipped
+        turns, earlier, prefix, opening = shape.turns, shape.earlier, shape.prefix, shape.first - self._new
         z, x = 1 - kept * self.returning, (1 - kept) * earlier + kept * skipped
         xz = (1 - kept) * earlier + kept * skipped * (1 - self.returning)
         # E[X²] / E[X] is that of a uniform variable for evicted turns, and of a geometric one for skipped turns.
@@ -108,18 +118,17 @@ class Visits:
         mean = jnp.maximum(u + z * start + x * d, 1.0)
         second = u * (2 * mean - u) + z * start_square + 2 * d * start * xz + d * d * xx
 
-        # Only the tokens that users add vary from one conversation to another.
         varying = mean - z * prefix_lost * prefix - x * shape.reply
         second *= 1 + (square - 1) * (varying / mean) ** 2
         turn_variance = (turns**2 - 1) / 12 * (1 - kept + kept * (skipped / (earlier + 1e-9)) ** 2)
         with_prompt = d * (d * turn_variance + start * (xz - z * earlier))
-        with_prompt += (square - 1) * varying * (shape.first + earlier * (d - shape.reply))
+        with_prompt += (square - 1) * varying * shape.added
         prompt = prefix + shape.first + earlier * d
         second = jnp.maximum(second, mean**2)
         return Fresh(mean, second / mean**2, jnp.maximum(prompt + (with_prompt - second / 2) / mean, mean / 2))
 
     @property
-    def _added(self) -> Number:
+    def _new(self) -> Number:
         shape = self.conversations
         return jnp.minimum(shape.growth - shape.reply + self.lost, shape.first + shape.growth)
 

@@ -1,7 +1,7 @@
 """How fast requests pass a cache, as a function of their prefill time.
 
 The hit rate depends on the request rate and the batch, and those on the hit rate. Solving that with the policy's own
-closed form would trace it once for each round, so the rounds use Little's law on four priced steps instead.
+closed form would trace it once for each round, so the rounds use Little's law on five priced steps instead.
 """
 
 import attrs
@@ -14,6 +14,8 @@ from infer.compiler.serving.admission import Admission
 from infer.compiler.serving.reuse.conversations import Fresh
 from infer.compiler.serving.workload import Workload
 
+_KNEE = 0.6
+"""The middle of the three priced batches is the full one to this power: 28 of 256."""
 _MAX_LOAD = 0.97
 """Keeps the wait of an overloaded round finite, so that later rounds can come back from it."""
 
@@ -41,11 +43,17 @@ class FlowModel:
         self._best, self._worst = best, worst
         replica, self._batch = admission.replica, admission.running
         self._steps = jnp.maximum(workload.output - 1, 1e-3) / replica.pool.gain
-        decodes = [Step(sequences=size, context=workload.mean_context) for size in (self._batch, 1.0)]
+        # An MoE's step rises steeply until its batch touches most experts, so one line would not do.
+        self._knee = self._batch**_KNEE
+        decodes = [Step(sequences=size, context=workload.mean_context) for size in (1.0, self._knee, self._batch)]
         prefills = [self._prefill_step(fresh) for fresh in (best, worst)]
         costs = [*replica.costs(*decodes), *prefiller.costs(*prefills)] if prefiller else None
-        full, self._solo_step, *mixed = (cost.time.total for cost in costs or replica.costs(*decodes, *prefills))
-        self._slope = jnp.maximum(full - self._solo_step, 0.0) / jnp.maximum(self._batch - 1, 1e-3)
+        solo, middle, full, *mixed = (cost.time.total for cost in costs or replica.costs(*decodes, *prefills))
+        self._middle, self._full = self._steps * middle, self._steps * full
+        self._slopes = [
+            self._steps * jnp.maximum(rise, 0.0) / jnp.maximum(run, 1e-3)
+            for rise, run in ((middle - solo, self._knee - 1), (full - middle, self._batch - self._knee))
+        ]
         decoding = 0.0 if prefiller else replica.pool.engine.mixes_prefill * full
         self._prefill_times = [
             jnp.maximum(time - decoding, 1e-9) * fresh.mean / step.prefill
@@ -64,11 +72,10 @@ class FlowModel:
         stall = 0.0 if self._prefiller else prefill
         # The share of the prefilling replicas' time that one request a second takes, for each decode replica.
         busy = prefill * shard.replicas / holder.replicas / (holder.pipeline if self._prefiller else 1.0)
-        peak = jnp.minimum(batch / (self._decode_time(batch) + (batch - 1) * stall + prefill), 1 / busy)
+        peak = jnp.minimum(batch / (self._full + (batch - 1) * stall + prefill), 1 / busy)
         rate = peak if workload.rate is None else jnp.minimum(workload.rate / shard.replicas, peak)
-        # Little's law, n = rate (K t(n) + n p + p), where a request is always in its own batch.
-        slowing = jnp.maximum(1 - rate * (stall + self._steps * self._slope), 1e-6)
-        running = jnp.minimum(rate * (self._decode_time(1.0) + stall) / slowing, batch)
+        below, above = (self._running(rate, stall, slope) for slope in self._slopes)
+        running = jnp.minimum(jnp.where(below + 1 < self._knee, below, jnp.maximum(above, self._knee - 1)), batch)
         if workload.rate is None:
             latency = self._admission.clients / rate
             queued = jnp.maximum(latency - running / rate - (prefill - stall), 0.0)
@@ -85,8 +92,10 @@ class FlowModel:
             latency=latency,
         )
 
-    def _decode_time(self, batch: Number) -> Number:
-        return self._steps * (self._solo_step + self._slope * (batch - 1))
+    def _running(self, rate: Number, stall: Number, slope: Number) -> Number:
+        """Little's law, n = rate (K t(n + 1) + (n + 1) p), on the line of that slope through the knee."""
+        alone = jnp.maximum(self._middle - slope * (self._knee - 1), 1e-9) + stall
+        return rate * alone / jnp.maximum(1 - rate * (stall + slope), 1e-6)
 
     def _for_a_client(self, rate: Number) -> Number:
         """Under a closed load a turn that is due waits for a request to end.

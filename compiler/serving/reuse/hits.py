@@ -94,11 +94,15 @@ class _HitRate:
         def chosen(stated: Number, derived: Number) -> Number:
             return jnp.where(is_stated, stated, derived)
 
+        def lengths(square: Number) -> Lengths:
+            return Lengths(
+                chosen(workload.spread, 0.0), chosen(workload.input_sigma, jnp.sqrt(jnp.log(square) + 1e-12))
+            )
+
         stated = self._cache.stated_reads(workload)
         reuse = Reuse(
-            work=Lengths(
-                chosen(workload.spread, 0.0), chosen(workload.input_sigma, jnp.sqrt(jnp.log(fresh.square) + 1e-12))
-            ),
+            work=lengths(fresh.square),
+            prompts=lengths(self._shape.prompt_square(workload)),
             span=(chosen(workload.prefill_span[0], fresh.span[0]), chosen(workload.prefill_span[1], fresh.span[1])),
             longest=chosen(workload.longest, self._shape.longest(workload)),
             reads=tuple(

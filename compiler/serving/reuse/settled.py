@@ -22,6 +22,7 @@ class Reuse:
     """What follows from the hits, besides their share."""
 
     work: Lengths
+    prompts: Lengths
     span: tuple[Number, Number]
     longest: Number
     reads: tuple[TierReads, ...]
@@ -45,6 +46,10 @@ class Settled(Workload):
     def inputs(self) -> Lengths:
         """Policies queue the tokens that are computed, and those vary far more than whole prompts do."""
         return self.reuse.work if self.reuse else super().inputs
+
+    @property
+    def prompts(self) -> Lengths:
+        return self.reuse.prompts if self.reuse else super().prompts
 
     @property
     def prefill_span(self) -> tuple[Number, Number]:

@@ -20,6 +20,7 @@ from infer.plugins.policies.queueing.queues import (
     gap_variance,
     in_burst,
     overload,
+    pooled,
     queue_wait,
     root,
     saturating,
@@ -34,6 +35,8 @@ Reorder: TypeAlias = Callable[[Delay, Number, Workload], Delay]
 _NEWTON_ROUNDS = 5
 _MAX_LEAP = 4.0
 """A round goes to at most this many times the batch that the present step times give, so that it passes no root."""
+_EVENING = 0.5
+"""The share of the variance of a replica's arrival gaps that routing to the least loaded of many removes. Tuned."""
 _FRONT_LOADING = 0.7
 """The batch's variance grows with this power of the factor by which prefills stretch the ITL. Tuned."""
 _MIN_HEADROOM = 0.05
@@ -93,6 +96,8 @@ class OpenLoop:
         self._admission, self._workload, self._pool = admission, workload, admission.replica.pool
         self._decode_steps = jnp.maximum(workload.output - 1, 1e-6) / self._pool.gain
         self._mixes, self._gaps = self._pool.engine.mixes_prefill, gap_variance(workload, self._pool.shard.replicas)
+        self._pooled = pooled(workload, self._pool.shard.replicas, 1.0)
+        self._gaps *= 1 - _EVENING * (1 - 1 / self._pooled)
         # The most that a replica finishes is what an endless queue of clients gets from it.
         self._full = cycle(admission.replica, workload, admission.slots, True)
         self._offered, self._peak = offered, admission.slots / self._full.period
@@ -268,14 +273,15 @@ class OpenLoop:
         sizes = (
             1
             + (admission.slots < admission.cap)
-            * (workload.inputs.square - 1)
+            * (workload.prompts.square - 1)
             * (workload.input / admission.held_length) ** 2
         )
         stalled = 1 - steps.decode.time / self._mean_itl(steps)
         # A prompt's work comes first and holds up the whole batch, which then varies more than in processor sharing.
         peakedness = (1 - stalled * jnp.minimum(steps.load / steps.mix.busy, 1.0)) ** -_FRONT_LOADING
         square = workload.outputs.square * sizes
-        return queue_wait(admission.slots, self._rate, self._peak, square, elasticity, self._gaps, peakedness)
+        slots, rate, peak = (self._pooled * each for each in (admission.slots, self._rate, self._peak))
+        return queue_wait(slots, rate, peak, square, elasticity, self._gaps, peakedness)
 
     def _with_tail(self, steps: Steps, itl: LinearizedStep, batch: Number) -> Delay:
         """The mean and the p99, over requests, of a request's own mean time from step to step."""

@@ -4,7 +4,7 @@ import attrs
 
 from infer.plugin import Link, Number, Pool, Replica, Workload, jnp
 from infer.plugins.policies.disaggregated.prefill_queue import Chunking, PrefillQueue
-from infer.plugins.policies.queueing.queues import Delay, gap_variance, queue_wait
+from infer.plugins.policies.queueing.queues import Delay, gap_variance, pooled, queue_wait
 from infer.plugins.policies.queueing.steps import device_time
 
 
@@ -53,10 +53,11 @@ class PrefillPool:
         """Until a KV cache is in the decode pool: M/G/c for a replica, prefill, M/G/c for a link, and transfer."""
         workload, transfer, per_replica = self._workload, self._transfer, rate / self._replicas + 1e-12
         queue = self.queue.with_stragglers(per_replica, workload)
-        gaps = 1.0 if workload.rate is None else gap_variance(workload)
-        wait = queue.fcfs_wait(per_replica, workload, gaps, self._replicas)
-        prefill = queue.latency(per_replica, workload, wait, self._replicas)
-        for_link = queue_wait(jnp.maximum(transfer.links, 1.0), rate, self._transfer_rate, workload.inputs.square)
+        servers = pooled(workload, self._replicas, self._replicas)
+        gaps = 1.0 if workload.rate is None else gap_variance(workload, self._replicas / servers)
+        wait = queue.fcfs_wait(per_replica, workload, gaps, servers)
+        prefill = queue.latency(per_replica, workload, wait, servers)
+        for_link = queue_wait(jnp.maximum(transfer.links, 1.0), rate, self._transfer_rate, workload.prompts.square)
         # A long prompt is slow both to prefill and to send, so those two excesses add in full.
-        excess = prefill.excess + transfer.send_time * (workload.inputs.p99 - 1)
+        excess = prefill.excess + transfer.send_time * (workload.prompts.p99 - 1)
         return Delay(prefill.mean + transfer.send_time + transfer.latency, excess) + for_link

@@ -87,6 +87,11 @@ def gap_variance(workload: Workload, queues: Number = 1.0) -> Number:
     return 1 + (1 / workload.burstiness - 1) / queues
 
 
+def pooled(workload: Workload, replicas: Number, unrouted: Number) -> Number:
+    """The replicas that act as one queue's servers: one at random, and all where requests join the least loaded."""
+    return unrouted if workload.balanced is None else 1 + workload.balanced * (replicas - 1)
+
+
 def saturating(value: Number, ceiling: Number) -> Number:
     """`value`, bent so that its size never passes `ceiling`."""
     return ceiling * jnp.tanh(value / (ceiling + 1e-30))
