@@ -11,6 +11,7 @@ import pluggy
 
 from infer.compiler.compatibility import Taken, added_names, is_outside, outside_first
 from infer.compiler.exporting import Exporter
+from infer.compiler.fleets import blocks as fleets
 from infer.compiler.intervals.setups import Factors, Setup
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.evidence import Evidence, Regime
@@ -28,7 +29,7 @@ from infer.compiler.serving.workload import Workload
 from infer.dsl.diagnostics import SpecError, error
 from infer.dsl.document import Language
 from infer.dsl.resolution.scopes import Catalogue
-from infer.dsl.schema import Block, BlockField, Field, Loader, Metric, Schema, fields_of
+from infer.dsl.schema import Block, BlockField, Field, Loader, Metric, Metrics, Schema, fields_of, own_metrics
 
 GROUP = "infer"
 SHOWN = "[chips, ttft, tpot, speed, chip_throughput, cost, memory, bound]"
@@ -47,6 +48,7 @@ _CORE = (
     Shard,
     Place,
     *(Evidence, Regime, Setup, Factors),
+    *fleets.KINDS,
 )
 
 hook = pluggy.HookimplMarker(GROUP)
@@ -180,7 +182,8 @@ def _schema(providers: Mapping[type[Block], str], taken: Taken) -> Schema:
             if metrics.get(metric.name) is not metric and not taken.hides(metric):
                 claim(f"the name `{metric.name}`", plugin, exclusive=True)
                 metrics[metric.name] = metric
-    return Schema(kinds, Deployment, root_fields, metrics)
+    measured = (metric for cls in providers for metric in own_metrics(cls).values())
+    return Schema(kinds, Deployment, root_fields, Metrics(metrics, measured))
 
 
 def _clash(first: str, second: str, what: str) -> SpecError:

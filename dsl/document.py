@@ -219,7 +219,9 @@ class Document:
             points = checker.answers.get(subject.name, ()) if subject.sort == "search" else (Point(subject),)
             if not self.dependencies.empty_search(subject, answers):
                 subjects += [(subject.name, point) for point in points]
-        return question(declaration, subjects, checker, self.language.shown)
+        kinds = {self.schema.subjects[point.deployment.sort] for _, point in subjects}
+        shown = getattr(kinds.pop(), "shown", None) if len(kinds) == 1 else None
+        return question(declaration, subjects, checker, shown or self.language.shown)
 
     def _subjects(self, declaration: Declaration) -> list[Declaration]:
         (words, scope), sort = subjects_of(declaration), self.schema.root.sort
@@ -230,8 +232,8 @@ class Document:
         return subjects
 
     def _subject(self, word: syntax.Word, scope: Scope) -> Declaration:
-        found = scope.find(self.schema.root.sort, word.text) or scope.find("search", word.text)
-        if found is None:
+        found = scope.names.get(word.text)
+        if found is None or found.sort not in (*self.schema.subjects, "search"):
             raise self.resolver.merger.unknown(self.schema.root.sort, word, scope)
         return found
 

@@ -4,11 +4,15 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import attrs
 
 from infer.dsl import units
+
+if TYPE_CHECKING:
+    from infer.dsl.diagnostics import SpecError
+    from infer.dsl.resolution.nodes import Node
 
 _DECLARATION = "infer.field"
 
@@ -35,6 +39,11 @@ class NumberField(Field):
     """What formulas see where the field is not set. Unlike None, it leaves the compiled program the same."""
     fit: float | None = None
     """Marks a coefficient that calibration may fit, with the spread that is expected of its logarithm."""
+
+
+@attrs.frozen(kw_only=True)
+class SharesField(Field):
+    item = NumberField(doc="", maximum=1.0)
 
 
 @attrs.frozen(kw_only=True)
@@ -136,6 +145,11 @@ def share(doc: str, **options: Any) -> Any:
     return quantity("", doc, maximum=1.0, **options)
 
 
+def shares(doc: str, *, default: str) -> Any:
+    """A list of one or more fractions from 0 to 1."""
+    return _declare(SharesField(doc=doc, default=default))
+
+
 def flag(doc: str, *, default: bool | str = False) -> Any:
     """True or false. Formulas see 1 or 0."""
     return _declare(FlagField(doc=doc, default=default if isinstance(default, str) else str(default).lower()))
@@ -203,13 +217,16 @@ def end_of(name: str) -> tuple[str | None, str]:
 
 
 class Metrics(dict[str, Metric]):
-    """Metrics by name. The ends of their intervals, such as `high(tpot)`, can be looked up too but are not listed."""
+    """The root's metrics by name. Others can be looked up too, but are not listed: the ends of intervals, such as
+    `high(tpot)`, and those of `Measured` blocks, such as `pool.main.chips`."""
+
+    def __init__(self, listed: Mapping[str, Metric], measured: Iterable[Metric] = ()) -> None:
+        super().__init__(listed)
+        self.measured = {metric.name: metric for metric in measured}
 
     def __missing__(self, name: str) -> Metric:
         end, metric = end_of(name)
-        if end is None:
-            raise KeyError(name)
-        return attrs.evolve(self[metric], name=name)
+        return attrs.evolve(self[metric] if end else self.measured[name.rpartition(".")[2]], name=name)
 
 
 class Block:
@@ -233,6 +250,23 @@ class Block:
     def replaced(self, **fields: Any) -> Self:
         """A copy with other values in these fields."""
         return attrs.evolve(self, **fields)  # type: ignore[misc]  # mypy cannot see that `kind` makes attrs classes.
+
+
+class Measured(Block):
+    """A block with metrics of its own, which are read by its path, as in `flat.pool.main.chips`."""
+
+    own_metrics: ClassVar[tuple[Metric, ...]] = ()
+    shown: ClassVar[str | None] = None
+    """For a kind that questions are asked of, as they are of the root: the columns of a table without `show`."""
+
+    @classmethod
+    def faults(cls, node: "Node") -> "Iterable[SpecError]":
+        """What is wrong with a checked block, beyond what `rules` can say."""
+        return ()
+
+
+def own_metrics(cls: type[Block] | None) -> Mapping[str, Metric]:
+    return {metric.name: metric for metric in cls.own_metrics} if cls and issubclass(cls, Measured) else {}
 
 
 class Loader(Block):
@@ -296,7 +330,7 @@ class Schema:
     """The kind that questions are asked of."""
     root_fields: Mapping[str, Field]
     """Its own fields, and those that plugins add."""
-    metrics: Mapping[str, Metric] = attrs.field(converter=Metrics)
+    metrics: Mapping[str, Metric]
     added: frozenset[tuple[type[Block], str]] = frozenset()
     """Fields and metrics that came after the first release. Whatever else has such a name comes before them."""
     displaced: tuple[type[Block], ...] = ()
@@ -310,7 +344,26 @@ class Schema:
         return {**self.kinds.get(sort, {}), **{cls.kind: cls for cls in ours if cls.sort == sort}}
 
     def fields(self, cls: type[Block]) -> Mapping[str, Field]:
-        return self.root_fields if cls is self.root else fields_of(cls)
+        if cls is self.root:
+            return self.root_fields
+        return {**self.root_fields, **fields_of(cls)} if self.extends_root(cls) else fields_of(cls)
+
+    def extends_root(self, cls: type[Block] | None) -> bool:
+        """Whether it is the root with more fields, under another keyword. Its base may be of the root's sort."""
+        return cls is not None and issubclass(cls, self.root) and cls.sort != self.root.sort
+
+    @functools.cached_property
+    def subjects(self) -> Mapping[str, type[Block]]:
+        """By sort: the kinds that questions are asked of, the root first."""
+        kinds = (cls for of_sort in self.kinds.values() for cls in of_sort.values())
+        return {cls.sort: cls for cls in (self.root, *(k for k in kinds if issubclass(k, Measured) and k.shown))}
+
+    def metrics_of(self, node: "Node") -> Mapping[str, Metric]:
+        """Every metric of a subject, by path."""
+        if node.kind is self.root:
+            return self.metrics
+        owned = ((path, metric) for path, inner in node.blocks() for metric in own_metrics(inner.kind).values())
+        return {(name := ".".join((*path, metric.name))): attrs.evolve(metric, name=name) for path, metric in owned}
 
     def default_kind(self, sort: str, source: str = "") -> type[Block] | None:
         return next((cls for cls in reversed([*self.kinds_in(source, sort).values()]) if cls.is_default), None)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
+from infer.compiler.fleets.evaluated import evaluate_subjects
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.findings import Binding, Found, Nearest, Standing
-from infer.compiler.runtime.evaluated import Cell, Evaluated, Points, cell, evaluate_all
+from infer.compiler.runtime.evaluated import Cell, Evaluated, Points, cell
 from infer.compiler.search.goals import Goal, feasible
 from infer.compiler.search.margins import Bound
 from infer.compiler.search.problem import Problem, Scores
@@ -48,7 +49,8 @@ class Analysis:
             objectives = {
                 clause.name: self.context.column(v, evaluated) for clause, v in asked if clause.role != "require"
             }
-            metrics = {name: evaluated.column(metric) for name, metric in self.problem.metrics.items()}
+            declared = self.context.document.schema.metrics_of(variant.node)
+            metrics = {name: evaluated.column(metric) for name, metric in declared.items()}
             required = {c.name: self.context.column(c.quantity, evaluated) for c in self.comparisons(variant).values()}
             for index, row in enumerate(rows):
                 settings = {knob.name: _setting(knob, variant, evaluated.points, index) for knob in self._knobs}
@@ -132,7 +134,7 @@ class Analysis:
 
     def _evaluated(self, points: Floats) -> list[tuple[list[int], Variant, Evaluated]]:
         located = list(self.problem.space.located(points))
-        results = evaluate_all([own for _, _, own in located])
+        results = evaluate_subjects([own for _, _, own in located])
         variants = self.problem.space.variants
         return [(rows.tolist(), variants[i], result) for (rows, i, _), result in zip(located, results, strict=True)]
 
@@ -170,4 +172,4 @@ def _can_exceed(knob: Knob, here: Points, upward: bool) -> bool:
     steps = (1.0, 1e-3 * (knob.numbers.high - knob.numbers.low), 1e-3 * abs(float(value[0])) or 1.0)
     beyond = {name: np.repeat(own, len(steps)) for name, own in here.inputs.items()}
     beyond[knob.name] = value + np.array(steps) * (1 if upward else -1)
-    return bool(evaluate_all([Points(here.node, beyond, len(steps))])[0].in_range.any())
+    return bool(evaluate_subjects([Points(here.node, beyond, len(steps))])[0].in_range.any())

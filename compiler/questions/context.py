@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 import attrs
 import numpy as np
 
-from infer.compiler.runtime.evaluated import Column, Evaluated, Points, evaluate_all
+from infer.compiler.fleets.evaluated import evaluate_subjects
+from infer.compiler.runtime.evaluated import Column, Evaluated, Points
 from infer.dsl.document import Document, metric_refs
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.points import Point
@@ -52,7 +53,7 @@ class Context:
         if missing:
             self.progress("Compiling", 0, None)
             sets = [Points(self.document.node(self.point(name))) for name in missing]
-            self._evaluated |= zip(missing, evaluate_all(sets), strict=True)
+            self._evaluated |= zip(missing, evaluate_subjects(sets), strict=True)
         return {name: self._evaluated[name] for name in wanted}
 
     def source(self, ref: MetricRef, here: Evaluated | None = None) -> Evaluated:
@@ -62,7 +63,7 @@ class Context:
         assert here is not None
         others = self._beside.setdefault(here, {})
         if ref.node is not None and ref.node not in others:
-            (others[ref.node],) = evaluate_all([attrs.evolve(here.points, node=ref.node)])
+            (others[ref.node],) = evaluate_subjects([attrs.evolve(here.points, node=ref.node)])
         return here if ref.node is None else others[ref.node]
 
     def metric(self, ref: MetricRef, here: Evaluated | None = None) -> Column:

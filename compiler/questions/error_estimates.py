@@ -23,12 +23,12 @@ def intervals_of(deployments: Mapping[str, Evaluated], metrics: Mapping[str, Met
     evaluate_ends(deployments.values())
     numeric = [metric for metric in metrics.values() if metric.type == "number"]
     return {
-        name: {metric.name: _interval(result, metric) for metric in numeric} if result.ends else None
+        name: {metric.name: interval_of(result, metric) for metric in numeric} if result.ends else None
         for name, result in deployments.items()
     }
 
 
-def _interval(result: Evaluated, metric: Metric) -> tuple[float, float] | None:
+def interval_of(result: Evaluated, metric: Metric) -> tuple[float, float] | None:
     if np.isnan(result.column(metric)[0]):
         return None
     low, high = (float(result.raw(f"{end}({metric.name})")[0]) for end in ENDS)

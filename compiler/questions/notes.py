@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from infer.compiler.fleets.blocks import deployments_in, is_fleet
+from infer.compiler.fleets.notes import fleet_notes
 from infer.compiler.questions.error_estimates import accuracy_notes
 from infer.compiler.runtime.evaluated import chips_of
 from infer.dsl.resolution.nodes import Node
@@ -10,15 +12,16 @@ _MAX_NAMED = 4
 
 
 def notes_on(deployments: Iterable[tuple[str, Node]]) -> tuple[str, ...]:
-    """Each note once, with the deployments that it is about."""
+    """Each note once, with the deployments and fleets that it is about."""
     about: dict[str, dict[str, None]] = {}
     names: set[str] = set()
     bases: dict[str, dict[str, None]] = {}
-    for name, node in deployments:
+    for name, subject in deployments:
         names.add(name)
-        for note in _own_notes(node):
+        nodes, of_fleet = deployments_in(subject), fleet_notes(subject) if is_fleet(subject) else ()
+        for note in (*of_fleet, *(note for node in nodes for note in _own_notes(node))):
             about.setdefault(note, {})[name] = None
-        for chip in chips_of(node):
+        for chip in (chip for node in nodes for chip in chips_of(node)):
             if chip.at("price") is not None:
                 bases.setdefault(_basis(chip), {})[chip.label] = None
     notes = [note if len(names) == len(whom) else f"{_listed(whom)}: {note}" for note, whom in about.items()]

@@ -14,14 +14,18 @@ from infer.compiler.questions.dataframe import frame_of
 from infer.compiler.questions.display import Displayed
 from infer.compiler.questions.error_estimates import ErrorBars, Intervals, error_bars, intervals_of
 from infer.compiler.questions.findings import Search
+from infer.compiler.questions.fleets import day_of, fleet_intervals
 from infer.compiler.questions.notes import notes_on
 from infer.compiler.questions.tables import Table
 from infer.compiler.runtime.evaluated import Cell
 from infer.compiler.search.methods import check_method
-from infer.dsl.resolution.scopes import Declaration
+from infer.dsl.resolution.scopes import QUESTIONS, Declaration
+from infer.dsl.schema import own_metrics
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+    from infer.compiler.fleets.schedule import Period
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -39,17 +43,25 @@ class Results(Displayed):
     """Assumptions and warnings."""
     units: Mapping[str, str]
     """The unit of each metric."""
+    fleets: Mapping[str, Mapping[str, Cell]] = attrs.field(factory=dict)
+    """The metrics of each fleet, with those of its pools and classes under paths such as `pool.main.chips`."""
     _context: Context = attrs.field(repr=False)
 
     @functools.cached_property
+    def days(self) -> "Mapping[str, tuple[Period, ...]]":
+        """For each fleet, its replicas and routing in each period. It has none where the fleet does not fit."""
+        return {name: day_of(self._context, name) for name in self.fleets}
+
+    @functools.cached_property
     def intervals(self) -> Mapping[str, Intervals | None]:
-        """For each deployment and metric, the 10th and 90th percentile of what a real server would show.
+        """For each deployment or fleet and each metric, the 10th and 90th percentile of what a real server would show.
 
         It is None for a deployment that no measured runs are like, and for a metric that is null.
         """
         context = self._context
         present = context.evaluated(name for name in self.deployments if not context.why_absent(name))
-        return {**dict.fromkeys(self.deployments), **intervals_of(present, context.document.schema.metrics)}
+        of_fleets = {name: fleet_intervals(context, name) for name in self.fleets}
+        return dict.fromkeys(self.deployments) | intervals_of(present, context.document.schema.metrics) | of_fleets
 
     @property
     def ok(self) -> bool:
@@ -57,10 +69,11 @@ class Results(Displayed):
         return all(item.holds for item in self.asserts) and all(search.points for search in self.searches.values())
 
     def to_pandas(self) -> "DataFrame":
-        """A row for each deployment, and for each point that a search found. Each table has its own `to_pandas`."""
+        """A row for each deployment, fleet and point that a search found. Each table has its own `to_pandas`."""
         rows, first = self._records()
         metrics = self._context.document.schema.metrics
-        kinds = {name: float if metric.type == "number" else object for name, metric in metrics.items()}
+        names = dict.fromkeys([*metrics, *self.units])
+        kinds = {name: float if metrics[name].type == "number" else object for name in names}
         columns = {
             name: np.array([row.get(name) for row in rows], kinds.get(name, object)) for name in [*first, *kinds]
         }
@@ -69,36 +82,46 @@ class Results(Displayed):
 
     def _records(self) -> tuple[list[dict[str, Cell]], list[str]]:
         """The rows of `to_pandas`, and the columns that come before the metrics."""
-        rows = [{"deployment": name, **metrics} for name, metrics in self.deployments.items()]
+        rows = [{"deployment": name, **metrics} for name, metrics in (*self.deployments.items(), *self.fleets.items())]
         points = [(name, point) for name, search in self.searches.items() for point in search.points]
         rows += [{"deployment": name, **point.settings, **point.metrics} for name, point in points]
         return rows, ["deployment", *(setting for _, point in points for setting in point.settings)]
 
 
 def compile_document(context: Context, only: Sequence[str] = (), method: str = "auto") -> Results:
-    """With `only`, just those deployments, tables and searches, and no assertion."""
+    """With `only`, just those deployments, fleets, tables and searches, and no assertion."""
     document = context.document
-    sorts = (document.schema.root.sort, "table", "search")
+    sorts = (*document.schema.subjects, "table", "search")
     chosen = [document.find(name, *sorts) for name in only] or [found for sort in sorts for found in document.own(sort)]
-    deployments, tables, searches = ([found for found in chosen if found.sort == sort] for sort in sorts)
+    tables, searches = ([found for found in chosen if found.sort == sort] for sort in QUESTIONS)
+    subjects = [found for found in chosen if found.sort not in QUESTIONS]
     assertions = [] if only else document.assertions
 
     needed = [*(found.name for found in chosen), *document.names_in(*assertions)]
     found = run_searches(context, document.search_order(needed), method)
     document = context.document
-    absent = {each.name: why for each in deployments if (why := context.why_absent(each.name))}
-    evaluated = context.evaluated(each.name for each in deployments if each.name not in absent)
+    absent = {each.name: why for each in subjects if (why := context.why_absent(each.name))}
+    evaluated = context.evaluated(each.name for each in subjects if each.name not in absent)
     questions = [document.question(table, context.answers) for table in tables]
 
     nodes = [(name, result.points.node) for name, result in evaluated.items()]
     nodes += [(variant.subject, variant.node) for question in questions for variant in question.variants]
     nodes += [(search.name, document.node(point)) for search in searches for point in context.answers[search.name]]
     empty = dict.fromkeys(name for name, search in found.items() if not search.points and tables)
-    metrics = document.schema.metrics
-    rows = {name: result.metrics(metrics.values()) for name, result in evaluated.items()}
-    rows |= {name: {**dict.fromkeys(metrics), "fits": False, "why": why} for name, why in absent.items()}
+    schema, root = document.schema, document.schema.root.sort
+    rows = {name: result.metrics(schema.metrics_of(result.points.node).values()) for name, result in evaluated.items()}
+    for each in (each for each in subjects if each.name in absent):
+        unknown = own_metrics(schema.subjects[each.sort]) or schema.metrics
+        rows[each.name] = {**dict.fromkeys(unknown), "fits": False, "why": absent[each.name]}
+    measured = (
+        *rows.values(),
+        *(p.metrics for search in found.values() for p in (*search.points, search.nearest) if p),
+    )
+    names = dict.fromkeys([*schema.metrics, *(name for row in measured for name in row)])
+    deployments = [each.name for each in subjects if each.sort == root]
     return Results(
-        deployments={each.name: rows[each.name] for each in deployments},
+        deployments={name: rows[name] for name in deployments},
+        fleets={each.name: rows[each.name] for each in subjects if each.sort != root},
         tables={question.name: Table(question, context) for question in questions},
         searches={search.name: found[search.name] for search in searches},
         asserts=tuple(checked(assertion, context) for assertion in assertions),
@@ -107,8 +130,8 @@ def compile_document(context: Context, only: Sequence[str] = (), method: str = "
             *cache_notes(evaluated),
             *(f"`{name}` found nothing, so no table has a row for it." for name in empty),
         ),
-        errors={name: error_bars(result.points.node) for name, result in evaluated.items()} | dict.fromkeys(absent),
-        units={name: metric.unit for name, metric in metrics.items()},
+        errors={name: None if name in absent else error_bars(evaluated[name].points.node) for name in deployments},
+        units={name: schema.metrics[name].unit for name in names},
         context=context,
     )
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 import attrs
 import numpy as np
 
+from infer.compiler.fleets.evaluated import evaluate_subjects
 from infer.compiler.questions.binding_constraints import Analysis
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.findings import Nearest, Objective, Search, Standing
-from infer.compiler.runtime.evaluated import Cell, cell, evaluate_all
+from infer.compiler.runtime.evaluated import Cell, cell
 from infer.compiler.search import methods
 from infer.compiler.search.goals import Goal, feasible, frontier, nearest, thinned
 from infer.compiler.search.problem import Problem, Scores
@@ -98,7 +99,7 @@ def _nulls(question: Question, space: Space, context: Context) -> Iterator[str |
     """For each variant, why an objective or a requirement is null at all of its points."""
     metrics = context.document.schema.metrics
     samples = space.rounded(space.drawn(np.arange(len(space.variants)), np.random.default_rng(0)))
-    results = evaluate_all([points for _, _, points in space.located(samples)])
+    results = evaluate_subjects([points for _, _, points in space.located(samples)])
     for variant, result in zip(space.variants, results, strict=True):
         absent = (
             f"`{'.'.join(filter(None, (ref.subject, ref.metric)))}` is null, because {why}"

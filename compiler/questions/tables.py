@@ -8,11 +8,14 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from infer.compiler.fleets.blocks import is_fleet
+from infer.compiler.fleets.evaluated import MAX_FLEETS
 from infer.compiler.questions.context import Context, nulls
 from infer.compiler.questions.dataframe import frame_of
 from infer.compiler.questions.display import Displayed
 from infer.compiler.runtime.evaluated import Cell, Column, Evaluated, Points, cell
 from infer.compiler.runtime.sweeps import evaluate_swept
+from infer.dsl.diagnostics import error
 from infer.dsl.document import metric_refs
 from infer.dsl.resolution.axes import Axis, Numbers, Options
 from infer.dsl.resolution.questions import Question, Variant
@@ -57,6 +60,11 @@ class Chunk:
 class Table(Displayed):
     _question: Question
     _context: Context
+
+    def __attrs_post_init__(self) -> None:
+        if len(self) > MAX_FLEETS and any(is_fleet(node) for own in self._question.variants for node in own.nodes):
+            message = f"this table solves {len(self):,} fleets, and the limit is {MAX_FLEETS:,}"
+            raise error(message, self._question.span, help="sweep fewer values, or make it a `search`")
 
     @property
     def name(self) -> str:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
-from infer.compiler.search import starts
+from infer.compiler.fleets.blocks import is_fleet
+from infer.compiler.fleets.evaluated import MAX_FLEETS
+from infer.compiler.search import compass, starts
 from infer.compiler.search.archive import Archive
 from infer.compiler.search.driver import optimize
 from infer.compiler.search.enumeration import enumerated
@@ -14,6 +16,7 @@ from infer.dsl.text.source import Span
 
 METHODS = ("auto", "gradient", "exhaustive", "local")
 ENUMERATED_UP_TO = 100_000
+_FLEETS_ENUMERATED = 300
 
 
 def check_method(method: str) -> None:
@@ -23,6 +26,12 @@ def check_method(method: str) -> None:
 
 def chosen(method: str, space: Space, span: Span) -> str:
     size = space.size
+    if _solves_fleets(space):
+        if method == "gradient" or (method == "exhaustive" and (size or 0) > MAX_FLEETS):
+            message = f"a fleet has no gradient, and at most {MAX_FLEETS:,} of them are enumerated"
+            raise error(message, span, help="use `--method local`")
+        if method == "auto":
+            return "exhaustive" if size is not None and size <= _FLEETS_ENUMERATED else "local"
     if method == "auto":
         return "exhaustive" if size is not None and size <= ENUMERATED_UP_TO else "gradient"
     if method == "exhaustive" and size is None:
@@ -45,6 +54,13 @@ def run(method: str, problem: Problem, on_progress: Callable[[int, int | None], 
     if method == "exhaustive":
         size = problem.space.size or 0
         return enumerated(problem, lambda done: on_progress(done, size)), size
+    if _solves_fleets(problem.space):
+        scores = compass.searched(problem, lambda done: on_progress(done, None))
+        return scores, len(scores)
     archive = Archive(problem, lambda done: on_progress(done, None))
     optimize(archive, starts.by_descent(archive) if method == "gradient" else starts.by_sampling(archive))
     return archive.scores, archive.evaluations
+
+
+def _solves_fleets(space: Space) -> bool:
+    return any(is_fleet(node) for variant in space.variants for node in variant.nodes)

@@ -7,8 +7,9 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from infer.compiler.fleets.evaluated import evaluate_subjects
 from infer.compiler.runtime.batched import Matrix
-from infer.compiler.runtime.evaluated import Column, Evaluated, Points, evaluate_all
+from infer.compiler.runtime.evaluated import Column, Evaluated, Points
 from infer.compiler.runtime.programs import evaluator
 from infer.compiler.runtime.structure import Structure
 from infer.compiler.search.margins import Bound, margin
@@ -110,7 +111,7 @@ class Problem:
             if (criteria := self.criteria[index])
         ]
         sets = [[own, *(attrs.evolve(own, node=node) for node in criteria.others)] for _, criteria, own in located]
-        results = iter(evaluate_all([points for own in sets for points in own]))
+        results = iter(evaluate_subjects([points for own in sets for points in own]))
         for rows, criteria, _ in located:
             scores[rows] = self._filled(
                 scores[rows], criteria, {node: next(results) for node in (None, *criteria.others)}
@@ -166,7 +167,7 @@ class Problem:
             metric_refs=tuple(ref for ref in criteria.metric_refs if ref not in discrete),
         )
         evaluated = Evaluated(points, evaluator(points.structure).metadata, rows)
-        others = evaluate_all([attrs.evolve(points, node=node) for node in criteria.others])
+        others = evaluate_subjects([attrs.evolve(points, node=node) for node in criteria.others])
         inputs = self._inputs(differentiable, {None: evaluated, **dict(zip(criteria.others, others, strict=True))})
         return np.hstack(
             [_objectives(criteria, evaluated, inputs), _margins(differentiable.requirements, [evaluated], inputs)]

@@ -1,7 +1,7 @@
 """From a checked deployment and some options to a simulation's report."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import attrs
 import numpy as np
@@ -31,6 +31,7 @@ class Simulator:
     node: Node
     options: Options
     progress: Progress = silent
+    traffic: Callable[[EvaluatedSchedule, Mapping[str, float], Evaluated, Options], Traffic] = Traffic
     notes: list[str] = attrs.field(factory=list, init=False)
     refused: int = attrs.field(default=0, init=False)
     load: Load = attrs.field(init=False)
@@ -47,7 +48,7 @@ class Simulator:
         schedule = EvaluatedSchedule(points.structure, points.numbers())
         if max(pool["replicas"] for pool in schedule.pools) > MAX_REPLICAS:
             raise error(f"a simulation takes at most {MAX_REPLICAS:,} replicas", help="scale the load down with them")
-        traffic = Traffic(schedule, fields, estimate, self.options)
+        traffic = self.traffic(schedule, fields, estimate, self.options)
         self.load, self.notes, self.refused = traffic.load, traffic.notes, traffic.refused
         requests = self.load.requests
         machines = schedule.machines(requests, min(schedule.settings["slots"] * 2, self.load.clients or len(requests)))

@@ -10,7 +10,7 @@ from infer._cli import main
 from infer._render import catalogue, kinds, markdown
 from infer._render.sections import Line, Section
 from infer.dsl.files import write_atomically
-from infer.dsl.schema import Block
+from infer.dsl.schema import Block, own_metrics
 
 FOLDER = Path(__file__).parent
 NOTICE = "<!-- Written by generate.py. Change the declarations, and run it again. -->"
@@ -20,6 +20,7 @@ def pages() -> dict[str, str]:
     found = registry()
     own = [kind for kind in found.providers if kind.__module__.startswith("infer.")]
     metrics = {metric.name: metric for kind in own for metric in kind.metrics}
+    of_fleets = [kinds.metrics(own_metrics(kind).values(), kind.sort) for kind in own if own_metrics(kind)]
     entries = (catalogue.entries(found.language, sort) for sort in ("chip", "model", "engine", "format"))
     return {
         "blocks.md": _page(
@@ -31,7 +32,7 @@ def pages() -> dict[str, str]:
         "metrics.md": _page(
             "Metrics",
             "Where `fits` is false, times, rates and costs are null. Sizes and counts are still given.",
-            markdown.drawn([kinds.metrics(metrics.values(), "")]),
+            markdown.drawn([kinds.metrics(metrics.values(), ""), *of_fleets]),
         ),
         "catalogue.md": _page(
             "The catalogue",
@@ -50,12 +51,13 @@ def _page(title: str, opening: str, body: Iterable[str]) -> str:
 
 def _blocks(own: list[type[Block]]) -> Iterator[Section]:
     """For each sort, the fields that its kinds share, then what each adds."""
-    declared = registry().language.schema.fields
+    schema = registry().language.schema
+    declared = schema.fields
     for sort in dict.fromkeys(kind.sort for kind in own):
         family = [kind for kind in own if kind.sort == sort]
         shared = {n: f for n, f in declared(family[0]).items() if all(declared(kind).get(n) == f for kind in family)}
-        if len(family) == 1:
-            shared = {}
+        if len(family) == 1:  # A fleet's pool has a deployment's fields, and lists only its own.
+            shared = dict(schema.root_fields) if schema.extends_root(family[0]) else {}
         elif shared:
             yield kinds.fields(f"{sort}, of every kind", shared)
         for kind in family:

@@ -10,7 +10,7 @@ from infer.dsl.diagnostics import Problems, SpecError, a, error, suggest
 from infer.dsl.resolution.changes import Change, built_in, changes_of
 from infer.dsl.resolution.scopes import BUILT_IN, QUESTIONS, Catalogue, Declaration, Scope, bases_first
 from infer.dsl.resolution.search_bases import require_one_result, subjects_of
-from infer.dsl.schema import Block, BlockField, Field, GroupField, Loader, Schema, fields_of
+from infer.dsl.schema import Block, BlockField, Field, GroupField, Loader, Schema, fields_of, own_metrics
 from infer.dsl.text import syntax
 from infer.dsl.text.source import Span
 
@@ -253,6 +253,9 @@ class Merger:
         own, kind = scope.find(sort, word.text), self.schema.kinds_in(word.span.source.name, sort).get(word.text)
         if own is not None and own is not declaring:
             return self.declaration(own)
+        if kind is None and self.schema.extends_root(extension := self.schema.default_kind(sort)):
+            base = self.find(self.schema.root.sort, word, scope)
+            return base and attrs.evolve(base, sort=sort, kind=extension)
         if kind is not None and issubclass(kind, Loader):
             return MergedBlock(sort, self.schema.default_kind(sort), word.text, word.span, base=kind, loader=kind)
         if kind is not None:
@@ -268,6 +271,7 @@ class Merger:
 
     def unknown(self, sort: str, word: syntax.Word, scope: Scope, declaring: Declaration | None = None) -> SpecError:
         other = scope.names.get(word.text) or self.catalogue.find(None, word.text)
+        sort = self.schema.root.sort if self.schema.extends_root(self.schema.default_kind(sort)) else sort
         if other is not None and other is declaring:
             return error(f"`{word.text}` is built on itself", word.span, help="name another base, or none")
         if other is not None and other.sort not in (*self.schema.kinds, "let", *QUESTIONS):
@@ -311,10 +315,16 @@ class Merger:
             if isinstance(field, BlockField) and self.schema.sort_has(field.sort, word.text)
         ]
         siblings = [name for name, kind in self.schema.kinds[merged.sort].items() if word.text in fields_of(kind)]
-        advice = f"did you mean `{nested[0]}`?" if nested else suggest(word.text, fields, "its fields are") or ""
+        near = suggest(word.text, own_metrics(merged.kind).keys() - {word.text})
+        advice = (
+            f"did you mean `{nested[0]}`?" if nested else near or suggest(word.text, fields, "its fields are") or ""
+        )
         if siblings:
             advice = f"it is a field of `{merged.sort} : {siblings[0]}`"
-        elif merged.kind is self.schema.root and word.text in self.schema.metrics and not nested:
+        elif (
+            word.text in (self.schema.metrics if merged.kind is self.schema.root else own_metrics(merged.kind))
+            and not nested
+        ):
             advice = f"`{word.text}` is a metric, which follows from the fields; a search can `require` a limit on it"
         return error(f"`{merged.kind.kind}` has no field `{word.text}`", word.span, help=advice)
 

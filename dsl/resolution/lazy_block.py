@@ -11,7 +11,7 @@ from infer.dsl.diagnostics import SpecError, error, suggest
 from infer.dsl.resolution import numbers
 from infer.dsl.resolution.changes import DEFAULTS, Change, built_in
 from infer.dsl.resolution.inheritance import BROKEN, Alias, MergedBlock, Merger
-from infer.dsl.resolution.nodes import Condition, Members, Node
+from infer.dsl.resolution.nodes import Condition, Members, Node, Series
 from infer.dsl.resolution.values import ExternalValue, Value
 from infer.dsl.schema import (
     BlockField,
@@ -21,14 +21,16 @@ from infer.dsl.schema import (
     GroupField,
     MembersField,
     NumberField,
+    SharesField,
     TextField,
     derived_fields,
+    own_metrics,
 )
 from infer.dsl.terms import Term
 from infer.dsl.text import syntax
 from infer.dsl.text.source import Span
 
-Content: TypeAlias = "Term | Members | LazyBlock | None"
+Content: TypeAlias = "Term | Members | Series | LazyBlock | None"
 
 
 class Environment(Protocol):
@@ -54,8 +56,10 @@ class LazyBlock:
         self.given = merged
         """The merged block before any loader ran."""
         self.path: tuple[str, ...] = (*parent.path, name) if parent else ()
-        self.is_partial: bool = parent.is_partial if parent else merged.kind is not resolver.merger.schema.root
-        """Outside a deployment, a block may leave fields for its users to set."""
+        self.is_partial: bool = (
+            parent.is_partial if parent else merged.kind not in resolver.merger.schema.subjects.values()
+        )
+        """Outside a deployment or a fleet, a block may leave fields for its users to set."""
         self.is_open = False
         """Whether it has read a field of an enclosing block, which makes its checked node unfit for caching."""
         self.fields = resolver.merger.fields(merged)
@@ -85,6 +89,8 @@ class LazyBlock:
             return Value("text", content.merged.label)
         if isinstance(content, Members):
             return Value("text", ", ".join(content.names))
+        if isinstance(content, Series):
+            return Value("list", items=tuple(Value("number", term) for term in content))
         if isinstance(field, NumberField):
             return Value.from_json(content, units.dimension_of(field.unit))
         return Value("flag" if isinstance(field, FlagField) else "text", content)
@@ -99,7 +105,8 @@ class LazyBlock:
             first = next(iter(self.fields), None) if self.merged.kind is None else None
             if first and merger.schema.sort_has(self.merged.sort, word.text):  # As in `chip.memory.capacity`.
                 return self.walk([attrs.evolve(word, text=first), *path])
-            if self.merged.kind is merger.schema.root and word.text in merger.schema.metrics:
+            kind = self.merged.kind
+            if word.text in (merger.schema.metrics if kind is merger.schema.root else own_metrics(kind)):
                 raise metric_out_of_place(word)
             raise SpecError() if BROKEN in self.merged.members else merger.no_field(self.merged, word)
         content, field = self.content(word.text), self.fields[word.text]
@@ -159,16 +166,18 @@ class LazyBlock:
         elif member is not None:
             assert isinstance(member, Change)
             found = self._scalar(name, field, member)
-        elif (default := self._derived(name) or field.default) is not None and not self._is_excluded(name):
+        elif (default := self._default_of(name, field)) is not None:
             with self._reporting_at_block(name, default):
                 found = self._scalar(name, field, built_in(default))
         if found is None and not field.optional and not self.is_partial:
             raise self._missing(name, field)
         return found
 
-    def _derived(self, name: str) -> str | None:
-        block, default = derived_fields(self.merged.kind).get(name, (None, None))
-        return default if block in self.merged.members else None
+    def _default_of(self, name: str, field: Field) -> str | None:
+        block, derived = derived_fields(self.merged.kind).get(name, (None, None))
+        if block in self.merged.members:
+            return derived
+        return None if field.default is None or self._is_excluded(name) else field.default
 
     def _is_excluded(self, name: str) -> bool:
         stated = (self.fields[other] for other in self.merged.members if other in self.fields)
@@ -198,7 +207,7 @@ class LazyBlock:
             return Alias(built_in(field.follows))
         return self.resolver.merger.assigned(field.sort, built_in(field.default))
 
-    def _scalar(self, name: str, field: Field, change: Change) -> Term | Members | None:
+    def _scalar(self, name: str, field: Field, change: Change) -> Term | Members | Series | None:
         written = change.member
         assert isinstance(written, syntax.Expression)
         if isinstance(field, MembersField):
@@ -218,6 +227,8 @@ class LazyBlock:
             term, conditions = numbers.coerce(name, field, value, written)
             self.conditions += conditions
             return term
+        if isinstance(field, SharesField):
+            return self._series(name, field, value, written)
         if isinstance(field, FlagField) and value.type != "flag":
             raise error(f"expected true or false for `{name}`, found {value}", written.span, str(value))
         if isinstance(field, TextField):
@@ -226,6 +237,15 @@ class LazyBlock:
             source = self.resolver.merger.through_lets(change)[0].span.source
             return str(source.folder / value.term) if field.is_path else value.term
         return value.term
+
+    def _series(self, name: str, field: SharesField, value: Value, written: syntax.Expression) -> Series:
+        if value.type != "list" or not value.items:
+            problem = "this list is empty" if value.type == "list" else f"expected a list for `{name}`, found {value}"
+            raise error(problem, written.span, help="write one or more shares, as in `[25 %, 100 %]`")
+        places = written.items if isinstance(written, syntax.List) else [written] * len(value.items)
+        checked = [numbers.coerce(name, field.item, *item) for item in zip(value.items, places, strict=True)]
+        self.conditions += (condition for _, conditions in checked for condition in conditions)
+        return Series(term for term, _ in checked)
 
     def _choice(self, name: str, field: ChoiceField, change: Change) -> str:
         written, _ = self.resolver.merger.through_lets(change)

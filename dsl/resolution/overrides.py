@@ -50,7 +50,7 @@ def _field(setting: str) -> syntax.Field:
 def _having(resolver: Resolver, scope: Scope, name: syntax.Name) -> list[Declaration]:
     found, failure = [], None
     for declaration in scope.names.values():
-        if declaration.sort == resolver.schema.root.sort:
+        if declaration.sort in resolver.schema.subjects:
             try:
                 if field_at(resolver.root(declaration), name) is not None:
                     found.append(declaration)

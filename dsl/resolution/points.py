@@ -1,6 +1,6 @@
 """A point of a sweep or a search (a deployment with overrides), and name look-up at such a point."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
@@ -16,7 +16,7 @@ from infer.dsl.resolution.resolver import Resolver, as_value
 from infer.dsl.resolution.scopes import QUESTIONS, Declaration, Scope
 from infer.dsl.resolution.search_bases import require_one_result
 from infer.dsl.resolution.values import MetricRef, Value
-from infer.dsl.schema import Metric
+from infer.dsl.schema import Metric, own_metrics
 from infer.dsl.terms import Input
 from infer.dsl.text import syntax
 
@@ -93,16 +93,14 @@ class PointChecker:
         own, schema = self.scope.names.get(first.text), self.resolver.schema
         if name.text in self.columns:
             return self.columns[name.text]
-        if own is not None and rest and own.sort in ("search", schema.root.sort):
+        if own is not None and rest and own.sort in ("search", *schema.subjects):
             return self._of_another(own, first, rest)
-        if self.here is None and own is None and name.text in schema.metrics:
-            subject = next(
-                (found.name for found in self.scope.names.values() if found.sort == schema.root.sort), "NAME"
-            )
+        if self.here is None and own is None and (sort := self._sort_with(name.text)):
+            subject = next((found.name for found in self.scope.names.values() if found.sort == sort), "NAME")
             raise error(
-                f"`{name.text}` belongs to no deployment here",
+                f"`{name.text}` belongs to no {sort} here",
                 name.span,
-                help=f"name the deployment, as in `{subject}.{name.text}`",
+                help=f"name the {sort}, as in `{subject}.{name.text}`",
             )
         if self.here is None:
             return as_value(self.resolver.find(name, Change((), name, self.scope, 0), None, None))
@@ -110,8 +108,8 @@ class PointChecker:
         if is_added and own is None and any(name.text in schema.kinds[s] for s in schema.kinds if s != name.text):
             return Value("text", name.text)
         is_free = own is None or own.sort in QUESTIONS or (own.sort != "let" and not rest and not is_added)
-        if is_free and name.text in schema.metrics:
-            return _metric_value(None, schema.metrics[name.text])
+        if is_free and (metric := self._metric(self.here, name.words)):
+            return _metric_value(None, metric)
         is_known = own or first.text in self.here.fields or self.resolver.merger.catalogue.find(None, first.text)
         if not is_known:
             if not rest and any(first.text in kinds for kinds in schema.kinds.values()):
@@ -120,7 +118,6 @@ class PointChecker:
         return as_value(self.here.resolver.find(name, Change((), name, self.scope, 0), self.here, None))
 
     def _of_another(self, declaration: Declaration, word: syntax.Word, path: list[syntax.Word]) -> Value:
-        metrics = self.resolver.schema.metrics
         if declaration.sort == "search":
             require_one_result(declaration, word)
         if why := self.dependencies.empty_search(declaration, self.answers):
@@ -129,12 +126,27 @@ class PointChecker:
             raise SpecError  # What is wrong with its subject is reported where the search stands.
         point = self.answers[declaration.name][0] if declaration.sort == "search" else Point(declaration)
         resolver = self._resolver_for(declaration)
-        if len(path) == 1 and path[0].text in metrics:
-            return _metric_value(declaration.name, metrics[path[0].text], self._node(declaration, point, resolver))
         lazy = point.lazy_block(resolver)
+        if metric := self._metric(lazy, path):
+            return _metric_value(declaration.name, metric, self._node(declaration, point, resolver))
         if path[0].text not in lazy.fields:
             self._refuse(lazy, path[0], [])
         return as_value(lazy.walk(path))
+
+    def _metric(self, subject: LazyBlock, path: Sequence[syntax.Word]) -> Metric | None:
+        """The subject's own metric, or that of a block inside it, named by its path."""
+        text, schema = ".".join(word.text for word in path), self.resolver.schema
+        if subject.merged.kind is schema.root:
+            return schema.metrics.get(text)
+        owner = subject.walk(path[:-1]) if path[0].text in subject.fields or len(path) == 1 else None
+        metric = own_metrics(owner.merged.kind).get(path[-1].text) if isinstance(owner, LazyBlock) else None
+        return metric and attrs.evolve(metric, name=text)
+
+    def _sort_with(self, metric: str) -> str | None:
+        """The sort of subject that has such a metric, among the root's and those that the file declares."""
+        schema, declared = self.resolver.schema, {found.sort for found in self.scope.names.values()}
+        others = (sort for sort, kind in schema.subjects.items() if sort in declared and metric in own_metrics(kind))
+        return schema.root.sort if metric in schema.metrics else next(others, None)
 
     def _resolver_for(self, other: Declaration) -> Resolver:
         """One with the `let`s that the point at hand sets, where any of them reaches the other deployment."""
@@ -152,12 +164,13 @@ class PointChecker:
         return self._nodes[self.here, other]
 
     def _refuse(self, lazy: LazyBlock, word: syntax.Word, others: list[str]) -> None:
-        metrics = self.resolver.schema.metrics
+        metrics = own_metrics(lazy.merged.kind) or self.resolver.schema.metrics
         if word.text in metrics:
             raise error(f"the metric `{word.text}` has no fields", word.span)
         nested = self.resolver.merger.no_field(lazy.merged, word).diagnostics[0].help or ""
         near = suggest(word.text, [*metrics, *lazy.fields, *others])
-        advice = nested if f".{word.text}`" in nested else near or "`infer list metrics` shows the metrics"
+        listing = f"`infer show {lazy.merged.sort}`" if own_metrics(lazy.merged.kind) else "`infer list metrics`"
+        advice = nested if f".{word.text}`" in nested else near or f"{listing} shows the metrics"
         raise error(f"unknown field or metric `{word.text}`", word.span, help=advice)
 
 

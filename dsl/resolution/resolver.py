@@ -15,7 +15,7 @@ from infer.dsl.resolution.nodes import Condition, Content, Node
 from infer.dsl.resolution.scopes import BUILT_IN, QUESTIONS, Declaration, Scope, bases_first
 from infer.dsl.resolution.search_bases import require_one_result
 from infer.dsl.resolution.values import ExternalValue, Value
-from infer.dsl.schema import LoadError, fields_of
+from infer.dsl.schema import LoadError, Measured, fields_of
 from infer.dsl.text import syntax
 from infer.dsl.text.parser import parse
 from infer.dsl.text.source import Source, Span
@@ -185,6 +185,10 @@ class Resolver:
         spans = {name: span for name in lazy.merged.members if name in fields and (span := lazy.span_of(name))}
         conditions = (*lazy.conditions, *self._rules(lazy), *inner)
         node = Node(kind, lazy.merged.label, lazy.merged.span, fields, spans, conditions)
+        if kind and issubclass(kind, Measured) and not lazy.is_partial and not lazy.is_broken:
+            for fault in kind.faults(node):
+                problems.add(fault)
+            problems.raise_any()
         if not lazy.is_open and not lazy.is_partial and lazy.parent is not None:
             self._closed[lazy.given] = node
         return node

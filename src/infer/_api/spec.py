@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from infer.compiler.questions.context import Context, Progress, silent
+from infer.compiler.questions.fleets import FleetExplanation, fleet_explained, names_a_fleet, solved_in
 from infer.compiler.questions.results import Results, compile_document, run_searches
 from infer.compiler.registry import Registry
 from infer.dsl.diagnostics import error
@@ -17,6 +18,7 @@ from infer.dsl.text.source import Source, UnreadableError
 if TYPE_CHECKING:  # Methods import these stages as they need them, so that a plain compile starts sooner.
     from infer._api.function import Function
     from infer.compiler.questions.explanations.explanation import Explanation
+    from infer.compiler.simulation.fleets import FleetSimulation
     from infer.compiler.simulation.report import Simulation
 
 Overrides = Mapping[str, str | float | bool]
@@ -29,7 +31,7 @@ class Spec:
         self._document, self._registry, self._progress = document, registry, progress
 
     def compile(self, *, only: str | Iterable[str] = (), method: str = "auto") -> Results:
-        """Evaluate its deployments, searches, tables and assertions, or `only` those with these names."""
+        """Evaluate its deployments, fleets, searches, tables and assertions, or `only` those with these names."""
         return compile_document(self._context(), [only] if isinstance(only, str) else list(only), method)
 
     def function(self, name: str, *, smooth: bool = False, xla: bool = False, intervals: bool = False) -> "Function":
@@ -42,14 +44,17 @@ class Spec:
         from infer._api.function import Function
 
         context, point = self._subject(name)
+        if names_a_fleet(context, name):
+            advice = "its counts are whole numbers; sweep it in a `table`, or read the slopes that `explain` gives"
+            raise error(f"`{name}` is a fleet, which has no gradient", help=advice)
         return Function(context.document, point, smooth, xla, intervals)
 
-    def explain(self, name: str, *, method: str = "auto") -> "Explanation":
-        """Where the time and memory of a deployment, or of a search's result, go, and what would change them."""
+    def explain(self, name: str, *, method: str = "auto") -> "Explanation | FleetExplanation":
+        """Where the time, memory or money of a deployment, a fleet or a search's result go, and what would help."""
         from infer.compiler.questions.explanations.explanation import explained
 
         context, point = self._subject(name, method)
-        return explained(context, name, point)
+        return fleet_explained(context, name) if names_a_fleet(context, name) else explained(context, name, point)
 
     def export(
         self, name: str, *, to: str, model: str | None = None, draft_model: str | None = None, method: str = "auto"
@@ -62,6 +67,8 @@ class Spec:
 
         exporter = exporter_named(to, self._registry)
         context, point = self._subject(name, method)
+        if names_a_fleet(context, name):
+            raise error(f"`{name}` is a fleet", help="export the deployment of each pool")
         return exported(exporter, context.document, name, context.document.node(point), model, draft_model)
 
     def simulate(
@@ -76,24 +83,28 @@ class Spec:
         priority: float | str = 0.0,
         limits: Mapping[str, float | str] | None = None,
         method: str = "auto",
-    ) -> "Simulation":
+    ) -> "Simulation | FleetSimulation":
         """Send requests through the scheduler of a deployment, or of a search's result, as `infer simulate` does.
 
-        `limits` on `ttft`, `tpot` and `latency` are seconds, or text with a unit: `{"ttft": "500 ms"}`.
+        A fleet replays its busiest period. `limits` on `ttft`, `tpot` and `latency` are seconds, or text with a unit:
+        `{"ttft": "500 ms"}`.
         """
         from infer._api.simulate import options
+        from infer.compiler.simulation.fleets import simulated
         from infer.compiler.simulation.simulate import Simulator
 
         asked = options(requests, seed, trace, not lengths_only, speedup, priority, limits or {})
         context, point = self._subject(name, method)
+        if names_a_fleet(context, name):
+            return simulated(name, solved_in(context, name), asked, self._progress)
         return Simulator(name, context.document.node(point), asked, self._progress).simulate()
 
     def _context(self) -> Context:
         return Context(self._document, self._progress)
 
     def _subject(self, name: str, method: str = "auto") -> tuple[Context, Point]:
-        """A deployment by name, or the result of a search, which this runs."""
-        declaration, context = self._document.find(name, "deployment", "search"), self._context()
+        """A deployment or a fleet by name, or the result of a search, which this runs."""
+        declaration, context = self._document.find(name, *self._document.schema.subjects, "search"), self._context()
         searches = run_searches(context, self._document.search_order([name]), method)
         if name in searches and len(searches[name].points) != 1:
             several = "it has one for each swept value" if searches[name].parts else "it is a frontier of several"

@@ -23,7 +23,7 @@ ROWS_ON_SCREEN = 200
 @options.output
 @pictures.folder
 @pictures.form
-@click.option("--only", metavar="NAME", multiple=True, help="Evaluate only this deployment, table or search.")
+@click.option("--only", metavar="NAME", multiple=True, help="Evaluate only this deployment, fleet, table or search.")
 @options.settings
 @options.method
 def command(
@@ -36,7 +36,7 @@ def command(
     settings: tuple[str, ...],
     method: str,
 ) -> None:
-    """Evaluate a spec's deployments, searches, tables and assertions.
+    """Evaluate a spec's deployments, fleets, searches, tables and assertions.
 
     The exit status is 0 when done, even where some points do not fit; 1 when an assertion failed or a search found
     nothing; and 2 when the spec or the call is wrong.
@@ -80,7 +80,7 @@ def _remarks(results: "Results", form: str, output: Path | None) -> Iterator[str
     """Warnings and failures for standard error, where the output format or file would hide them."""
     from infer._render.results import verdicts
 
-    if not (results.deployments or results.tables or results.searches or results.asserts):
+    if not (results.deployments or results.fleets or results.tables or results.searches or results.asserts):
         yield "warning: this file has no deployment, table, search or assertion of its own"
     if form == "csv":
         yield from (f"note: {note}" for note in results.notes)

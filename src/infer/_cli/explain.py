@@ -31,7 +31,8 @@ def command(
 ) -> None:
     """Show where time and memory go, and what would change them.
 
-    NAME is a deployment, or a search with one result. One that does not fit gets its reason and its memory.
+    NAME is a deployment, a fleet, or a search with one result. A deployment that does not fit gets its reason and its
+    memory. A fleet gets its bill, its day, and what more of each limit is worth.
     """
     import attrs
 

@@ -32,7 +32,7 @@ def command(
 ) -> None:
     """Send requests through a deployment's scheduler, step by step, and report percentiles.
 
-    NAME is a deployment or a search.
+    NAME is a deployment, a search, or a fleet, which replays its busiest period.
     """
     import attrs
 

@@ -27,6 +27,8 @@ def written(results: Results) -> Iterator[bytes]:
         yield from _table(table)
     fields = fields_behind(results)
     rest = {
+        "fleets": results.fleets,
+        "days": {name: list(map(attrs.asdict, periods)) for name, periods in results.days.items()},
         "searches": {name: attrs.asdict(search) for name, search in results.searches.items()},
         "asserts": [attrs.asdict(assertion) for assertion in results.asserts],
         "intervals": results.intervals,

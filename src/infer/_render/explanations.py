@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from infer._render import fleets
 from infer._render.sections import Column, Line, Section, column, counted, readable
 from infer.compiler.questions.explanations.breakdown import StepTime, TierUse
 from infer.compiler.questions.explanations.caching import SHOWN
 from infer.compiler.questions.explanations.explanation import Explanation
 from infer.compiler.questions.explanations.sensitivities import Neighbour, Sensitivity
+from infer.compiler.questions.fleets import FleetExplanation
 
 _HEADLINE = ("chips", "running", "ttft", "tpot", "speed", "throughput", "cost", "bound")
 _USES = ("capacity", "weights", "kv_cache", "workspace", "withheld", "free")
@@ -14,7 +16,10 @@ _LEAST_SHOWN = 0.005
 """In percent. Less would print as zero."""
 
 
-def sections(explanation: Explanation) -> Iterator[Section]:
+def sections(explanation: Explanation | FleetExplanation) -> Iterator[Section]:
+    if isinstance(explanation, FleetExplanation):
+        yield from fleets.explanation_sections(explanation)
+        return
     metrics, decode, prefill = explanation.metrics, explanation.decode, explanation.prefill
     if metrics["fits"]:
         yield Section(explanation.name, [column(name, [metrics[name]], explanation.units[name]) for name in _HEADLINE])

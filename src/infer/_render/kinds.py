@@ -29,7 +29,8 @@ def metrics(declared: Iterable[Metric], title: str = "metrics") -> Section:
 def kind_sections(kind: type[Block], registry: Registry) -> list[Section]:
     about = [Line(summary_of(kind)), Line(f"From {registry.providers[kind]}.", "faint")]
     sections = [Section(heading_of(kind), lines=about), fields("", registry.language.schema.fields(kind), rules(kind))]
-    return [*sections, metrics(kind.metrics, "")] if kind.metrics else sections
+    declared = schema.own_metrics(kind).values() or kind.metrics
+    return [*sections, metrics(declared, "")] if declared else sections
 
 
 def fields(title: str, declared: Mapping[str, Field], lines: Iterable[Line] = ()) -> Section:
@@ -58,6 +59,8 @@ def takes(field: Field) -> str:
     match field:
         case schema.NumberField():
             return _numbers(field)
+        case schema.SharesField():
+            return "list of shares"
         case schema.ChoiceField():
             return ", ".join(field.options)
         case schema.BlockField():

@@ -8,12 +8,14 @@ import attrs
 from infer._render import explanations
 from infer._render.pictures.charts import Chart
 from infer._render.pictures.explanations import explanation_charts
+from infer._render.pictures.fleets import day_charts
 from infer._render.pictures.searches import search_charts
 from infer._render.pictures.tables import table_charts
-from infer._render.results import summary, table_sections, verdicts
+from infer._render.results import fleet_summary, summary, table_sections, verdicts
 from infer._render.searches import search_section
 from infer._render.sections import Line, Section, counted, listing, readable
 from infer.compiler.questions.explanations.explanation import Explanation, explained
+from infer.compiler.questions.fleets import FleetExplanation, fleet_explained, names_a_fleet
 from infer.compiler.questions.results import Results
 
 MAX_ROWS = 200
@@ -61,10 +63,16 @@ def of_results(results: Results) -> Report:
     if results.deployments:
         chapters.append(Chapter("Deployments", sections=[_bare(summary(results, MAX_ROWS))]))
 
+    if results.fleets:
+        chapters.append(Chapter("Fleets", sections=list(map(_bare, fleet_summary(results)))))
+
     context, names = results._context, _explainable(results)
     for name in names[:MAX_EXPLAINED]:
         context.progress(f"Explaining {name}", 0, None)
-        whole = _explanation(attrs.evolve(explained(context, name, context.point(name)), notes=()))
+        is_fleet = names_a_fleet(context, name)
+        whole = _explanation(
+            fleet_explained(context, name) if is_fleet else explained(context, name, context.point(name))
+        )
         chapters.append(attrs.evolve(whole, sections=(), details=whole.sections))
     if rest := names[MAX_EXPLAINED:]:
         listed = ", ".join(rest[:_NAMES_LISTED]) + (" and others" if rest[_NAMES_LISTED:] else "")
@@ -77,8 +85,8 @@ def of_results(results: Results) -> Report:
     return Report([*chapters, *_notes(results.notes)], list(_verdicts(results)), omissions)
 
 
-def of_explanation(explanation: Explanation) -> Report:
-    return Report([_explanation(attrs.evolve(explanation, notes=())), *_notes(explanation.notes)])
+def of_explanation(explanation: Explanation | FleetExplanation) -> Report:
+    return Report([_explanation(explanation), *_notes(explanation.notes)])
 
 
 def _questions(results: Results) -> Iterator[tuple[Chapter, Iterator[Chart]]]:
@@ -96,15 +104,23 @@ def _question(name: str, sort: str, section: Section) -> Chapter:
 
 
 def _explainable(results: Results) -> list[str]:
-    """Deployments and the searches with one result, in the file's order."""
-    names = [name for name in results.deployments if not results._context.why_absent(name)]
+    """Fleets, then deployments and the searches with one result, in the file's order."""
+    names = [name for name in (*results.fleets, *results.deployments) if not results._context.why_absent(name)]
     names += [name for name, search in results.searches.items() if len(search.points) == 1]
-    return sorted(names, key=lambda name: results._context.document.scope.names[name].word.span.line)
+    declared = results._context.document.scope.names
+    return sorted(names, key=lambda name: (name not in results.fleets, declared[name].word.span.line))
 
 
-def _explanation(explanation: Explanation) -> Chapter:
-    headline, *rest = explanations.sections(explanation)
-    return Chapter(explanation.name, "explanation", [_bare(headline)], list(explanation_charts(explanation)), rest)
+def _explanation(explanation: Explanation | FleetExplanation) -> Chapter:
+    """Without its notes, which have a chapter of their own."""
+    name, (headline, *rest) = explanation.name, explanations.sections(attrs.evolve(explanation, notes=()))
+    is_fleet = isinstance(explanation, FleetExplanation)
+    charts = (
+        day_charts(name, explanation.periods)
+        if isinstance(explanation, FleetExplanation)
+        else explanation_charts(explanation)
+    )
+    return Chapter(name, "fleet" if is_fleet else "explanation", [_bare(headline)], list(charts), rest)
 
 
 def _assertions(results: Results) -> Section:

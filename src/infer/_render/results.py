@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 import numpy as np
 
+from infer._render import fleets
 from infer._render.searches import search_section
-from infer._render.sections import Cell, Column, Line, Section, column, counted, readable
+from infer._render.sections import Cell, Column, Line, Section, column, counted, readable, span
 from infer.compiler.metrics.declared import METRICS
 from infer.compiler.questions.assertions import Assertion
 from infer.compiler.questions.results import Results
@@ -33,6 +34,10 @@ def sections(results: Results, max_rows: int | None = None) -> Iterator[Section]
         yield summary(results, max_rows)
     elif unfit := list(_unfit_deployments(results.deployments)):
         yield Section(lines=_at_most(unfit, len(unfit), "deployment"))
+    if subjects.isdisjoint(results.fleets):
+        yield from fleet_summary(results)
+    elif unfit := list(_unfit_deployments(results.fleets)):
+        yield Section(lines=_at_most(unfit, len(unfit), "fleet"))
     for name, search in results.searches.items():
         yield search_section(name, search, results.units)
     for table in results.tables.values():
@@ -66,6 +71,12 @@ def summary(results: Results, max_rows: int | None = None) -> Section:
     return Section("deployments", columns, lines)
 
 
+def fleet_summary(results: Results) -> Iterator[Section]:
+    if results.fleets:
+        intervals = {name: fleets.cost_interval(results.intervals[name]) for name in results.fleets}
+        yield from fleets.summary(results.fleets, results.units, intervals)
+
+
 def table_sections(table: Table, max_rows: int | None = None) -> Iterator[Section]:
     """One section, unless the table is too long to hold at once."""
     if not len(table):
@@ -90,15 +101,8 @@ def verdicts(results: Results) -> list[Line]:
 
 def _interval_column(heading: str, figures: Sequence[tuple[str, str]], results: Results) -> list[Column]:
     """A cell for each deployment and metric, or no column where none of them has any width."""
-    cells = [_span((results.intervals[name] or {}).get(metric), results.units[metric]) for name, metric in figures]
+    cells = [span((results.intervals[name] or {}).get(metric), results.units[metric]) for name, metric in figures]
     return [Column(heading, cells, is_numeric=True)] if any(cells) else []
-
-
-def _span(ends: tuple[float, float] | None, unit: str) -> str:
-    """As in `21 to 33 ms`. Two digits are all that an interval deserves."""
-    low, high = (readable(float(f"{end:.2g}"), unit) for end in ends or (0, 0))
-    number, _, own_unit = low.partition(" ")
-    return "" if low == high else f"{number if high.partition(' ')[2] == own_unit else low} to {high}"
 
 
 def _failure(assertion: Assertion, file: str) -> Iterator[Line]:

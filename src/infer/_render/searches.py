@@ -8,7 +8,7 @@ from infer._render.sections import Cell, Column, Line, Section, Tone, column, co
 from infer.compiler.questions.findings import Binding, Found, Search
 from infer.dsl import units
 
-_METRICS = ("chips", "ttft", "tpot", "chip_throughput", "cost")
+_METRICS = ("chips", "ttft", "tpot", "chip_throughput", "cost", "monthly_cost", "margin")
 _FRONTIER_ROWS = 16
 _SWEPT_ROWS = 32  # For all the frontiers of a sweep together.
 

@@ -74,6 +74,13 @@ def readable(value: Cell, unit: str = "") -> str:
     return value if isinstance(value, str) else units.readable(value, unit)
 
 
+def span(ends: tuple[float, float] | None, unit: str) -> str:
+    """As in `21 to 33 ms`. Two digits are all that an interval deserves."""
+    low, high = (readable(float(f"{end:.2g}"), unit) for end in ends or (0, 0))
+    number, _, own_unit = low.partition(" ")
+    return "" if low == high else f"{number if high.partition(' ')[2] == own_unit else low} to {high}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -4,18 +4,45 @@ from collections.abc import Iterator
 
 import attrs
 
-from infer._render.sections import Column, Line, Section, counted, readable
+from infer._render.sections import Column, Line, Section, column, counted, readable
+from infer.compiler.simulation.fleets import FleetSimulation
 from infer.compiler.simulation.report import Group, Percentiles, Simulation
 
 _TIMES = ("ttft", "tpot", "latency")
 
 
-def sections(simulation: Simulation) -> Iterator[Section]:
-    yield Section(f"{simulation.deployment}: {simulation.load}", lines=list(_totals(simulation)))
-    for name, group in simulation.classes.items():
-        yield _times(f"{name}: {counted(group.requests, 'request')}", group, simulation, is_all=name == "all")
+def sections(simulation: Simulation | FleetSimulation) -> Iterator[Section]:
+    if isinstance(simulation, FleetSimulation):
+        yield _routes(simulation)
+    else:
+        yield Section(f"{simulation.deployment}: {simulation.load}", lines=list(_totals(simulation)))
+        for name, group in simulation.classes.items():
+            yield _times(f"{name}: {counted(group.requests, 'request')}", group, simulation, is_all=name == "all")
     if simulation.notes:
         yield Section(lines=[Line(f"Note: {note}", "warning") for note in simulation.notes])
+
+
+def _routes(simulation: FleetSimulation) -> Section:
+    routes = simulation.routes
+    columns = [
+        Column("traffic", [route.traffic for route in routes]),
+        Column("pool", [route.pool for route in routes]),
+        column("rate", [route.rate for route in routes], "req/s"),
+        column("requests", [route.measured.requests for route in routes]),
+    ]
+    for name, unit in (("ttft", "s"), ("tpot", "s"), ("attainment", "%")):
+        groups = (route.measured for route in routes)
+        measured = (g.within.get("all") if unit == "%" else getattr(getattr(g, name), "mean", None) for g in groups)
+        columns += [column(name, measured, unit), column("estimate", [r.estimates.get(name) for r in routes], unit)]
+    lines = [
+        Line(
+            f"{name}: {_share(reached)} of requests are within its limits, and its target is {readable(wanted, '%')}.",
+            "good" if reached >= wanted else "warning",
+        )
+        for (name, reached), wanted in zip(simulation.attainment.items(), simulation.shares.values(), strict=True)
+    ]
+    title = f"{simulation.fleet}: its busiest period, {simulation.hours}"
+    return Section(title, columns, [*lines, Line(f"Seed {simulation.seed}.", "faint")], keys=2)
 
 
 def _totals(simulation: Simulation) -> Iterator[Line]:

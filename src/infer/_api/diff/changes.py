@@ -24,7 +24,7 @@ _Make: TypeAlias = "Callable[..., Change]"
 class Change:
     """One thing that differs. Numbers are in the JSON units."""
 
-    sort: Literal["deployment", "table", "search", "assert"]
+    sort: Literal["deployment", "fleet", "table", "search", "assert"]
     name: str
     """The declaration's name, or an assertion's text."""
     at: Cells = attrs.field(factory=dict)
@@ -55,14 +55,17 @@ def units_of(before: Snapshot, after: Snapshot) -> dict[str, str]:
 def changes(before: Snapshot, after: Snapshot) -> Iterator[Change]:
     units = units_of(before, after)
     stated = after.fields.stated if after.fields else {}
-    for name in dict.fromkeys([*after.deployments, *stated, *before.deployments]):
-        make = functools.partial(Change, sort="deployment", name=name)
+    was, now = ({**side.deployments, **side.fleets} for side in (before, after))
+    for name in dict.fromkeys([*now, *stated, *was]):
+        make = functools.partial(
+            Change, sort="fleet" if name in (*before.fleets, *after.fleets) else "deployment", name=name
+        )
         if before.fields and after.fields:
             yield from _fields(make, name, before.fields, after.fields, units)
-        if name in before.deployments and name in after.deployments:
-            yield from _values(make, "metric", before.deployments[name], after.deployments[name], units)
-        elif name in before.deployments or name in after.deployments:
-            yield make(kind="added" if name in after.deployments else "removed")
+        if name in was and name in now:
+            yield from _values(make, "metric", was[name], now[name], units)
+        elif name in was or name in now:
+            yield make(kind="added" if name in now else "removed")
     for name, old, new in _pairs(before.searches, after.searches):
         make = functools.partial(Change, sort="search", name=name)
         yield from [_presence(make, new)] if old is None or new is None else _search(make, old, new, units)

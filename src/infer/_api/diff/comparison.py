@@ -117,7 +117,9 @@ def _names(side: Spec | Snapshot) -> list[str]:
     if isinstance(side, Snapshot):
         return side.names
     return [
-        name for name, found in side._document.scope.names.items() if found.sort in ("deployment", "table", "search")
+        name
+        for name, found in side._document.scope.names.items()
+        if found.sort in ("deployment", "fleet", "table", "search")
     ]
 
 
@@ -129,7 +131,7 @@ def _snapshot(side: Spec | Snapshot, only: Sequence[str], method: str) -> Snapsh
 
 
 def _measured(side: Snapshot) -> Iterator[str]:
-    yield from (name for metrics in side.deployments.values() for name in metrics)
+    yield from (name for metrics in (*side.deployments.values(), *side.fleets.values()) for name in metrics)
     yield from (name for table in side.tables.values() for name in table.units)
     yield from (name for points in side.searches.values() for _, metrics in points for name in metrics)
 

@@ -8,7 +8,7 @@ from infer.compiler.ir.evidence import Evidence
 from infer.compiler.questions.results import Results
 from infer.compiler.runtime.evaluated import Cell, cell
 from infer.dsl.document import Document
-from infer.dsl.resolution.nodes import Members, Node
+from infer.dsl.resolution.nodes import Members, Node, Series
 from infer.dsl.resolution.points import Point
 from infer.dsl.resolution.search_bases import subjects_of
 from infer.dsl.schema import NumberField, Schema, TextField
@@ -26,7 +26,9 @@ class Fields:
 def fields_behind(results: Results) -> Fields:
     context = results._context
     document, fields = context.document, Fields()
-    for name in dict.fromkeys([*results.deployments, *_subjects(document, [*results.tables, *results.searches])]):
+    for name in dict.fromkeys(
+        [*results.deployments, *results.fleets, *_subjects(document, [*results.tables, *results.searches])]
+    ):
         if context.why_absent(name):
             continue
         stated, defaults = fields.stated.setdefault(name, {}), fields.defaults.setdefault(name, {})
@@ -61,6 +63,8 @@ def _leaves(schema: Schema, node: Node, prefix: str = "", is_own: bool = True) -
             # The fields of `chip.engine` count once, under `engine`, whose default it is.
             is_copied = bool(prefix) and any(path == own.default for own in schema.root_fields.values())
             yield from _leaves(schema, content, f"{path}.", is_stated and not is_copied)
+        elif isinstance(content, Series):
+            yield path, ", ".join(f"{share:.6g}" for share in content), "", is_stated
         elif isinstance(content, Members):
             yield path, ", ".join(content.names), "", is_stated
         elif content is not None and not isinstance(field, TextField):

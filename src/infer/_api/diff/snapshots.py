@@ -31,6 +31,7 @@ class Snapshot:
     version: str = __version__
     fields: Fields | None = attrs.field(factory=Fields)
     deployments: Mapping[str, Cells] = attrs.field(factory=dict)
+    fleets: Mapping[str, Cells] = attrs.field(factory=dict)
     tables: Mapping[str, Rows] = attrs.field(factory=dict)
     searches: Mapping[str, Sequence[tuple[Cells, Cells]]] = attrs.field(factory=dict)
     """The settings and the metrics of each point."""
@@ -40,7 +41,7 @@ class Snapshot:
 
     @property
     def names(self) -> list[str]:
-        return [*self.deployments, *self.tables, *self.searches]
+        return [*self.deployments, *self.fleets, *self.tables, *self.searches]
 
     def only(self, names: Collection[str]) -> "Snapshot":
         """With the fields of the tables' subjects. A search does not record its own, so it keeps all."""
@@ -56,6 +57,7 @@ class Snapshot:
             self,
             fields=fields,
             deployments=kept(self.deployments),
+            fleets=kept(self.fleets),
             tables=kept(self.tables),
             searches=kept(self.searches),
             asserts={},
@@ -69,6 +71,7 @@ def of_results(results: Results) -> Snapshot:
     return Snapshot(
         fields=fields_behind(results),
         deployments=results.deployments,
+        fleets=results.fleets,
         tables={
             name: Rows({column.name: column.unit for column in table.columns}, table.swept, table.rows)
             for name, table in results.tables.items()
@@ -102,6 +105,7 @@ def _parsed(saved: Any) -> Snapshot:
         version=_text(saved["version"]),
         fields=Fields(_each(saved["fields"], _cells), {}, _each(saved["units"], _text)) if "fields" in saved else None,
         deployments=_each(saved["deployments"], _cells),
+        fleets=_each(saved.get("fleets", {}), _cells),
         tables=_each(saved["tables"], _rows),
         searches=_each(
             saved["searches"], lambda s: [(_cells(p["settings"]), _cells(p["metrics"])) for p in s["points"]]

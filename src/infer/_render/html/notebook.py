@@ -6,10 +6,12 @@ from infer._render import explanations, results
 from infer._render.html.elements import element, section_elements, written
 from infer._render.searches import search_section
 from infer._render.sections import Section
+from infer.compiler.fleets.metrics import OF_A_FLEET
 from infer.compiler.metrics.declared import METRICS
 from infer.compiler.questions.display import as_html
 from infer.compiler.questions.explanations.explanation import Explanation
 from infer.compiler.questions.findings import Search
+from infer.compiler.questions.fleets import FleetExplanation
 from infer.compiler.questions.results import Results
 from infer.compiler.questions.tables import Table
 
@@ -28,11 +30,13 @@ def _table(table: Table) -> str:
 
 @as_html.register
 def _search(search: Search) -> str:
-    return _fragment([search_section("search", search, {metric.name: metric.unit for metric in METRICS})])
+    return _fragment(
+        [search_section("search", search, {metric.name: metric.unit for metric in (*METRICS, *OF_A_FLEET)})]
+    )
 
 
 @as_html.register
-def _explanation(explanation: Explanation) -> str:
+def _explanation(explanation: Explanation | FleetExplanation) -> str:
     return _fragment(explanations.sections(explanation))
 
 

@@ -74,6 +74,15 @@ class Bars(Chart):
     capacities: Sequence[float] = ()
 
 
+@attrs.frozen(eq=False, kw_only=True)
+class Stack(Chart):
+    quantity: Quantity
+    parts: Mapping[str, Sequence[float]]
+    """A value for each of some equal periods of a day."""
+    rest: tuple[str, Sequence[float]] | None = None
+    """A faint part on top."""
+
+
 def spread(count: int, most: int) -> NDArray[np.int64]:
     """Evenly spaced positions among `count`, with both ends."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)

@@ -11,8 +11,8 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.text import Annotation
 
-from infer._render.pictures import bars, plots, style
-from infer._render.pictures.charts import Bars, Chart, Plot
+from infer._render.pictures import bars, plots, stacks, style
+from infer._render.pictures.charts import Bars, Chart, Plot, Stack
 from infer.dsl.diagnostics import printable
 
 _PNG_DPI = 200
@@ -37,6 +37,8 @@ def figure_of(chart: Chart) -> Figure:
     axes = figure.add_subplot()
     if isinstance(chart, Plot):
         height, entries, heading = plots.HEIGHT, plots.draw(axes, chart), chart.legend
+    elif isinstance(chart, Stack):
+        height, entries, heading = stacks.HEIGHT, stacks.draw(axes, chart), ""
     else:
         assert isinstance(chart, Bars)
         height, entries, heading = bars.height(chart), bars.draw(axes, chart), ""

@@ -1,0 +1,1 @@
+"""Fleets: the cheapest replica counts and routing for several traffic classes on several pools."""

@@ -1,0 +1,180 @@
+"""Runs the pools' deployments under many loads at once."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from infer.compiler.fleets.mixing import ClassTarget, Lengths
+from infer.compiler.fleets.problem import Flags, Floats, Indices, Problem
+from infer.compiler.ir.numbers import UNLIMITED
+from infer.compiler.runtime.evaluated import Evaluated, Points, evaluate_all
+from infer.compiler.serving.workload import Workload
+from infer.dsl.resolution.nodes import Node
+from infer.dsl.schema import Block, fields_of
+from infer.dsl.terms import Input
+
+TRICKLE = 1e-4
+"""Requests a second that leave a pool idle."""
+_MIX, _MIX_WITH_IMAGES = -1, -2
+"""The forms of mixed workloads. A class's form is the first class that sets the same fields."""
+_IDLE = ("meets", "ttft", "ttft_p99", "image_tokens", "utilization")
+_CHUNK = 8_000  # Points in one call, which bounds the memory.
+
+
+class Loads(NamedTuple):
+    """Each row is a pool under a mix of classes, as one of those classes sees it."""
+
+    pool: Indices
+    rates: Floats
+    """By row and class, in requests a second."""
+    seen_by: Indices
+    replicas: Floats
+    """By row and phase."""
+
+    @classmethod
+    def alone(cls, pool: Indices, seen_by: Indices, rate: Floats | float, replicas: Floats, classes: int) -> "Loads":
+        rates = np.zeros((len(pool), classes))
+        rates[np.arange(len(pool)), seen_by] = rate
+        return cls(pool, rates, seen_by, replicas)
+
+    def only(self, rows: Indices | Flags) -> "Loads":
+        return Loads(self.pool[rows], self.rates[rows], self.seen_by[rows], self.replicas[rows])
+
+
+class Pools:
+    """A fleet's pools, as functions from loads to metrics."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.lengths = problem, Lengths.of(problem)
+        self.shape = len(problem.pools), len(problem.classes)
+        self.hit_rates = np.zeros(self.shape)
+        """What a class's prompts hit on a pool. A mix takes it from the class alone at its capacity."""
+        self.has_target = np.array([traffic.at("target") is not None for traffic in problem.classes])
+        self.shares = problem.by_class("target.share", 0.0)
+        self.targets = {name: problem.by_class(f"target.{name}", UNLIMITED) for name in ("ttft", "tpot", "latency")}
+        self.targets |= {name: problem.by_class(f"workload.{name}") for name in ("output", "spread", "output_sigma")}
+        workloads = [workload for traffic in problem.classes if isinstance(workload := traffic.at("workload"), Node)]
+        keys = [(w.kind, *(isinstance(value, float) or value for value in w.fields.values())) for w in workloads]
+        self.forms = np.array([keys.index(key) for key in keys])
+        self.workloads = {form: workloads[form] for form in self.forms.tolist()}
+        self.fields = {name: problem.by_class(f"workload.{name}") for w in self.workloads.values() for name in w.fields}
+        self._nodes: dict[tuple[int, int], Node] = {}
+
+        pool, seen_by = np.indices(self.shape).reshape(2, -1)
+        one = np.ones((len(pool), problem.phases))
+        self.at_rest = self.under(Loads.alone(pool, seen_by, TRICKLE, one, self.shape[1]))
+        """Each class on one idle replica of each pool."""
+        self.idle = {name: values.reshape(self.shape) for name, values in self.at_rest.figures(*_IDLE).items()}
+
+    def under(self, loads: Loads) -> "Loaded":
+        is_mixed = (loads.rates > 0).sum(axis=1) > 1
+        inputs = {f"workload.{name}": values[loads.seen_by] for name, values in self.fields.items()}
+        inputs |= {f"target.{name}": values[loads.seen_by] for name, values in self.targets.items()}
+        inputs |= {f"target.{name}": np.zeros(len(is_mixed)) for name in ("extra_ttft", "own_tail", "mix_tail")}
+        inputs |= {f"replicas.{phase}": counts for phase, counts in enumerate(loads.replicas.T)}
+        inputs["workload.rate"] = loads.rates.sum(axis=1)
+        mix_forms = np.where(loads.rates @ self.lengths.images > 0, _MIX_WITH_IMAGES, _MIX)
+        loaded = Loaded(self, loads, np.where(is_mixed, mix_forms, self.forms[loads.seen_by]), inputs)
+        if is_mixed.any():
+            mixed = loads.only(is_mixed)
+            for name, values in self.lengths.blended(mixed.rates, self.hit_rates[mixed.pool]).items():
+                inputs.setdefault(f"mix.{name}", np.zeros(len(is_mixed)))[is_mixed] = values
+            mix = loaded.figures("ttft", "ttft_p99", scale=TRICKLE / inputs["workload.rate"])
+            own = {name: self.idle[name][loads.pool, loads.seen_by] for name in mix}
+            inputs["target.extra_ttft"] = is_mixed * (own["ttft"] - mix["ttft"])
+            inputs["target.own_tail"] = np.where(is_mixed, own["ttft_p99"] - own["ttft"], 0.0)
+            inputs["target.mix_tail"] = np.where(is_mixed, mix["ttft_p99"] - mix["ttft"], 0.0)
+        return loaded
+
+    def changed(self, numbers: Mapping[str, float]) -> "Pools":
+        """With other numbers at those paths of the fleet."""
+        pools = Pools(Problem(self.problem.node.replaced(numbers)))
+        pools.hit_rates = self.hit_rates
+        return pools
+
+    def node(self, pool: int, form: int) -> Node:
+        """The pool's deployment, with inputs for its load, its target and its replica counts."""
+        if (pool, form) not in self._nodes:
+            if form < 0:
+                blended = self.lengths.blended(np.ones((1, self.shape[1])), self.hit_rates[0])
+                names = (name for name in blended if form == _MIX_WITH_IMAGES or name != "images")
+                workload = node_of(Workload, {name: Input(f"mix.{name}") for name in names})
+            else:
+                workload = self.workloads[form]
+                numbers = (name for name, value in workload.fields.items() if isinstance(value, float))
+                workload = workload.replaced({name: Input(f"workload.{name}") for name in numbers})
+            own = self.problem.pools[pool]
+            target = {name: Input(f"target.{name}") for name in fields_of(ClassTarget) if name != "share"}
+            self._nodes[pool, form] = own.deployment.replaced(
+                {
+                    "workload": attrs.evolve(workload.replaced({"rate": Input("workload.rate")}), conditions=()),
+                    ClassTarget.kind: node_of(ClassTarget, target),
+                    **{phase.path: Input(f"replicas.{index}") for index, phase in enumerate(own.phases)},
+                }
+            )
+        return self._nodes[pool, form]
+
+
+@attrs.frozen(eq=False)
+class Loaded:
+    """Loads that are ready to be evaluated, at their own rates or at multiples of them."""
+
+    pools: Pools
+    loads: Loads
+    forms: Indices
+    inputs: dict[str, Floats]
+
+    def figures(self, *names: str, scale: Floats | float = 1.0) -> dict[str, Floats]:
+        """Metrics by row, NaN where a pool has none. `meets` is 1 where the load fits and the class meets its target.
+
+        `scale` has a factor for each row, or several rows of them.
+        """
+        factors = np.ones(len(self.forms)) * scale
+        found = {name: np.full(factors.size, np.nan) for name in names}
+        rows = np.arange(factors.size) % len(self.forms)
+        for start in range(0, factors.size, _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            for own, result in self._evaluated(rows[chunk], factors.ravel()[chunk]):
+                for name in names:
+                    if name == "meets":
+                        found[name][start + own] = self._meets(result, self.loads.seen_by[rows[chunk][own]])
+                    elif name == "fits":
+                        found[name][start + own] = result.fits
+                    elif name in result.outputs.metrics:
+                        found[name][start + own] = result.raw(name)
+        return {name: values.reshape(factors.shape) for name, values in found.items()}
+
+    def evaluated(self, row: int) -> Evaluated:
+        return next(self._evaluated(np.array([row]), np.ones(1)))[1]
+
+    def deployment(self, row: int) -> Node:
+        """The pool under that row's load, as a plain deployment without a target."""
+        node = self.pools.node(self.loads.pool[row], self.forms[row])
+        node = attrs.evolve(node, fields={name: own for name, own in node.fields.items() if name != ClassTarget.kind})
+        return node.with_inputs({name: values[row] for name, values in self.inputs.items()})
+
+    def _meets(self, result: Evaluated, seen_by: Indices) -> Flags:
+        attainment = result.raw("attainment") if "attainment" in result.outputs.metrics else -1.0
+        return np.asarray(result.fits & (~self.pools.has_target[seen_by] | (attainment >= self.pools.shares[seen_by])))
+
+    def _evaluated(self, rows: Indices, factors: Floats) -> Iterator[tuple[Indices, Evaluated]]:
+        pools, forms = self.loads.pool[rows], self.forms[rows]
+        groups = {key: np.flatnonzero((pools == key[0]) & (forms == key[1])) for key in _pairs(pools, forms)}
+        sets = []
+        for key, own in groups.items():
+            inputs = {name: values[rows[own]] for name, values in self.inputs.items()}
+            inputs["workload.rate"] = inputs["workload.rate"] * factors[own]
+            sets.append(Points(self.pools.node(*key), inputs, len(own)))
+        return zip(groups.values(), evaluate_all(sets), strict=True)
+
+
+def _pairs(first: Indices, second: Indices) -> Sequence[tuple[int, int]]:
+    return sorted(set(zip(first.tolist(), second.tolist(), strict=True)))
+
+
+def node_of(kind: type[Block], stated: Mapping[str, Input]) -> Node:
+    """A block with these fields, and the defaults of the others."""
+    defaults = {field.name: field.default for field in attrs.fields(kind)}  # type: ignore[arg-type]  # `kind` made it attrs.
+    return Node(kind, kind.kind, None, {name: stated.get(name, defaults[name]) for name in fields_of(kind)}, {}, ())

@@ -1,0 +1,106 @@
+"""Classes that share a pool share its steps. docs/fleets.md gives the model and its error against the simulator.
+
+The pool runs one workload with the mix's mean and variance. Each class then sees that workload's queue and pace, with
+its own prompt to prefill and its own reply to wait for.
+"""
+
+from collections.abc import Callable
+
+import attrs
+import numpy as np
+
+from infer.compiler.fleets.problem import Floats, Problem
+from infer.compiler.ir.lazy import jnp
+from infer.compiler.ir.numbers import Number
+from infer.compiler.serving.deployment import Deployment
+from infer.compiler.serving.outcome import Outcome
+from infer.compiler.serving.target import Target
+from infer.compiler.serving.workload import Z_99
+from infer.dsl.schema import kind, quantity
+
+_MAX_SIGMA = 2.0  # The widest log-normal that a workload takes.
+
+
+@kind("class_target")
+class ClassTarget(Target):
+    """One class's target on a pool that others may share. It turns the mix's times into that class's."""
+
+    extra_ttft: Number = quantity("s", "Its mean TTFT on an idle pool, less the mix's.", default=0)
+    own_tail: Number = quantity("s", "Its p99 TTFT less its mean, on an idle pool.", default=0)
+    mix_tail: Number = quantity("s", "The mix's p99 TTFT less its mean, on an idle pool.", default=0)
+    output: Number = quantity("tok", "Its mean reply.", default=1)
+    spread: Number = quantity("", "The `spread` of its lengths.", default=0)
+    output_sigma: Number = quantity("", "The `output_sigma` of its replies.", default=0)
+
+    def serve(self, deployment: Deployment, inner: Callable[[Deployment], Outcome]) -> Outcome:
+        mixed, workload = inner(deployment), deployment.workload
+        ttft, tpot = mixed["ttft"] + self.extra_ttft, mixed["tpot"]
+        decoding = mixed["latency"] - mixed["ttft"] + (self.output - workload.output) * tpot
+        times = {"ttft": ttft, "latency": ttft + decoding}
+        if not mixed.metrics.keys() >= {"ttft_p99", "tpot_p99"}:
+            return mixed.with_metrics(**times)
+        # Squared tails add as variances do. Taking out the mix's prompts leaves the wait, which all classes share.
+        waiting = jnp.maximum((mixed["ttft_p99"] - mixed["ttft"]) ** 2 - self.mix_tail**2, 0.0)
+        # A request's TPOT is a mean over its tokens, so it varies more for a shorter reply.
+        widening = jnp.sqrt(jnp.maximum(workload.output / self.output, 1.0))
+        own = mixed.with_metrics(
+            **times,
+            ttft_p99=ttft + jnp.sqrt(waiting + self.own_tail**2),
+            tpot_p99=tpot + widening * (mixed["tpot_p99"] - tpot),
+        )
+        lengths = workload.replaced(output=self.output, spread=self.spread, output_sigma=self.output_sigma)
+        return own.with_metrics(attainment=self.attainment(own, lengths))
+
+
+@attrs.frozen(eq=False)
+class Lengths:
+    """The classes' requests, as far as a mix of them depends on it. Each field has a value for each class."""
+
+    input: Floats
+    output: Floats
+    input_square: Floats
+    """The mean square, in units of the squared mean, as is `output_square`."""
+    output_square: Floats
+    longest: Floats
+    burstiness: Floats
+    images: Floats
+    image_sizes: tuple[Floats, Floats]
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Lengths":
+        names = ("input", "output", "spread", "input_sigma", "output_sigma", "max_length", "burstiness")
+        prompt, reply, spread, *sigmas, stated, burstiness = (problem.by_class(f"workload.{n}", 0.0) for n in names)
+        squares = [(1 + spread**2 / 3) * np.exp(sigma**2) for sigma in sigmas]
+        above = [mean * np.expm1(Z_99 * s - s**2 / 2) for mean, s in zip((prompt, reply), sigmas, strict=True)]
+        tail = np.where(stated > 0, stated, prompt + reply + np.maximum(*above))
+        longest = np.where(sum(sigmas) > 0, tail, (prompt + reply) * (1 + spread))
+        images, width, height = (problem.by_class(f"workload.image{n}", 0.0) for n in ("s", "_width", "_height"))
+        return cls(prompt, reply, squares[0], squares[1], longest, burstiness, images, (width, height))
+
+    def blended(self, rates: Floats, hit_rates: Floats) -> dict[str, Floats]:
+        """The fields of one workload for each row of rates by class."""
+        shares = rates / rates.sum(axis=1, keepdims=True)
+
+        def mean(values: Floats) -> Floats:
+            return np.asarray((shares * values).sum(axis=1))
+
+        def sigma(means: Floats, squares: Floats) -> Floats:
+            return np.minimum(np.sqrt(np.log(np.maximum(mean(means**2 * squares) / mean(means) ** 2, 1))), _MAX_SIGMA)
+
+        computed = self.input * (1 - hit_rates)
+        # A prompt stays in the KV cache for as long as its reply takes, so decoding sees prompts weighted by replies.
+        held = np.maximum(mean(self.input * self.output) / mean(self.output), mean(computed))
+        images = mean(self.images)
+        width, height = (np.sqrt(mean(self.images * side**2) / np.maximum(images, 1e-300)) for side in self.image_sizes)
+        return {
+            "images": images,
+            "image_width": np.maximum(width, 1.0),
+            "image_height": np.maximum(height, 1.0),
+            "input": held,
+            "cached": 1 - mean(computed) / held,
+            "output": mean(self.output),
+            "input_sigma": sigma(computed, self.input_square),
+            "output_sigma": sigma(self.output, self.output_square),
+            "max_length": np.asarray(((rates > 0) * self.longest).max(axis=1)),
+            "burstiness": 1 / mean(1 / self.burstiness),  # The variances of independent streams' counts add.
+        }

@@ -1,0 +1,115 @@
+"""A solved fleet: its metrics, why one is null, and their intervals."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+
+import attrs
+import numpy as np
+
+from infer.compiler.fleets.accounts import Accounts, by_path, worst_periods
+from infer.compiler.fleets.blocks import deployments_in
+from infer.compiler.fleets.capacity import RESOLUTION
+from infer.compiler.fleets.problem import Problem
+from infer.compiler.fleets.solver import Solution, needed, solve
+from infer.compiler.intervals.doubt import Doubt, doubt_of
+from infer.compiler.runtime.evaluated import chips_of
+from infer.dsl.resolution.nodes import Node
+from infer.dsl.schema import end_of
+
+
+@attrs.frozen(eq=False, slots=False)
+class Solved:
+    solution: Solution
+
+    @classmethod
+    def of(cls, fleet: Node) -> "Solved":
+        return cls(solve(Problem(fleet)))
+
+    @property
+    def problem(self) -> Problem:
+        return self.solution.problem
+
+    @functools.cached_property
+    def accounts(self) -> Accounts | None:
+        return self.solution.plan and Accounts(self.solution, self.solution.capacities.pools, self.solution.plan)
+
+    @functools.cached_property
+    def metrics(self) -> Mapping[str, float]:
+        """The numbers, by path. NaN is null, and a fleet that does not fit has none."""
+        return self.accounts.metrics() if self.accounts else {}
+
+    def number(self, name: str) -> float:
+        """A metric, or an end of its interval such as `high(monthly_cost)`."""
+        end, metric = end_of(name)
+        value = self.metrics.get(metric, math.nan)
+        if end is None or math.isnan(value):
+            return value
+        if self.why_no_interval:
+            return math.nan
+        fast, slow = (figures.get(metric, math.nan) for figures in self._ends)
+        if math.isnan(slow):  # Slower pools cannot carry the load, so only the other end is known.
+            is_known = fast != value and (fast > value) == (end == "high")
+            return fast if is_known else math.nan
+        return float((np.nanmax if end == "high" else np.nanmin)([fast, value, slow]))
+
+    def why_null(self, name: str) -> str:
+        """For a fleet that fits."""
+        end, path = end_of(name)
+        if end and not math.isnan(self.number(path)):
+            return self.why_no_interval or "with steps at the slow end of their interval, a target cannot be met"
+        *owner, metric = path.split(".")
+        node = self.problem.node
+        classes = {own: traffic for own, traffic in node.named("traffic").items() if owner in ([], ["traffic", own])}
+        unsold = [own for own, traffic in classes.items() if traffic.at("tariff") is None]
+        if metric in ("monthly_revenue", "margin") and unsold:
+            return f"the class `{unsold[0]}` has no `tariff`"
+        if metric == "margin" and self.metrics[".".join([*owner, "monthly_revenue"])] == 0:
+            return "it has no revenue"
+        if metric == "power" or metric.endswith(("cost", "margin")):
+            field = "power" if metric == "power" else "price"
+            lacking = (chip.label for chip in self._chips_used(owner) if chip.at(field) is None)
+            return f"the chip `{next(lacking, '')}` has no `{field}`"
+        reasons = {"attainment": "the class has no `target`", "utilization": "the pool has no chips"}
+        return reasons.get(metric, "the pool is not disaggregated")
+
+    @functools.cached_property
+    def why_no_interval(self) -> str | None:
+        used = self.solution.plan.units.any(axis=(1, 2)) if self.solution.plan else itertools.repeat(True)
+        return next((doubt for doubt in itertools.compress(self._doubts, used) if isinstance(doubt, str)), None)
+
+    @functools.cached_property
+    def _doubts(self) -> list[Doubt | str]:
+        """By pool."""
+        return [doubt_of(node) for node in deployments_in(self.problem.node)]
+
+    @functools.cached_property
+    def _ends(self) -> list[Mapping[str, float]]:
+        """The metrics with every pool's steps at the fast end of their interval, and at the slow end.
+
+        The routing stays. Counts and money are those of pools resized to meet the targets again, whatever the stock,
+        and a class's times are those of the pools as planned.
+        """
+        assert self.accounts is not None
+        problem, plan, ends = self.problem, self.accounts.plan, list[Mapping[str, float]]()
+        for end in range(2):
+            factors = {
+                f"pool.{pool.name}.{path}": both[end]
+                for pool, doubt in zip(problem.pools, self._doubts, strict=True)
+                if isinstance(doubt, Doubt)
+                for path, both in doubt.scalings.items()
+            }
+            pools = self.accounts.pools.changed({path: problem.node.number(path) * by for path, by in factors.items()})
+            ends.append(dict(by_path("traffic", problem.names, worst_periods(pools, plan))))
+            if (pools.idle["meets"] > 0)[plan.rates.any(axis=2)].all():
+                serving = problem.serving(plan.units) * needed(pools, plan).max(axis=1, keepdims=True)
+                resized = attrs.evolve(plan, units=problem.units_for(serving * (1 - RESOLUTION), plan.rates))
+                ends[end] = {**Accounts(self.solution, pools, resized).metrics(), **ends[end]}
+        return ends
+
+    def _chips_used(self, owner: list[str]) -> Iterator[Node]:
+        assert self.solution.plan is not None
+        for pool, bought in zip(self.problem.pools, self.solution.plan.units, strict=True):
+            if bought.any() and (owner[:1] != ["pool"] or owner[1] == pool.name):
+                yield from chips_of(pool.deployment)

@@ -1,0 +1,78 @@
+"""What is reported of a fleet beyond its metrics: its notes and its explanation."""
+
+from collections.abc import Iterator, Mapping
+
+import attrs
+import numpy as np
+
+from infer.compiler.fleets.blocks import is_fleet
+from infer.compiler.fleets.evaluated import EvaluatedFleet
+from infer.compiler.fleets.schedule import Period, periods_in
+from infer.compiler.fleets.solved import Solved
+from infer.compiler.fleets.worth import Worth, worths
+from infer.compiler.questions.context import Context
+from infer.compiler.questions.display import Displayed
+from infer.compiler.questions.error_estimates import Intervals, interval_of
+from infer.compiler.questions.notes import notes_on
+from infer.compiler.runtime.evaluated import Cell, cell
+
+
+@attrs.frozen(kw_only=True)
+class FleetExplanation(Displayed):
+    """What `infer explain` prints of a fleet, in the JSON units. One that does not fit has only metrics and notes."""
+
+    name: str
+    metrics: Mapping[str, Cell]
+    units: Mapping[str, str]
+    intervals: Intervals | None
+    bill: Mapping[str, Mapping[str, Cell]]
+    """By pool, then by class: USD a month."""
+    worths: tuple[Worth, ...]
+    periods: tuple[Period, ...]
+    notes: tuple[str, ...]
+
+
+def names_a_fleet(context: Context, name: str) -> bool:
+    return is_fleet(context.document.node(context.point(name)))
+
+
+def solved_in(context: Context, name: str) -> Solved:
+    """A fleet, or a search's one result."""
+    result = context.evaluated([name])[name]
+    assert isinstance(result, EvaluatedFleet) and result.solved[0] is not None
+    return result.solved[0]
+
+
+def day_of(context: Context, name: str) -> tuple[Period, ...]:
+    """Empty where it does not fit."""
+    accounts = None if context.why_absent(name) else solved_in(context, name).accounts
+    return periods_in(accounts) if accounts else ()
+
+
+def fleet_intervals(context: Context, name: str) -> Intervals | None:
+    if context.why_absent(name) or solved_in(context, name).why_no_interval:
+        return None
+    result = context.evaluated([name])[name]
+    declared = context.document.schema.metrics_of(result.points.node).values()
+    return {metric.name: interval_of(result, metric) for metric in declared if metric.type == "number"}
+
+
+def fleet_explained(context: Context, name: str) -> FleetExplanation:
+    result, accounts = context.evaluated([name])[name], solved_in(context, name).accounts
+    declared = context.document.schema.metrics_of(result.points.node).values()
+    return FleetExplanation(
+        name=name,
+        metrics=result.metrics(declared),
+        units={metric.name: metric.unit for metric in declared},
+        intervals=fleet_intervals(context, name),
+        bill=dict(_bill(solved_in(context, name))),
+        worths=worths(accounts) if accounts else (),
+        periods=day_of(context, name),
+        notes=notes_on([(name, result.points.node)]),
+    )
+
+
+def _bill(solved: Solved) -> Iterator[tuple[str, dict[str, Cell]]]:
+    for index, charges in enumerate(solved.accounts.charges if solved.accounts else ()):
+        charged = {solved.problem.names[traffic]: cell(float(charges[traffic])) for traffic in np.flatnonzero(charges)}
+        yield solved.problem.pools[index].name, charged
