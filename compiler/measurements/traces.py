@@ -14,7 +14,7 @@ from infer.compiler.measurements.tables import UnusableError
 from infer.compiler.measurements.timestamps import UNITS, ambiguous, epoch_unit
 from infer.compiler.measurements.trace_columns import Columns, is_like_mooncake, positions, stated_unit
 from infer.dsl.schema import LoadError
-from infer.dsl.text.source import UnreadableError, require_regular
+from infer.dsl.text.source import UnreadableError
 
 STREAMED_FROM = 2**20
 """Bytes. A smaller file is read whole in under a second."""
@@ -46,7 +46,6 @@ class Trace:
     def read(cls, path: Path, *, timed: bool = True) -> "Trace":
         """Raises `LoadError`. Unless it is `timed`, timestamps are not read."""
         try:
-            require_regular(path)
             return _trace(path.name, _columns(path, timed), timed)
         except (UnusableError, UnreadableError) as problem:
             raise LoadError(f"cannot use the trace {path}: {problem}") from None

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import stat
 from pathlib import Path
 
 from infer.plugin import Block, Loader, LoadError, Trace, hook, kind, text
@@ -20,6 +21,9 @@ class TraceLengths(Loader):
     def load(self) -> str:
         if self.file is None:
             raise LoadError("a `trace` workload needs a file", 'add `file = "requests.csv"`')
+        with contextlib.suppress(OSError, ValueError):  # Reading the file reports these.
+            if stat.S_IFMT(Path(self.file).stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+                raise LoadError(f"the trace {self.file} is a pipe or a device", "name a regular file")
         trace = Trace.read(Path(self.file), timed=False)
         if trace.hashes is not None:
             with contextlib.suppress(LoadError):  # Lengths and prefixes need no timestamps.

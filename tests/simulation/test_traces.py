@@ -1,5 +1,7 @@
 import json
 import math
+import os
+from pathlib import Path
 
 import pytest
 
@@ -100,6 +102,14 @@ def test_hashes_and_conversations_follow_their_requests(tmp_path, either_way):
     trace = read(tmp_path, "\n".join(json.dumps(dict(zip(keys, row, strict=True))) for row in rows))
     assert ([ids.tolist() for ids in trace.hashes], trace.block_size) == ([[3], [1, 2], [1, 2, -4]], 64)
     assert (trace.conversations.tolist(), trace.turns.tolist()) == ([1, 0, 0], [0, 0, 1])
+
+
+def test_a_trace_that_the_user_names_may_be_a_pipe():
+    reading, writing = os.pipe()
+    os.write(writing, SAME["plain"].encode())
+    os.close(writing)
+    assert Trace.read(Path(f"/dev/fd/{reading}")).inputs.tolist() == [1200, 400]
+    os.close(reading)
 
 
 def test_a_unit_that_is_only_likely_gets_a_note(tmp_path):
