@@ -1,9 +1,11 @@
 """The interface of a plugin that turns a deployment into what starts a server."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import attrs
+
+from infer.compiler.launching import LaunchPlan
 
 
 @attrs.frozen(kw_only=True)
@@ -26,6 +28,10 @@ class Ledger:
     def kv_cache(self) -> float:
         return self.usable - self.weights - self.workspace
 
+    @property
+    def tokens(self) -> float:
+        return self.sequences * self.length
+
 
 @attrs.frozen(kw_only=True)
 class Setup:
@@ -46,6 +52,13 @@ class Setup:
     draft_model: str | None = None
     ledgers: tuple[Ledger, ...] = ()
     """That of the pool which decodes, then that of a prefill pool."""
+    fewest_replicas: tuple[int, ...] = ()
+    """For an elastic pool of a fleet, what its quietest period needs, in the order of `ledgers`."""
+    further_runs: Callable[[int, int], Sequence[tuple[Mapping[str, float | None], float]]] = lambda count, clients: ()
+    """That many runs of at most that many clients, which would narrow its intervals most.
+
+    Each is its changed fields, and the share of the doubt that is left after it.
+    """
 
 
 class ExportError(Exception):
@@ -63,3 +76,7 @@ class Exporter:
     def export(self, setup: Setup) -> str:
         """The text of a launch script or a config. Raises `ExportError` rather than leave a setting out."""
         raise NotImplementedError
+
+    def launch_plan(self, setup: Setup) -> LaunchPlan:
+        """Its servers, for any packaging. An exporter that leaves this out has only its own text."""
+        raise ExportError("this exporter writes only its own form", "leave `--as` out")

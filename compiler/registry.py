@@ -21,6 +21,7 @@ from infer.compiler.ir.layout import Place, Shard
 from infer.compiler.ir.model import Layers, Model
 from infer.compiler.ir.ownership import Ownership
 from infer.compiler.kinds import check_declarations, check_expressions
+from infer.compiler.launching import Packaging
 from infer.compiler.measurements.reader import Reader
 from infer.compiler.serving.deployment import Deployment, Technique
 from infer.compiler.serving.reuse.prefix_cache import PrefixCache
@@ -73,6 +74,11 @@ class Hooks:
     @_declared_hook
     def infer_exporters(self) -> Iterable[type[Exporter]]:
         """What `infer export --to` offers."""
+        raise NotImplementedError
+
+    @_declared_hook
+    def infer_packagings(self) -> Iterable[type[Packaging]]:
+        """What `infer export --as` offers."""
         raise NotImplementedError
 
 

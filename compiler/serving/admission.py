@@ -40,15 +40,16 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
     ranks, engine = pool.shard.attention_data, pool.engine
     is_stated, is_closed = policy.batch > 0, workload.concurrency > 0
     is_loaded = is_closed if workload.rate is None else jnp.asarray(True)
-    # Without a load, a stated batch is the load. The engine's own limit is only a cap, whether stated or left out.
-    is_planned = is_stated & (policy.batch != engine.max_batch * ranks)
-    must_fit = is_stated if whole_batch else is_planned & ~is_loaded
+    # Without a load, a stated batch is the load, and has room for its whole replies. One that only restates the
+    # engine's own limit need not fit: it stands for the largest batch that does.
+    is_the_load = is_stated & ~is_loaded
+    must_fit = is_stated if whole_batch else is_the_load & (policy.batch != engine.max_batch * ranks)
     cap = jnp.where(is_stated, policy.batch, engine.max_batch * ranks)
     clients = jnp.maximum(workload.concurrency / pool.shard.replicas, 1.0)
 
     # A paged KV cache grows on demand, so it holds half of each output on average. Long outputs stay longer.
     output_share = (0.5 + 0.5 * engine.reserves_output) * workload.outputs.square
-    reserved = 1.0 if whole_batch else jnp.where(must_fit, 1.0, output_share)
+    reserved = 1.0 if whole_batch else jnp.where(is_the_load, 1.0, output_share)
     held_length = workload.input + reserved * workload.output
     expected = jnp.where(is_closed, jnp.minimum(clients, cap), cap)
     # Where nothing says how large the batch is, the KV cache takes what the weights leave, and offloads none.

@@ -1,11 +1,22 @@
-"""Launch scripts for serving engines."""
+"""From a deployment to what starts its servers: an engine makes a launch plan, and a packaging writes it."""
 
-from infer.plugin import Exporter, hook
-from infer.plugins.exporters.sglang import SGLang
-from infer.plugins.exporters.trtllm import TensorRtLlm
-from infer.plugins.exporters.vllm import Vllm
+from infer.plugin import Exporter, Packaging, hook
+from infer.plugins.exporters.engines.llama_cpp import LlamaCpp
+from infer.plugins.exporters.engines.sglang import SGLang
+from infer.plugins.exporters.engines.trtllm import TensorRtLlm
+from infer.plugins.exporters.engines.vllm import Vllm
+from infer.plugins.exporters.packaging.benchmark import Benchmark
+from infer.plugins.exporters.packaging.dynamo import Dynamo
+from infer.plugins.exporters.packaging.kubernetes import Kubernetes
+from infer.plugins.exporters.packaging.llm_d import LlmD
+from infer.plugins.exporters.packaging.script import Script
 
 
 @hook
 def infer_exporters() -> list[type[Exporter]]:
-    return [Vllm, SGLang, TensorRtLlm]
+    return [Vllm, SGLang, TensorRtLlm, LlamaCpp]
+
+
+@hook
+def infer_packagings() -> list[type[Packaging]]:
+    return [Script, Kubernetes, Dynamo, LlmD, Benchmark]

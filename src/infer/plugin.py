@@ -1,6 +1,6 @@
 """Everything that a plugin needs. This module is public: what it exports keeps working in later releases."""
 
-from infer.compiler.exporting import Exporter, ExportError, Setup
+from infer.compiler.exporting import Exporter, ExportError, Ledger, Setup
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.formats import Format
 from infer.compiler.ir.hardware import Chip, Link
@@ -11,6 +11,7 @@ from infer.compiler.ir.model import Attention, Batch, FeedForward, Model, Site
 from infer.compiler.ir.numbers import UNLIMITED, Choice, Number, Rounding, as_tree, solve
 from infer.compiler.ir.operations import Collective, Kernel, Operation, State, Time, Weights, gemm, matmul
 from infer.compiler.ir.vision import Image, Vision
+from infer.compiler.launching import Command, Gateway, LaunchPlan, Packaging, Server
 from infer.compiler.lowering.decoder import Decoder
 from infer.compiler.lowering.pool import Companion, Pool, Step
 from infer.compiler.lowering.precision import Precision
@@ -55,6 +56,7 @@ __all__ = [
     "Choice",
     "Cluster",
     "Collective",
+    "Command",
     "Companion",
     "Cost",
     "Decoder",
@@ -64,8 +66,11 @@ __all__ = [
     "Exporter",
     "FeedForward",
     "Format",
+    "Gateway",
     "Image",
     "Kernel",
+    "LaunchPlan",
+    "Ledger",
     "Limit",
     "Link",
     "LoadError",
@@ -76,6 +81,7 @@ __all__ = [
     "Number",
     "Operation",
     "Outcome",
+    "Packaging",
     "Place",
     "Policy",
     "Pool",
@@ -86,6 +92,7 @@ __all__ = [
     "Rounding",
     "Router",
     "Schedule",
+    "Server",
     "Service",
     "Setup",
     "Shard",

@@ -78,7 +78,7 @@ def test_layouts_that_an_engine_does_not_start_with(toy, members, refused, accep
     assert (starts(refused), starts(accepted)) == (False, True)
 
 
-@pytest.mark.parametrize(("batch", "fits", "slots"), [(999, False, 999), (1000, True, 95)])
+@pytest.mark.parametrize(("batch", "fits", "slots"), [(999, False, 999), (1000, True, 90)])
 def test_a_batch_that_restates_the_engines_limit_is_only_a_cap(toy, batch, fits, slots):
     admission = admitted(toy, f"chip.memory.hbm.capacity = 4.4 GB, serve.batch = {batch}")
     assert (all(limit.excess <= 0 for limit in admission.limits), admission.slots) == (fits, slots)

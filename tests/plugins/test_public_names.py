@@ -15,7 +15,8 @@ PLUGIN = """
     Attention FeedForward Site Shard Batch Weights State Operation matmul gemm Vision Image Rounding
     Technique Deployment Workload Model Format Pool Decoder Precision Companion Step Outcome
     Policy Admission admit Place Replica Cost Service Schedule Cluster Machine Request
-    Loader LoadError Trace Reader Exporter Setup ExportError
+    Loader LoadError Trace Reader Exporter Setup ExportError Ledger
+    Packaging LaunchPlan Server Gateway Command
 """
 
 

@@ -1,11 +1,14 @@
-"""Hands a deployment to an exporter, as plain values."""
+"""Hands deployments to an exporter as plain values, and its launch plans to a packaging."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import attrs
 
 from infer.compiler.exporting import Exporter, ExportError, Setup
+from infer.compiler.fleets.blocks import is_fleet
+from infer.compiler.launching import Packaging
 from infer.compiler.questions.ledgers import ledgers
 from infer.compiler.registry import Registry, gathered
 from infer.compiler.runtime.evaluated import Points, cell, evaluate_all
@@ -15,48 +18,107 @@ from infer.dsl.resolution.nodes import Content, Members, Node
 from infer.dsl.terms import evaluate
 from infer.dsl.text.source import Span
 
+_Adapter = TypeVar("_Adapter", Exporter, Packaging)
 
-def exporter_named(name: str, registry: Registry) -> Exporter:
-    offered = gathered(registry.manager, "infer_exporters", Exporter)
+
+@attrs.frozen
+class Subject:
+    """A deployment, or a fleet's pool at its peak."""
+
+    name: str
+    node: Node
+    fewest_replicas: tuple[int, ...] = ()
+
+
+def subjects(name: str, node: Node, declared: Span) -> list[Subject]:
+    if not is_fleet(node):
+        return [Subject(name, node)]
+    from infer.compiler.fleets.evaluated import solved_fleet
+    from infer.compiler.fleets.peaks import pools_at_their_peaks
+
+    solved = solved_fleet(node)
+    if solved.solution.shortage:
+        raise error(f"`{name}` does not fit, so it is not exported: {solved.solution.shortage.why}", declared)
+    assert solved.accounts is not None
+    return [Subject(f"{name}_{pool}", peak, fewest) for pool, peak, fewest in pools_at_their_peaks(solved.accounts)]
+
+
+@attrs.frozen(kw_only=True)
+class Export:
+    exporter: Exporter
+    packaging: Packaging
+    model: str | None
+    draft_model: str | None
+
+    @classmethod
+    def of(cls, registry: Registry, to: str, form: str, model: str | None, draft_model: str | None) -> "Export":
+        exporter, packaging = _named(to, registry, Exporter), _named(form, registry, Packaging)
+        return cls(exporter=exporter, packaging=packaging, model=model, draft_model=draft_model)
+
+    def text(self, document: Document, declared: Span, subjects: Sequence[Subject]) -> str:
+        setups = [self._setup(document, declared, subject) for subject in subjects]
+        if self.model and len({setup.values["model"] for setup in setups}) > 1:
+            raise error("its pools serve different models, and `--model` names one", declared, help="leave it out")
+        plans = []
+        for subject, setup in zip(subjects, setups, strict=True):
+            with self._refusals(subject, declared):
+                if self.packaging.name == "script" and len(subjects) == 1:  # Every exporter has a form of its own.
+                    return self.exporter.export(setup)
+                plans.append(self.exporter.launch_plan(setup))
+        with self._refusals(subjects[0], declared):
+            return self.packaging.package(plans)
+
+    def _setup(self, document: Document, declared: Span, subject: Subject) -> Setup:
+        node = subject.node
+
+        def metrics_with(changes: Mapping[str, float | str]) -> Mapping[str, Any]:
+            return evaluate_all([Points(_changed(node, changes))])[0].metrics(document.schema.metrics.values())
+
+        def further_runs(count: int, most_clients: int) -> list[tuple[Mapping[str, float | None], float]]:
+            from infer.compiler.calibration.design import candidates, most_informative
+
+            runs = list(candidates(node, most_clients))
+            picks = most_informative(node, [_changed(node, run) for run in runs], count)
+            return [(runs[index], left) for index, left in picks]
+
+        metrics = metrics_with({})
+        if not metrics["fits"]:
+            raise error(f"`{subject.name}` does not fit, so it is not exported: {metrics['why']}", declared)
+        return Setup(
+            name=subject.name,
+            values={path: _plain(content) for path, content, _ in _fields(node) if content is not None},
+            kinds={".".join(path): block.kind.kind for path, block in node.blocks() if path and block.kind},
+            origins={path: span.source.name for path, _, span in _fields(node) if span},
+            metrics=metrics,
+            metrics_with=metrics_with,
+            model=self.model,
+            draft_model=self.draft_model,
+            ledgers=ledgers(Points(node)),
+            fewest_replicas=subject.fewest_replicas,
+            further_runs=further_runs,
+        )
+
+    @contextlib.contextmanager
+    def _refusals(self, subject: Subject, declared: Span) -> Iterator[None]:
+        try:
+            yield
+        except ExportError as refusal:
+            spans = {path: span for path, _, span in _fields(subject.node) if span}
+            message = f"cannot export `{subject.name}` to {self.exporter.name}: {refusal}"
+            raise error(message, _nearest(spans, refusal.path or "") or declared, help=refusal.help) from None
+
+
+def _named(name: str, registry: Registry, base: type[_Adapter]) -> _Adapter:
+    sort = base.__name__.lower()
+    offered = gathered(registry.manager, f"infer_{sort}s", base)
     found = [(cls, plugin) for cls, plugin in offered if getattr(cls, "name", None) == name]
     if not found:
         names = [cls.name for cls, _ in offered if hasattr(cls, "name")]
-        raise error(f"there is no exporter `{name[:40]}`", help=suggest(name, names, "choose one of"))
+        raise error(f"there is no {sort} `{name[:40]}`", help=suggest(name, names, "choose one of"))
     if len(found) > 1:
-        claim = f"both {found[0][1]} and {found[1][1]} claim the exporter `{name}`"
+        claim = f"both {found[0][1]} and {found[1][1]} claim the {sort} `{name}`"
         raise error(claim, help="uninstall one of these plugins")
     return found[0][0]()
-
-
-def exported(
-    exporter: Exporter, document: Document, name: str, node: Node, model: str | None, draft_model: str | None
-) -> str:
-    def metrics_with(changes: Mapping[str, float | str]) -> Mapping[str, Any]:
-        changed = node
-        for path, value in changes.items():
-            changed = _replaced(changed, path, node.at(value) if isinstance(value, str) else float(value))
-        return evaluate_all([Points(changed)])[0].metrics(document.schema.metrics.values())
-
-    declared, metrics = document.find(name, "deployment", "search").word.span, metrics_with({})
-    if not metrics["fits"]:
-        raise error(f"`{name}` does not fit, so it is not exported: {metrics['why']}", declared)
-    spans = {path: span for path, _, span in _fields(node) if span}
-    setup = Setup(
-        name=name,
-        values={path: _plain(content) for path, content, _ in _fields(node) if content is not None},
-        kinds={".".join(path): block.kind.kind for path, block in node.blocks() if path and block.kind},
-        origins={path: span.source.name for path, span in spans.items()},
-        metrics=metrics,
-        metrics_with=metrics_with,
-        model=model,
-        draft_model=draft_model,
-        ledgers=ledgers(Points(node)),
-    )
-    try:
-        return exporter.export(setup)
-    except ExportError as refusal:
-        message = f"cannot export `{name}` to {exporter.name}: {refusal}"
-        raise error(message, _nearest(spans, refusal.path or "") or declared, help=refusal.help) from None
 
 
 def _fields(node: Node) -> Iterator[tuple[str, Content, Span | None]]:
@@ -79,6 +141,14 @@ def _plain(content: Content) -> object:
         return content.names
     assert content is not None
     return cell(evaluate(content, {}))
+
+
+def _changed(node: Node, changes: Mapping[str, float | str | None]) -> Node:
+    changed = node
+    for path, value in changes.items():
+        content = node.at(value) if isinstance(value, str) else None if value is None else float(value)
+        changed = _replaced(changed, path, content)
+    return changed
 
 
 def _replaced(node: Node, path: str, content: Content) -> Node:

@@ -57,19 +57,26 @@ class Spec:
         return fleet_explained(context, name) if names_a_fleet(context, name) else explained(context, name, point)
 
     def export(
-        self, name: str, *, to: str, model: str | None = None, draft_model: str | None = None, method: str = "auto"
+        self,
+        name: str,
+        *,
+        to: str,
+        form: str = "script",
+        model: str | None = None,
+        draft_model: str | None = None,
+        method: str = "auto",
     ) -> str:
-        """The shell script that starts a deployment, or a search's result, on the engine `to`.
+        """What starts a deployment, a fleet's pools or a search's result on the engine `to`.
 
+        `form` is the packaging: "script", "kubernetes", "dynamo", "llm-d" or "benchmark".
         `model` and `draft_model` name checkpoints, where the spec's `source` is not the one to serve.
         """
-        from infer._api.export import exported, exporter_named
+        from infer._api.export import Export, subjects
 
-        exporter = exporter_named(to, self._registry)
+        export = Export.of(self._registry, to, form, model, draft_model)
         context, point = self._subject(name, method)
-        if names_a_fleet(context, name):
-            raise error(f"`{name}` is a fleet", help="export the deployment of each pool")
-        return exported(exporter, context.document, name, context.document.node(point), model, draft_model)
+        declared = self._document.find(name, *self._document.schema.subjects, "search").word.span
+        return export.text(context.document, declared, subjects(name, context.document.node(point), declared))
 
     def simulate(
         self,

@@ -19,20 +19,34 @@ _FORMATS = {
     ("nvfp4", 4): "nvfp4",
     ("mxfp4", 4): "mxfp4",
 }
+_SOURCE = re.compile(r"https://huggingface\.co/(\w[\w.-]*/[\w.-]+)(?:/tree/(\w[\w./-]*))?")
 _ROLES = ("weights", "attention", "experts", "head")
 
 
 @attrs.frozen(kw_only=True)
 class Checkpoint:
     repo: str
+    revision: str | None = None
     dtype: str | None = None
-    """The torch type that it is cast to."""
+    """The format that it is cast to."""
     to_fp8: bool = False
     """The engine quantizes it while loading."""
-    warning: str | None = None
+    is_plain: bool = False
+    """It is the published checkpoint, and has no quantization config."""
+    warnings: tuple[str, ...] = ()
 
 
 def checkpoint(setup: Setup, can_quantize: bool) -> Checkpoint:
+    found = _in_formats(setup, can_quantize)
+    source = None if setup.model else _SOURCE.fullmatch(setup.values["model.source"])
+    warnings = list(found.warnings)
+    if re.search("kimi|moonshot", f"{setup.values['model']} {found.repo}".lower()):
+        warnings.append("its tokenizer is code in its repository: read that, then add --trust-remote-code yourself")
+    is_plain = setup.model is None and all(setup.values[f"model.checkpoint.{role}.bits"] >= 16 for role in _ROLES)
+    return attrs.evolve(found, revision=source[2] if source else None, is_plain=is_plain, warnings=tuple(warnings))
+
+
+def _in_formats(setup: Setup, can_quantize: bool) -> Checkpoint:
     roles = [role for role in _ROLES if role != "experts" or has_layers(setup, "moe")]
     wanted = {role: format_at(setup, f"quantization.{role}") for role in roles}
     published = {role: format_at(setup, f"model.checkpoint.{role}") for role in roles}
@@ -44,16 +58,16 @@ def checkpoint(setup: Setup, can_quantize: bool) -> Checkpoint:
             changed["activations"] = activations
 
     if not changed:  # Unless told, engines narrow 32 bits to 16.
-        return Checkpoint(repo=repo(setup, "model"), dtype="float32" if matrices == {"fp32"} else None)
+        return Checkpoint(repo=repo(setup, "model"), dtype="fp32" if matrices == {"fp32"} else None)
     if set(published.values()) <= TORCH_TYPES.keys() and not {"head", "activations"} & changed.keys():
         if len(matrices) == 1 and matrices <= TORCH_TYPES.keys():
-            return Checkpoint(repo=repo(setup, "model"), dtype=TORCH_TYPES[wanted["weights"]])
+            return Checkpoint(repo=repo(setup, "model"), dtype=wanted["weights"])
         if matrices == {"fp8"} and can_quantize:
             warning = (
                 "the engine quantizes a 16-bit checkpoint as it loads; "
                 "if yours is in fp8 already, export with `--set model.checkpoint.weights=fp8`"
             )
-            return Checkpoint(repo=repo(setup, "model"), to_fp8=True, warning=warning if setup.model else None)
+            return Checkpoint(repo=repo(setup, "model"), to_fp8=True, warnings=(warning,) if setup.model else ())
     formats = ", ".join(f"{role} in {format}" for role, format in changed.items())
     if setup.model is None:
         raise ExportError(
@@ -61,7 +75,7 @@ def checkpoint(setup: Setup, can_quantize: bool) -> Checkpoint:
             "name a checkpoint that is stored so with `--model`",
             "quantization",
         )
-    return Checkpoint(repo=repo(setup, "model"), warning=f"the checkpoint must be stored with {formats}")
+    return Checkpoint(repo=repo(setup, "model"), warnings=(f"the checkpoint must be stored with {formats}",))
 
 
 def repo(setup: Setup, path: str) -> str:
@@ -72,7 +86,7 @@ def repo(setup: Setup, path: str) -> str:
             raise ExportError(f"{named[:60]!r} is not a repository or a folder", f"give `{option} org/name`")
         return named
     advice = f"name its repository or folder with `{option}`"
-    source = re.fullmatch(r"https://huggingface\.co/(\w[\w.-]*/[\w.-]+)", setup.values.get(f"{path}.source", ""))
+    source = _SOURCE.fullmatch(setup.values.get(f"{path}.source", ""))
     if source is None:
         raise ExportError("the spec does not say where the weights are", advice, path)
     for field, origin in setup.origins.items():
@@ -80,27 +94,6 @@ def repo(setup: Setup, path: str) -> str:
         if is_own and origin != setup.origins.get(f"{path}.source"):
             raise ExportError(f"`{field}` makes it another model than {source[1]}", advice, field)
     return source[1]
-
-
-def kv_cache_dtype(setup: Setup, spellings: dict[str, str]) -> str | None:
-    """The engine's name for the KV cache dtype. None where it follows the model's dtype."""
-    format = format_at(setup, "quantization.kv_cache")
-    offered = [*(["fp32"] if format_at(setup, "quantization.weights") == "fp32" else ["bf16", "fp16"]), *spellings]
-    if format not in offered:
-        advice = f"for this model it has {', '.join(offered)}"
-        raise ExportError(f"it has no KV cache in {format}", advice, "quantization.kv_cache")
-    return spellings.get(format)
-
-
-def ssm_state_dtype(setup: Setup) -> str | None:
-    """The dtype of the SSM state. It is always passed, since many model configs default to float32."""
-    if not has_layers(setup, "mamba2", "gated_delta"):
-        return None
-    format = format_at(setup, "quantization.state")
-    if format not in TORCH_TYPES:
-        advice = f"it has {', '.join(TORCH_TYPES)}"
-        raise ExportError(f"it keeps no recurrent state in {format}", advice, "quantization.state")
-    return TORCH_TYPES[format]
 
 
 def has_layers(setup: Setup, *kinds: str) -> bool:

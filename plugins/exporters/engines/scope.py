@@ -1,7 +1,7 @@
 """The parts of a deployment that these exporters understand. Anything else is refused, so that none is dropped."""
 
 from infer.plugin import ExportError, Setup
-from infer.plugins.exporters.servers import main_tier
+from infer.plugins.exporters.engines.pools import main_tier
 
 IN_THE_CLIENT = ("network", "agent", "refine")
 
@@ -16,12 +16,15 @@ _SETTINGS = {
     "serve.prefill.place": "weights kv_cache",
     "quantization": "weights attention experts head activations kv_cache state",
     "speculative": "lookahead acceptance retention accepted_length model layers vocabulary lookup_time",
-    "prefix_cache": "tier resident",
+    "prefix_cache": "tier resident block checkpoint",
+    "lora": "adapters rank",
+    "router": "",
 }
 _KINDS = {
     "serve": ("continuous", "disaggregated"),
     "speculative": ("draft", "eagle", "mtp", "ngram"),
-    **{sort: (sort,) for sort in ("shard", "place", "quantization", "prefix_cache", "deterministic")},
+    "router": ("random", "least_loaded", "cache_aware"),
+    **{sort: (sort,) for sort in ("shard", "place", "quantization", "prefix_cache", "deterministic", "lora")},
 }
 _OTHER_HARDWARE = ("xla", "dataflow", "waferllm", "cerebras", "groq")
 
@@ -64,7 +67,6 @@ def host_cache_bytes(setup: Setup) -> float | None:
     return setup.values["chip.memory.host.capacity"] if tiers else None
 
 
-def speculation(setup: Setup) -> tuple[str | None, int]:
-    """The speculative decoding method, or None if it is off, and the number of draft tokens."""
-    lookahead = setup.values.get("speculative.lookahead", 0)
-    return setup.kinds["speculative"] if lookahead else None, lookahead
+def caches_prefixes(setup: Setup) -> bool:
+    reuse = any(setup.values.get(f"workload.{name}") for name in ("cached", "prefix", "turns"))
+    return reuse or "prefix_cache" in setup.kinds or {"agent", "router"} <= setup.kinds.keys()

@@ -1,0 +1,1 @@
+"""Each engine's flags, and the settings that make its server hold what was planned."""

@@ -1,0 +1,132 @@
+"""The pools of a deployment, with the sizes that an engine is started with."""
+
+import bisect
+import math
+import re
+from typing import Any, Literal
+
+import attrs
+
+from infer.plugin import ExportError, Ledger, Setup
+
+_CACHE_FOR_ONE_REQUEST = 0.9
+"""The share of the KV cache that the longest request may take.
+
+An engine refuses to start if its KV cache cannot hold `max_model_len` tokens, and our capacity is an estimate.
+"""
+_LEAST_PREFILL_BATCH = 32
+_PREFILL_STEPS = 4
+"""A prefill server admits the prompts of this many steps, so that short ones fill a step while others are sent on."""
+
+
+@attrs.frozen(kw_only=True)
+class Pool:
+    setup: Setup
+    role: Literal["prefill", "decode"] | None
+    at: str
+    """What the paths of its `chip`, `engine` and `shard` start with."""
+    ledger: Ledger
+    tensor: int
+    attention_data: int
+    pipeline: int
+    expert: int
+    context: int
+    replicas: int
+    chunk: int
+    decodes_in_chunk: bool
+    """Whether the engine counts decoded tokens against its chunk."""
+
+    def __getitem__(self, path: str) -> Any:
+        return self.setup.values[self.at + path]
+
+    @property
+    def stage_chips(self) -> int:
+        return self.tensor * self.attention_data
+
+    @property
+    def chips(self) -> int:
+        return self.stage_chips * self.pipeline
+
+    @property
+    def nodes(self) -> int:
+        """The fewest hosts that take equal shares of a replica, as engines need."""
+        least = math.ceil(self.chips / self.setup.values.get(f"{self.at}chip.node_size", 8))
+        return next(nodes for nodes in range(least, self.chips + 1) if self.chips % nodes == 0)
+
+    @property
+    def vendor(self) -> Literal["nvidia", "amd", "other"]:
+        if re.match(r"gaudi|m\d_|cpu", self["chip"]):
+            return "other"
+        links = self.setup.values.get(f"{self.at}chip.link.xgmi")
+        return "amd" if links or re.match(r"mi\d{3}", self["chip"]) else "nvidia"
+
+    @property
+    def rank_batch(self) -> int:
+        """`max_num_seqs` for one attention rank: from `serve.batch`, or else the limit that the prediction assumed."""
+        values, ranks = self.setup.values, self.setup.values["shard.attention_data"]
+        if "serve.batch" in values:
+            most = values["serve.batch"] / ranks
+        else:
+            most = values["engine.max_batch"]
+            if self.decodes_in_chunk:
+                queries = 1 + values.get("speculative.lookahead", 0)
+                most = min(most, values["serve.chunk"] * values["shard.pipeline"] // queries)
+            if "workload.concurrency" in values:
+                most = min(most, values["workload.concurrency"] / values["shard.replicas"] / ranks)
+            most = max(most, self.setup.metrics["running"] / ranks)
+        if self.role == "prefill":
+            prompts = _PREFILL_STEPS * self.pipeline * self.chunk / self.ledger.length
+            most = min(most, self.chunk, max(prompts, _LEAST_PREFILL_BATCH))
+        return math.ceil(float(most) - 1e-9)
+
+    @property
+    def held_batch(self) -> int:
+        """`rank_batch`, within what the KV cache holds: for an engine that sets memory aside for every slot."""
+        running = 1 if self.role == "prefill" else self.setup.metrics["running"] / self.attention_data
+        return min(self.rank_batch, max(math.floor(self.ledger.sequences), math.ceil(float(running) - 1e-6), 1))
+
+    def refusal(self, message: str, help: str, path: str) -> ExportError:
+        """An error that points at a field of this pool."""
+        return ExportError((f"in the {self.role} pool, " if self.role else "") + message, help, self.at + path)
+
+
+def pools(setup: Setup, always_mixes: bool) -> list[Pool]:
+    if setup.kinds["serve"] != "disaggregated":
+        return [_pool(setup, None, "", always_mixes)]
+    return [_pool(setup, "prefill", "serve.prefill.", always_mixes), _pool(setup, "decode", "", always_mixes)]
+
+
+def main_tier(setup: Setup, at: str = "") -> str:
+    tiers = f"{at}chip.memory."
+    return next(path for path in setup.kinds if path.startswith(tiers)).removeprefix(tiers)
+
+
+def context_length(setup: Setup, pools: list[Pool], share: float = _CACHE_FOR_ONE_REQUEST) -> int:
+    """The engine's `max_model_len`: that share of every pool's KV cache, or more if the longest request needs it."""
+    least = min(pools, key=lambda pool: pool.ledger.tokens)
+    allowed = setup.values.get("model.context", math.inf)
+    roomy, most = (math.floor(min(part * least.ledger.tokens, allowed)) for part in (share, 1))
+    lengths = range(max(roomy, 1), most + 1)
+
+    def holds_a_request(length: int) -> bool:
+        return bool(setup.metrics_with({"model.context": length})["fits"])
+
+    enough = 0 if lengths and holds_a_request(lengths[0]) else bisect.bisect_left(lengths, True, key=holds_a_request)
+    if enough == len(lengths):
+        raise ExportError(
+            f"an attention rank of the {least.role or 'serving'} pool caches {least.ledger.tokens:.0f} tokens, "
+            "and an engine needs room for the longest request, reply included",
+            "lower `serve.batch`, quantize, or shard over more chips",
+            f"{least.at}shard",
+        )
+    return lengths[enough]
+
+
+def _pool(setup: Setup, role: Literal["prefill", "decode"] | None, at: str, always_mixes: bool) -> Pool:
+    layout = ("tensor", "attention_data", "pipeline", "expert", "context", "replicas")
+    shard = {name: setup.values[f"{at}shard.{name}"] for name in layout}
+    if "moe" not in setup.kinds.values():  # Engines refuse expert parallelism for a dense model.
+        shard["expert"] = 1
+    chunk, ledger = setup.values[f"{at or 'serve.'}chunk"], setup.ledgers[role == "prefill"]
+    mixes = always_mixes or setup.values["engine.mixes_prefill"]
+    return Pool(setup=setup, role=role, at=at, ledger=ledger, chunk=chunk, decodes_in_chunk=mixes, **shard)

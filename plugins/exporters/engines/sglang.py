@@ -1,0 +1,211 @@
+"""`sglang serve`. Its flags are in sglang/srt/arg_groups/fields/, and their limits in the hooks beside them."""
+
+import math
+import re
+from typing import ClassVar
+
+from infer.plugin import Command, ExportError, Gateway
+from infer.plugins.exporters.engines import scope
+from infer.plugins.exporters.engines.checkpoints import TORCH_TYPES, has_layers
+from infer.plugins.exporters.engines.flags import Flag, Settings
+from infer.plugins.exporters.engines.launcher import ROUTER_POLICIES, Job, Launcher, above_one, share
+
+_ALGORITHMS = {"draft": "STANDALONE", "eagle": "EAGLE3", "mtp": "NEXTN", "ngram": "NGRAM"}
+
+FLAGS = (
+    Flag("model", "--model-path", ("--model",)),
+    Flag("revision", "--revision"),
+    Flag("stage_chips", "--tp-size", ("--tensor-parallel-size", "--tp")),
+    Flag("attention_data", "--attn-dp-size", ("--attention-data-parallel-size",)),
+    Flag("pipeline", "--pp-size", ("--pipeline-parallel-size",)),
+    Flag("expert", "--ep-size", ("--expert-parallel-size", "--ep")),
+    Flag("context", "--dcp-size"),
+    Flag("overlap", "--enable-two-batch-overlap", switch=True),
+    Flag("all_to_all", "--moe-a2a-backend"),
+    Flag("dispatch_tokens", "$SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"),
+    Flag("dense_tensor", "--moe-dense-tp-size"),
+    Flag("local_head", "--enable-dp-lm-head", switch=True),
+    Flag("batch", "--max-running-requests"),
+    Flag("all_chunks", "--chunked-prefill-size"),
+    Flag("mixes_prefill", "--enable-mixed-chunk", switch=True),
+    Flag("context_length", "--context-length"),
+    Flag("engine_fraction", "--mem-fraction-static"),
+    Flag("exact_fraction", "$SGLANG_AITER_HONOR_EXPLICIT_MEM_FRACTION", switch=True),
+    Flag("window_ratio", "--swa-full-tokens-ratio"),
+    Flag("state_slots", "--max-mamba-cache-size"),
+    Flag("attention_backend", "--attention-backend"),
+    Flag("dtype", "--dtype", words=TORCH_TYPES),
+    Flag("quantize", "--quantization", words={"fp8": "fp8"}),
+    Flag("kv_cache", "--kv-cache-dtype", words={"bf16": "bfloat16", "fp8": "fp8_e4m3", "nvfp4": "nvfp4"}),
+    Flag("state", "--mamba-ssm-dtype", words=TORCH_TYPES),
+    Flag("prefix_caching", "--disable-radix-cache", switch=False),
+    Flag("block", "--page-size"),
+    Flag("checkpoint", "--mamba-track-interval"),
+    Flag("has_host_cache", "--enable-hierarchical-cache", switch=True),
+    Flag("host_cache", "--hicache-size", unit=10**9),
+    Flag("speculative", "--speculative-algorithm", words=_ALGORITHMS),
+    Flag("drafter", "--speculative-draft-model-path", ("--speculative-draft-model",)),
+    Flag("lookahead", "--speculative-num-steps"),
+    Flag("draft_branches", "--speculative-eagle-topk"),
+    Flag("ngram_branches", "--speculative-ngram-max-bfs-breadth"),
+    Flag("verified_tokens", "--speculative-num-draft-tokens"),
+    Flag("role", "--disaggregation-mode"),
+    Flag("connector", "--disaggregation-transfer-backend"),
+    Flag("deterministic", "--enable-deterministic-inference", switch=True),
+    Flag("images", "--limit-mm-data-per-request.image"),
+    Flag("has_lora", "--enable-lora", switch=True),
+    Flag("adapters", "--max-loras-per-batch"),
+    Flag("lora_rank", "--max-lora-rank"),
+    Flag("lora_modules", "--lora-target-modules"),
+)
+
+_PAGE, _SPARSE_PAGE = 64, 256
+"""The largest page that its attention backends choose by themselves, and that for sparse or compressed attention."""
+_DISPATCH_TOKENS = range(128, 1025)
+"""What DeepEP's low-latency kernels take from a rank: their default, and their limit (token_dispatcher/deepep.py)."""
+_EVICTION_INTERVAL = 128
+_STATE_SLOTS = 5
+"""Recurrent states for each running request while the radix cache is on (mem_cache/kv_cache_configurator.py)."""
+_BYTES_A_CHUNK_TOKEN = 1.5 * 2**20
+"""What it would leave outside its fraction for each token of all ranks' chunks (arg_groups/memory_hook.py)."""
+
+
+class SGLang(Launcher):
+    name = "sglang"
+    version = "SGLang 1.0.1"
+    program = ("sglang", "serve")
+    flags = FLAGS
+    images: ClassVar = {"nvidia": "lmsysorg/sglang:v1.0.1"}
+    fixed_behaviour: ClassVar = {"reserves_output": False}
+    node_flags: ClassVar = {"--nnodes": "{nodes}", "--node-rank": "{rank}", "--dist-init-addr": "{leader}:20000"}
+
+    def settings(self, job: Job) -> Settings:
+        setup, pool = job.setup, job.pool
+        # It captures CUDA graphs, and sizes the pool of recurrent state, for every request that it may run.
+        batch = pool.rank_batch if "serve.batch" in setup.values and not pool.ledger.state else pool.held_batch
+        layout, batch = _layout(job, batch)
+        host_cache = None if pool.role == "decode" else scope.host_cache_bytes(setup)
+        common = {
+            "batch": batch * pool.attention_data,  # It divides its batch and its chunk among the attention ranks.
+            "all_chunks": _chunk(job) * pool.attention_data,
+            "mixes_prefill": bool(pool["engine.mixes_prefill"]) and not (pool.role or job.speculation),
+            "context_length": job.context_length,
+            "kv_cache": "bf16" if job.kv_cache == "fp16" else job.kv_cache,
+            "has_host_cache": bool(host_cache),
+            "host_cache": host_cache,
+            "role": pool.role,
+            "lora_modules": "all" if setup.values.get("lora.adapters") else None,
+        }
+        return layout | common | _fraction(job) | _state_pool(job, batch) | _window_pool(job) | _speculation(job)
+
+    def router(self, routing: str | None, has_two_pools: bool) -> Gateway:
+        flags = {"--pd-disaggregation": has_two_pools, "--policy": ROUTER_POLICIES[routing]}
+        command = Command(("python3", "-m", "sglang_router.launch_router"), flags)
+        return Gateway(command=command, image="lmsysorg/sgl-model-gateway:v0.3.2")
+
+
+def _layout(job: Job, batch: int) -> tuple[Settings, int]:
+    """With the batch of a rank, which DeepEP may lower."""
+    pool = job.pool
+    settings: Settings = {
+        "stage_chips": pool.stage_chips,
+        "attention_data": above_one(pool.attention_data),
+        "pipeline": above_one(pool.pipeline),
+        "expert": above_one(pool.expert),
+        "context": above_one(pool.context),
+        "overlap": job.overlaps,
+    }
+    if pool.attention_data == 1:
+        return settings, batch
+    if job.speculation in ("draft", "ngram"):
+        problem = f"it has no `{job.speculation}` speculation with `attention_data` above 1"
+        raise ExportError(problem, "use `mtp` or `eagle`", "speculative")
+    if not has_layers(job.setup, "moe"):  # Llama's and Gemma's attention is split over all of `--tp-size`.
+        problem = "it has DP attention only for MoE models"
+        raise pool.refusal(problem, "use `replicas` in place of `attention_data`", "shard.attention_data")
+    # Unless told, it gathers all ranks' tokens for the dense layers, the experts and the output head.
+    settings |= {"local_head": True, "dense_tensor": 1 if pool.tensor == 1 else None}
+    if pool.tensor > 1:
+        job.warnings.append("it splits dense feed-forward layers over all attention ranks, where the plan has one each")
+    if pool.expert != pool.stage_chips:
+        job.warnings.append(
+            f"it gathers every token on every rank, where the plan has an all-to-all; set `expert = {pool.stage_chips}`"
+        )
+        return settings, batch
+    if pool.vendor == "amd" or pool.role == "prefill":
+        return settings | {"all_to_all": "mori" if pool.vendor == "amd" else "deepep"}, batch
+    most = _DISPATCH_TOKENS[-1] * pool.tensor // (1 + job.lookahead)
+    if job.setup.metrics["running"] / pool.attention_data > most:
+        problem = f"DeepEP takes at most {_DISPATCH_TOKENS[-1]} tokens from a rank in a decode step"
+        raise ExportError(problem, f"lower `serve.batch` to {most * pool.attention_data}", "serve.batch")
+    tokens = math.ceil(min(batch, most) * (1 + job.lookahead) / pool.tensor / _DISPATCH_TOKENS[0]) * _DISPATCH_TOKENS[0]
+    return settings | {"all_to_all": "deepep", "dispatch_tokens": tokens}, min(batch, most)
+
+
+def _chunk(job: Job) -> int:
+    """It will not start unless a rank's chunk is a whole number of pages."""
+    page = _SPARSE_PAGE if has_layers(job.setup, "sparse_mla", "sparse_gqa", "compressed") else _PAGE
+    if "prefix_cache.block" in job.setup.origins:
+        page = math.lcm(page, job.setup.values["prefix_cache.block"])
+    chunk = max(job.pool.chunk // page, 1) * page
+    if chunk != job.pool.chunk:
+        job.warnings.append(f"its chunk is {chunk} tokens, not {job.pool.chunk}, to be a multiple of its page size")
+    return int(chunk)
+
+
+def _fraction(job: Job) -> Settings:
+    pool, ledger = job.pool, job.pool.ledger
+    runtime = pool["engine.reserved_memory"] * pool["engine.static_fraction"]
+    fraction = share(ledger.weights + ledger.kv_cache, ledger.capacity - runtime)
+    left, wanted = (1 - fraction) * ledger.capacity, _BYTES_A_CHUNK_TOKEN * pool.chunk * pool.attention_data
+    if wanted > left and pool.role != "decode" and f"{pool.at or 'serve.'}chunk" in job.setup.origins:
+        job.warnings.append(
+            f"by itself it would leave {wanted / 2**30:.0f} GiB for a chunk this large, and the plan leaves "
+            f"{left / 2**30:.0f}; if it runs out of memory, lower `chunk` or `engine_fraction`"
+        )
+    # On ROCm it would otherwise scale the fraction by 0.85 for a context above 8192.
+    return {"engine_fraction": fraction, "exact_fraction": pool.vendor == "amd"}
+
+
+def _state_pool(job: Job, batch: int) -> Settings:
+    """Unless told, it gives recurrent state 47% of the memory, whatever the requests' lengths."""
+    if not job.pool.ledger.state:
+        return {}
+    caches = scope.caches_prefixes(job.setup)
+    return {"prefix_caching": caches, "state_slots": batch * job.pool.attention_data * (_STATE_SLOTS if caches else 1)}
+
+
+def _window_pool(job: Job) -> Settings:
+    """Unless told, sliding-window layers get 0.8 tokens for each token of the others, however short the window."""
+    setup, pool, ledger = job.setup, job.pool, job.pool.ledger
+    layers = [path for path, kind in setup.kinds.items() if kind == "gqa" and path.startswith("model.layers.")]
+    windows = [setup.values[f"{path}.window"] for path in layers if f"{path}.window" in setup.values]
+    if not windows:
+        return {}
+    if len(windows) == len(layers):
+        if ledger.length > min(windows) and not pool["engine.reserves_windows"]:
+            problem = "it keeps the whole KV cache of a model whose layers all have a sliding window"
+            raise pool.refusal(problem, "plan with `engine.reserves_windows = true`", "engine")
+        return {}
+    # Each sequence holds its window, and the one that is being prefilled a whole chunk.
+    held = min(max(windows) + _EVICTION_INTERVAL, ledger.length)
+    in_prefill = (ledger.length - held) * min(pool.chunk / ledger.length, 1)
+    ratio = 1 if pool["engine.reserves_windows"] else (held + in_prefill / ledger.sequences) / ledger.length
+    settings: Settings = {"window_ratio": min(math.ceil(1e4 * ratio) / 1e4, 1.0)}
+    # Gemma 3 gets no pool for its windows on fa3 and aiter, the default backends of Hopper and ROCm.
+    if re.search(r"gemma.?3", f"{setup.values['model']} {job.checkpoint.repo}".lower()):
+        has_fa3 = not pool["chip.compute.fp4"]
+        settings["attention_backend"] = "triton" if pool.vendor == "amd" else "flashinfer" if has_fa3 else None
+    return settings
+
+
+def _speculation(job: Job) -> Settings:
+    """A single chain of draft tokens. SGLang's default is a tree."""
+    if job.speculation is None:
+        return {}
+    if job.pool.pipeline > 1:
+        raise job.pool.refusal("it does not speculate across pipeline stages", "set `pipeline` to 1", "shard.pipeline")
+    return {
+        "ngram_branches" if job.speculation == "ngram" else "draft_branches": 1,
+        "verified_tokens": job.lookahead + 1,
+    }

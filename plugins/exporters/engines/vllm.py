@@ -1,0 +1,111 @@
+"""`vllm serve`. Its flags are in vllm/engine/arg_utils.py, and their meanings in vllm/config/."""
+
+from typing import ClassVar
+
+from infer.plugin import Command, ExportError, Gateway
+from infer.plugins.exporters.engines import scope
+from infer.plugins.exporters.engines.checkpoints import TORCH_TYPES, has_layers
+from infer.plugins.exporters.engines.flags import Flag, Settings
+from infer.plugins.exporters.engines.launcher import ROUTER_POLICIES, Job, Launcher, above_one, share
+
+_KV_CACHES = {"bf16": "bfloat16", "fp16": "float16", "fp8": "fp8", "nvfp4": "nvfp4"}
+_METHODS = {"draft": "draft_model", "eagle": "eagle3", "mtp": "mtp", "ngram": "ngram"}
+
+FLAGS = (
+    Flag("model", "", ("--model",)),
+    Flag("revision", "--revision"),
+    Flag("tensor", "--tensor-parallel-size", ("-tp",)),
+    Flag("attention_data", "--data-parallel-size", ("-dp",)),
+    Flag("pipeline", "--pipeline-parallel-size", ("-pp",)),
+    Flag("context", "--decode-context-parallel-size", ("-dcp",)),
+    Flag("has_expert", "--enable-expert-parallel", ("-ep",), switch=True),
+    Flag("overlap", "--enable-dbo", switch=True),
+    Flag("all_to_all", "--all2all-backend"),
+    Flag("rank_batch", "--max-num-seqs"),
+    Flag("chunk", "--max-num-batched-tokens"),
+    Flag("context_length", "--max-model-len"),
+    Flag("engine_fraction", "--gpu-memory-utilization"),
+    Flag("dtype", "--dtype", words=TORCH_TYPES),
+    Flag("quantize", "--quantization", ("-q",), words={"fp8": "fp8_per_tensor"}),
+    Flag("kv_cache", "--kv-cache-dtype", words=_KV_CACHES | {f"int{n}": f"int{n}_per_token_head" for n in (8, 4)}),
+    Flag("state", "--mamba-ssm-cache-dtype", words=TORCH_TYPES),
+    Flag("prefix_caching", "--enable-prefix-caching", switch=True),
+    Flag("prefix_caching", "--no-enable-prefix-caching", switch=False),
+    Flag("block", "--block-size"),
+    Flag("rank_host_cache", "--kv-offloading-size", unit=2.0**30),
+    Flag("speculative", "--speculative-config.method", words=_METHODS),
+    Flag("drafter", "--speculative-config.model"),
+    Flag("lookahead", "--speculative-config.num_speculative_tokens"),
+    Flag("connector", "--kv-transfer-config.kv_connector", words={"nixl": "NixlConnector"}),
+    Flag("role", "--kv-transfer-config.kv_role", words={"prefill": "kv_producer", "decode": "kv_consumer"}),
+    Flag("deterministic", "$VLLM_BATCH_INVARIANT", switch=True),
+    Flag("images", "--limit-mm-per-prompt.image"),
+    Flag("has_lora", "--enable-lora", switch=True),
+    Flag("adapters", "--max-loras"),
+    Flag("lora_rank", "--max-lora-rank", words={rank: rank for rank in (1, 8, 16, 32, 64, 128, 256, 320, 512)}),
+)
+
+
+class Vllm(Launcher):
+    name = "vllm"
+    version = "vLLM 0.35.0"
+    program = ("vllm", "serve")
+    flags = FLAGS
+    images: ClassVar = {"nvidia": "vllm/vllm-openai:v0.35.0", "amd": "vllm/vllm-openai-rocm:v0.35.0"}
+    fixed_behaviour: ClassVar = {"mixes_prefill": True, "reserves_output": False}
+    node_flags: ClassVar = {"--nnodes": "{nodes}", "--node-rank": "{rank}", "--master-addr": "{leader}"}
+    follower_flags: ClassVar = {"--headless": True}
+
+    def settings(self, job: Job) -> Settings:
+        setup, pool, kv_cache = job.setup, job.pool, job.kv_cache
+        # It will not start with more sequences than it has blocks for recurrent state (config/compilation.py).
+        batch = pool.held_batch if pool.ledger.state else pool.rank_batch
+        if batch > pool.chunk:
+            problem = f"it needs a chunk of at least its {batch} sequences, not {pool.chunk}"
+            raise ExportError(problem, "raise `serve.chunk` or lower `serve.batch`", "serve.batch")
+        if kv_cache != "fp8" and has_layers(setup, "compressed"):
+            problem = "its kernels for DeepSeek V4's compressed attention need a KV cache in fp8"
+            raise ExportError(problem, "set `quantization.kv_cache = fp8`", "quantization.kv_cache")
+        host_cache = scope.host_cache_bytes(setup)
+        if host_cache and pool.role:
+            problem = "its offloading of prefixes takes the place of the connector between the pools"
+            raise ExportError(problem, "remove `prefix_cache`", "prefix_cache.tier")
+        return _layout(job) | {
+            "rank_batch": batch,
+            "chunk": pool.chunk,
+            "context_length": job.context_length,
+            "engine_fraction": share(pool.ledger.usable, pool.ledger.capacity),
+            "dtype": kv_cache if kv_cache in TORCH_TYPES else job.checkpoint.dtype,  # The two must agree.
+            # It is on by default, at the price of a second copy of the recurrent state.
+            "prefix_caching": scope.caches_prefixes(setup) or (False if pool.ledger.state else None),
+            "rank_host_cache": host_cache and host_cache * pool.tensor * pool.pipeline,
+            "connector": pool.role and "nixl",
+            "role": pool.role,
+        }
+
+    def router(self, routing: str | None, has_two_pools: bool) -> Gateway:
+        flags = {"--vllm-pd-disaggregation": has_two_pools, "--policy": ROUTER_POLICIES[routing]}
+        return Gateway(command=Command(("vllm-router",), flags), image="vllm/vllm-router:v0.1.17")
+
+
+def _layout(job: Job) -> Settings:
+    pool = job.pool
+    if pool.expert not in (1, pool.stage_chips):
+        problem = f"it spreads experts over all {pool.stage_chips} ranks or over none, not over {pool.expert}"
+        raise pool.refusal(problem, f"set `expert` to 1 or {pool.stage_chips}", "shard.expert")
+    for path, kind in job.setup.kinds.items():
+        if pool.context > 1 and path.startswith("model.") and kind in ("gqa", "sparse_gqa"):
+            heads = job.setup.values[f"{path}.kv_heads"]
+            if pool.context * heads > pool.tensor:
+                problem = f"it splits a sequence only among ranks that hold the same one of the {heads} KV heads"
+                raise pool.refusal(problem, f"keep `context` within `tensor` / {heads}", "shard.context")
+    deepep = "deepep_low_latency" if pool.role == "decode" else "deepep_high_throughput"
+    return {
+        "tensor": pool.tensor,
+        "attention_data": above_one(pool.attention_data),
+        "pipeline": above_one(pool.pipeline),
+        "context": above_one(pool.context),
+        "has_expert": pool.expert > 1,
+        "overlap": job.overlaps,
+        "all_to_all": deepep if job.overlaps else None,
+    }

@@ -1,0 +1,80 @@
+"""NVIDIA Dynamo: a DynamoGraphDeployment. Its operator adds the probes, the Service and the flags that join hosts."""
+
+from collections.abc import Iterator, Sequence
+
+from infer.plugin import Command, ExportError, LaunchPlan, Packaging, Server
+from infer.plugins.exporters.engines import trtllm
+from infer.plugins.exporters.packaging import pods
+from infer.plugins.exporters.packaging.pods import Manifest
+
+VERSION = "1.6.1"
+_API = "nvidia.com/v1alpha1"
+_RUNTIMES = {"vllm": "vllm-runtime", "sglang": "sglang-runtime", "trtllm": "tensorrtllm-runtime"}
+_BUNDLED = {"vllm": "vLLM 0.31.0", "sglang": "SGLang 0.5.21", "trtllm": "TensorRT-LLM 1.3.0rc29"}
+_ROUTER_MODES = {None: None, "random": "random", "least_loaded": "least-loaded", "cache_aware": "kv"}
+
+
+class Dynamo(Packaging):
+    name = "dynamo"
+
+    def package(self, plans: Sequence[LaunchPlan]) -> str:
+        manifests = [each for plan in plans for each in _manifests(plan)]
+        needs = [
+            f"For Dynamo {VERSION}, whose image has {_BUNDLED[plans[0].engine]}.",
+            f"It needs a Secret `{pods.TOKEN_SECRET}` with the key HF_TOKEN.",
+        ]
+        return pods.document(plans, manifests, needs)
+
+
+def _manifests(plan: LaunchPlan) -> Iterator[Manifest]:
+    if plan.engine not in _RUNTIMES:
+        raise ExportError(f"Dynamo runs {', '.join(_RUNTIMES)}", "export `--as kubernetes`")
+    name, image = pods.dns_name(plan.name), f"nvcr.io/nvidia/ai-dynamo/{_RUNTIMES[plan.engine]}:{VERSION}"
+    # Without events, the router remembers where it sent each prefix, as `router : cache_aware` does.
+    flags = {"--router-mode": _ROUTER_MODES[plan.routing], "--no-router-kv-events": plan.routing == "cache_aware"}
+    frontend = Command(("python3", "-m", "dynamo.frontend"), {"--http-port": pods.PORT, **flags})
+    container = {"image": image, **pods.process(frontend)}
+    services = {"Frontend": {"componentType": "frontend", "replicas": 1, "extraPodSpec": {"mainContainer": container}}}
+    services |= {server.role or "worker": _worker(plan, server, image) for server in plan.servers}
+    yield pods.manifest(
+        _API, "DynamoGraphDeployment", name, spec={"backendFramework": plan.engine, "services": services}
+    )
+    for server in plan.servers:
+        adapter = pods.manifest(_API, "DynamoGraphDeploymentScalingAdapter", f"{name}-{server.role or 'worker'}")
+        yield from pods.autoscalers(plan, server, adapter)
+
+
+def _worker(plan: LaunchPlan, server: Server, image: str) -> Manifest:
+    if server.vendor != "nvidia":
+        raise ExportError(f"Dynamo's images are for NVIDIA's chips, not `{server.chip}`", "export `--as llm-d`", "chip")
+    optional = {
+        "subComponentType": server.role,
+        "multinode": server.nodes > 1 and {"nodeCount": server.nodes},
+        "scalingAdapter": server.fewest_replicas < server.replicas and {"enabled": True},
+        "envs": [{"name": name, "value": value} for name, value in server.command.environment.items()],
+    }
+    container = {"image": image, **pods.process(_command(plan, server))}
+    return {
+        "componentType": "worker",
+        **{key: value for key, value in optional.items() if value},
+        "replicas": server.replicas,
+        "envFromSecret": pods.TOKEN_SECRET,
+        "resources": {"limits": {"gpu": str(server.node_chips)}},
+        "sharedMemory": {"size": pods.SHARED_MEMORY},
+        "extraPodMetadata": {"annotations": {pods.CHIP_ANNOTATION: server.chip}},
+        "extraPodSpec": {**pods.node_selector(server), "mainContainer": container},
+    }
+
+
+def _command(plan: LaunchPlan, server: Server) -> Command:
+    """Its workers take the engines' own flags, but for TensorRT-LLM's, which they spell otherwise."""
+    spellings = {"": "--model"}
+    if plan.engine == "trtllm":
+        spellings = {row.spelling: row.aliases[0] for row in trtllm.FLAGS if row.aliases}
+    flags = {spellings.get(flag, flag): value for flag, value in server.command.flags.items()}
+    flags |= {"--disaggregation-mode": server.role, "--override-engine-args": dict(server.command.config) or None}
+    if ranks := flags.pop("--attn-dp-size", None):  # The SGLang in its image is older than that flag.
+        flags |= {"--dp-size": ranks, "--enable-dp-attention": True}
+    if plan.engine == "sglang" and server.role:
+        flags |= {"--disaggregation-transfer-backend": "nixl", "--host": "0.0.0.0"}
+    return Command(("python3", "-m", f"dynamo.{plan.engine}"), flags)
