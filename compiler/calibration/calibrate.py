@@ -110,7 +110,7 @@ def calibrate(
     if not predictor.coefficients:
         raise error("these runs' chips and engines have no coefficient to fit", help="name a real chip and engine")
     fitter, before = Fitter(predictor, cases), predictor.errors(np.zeros(len(predictor.coefficients)))
-    fit = fitter.fit(before, on_round=lambda: progress("Fitting", 0, None))
+    fit = fitter.fit(before, lambda: progress("Fitting", 0, None), is_trusting=is_shipped is not None)
     left_out = {}
     for what in dict.fromkeys(leave_out):
         folds = _folds(cases, what)

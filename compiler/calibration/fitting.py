@@ -4,8 +4,9 @@
 
 s_i is log(predicted / measured) / NOISE for one metric of one run, and w_i is the run's weight. The first term is the
 Cauchy loss, and the second makes it level off, so that a gross outlier has no influence. That loss has many minima,
-and at the start every run of a badly predicted setup looks like an outlier. So the first rounds use the convex loss
-2 sqrt(1 + s^2), which draws the fit toward most runs however far they are.
+and at the start every run of a badly predicted setup looks like an outlier. So a user's fit starts with the
+convex loss 2 sqrt(1 + s^2), which draws it toward most runs however far they are. The catalogue's fit does not: its
+outliers would draw shared coefficients away, and its left-out errors were larger that way.
 
 The coefficients are start * exp(D x). D gives each one a factor of its own, and may give it one that all chips (or
 engines) share for that field, so that measurements of one chip also inform a chip that has few runs.
@@ -35,7 +36,7 @@ WILD = 8
 SERIES_WORTH = 4
 """Errors in a series are correlated, so weights fall with the square root of its length beyond this."""
 OUTLIER = 3.0
-"""A run whose TPOT or throughput is off by this factor after the convex rounds has no say in any metric."""
+"""A run whose TPOT or throughput is off by this factor, after any convex rounds, has no say in any metric."""
 _DECODE_COLUMNS = [COLUMNS.index("tpot"), COLUMNS.index("throughput")]
 _UNFIT = 2.0
 """The log error that a run counts for where the coefficients overload it."""
@@ -86,18 +87,18 @@ class Fitter:
         moves: Array = np.clip(self._design @ factors, *self._bounds)
         return moves
 
-    def fit(self, before: Array, on_round: Callable[[], None]) -> Fit:
-        """Levenberg-Marquardt rounds, from the errors at the coefficients' starts."""
+    def fit(self, before: Array, on_round: Callable[[], None], is_trusting: bool = False) -> Fit:
+        """Levenberg-Marquardt rounds, from the errors at the coefficients' starts. A trusting fit starts convex."""
         factors, errors, damping = np.zeros(self._design.shape[1]), before, 1.0
         used = np.ones(len(errors), bool)
-        for loss, rounds in ((_convex, _CONVEX_ROUNDS), (_robust, _ROBUST_ROUNDS)):
+        for loss, rounds in ((_convex, _CONVEX_ROUNDS * is_trusting), (_robust, _ROBUST_ROUNDS)):
             for _ in range(rounds):
                 on_round()
                 fit = Fit(factors, errors, self.predictor.slopes(self.moves(factors)))
                 used = self._inliers(errors) if loss is _robust else used
                 start = lowest = self._value(factors, errors, used, loss)
                 for _ in range(_RETRIES):
-                    tried = self._minimum(fit, used, loss, damping, self._whitener(fit, used, loss, damping))
+                    tried = self._minimum(fit, used, loss, damping)
                     found = self.predictor.errors(self.moves(tried))
                     if (value := self._value(tried, found, used, loss)) <= start:
                         factors, errors, lowest, damping = tried, found, value, damping / 3
@@ -108,17 +109,11 @@ class Fitter:
         return Fit(factors, errors, fit.slopes)
 
     def without(self, whole: Fit, left_out: Sequence[Mask], on_fold: Callable[[int], None]) -> Array:
-        """The moves that each fit would make without some runs, on the model as linearized at the `whole` fit.
-
-        It takes the convex rounds again, so that runs which were left out do not choose among the loss's minima.
-        """
-        everything, inliers = np.ones(len(whole.errors), bool), self._inliers(whole.errors)
-        moves = []
+        """The moves that each fit would make without some runs, on the model as linearized at the `whole` fit."""
+        inliers, moves = self._inliers(whole.errors), []
         for fold, out in enumerate(left_out):
             on_fold(fold)
-            whitener = self._whitener(whole, ~out, _convex, 0.0)
-            rough = self._minimum(whole, everything & ~out, _convex, 0.0, whitener)
-            moves.append(self.moves(self._minimum(whole, inliers & ~out, _robust, 0.0, whitener, rough)))
+            moves.append(self.moves(self._minimum(whole, inliers & ~out, _robust, 0.0)))
         return np.array(moves)
 
     def certainty(self, fit: Fit) -> Array:
@@ -151,19 +146,17 @@ class Fitter:
         whitener: Array = linalg.solve_triangular(linalg.cholesky(hessian + (1 + damping) * unit), unit)
         return whitener
 
-    def _minimum(
-        self, fit: Fit, used: Mask, loss: Loss, damping: float, whitener: Array, start: Array | None = None
-    ) -> Array:
+    def _minimum(self, fit: Fit, used: Mask, loss: Loss, damping: float) -> Array:
         """The best factors on the linearized model. `damping` holds them near those of `fit`."""
         from scipy.optimize import minimize
 
         places, scaled, weights = self._counted(fit.errors, used)
         slopes, noise, around = fit.slopes[places], self._noise[places], self.moves(fit.factors)
-        origin = fit.factors if start is None else start
+        origin, whitener = fit.factors, self._whitener(fit, used, loss, damping)
 
         def with_gradient(step: Array) -> tuple[float, Array]:
             factors = origin + whitener @ step
-            moves, away = self.moves(factors), factors - fit.factors
+            moves, away = self.moves(factors), factors - origin
             errors = scaled + slopes @ (moves - around) / noise
             losses, rates = loss(errors)
             is_free = (self._bounds[0] < moves) & (moves < self._bounds[1])

@@ -58,6 +58,7 @@ def parts_of(deployment: Node) -> dict[str, type[Block] | None]:
     }
     settings = {
         "workload.rate": is_open(deployment),
+        "workload.images": deployment.at("workload.images") not in (None, 0),
         "shard.context": deployment.at("shard.context") != 1,
         "place": any(deployment.at(f"place.{what}") is not None for what in ("weights", "kv_cache")),
     }
