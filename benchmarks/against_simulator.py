@@ -1,11 +1,13 @@
-"""How far the closed forms lie from the simulator, over a seeded grid of deployments and loads.
+"""How far the closed forms lie from the simulator, on seeded deployments and on those that searches pick.
 
-python benchmarks/against_simulator.py [--cases 240] [--seed 0] [--only continuous/open] [--verbose]
+python benchmarks/against_simulator.py [--cases 1000] [--seed 0] [--only continuous/open] [--verbose]
 """
 
 import argparse
+import itertools
 import math
 import random
+import re
 import statistics
 import sys
 from collections.abc import Iterator
@@ -14,113 +16,180 @@ import attrs
 
 import infer
 
-TARGETS = {"tpot": 0.05, "throughput": 0.05, "ttft": 0.15, "ttft_p99": 0.25, "tpot_p99": 0.25}
-"""For the median of |estimate / simulated - 1|."""
-GROUPS = [f"{policy}/{load}" for policy in ("continuous", "static", "disaggregated") for load in ("closed", "open")]
+METRICS = ("tpot", "throughput", "ttft", "ttft_p99", "tpot_p99")
+MEDIANS = dict(zip(METRICS, (0.05, 0.05, 0.15, 0.25, 0.25), strict=True))
+"""Targets for the median of |estimate / simulated - 1| in each group."""
+BOUNDS = {"tpot": (0.15, 1.0), "throughput": (0.15, 1.0), "ttft": (0.3, 0.95)}
+"""An error, and the share of all deployments below `BUSY` that must keep to it."""
+BUSY = 0.9
+GROUPS = {
+    "continuous/closed": 4,
+    "continuous/open": 6,
+    "static/closed": 1,
+    "static/open": 1,
+    "disaggregated/closed": 2,
+    "disaggregated/open": 2,
+    "picked/closed": 1,
+    "picked/open": 1,
+}
+"""Each with its weight among the cases."""
 LAYOUTS = (
     ("llama_3_1_8b", "h100_sxm", "tensor = 1"),
     ("llama_3_1_8b", "l40s", "tensor = 1"),
     ("llama_3_1_70b", "h100_sxm", "tensor = 4"),
     ("llama_3_1_70b", "h100_sxm", "tensor = 8"),
     ("llama_3_1_70b", "h100_sxm", "tensor = 4, pipeline = 2"),
+    ("llama_3_1_70b", "h100_sxm", "tensor = 2, pipeline = 3"),
+    ("llama_3_1_70b", "h100_sxm", "pipeline = 8"),
     ("qwen3_30b_a3b", "h100_sxm", "tensor = 2"),
+    ("qwen3_30b_a3b", "h100_sxm", "attention_data = 2, expert = 2"),
     ("qwen3_235b_a22b", "h100_sxm", "tensor = 8"),
     ("qwen3_235b_a22b", "h100_sxm", "attention_data = 8, expert = 8"),
+    ("gpt_oss_120b", "b200", "tensor = 2"),
+    ("deepseek_r1", "b200", "attention_data = 8, expert = 8"),
 )
-REQUESTS = 4000
+SEARCH = """search best of it {{
+  vary shard.tensor in [1, 2, 4, 8], vary shard.pipeline in [1, 2, 4, 8], vary shard.attention_data in [1, 2, 8]
+  vary shard.expert in [1, 8], vary serve.chunk in [512, 2048, 8192]
+  minimize cost
+  require tpot <= {tpot} ms, require utilization <= {busy}
+}}"""
 
 
 @attrs.frozen
 class Case:
     group: str
     members: str
-    utilization: float | None
+    utilization: float
+    in_flight: float
+    seed: int
 
-    def spec(self) -> infer.Spec | None:
-        """None where it does not fit."""
-        text = f"deployment it {{ {self.members} }}"
-        trickle = {"workload.rate": "0.001 req/s"} if self.utilization else {}
-        spec = infer.loads(text, set=trickle)
-        metrics = spec.compile().deployments["it"]
-        if not metrics["fits"]:
-            return None
-        if self.utilization is None:
-            return spec
-        capacity = 0.001 / float(metrics["utilization"] or 0)
-        return infer.loads(text, set={"workload.rate": f"{self.utilization * capacity:.4f} req/s"})
+    def simulated(self) -> "infer.Simulation":
+        """A large batch takes many requests to forget where it started."""
+        requests = round(min(max(3000, 20 * self.in_flight), 20_000))
+        return infer.loads(f"deployment it {{ {self.members} }}").simulate("it", requests=requests, seed=self.seed)
 
     def __str__(self) -> str:
-        return self.members + (f" at {self.utilization:.0%} of capacity" if self.utilization else "")
+        return f"{self.members} (utilization {self.utilization:.0%})"
+
+
+Row = tuple[Case, dict[str, float]]
+
+
+def estimated(members: str) -> dict:
+    return infer.loads(f"deployment it {{ {members} }}").compile().deployments["it"]
 
 
 def cases(group: str, seed: int) -> Iterator[Case]:
+    """Without end, and only those that fit."""
     rng, (policy, load) = random.Random(f"{group} {seed}"), group.split("/")
+    while True:
+        members = drawn(rng, policy.replace("picked", "continuous"), load)
+        if load == "open" and (trickle := estimated(f"{members}, workload.rate = 0.001 req/s"))["fits"]:
+            members += f", workload.rate = {rng.uniform(0.1, BUSY) * 0.001 / trickle['utilization']:.4f} req/s"
+        elif load == "open":
+            continue
+        if policy == "picked" and not (members := picked(members, tpot=rng.choice((20, 50, 150)))):
+            continue
+        if (found := estimated(members))["fits"]:
+            yield Case(
+                group, members, found["utilization"], found["request_rate"] * found["latency"], rng.randrange(10**6)
+            )
 
+
+def drawn(rng: random.Random, policy: str, load: str) -> str:
     def between(low: float, high: float) -> int:
         return round(math.exp(rng.uniform(math.log(low), math.log(high))))
 
-    while True:
-        model, chip, layout = rng.choice(LAYOUTS)
-        batch, replicas = 2 ** rng.randint(3, 7), rng.choice((1, 1, 2, 4))
-        workload = [f"input = {between(200, 12_000)}", f"output = {between(50, 1500)}"]
-        workload += rng.choice(([], ["spread = 0.2"], ["spread = 0.5"], ["input_sigma = 0.8", "output_sigma = 0.6"]))
-        workload += rng.choice(([], [], [], ["cached = 0.5"]))
-        if load == "closed":
-            workload += [f"concurrency = {replicas * between(2, 1.5 * batch)}", *rng.choice(([], [], ["rounds = 8"]))]
-        serve = [f"batch = {batch}"]
-        if policy == "static":
-            serve += rng.choice(([], ["timeout = 100 ms"], ["timeout = 2 s"]))
-        if policy == "disaggregated":
-            serve.append(f"prefill {{ shard {{ {layout}, replicas = {rng.choice((1, 2, 4))} }} }}")
-        members = (
-            f"model = {model}, chip = {chip}, engine = {rng.choice(('vllm', 'vllm', 'sglang', 'trtllm'))}, "
-            f"shard {{ {layout}, replicas = {replicas} }}, workload {{ {', '.join(workload)} }}, "
-            f"serve : {policy} {{ {', '.join(serve)} }}"
+    model, chip, layout = rng.choice(LAYOUTS)
+    batch, replicas = 2 ** rng.randint(3, 9), rng.choice((1, 1, 2, 4))
+    workload = [f"input = {between(200, 16_000)}", f"output = {between(16, 1500)}"]
+    workload += rng.choice(([], ["spread = 0.2"], ["spread = 0.5"], ["input_sigma = 0.8", "output_sigma = 0.6"]))
+    workload += rng.choice(([], [], [], ["cached = 0.5"]))
+    if load == "closed":
+        workload += [f"concurrency = {replicas * between(2, batch)}", *rng.choice(([], [], ["rounds = 8"]))]
+    else:
+        workload += rng.choice(([], [], [], [], ["burstiness = 0.5"], ["burstiness = 100"]))
+    serve = [f"batch = {batch}", f"chunk = {rng.choice((512, 2048, 8192, 8192))}"]
+    if policy == "static":
+        serve += rng.choice(([], ["timeout = 100 ms"], ["timeout = 2 s"]))
+    if policy == "disaggregated":
+        serve.append(f"prefill {{ shard {{ {layout}, replicas = {rng.choice((1, 2, 4))} }} }}")
+    return (
+        f"model = {model}, chip = {chip}, engine = {rng.choice(('vllm', 'vllm', 'sglang', 'trtllm'))}, "
+        f"shard {{ {layout}, replicas = {replicas} }}, workload {{ {', '.join(workload)} }}, "
+        f"serve : {policy} {{ {', '.join(serve)} }}"
+    )
+
+
+def picked(members: str, tpot: float) -> str:
+    """The members of the cheapest layout for that load, or none."""
+    spec = infer.loads(f"deployment it {{ {members} }}\n{SEARCH.format(tpot=tpot, busy=BUSY)}")
+    for point in spec.compile(only="best", method="exhaustive").searches["best"].points:
+        layout = ", ".join(
+            f"{name[6:]} = {value}" for name, value in point.settings.items() if name.startswith("shard")
         )
-        yield Case(group, members, round(rng.uniform(0.1, 0.85), 2) if load == "open" else None)
+        members = re.sub(r"shard \{.*?, replicas", f"shard {{ {layout}, replicas", members)
+        return re.sub(r"chunk = \d+", f"chunk = {point.settings['serve.chunk']}", members)
+    return ""
 
 
-def compared(spec: infer.Spec) -> dict[str, float]:
-    """Each estimate over the simulated figure, less 1."""
-    simulation = spec.simulate("it", requests=REQUESTS)
+def errors_of(case: Case) -> dict[str, float]:
+    """Each estimate over the simulated figure, less 1, and `attainment` at a simulated percentile, less that."""
+    simulation = case.simulated()
     ttft, tpot = simulation.classes["all"].ttft, simulation.classes["all"].tpot
-    assert ttft and tpot
     simulated = (tpot.mean, simulation.throughput, ttft.mean, ttft.p99, tpot.p99)
-    return {name: simulation.estimates[name] / value - 1 for name, value in zip(TARGETS, simulated, strict=True)}
+    errors = {name: simulation.estimates[name] / value - 1 for name, value in zip(METRICS, simulated, strict=True)}
+    for metric, share in itertools.product(("ttft", "tpot"), (90, 99)):
+        limit = getattr(getattr(simulation.classes["all"], metric), f"p{share}")
+        attainment = estimated(f"{case.members}, target.{metric} = {limit:.9f} s")["attainment"]
+        errors[f"{metric} attainment at {share}%"] = attainment - share / 100
+    return errors
+
+
+def missed_medians(found: dict[str, list[Row]]) -> Iterator[str]:
+    print(f"| median (worst) | cases | {' | '.join(METRICS)} |\n|{' --- |' * (len(METRICS) + 2)}")
+    for group, rows in found.items():
+        cells = []
+        for name, target in MEDIANS.items():
+            median = statistics.median(abs(errors[name]) for _, errors in rows)
+            cells.append(f"{median:.1%} ({max((errors[name] for _, errors in rows), key=abs):+.0%})")
+            yield from [f"the median of {name} in {group}"] * (median > target)
+        print(f"| {group} | {len(rows)} | {' | '.join(cells)} |")
+
+
+def missed_bounds(rows: list[Row]) -> Iterator[str]:
+    calm = [row for row in rows if row[0].utilization < BUSY]
+    print(f"\n{len(calm)} deployments below {BUSY:.0%} utilization")
+    for name, (bound, share) in BOUNDS.items():
+        within = statistics.mean(abs(errors[name]) <= bound for _, errors in calm)
+        case, errors = max(calm, key=lambda row: abs(row[1][name]))
+        print(f"{name} is within {bound:.0%} on {within:.1%}. The worst, {errors[name]:+.0%}: {case}")
+        yield from [name] * (within < share)
+    for name in (name for name in calm[0][1] if name not in METRICS):
+        points = [100 * abs(errors[name]) for case, errors in calm if case.group.endswith("open")] or [0.0]
+        within = statistics.mean(error <= 3 for error in points)
+        print(f"Open loads, {name}: median {statistics.median(points):.1f} points off, within 3 on {within:.0%}")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=240)
+    parser.add_argument("--cases", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=GROUPS, action="append")
     parser.add_argument("--verbose", action="store_true", help="print every case")
     arguments = parser.parse_args()
 
-    found: dict[str, list[tuple[Case, dict[str, float]]]] = {}
+    found: dict[str, list[Row]] = {}
     for group in arguments.only or GROUPS:
-        found[group], drawn = [], cases(group, arguments.seed)
-        while len(found[group]) < arguments.cases // len(GROUPS):
-            case = next(drawn)
-            if spec := case.spec():
-                found[group].append((case, errors := compared(spec)))
-                if arguments.verbose:
-                    print(*(f"{name} {error:+.0%}" for name, error in errors.items()), case, flush=True)
-    found["all"] = [row for rows in found.values() for row in rows]
-
-    print(f"| median (worst) | {' | '.join(TARGETS)} |\n|{' --- |' * (len(TARGETS) + 1)}")
-    missed = []
-    for group, rows in found.items():
-        cells = []
-        for name, target in TARGETS.items():
-            median = statistics.median(abs(errors[name]) for _, errors in rows)
-            cells.append(f"{median:.1%} ({max((errors[name] for _, errors in rows), key=abs):+.0%})")
-            missed += [f"{group} {name}"] * (median > target)
-        print(f"| {group} | {' | '.join(cells)} |")
-    for name in TARGETS:
-        case, errors = max(found["all"], key=lambda row: abs(row[1][name]))
-        print(f"\nThe worst {name}, {errors[name]:+.0%}: {case}")
-    print(f"\nMedians above their targets: {', '.join(missed) or 'none'}")
+        found[group] = []
+        count = math.ceil(arguments.cases * GROUPS[group] / sum(GROUPS.values()))
+        for case in itertools.islice(cases(group, arguments.seed), count):
+            found[group].append((case, errors := errors_of(case)))
+            if arguments.verbose:
+                print(*(f"{name} {error:+.0%}" for name, error in errors.items()), case, flush=True)
+    missed = [*missed_medians(found), *missed_bounds([row for rows in found.values() for row in rows])]
+    print(f"\nTargets missed: {', '.join(missed) or 'none'}")
     return 1 if missed else 0
 
 

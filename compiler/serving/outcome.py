@@ -10,9 +10,10 @@ from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import Number
 from infer.compiler.lowering.stacking import as_vector
 from infer.compiler.metrics import derived
+from infer.compiler.serving.acceptance import step_variance
 from infer.compiler.serving.reuse.hit_cost import hit_cost_ratio
 from infer.compiler.serving.service import Service
-from infer.compiler.serving.workload import Workload
+from infer.compiler.serving.workload import Z_99, Workload
 
 
 @attrs.frozen(kw_only=True)
@@ -57,7 +58,7 @@ class Outcome:
         )
         outcome = cls({}, (*enforced, *own, _running_fit(service, workload)), service, usage)
         return outcome.with_metrics(
-            **{**_times(service), **_sizes(service, workload), **_bill(service), **service.extra}
+            **{**_times(service, workload), **_sizes(service, workload), **_bill(service), **service.extra}
         )
 
     def __getitem__(self, name: str) -> Number:
@@ -129,8 +130,17 @@ def _running_fit(service: Service, workload: Workload) -> Limit:
     return attrs.evolve(limit, smooth=False)
 
 
-def _times(service: Service) -> dict[str, Number]:
-    step, tails = service.step_cost.time, {"ttft_p99": service.ttft_p99, "tpot_p99": service.tpot_p99}
+def _tpot_p99(service: Service, workload: Workload) -> Number | None:
+    """A policy's tail is that of the steps' times. With speculative decoding their number varies too."""
+    if service.tpot_p99 is None:
+        return None
+    pool = service.replica.pool
+    from_drafts = (Z_99 * service.tpot) ** 2 * step_variance(workload.output, pool.gain, pool.queries)
+    return service.tpot + jnp.sqrt((service.tpot_p99 - service.tpot) ** 2 + from_drafts + 1e-40)
+
+
+def _times(service: Service, workload: Workload) -> dict[str, Number]:
+    step, tails = service.step_cost.time, {"ttft_p99": service.ttft_p99, "tpot_p99": _tpot_p99(service, workload)}
     return {
         "ttft": service.ttft,
         "tpot": service.tpot,

@@ -26,6 +26,9 @@ class Service:
     tpot: Number
     ttft_p99: Number | None = None
     tpot_p99: Number | None = None
+    ttft_p90: Number | None = None
+    tpot_p90: Number | None = None
+    """With the means and the p99s, these give `attainment` the shape of each distribution."""
     request_rate: Number
     """Over all replicas, as is `peak_rate`."""
     peak_rate: Number

@@ -14,7 +14,9 @@ from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import Metric, kind, quantity, share
 
 _TTFT_SKEW, _TPOT_SKEW = 0.6, 0.25
-"""The skew of `Percentiles`: an exponential wait's for TTFT, and for TPOT that of a sum of several stalls."""
+"""Where a policy gives no p90: an exponential wait's skew for TTFT, and for TPOT that of a sum of several stalls."""
+_NORMAL_ODDS, _ODDS_PER_SKEW = 0.2, 1.46
+"""The log odds of (p90 - mean) / (p99 - mean) are 0.2 for a normal variable, and fall about linearly with the skew."""
 _UNIFORM_SKEW = -0.77
 """The skew at which the 90th percentile lies where a uniform variable's does."""
 _ODDS_SLOPE = math.sqrt(8 / math.pi)
@@ -79,10 +81,11 @@ class Target(Technique):
 
     def attainment(self, outcome: Outcome, workload: Workload) -> Number:
         """Misses of TTFT and of TPOT are taken as independent, and those of latency as falling among theirs."""
-        ttft, tpot = (
-            Percentiles(outcome[name], outcome[f"{name}_p99"] - outcome[name], skew)
-            for name, skew in (("ttft", _TTFT_SKEW), ("tpot", _TPOT_SKEW))
-        )
+        own = outcome.service
+        ttft_skew = _skew(own.ttft, own.ttft_p90, own.ttft_p99, _TTFT_SKEW)
+        tpot_skew = _skew(own.tpot, own.tpot_p90, own.tpot_p99, _TPOT_SKEW)
+        ttft = Percentiles(outcome["ttft"], outcome["ttft_p99"] - outcome["ttft"], ttft_skew)
+        tpot = Percentiles(outcome["tpot"], outcome["tpot_p99"] - outcome["tpot"], tpot_skew)
         decoding, lengths = outcome["latency"] - ttft.mean, workload.outputs
         pace = Percentiles(decoding, decoding * tpot.excess / tpot.mean, tpot.skew)
         shape = jnp.where(lengths.sigma > 0, lengths.sigma, _UNIFORM_SKEW)
@@ -92,6 +95,13 @@ class Target(Technique):
             for times, limit in ((ttft, self.ttft), (tpot, self.tpot), (latency, self.latency))
         )
         return jnp.minimum(in_ttft * jnp.where(workload.output > 1, in_tpot, 1.0), in_latency)
+
+
+def _skew(mean: Number, p90: Number | None, p99: Number | None, otherwise: float) -> Number:
+    if p90 is None or p99 is None:
+        return otherwise
+    ratio = jnp.clip((p90 - mean) / (p99 - mean + 1e-12), 0.05, 0.85)
+    return (_NORMAL_ODDS - jnp.log(ratio / (1 - ratio))) / _ODDS_PER_SKEW
 
 
 def limits_of(deployment: Node, numbers: Mapping[str, float]) -> dict[str, float]:

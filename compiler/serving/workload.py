@@ -74,6 +74,12 @@ class Workload(Block):
     max_length: Number = quantity(
         "tok", "The longest request, input and output, where the lengths are log-normal.", minimum=1, unset=0.0
     )
+    short_output: Number = quantity(
+        "tok",
+        "The reply at the 2.5th percentile, which `tpot_p99` depends on. Unset, that of `spread` or `output_sigma`.",
+        minimum=1,
+        unset=0.0,
+    )
     cached: Number = share(
         "A stated hit rate: the share of the input that is found in a prefix cache.",
         default=0,
@@ -178,6 +184,13 @@ class Workload(Block):
     def shared(self) -> "SharedPrefixes | None":
         """The prefixes of which the running requests of a DP attention rank hold one copy."""
         return None
+
+    @property
+    def short_reply(self) -> Number:
+        """The output at the 2.5th percentile, 1.96 standard deviations below the mean of its logarithm."""
+        sigma = self.output_sigma
+        assumed = self.output * (1 - 0.95 * self.spread) * jnp.exp(-1.96 * sigma - sigma**2 / 2)
+        return jnp.where(self.short_output > 0, self.short_output, assumed)
 
     @property
     def mean_context(self) -> Number:

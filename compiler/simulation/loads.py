@@ -11,6 +11,7 @@ import numpy as np
 import simpy
 
 from infer.compiler.measurements.traces import Trace
+from infer.compiler.serving.acceptance import step_variance
 from infer.compiler.simulation.cluster import Cluster, Request
 
 Lengths = Iterator[tuple[int, int]]
@@ -75,16 +76,11 @@ class RequestFactory:
         )
 
     def _steps(self, tokens: int) -> int:
-        """The decode steps for T tokens, where speculative decoding accepts 1 to `queries` tokens in each.
-
-        By the renewal theorem they are nearly normal, with mean T / g and variance T v / g³, for a gain of mean g and
-        variance v.
-        """
+        """The decode steps for T tokens. By the renewal theorem they are nearly normal, with the mean T / gain."""
         if self.gain == 1 or tokens == 0:
             return tokens
-        # v lies between that of tokens accepted independently and that of drafts accepted or rejected whole.
-        variance = (self.gain - 1) * max(self.queries - self.gain, 0.0) / math.sqrt(self.queries - 1)
-        steps = self.rng.gauss(tokens / self.gain + 0.5 - 0.5 / self.gain, math.sqrt(tokens * variance / self.gain**3))
+        deviation = tokens / self.gain * math.sqrt(step_variance(tokens, self.gain, self.queries))
+        steps = self.rng.gauss(tokens / self.gain + 0.5 - 0.5 / self.gain, deviation)
         return min(max(int(steps + self.rng.random()), math.ceil(tokens / self.queries)), tokens)
 
 

@@ -5,6 +5,8 @@ import math
 import stat
 from pathlib import Path
 
+import numpy as np
+
 from infer.plugin import Block, Loader, LoadError, Trace, hook, kind, text
 from infer.plugins.traces.reuse import reuse_fields
 
@@ -35,6 +37,8 @@ class TraceLengths(Loader):
         added = fields["input"] - fields.get("prefix", 0.0) - (turns - 1) / 2 * fields["output"]
         fields["input_sigma"] = _sigma(trace.inputs.var() - growth**2 * (turns**2 - 1) / 12, added)
         fields["output_sigma"] = _sigma(trace.outputs.var(), fields["output"])
+        if len(replies := trace.outputs[trace.outputs > 1]):  # Real traces have far more short ones than a log-normal.
+            fields["short_output"] = np.percentile(replies, 2.5)
         return "\n".join(f"{name} = {value:.9f}{' s' * (name == 'pause')}" for name, value in fields.items())
 
 

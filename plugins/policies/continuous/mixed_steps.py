@@ -74,6 +74,14 @@ class MixedSteps:
         step = mixed_step(workload, decodes, first * tokens / workload.fresh, sharing)
         return MixedStep(step, 1 / first, requests / busy)
 
+    def alone(self, decodes: Number, length: Number) -> tuple[Step, Number]:
+        """The mean chunk of one prompt of that relative `length`, and the passes that the whole prompt takes."""
+        workload = self._workload
+        chunks = jnp.maximum(length * workload.fresh / self._budget, 1.0)
+        step, further = mixed_step(workload, decodes, length / chunks, 1.0), length / workload.inputs.square
+        step = attrs.evolve(step, start=step.start * further, end=step.end * further)
+        return step, self._pool.pipeline_passes(chunks, self._stages)
+
     def duration(self, mixed: MixedStep, cost: Cost, followed: Number) -> Number:
         """What a step takes, where the next one has a prefill too with the probability `followed`.
 

@@ -6,7 +6,7 @@ import attrs
 
 from infer.plugin import Deployment, Number, Policy, Request, Schedule, Service, Workload, admit, kind
 from infer.plugins.policies.continuous.closed_loop import closed_loop
-from infer.plugins.policies.continuous.open_loop import OpenLoop
+from infer.plugins.policies.continuous.open_loop import open_loop
 from infer.plugins.policies.continuous.scheduler import continuous
 from infer.plugins.policies.queueing.queues import Delay
 
@@ -32,7 +32,7 @@ class Continuous(Policy):
     def serve(self, deployment: Deployment) -> Service:
         admission, workload = admit(self, deployment), deployment.workload
         if workload.rate is not None:
-            return OpenLoop(admission, workload, workload.rate).serve(self.queue_wait)
+            return open_loop(admission, workload, workload.rate, self.queue_wait)
         service = closed_loop(admission, workload)
         # Another order can starve a client of a closed load, which the p99 of first come, first served would hide.
         return service if self.queue_key is Continuous.queue_key else attrs.evolve(service, ttft_p99=None)

@@ -8,9 +8,17 @@ from infer.plugin import Z_99, Admission, Cost, Number, Service, Workload, as_tr
 from infer.plugins.policies.disaggregated.prefill_pool import PrefillPool
 from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, warmup
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, fixed_point, larger
-from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, overload, queue_wait, root
+from infer.plugins.policies.queueing.queues import (
+    MAX_LOAD,
+    Delay,
+    gap_variance,
+    overload,
+    queue_wait,
+    relative_variance,
+    root,
+)
 from infer.plugins.policies.queueing.steps import decode_step
-from infer.plugins.policies.queueing.tails import slot_tail
+from infer.plugins.policies.queueing.tails import Z_90, slot_tail
 
 _SLOWEST_CLIENT = 0.6
 """The slowest of N clients lags by this share of sqrt(2 ln N) deviations, the bound for normal variables. Tuned."""
@@ -44,10 +52,12 @@ class RateMatching:
         rate = jnp.minimum(offered, MAX_LOAD * jnp.minimum(prefill_peak, decode_peak))
         step_rate = rate / self._replicas * self._steps
         running = jnp.minimum(step_rate * decode.step.time, self._admission.slots)
-        for_slot = queue_wait(self._slots, rate, decode_peak, self._workload.outputs.square, fullest.elasticity)
+        gaps = gap_variance(self._workload)
+        for_slot = queue_wait(self._slots, rate, decode_peak, self._workload.outputs.square, fullest.elasticity, gaps)
         ttft = self._before_decode(rate, decode.step, running) + for_slot
-        # The pool's sequences are a Poisson count, widened by their slowing one another down.
-        more = Z_99 * root(running / self._replicas / (1 - decode.step.feedback(step_rate)))
+        # The pool's sequences are a Poisson count, widened by bursts and by their slowing one another down.
+        gaps_seen = relative_variance(gaps, self._workload.outputs.square)
+        more = Z_99 * root(gaps_seen * running / self._replicas / (1 - decode.step.feedback(step_rate)))
         prefill_limit = overload(offered, prefill_peak, "add prefill replicas or speed up the KV transfer")
         limits = prefill_limit.about("prefill pool"), overload(offered, decode_peak)
         return attrs.evolve(self._service(fullest, decode, running, ttft, more), limits=limits)
@@ -130,6 +140,8 @@ class RateMatching:
             tpot=step.time / self._pool.gain,
             ttft_p99=ttft.p99,
             tpot_p99=step(jnp.minimum(step.batch + more, admission.slots)) / self._pool.gain,
+            ttft_p90=ttft.p90,
+            tpot_p90=step(jnp.minimum(step.batch + more * Z_90 / Z_99, admission.slots)) / self._pool.gain,
             request_rate=decode.rate,
             peak_rate=jnp.minimum(self._prefill.peak_rate, self._slots / (self._steps * fullest.time)),
             prefill_share=0.0,

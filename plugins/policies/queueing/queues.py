@@ -9,6 +9,8 @@ from infer.plugin import Limit, Number, Workload, jax, jnp
 MAX_LOAD = 1 - 1e-4
 """Formulas stop at this utilization, so that an overload gives a broken limit and not an infinity."""
 
+_EXPONENTIAL_90 = (math.log(10) - 1) / (math.log(100) - 1)
+"""(p90 - mean) / (p99 - mean) of an exponential variable."""
 _STRIDES = 16
 """The rounds of Erlang's recursion. It is exact for up to this many servers."""
 _HALF_IN_TAIL = 0.02
@@ -22,20 +24,32 @@ class Delay:
     mean: Number
     excess: Number = 0.0
     """The 99th percentile less the mean."""
+    excess_90: Number = attrs.field(default=attrs.Factory(lambda self: _EXPONENTIAL_90 * self.excess, takes_self=True))
+    """The 90th percentile less the mean. It is below zero for a delay that few requests meet."""
+
+    @classmethod
+    def of(cls, mean: Number, p99: Number, p90: Number) -> "Delay":
+        return cls(mean, jnp.maximum(p99 - mean, 0.0), p90 - mean)
 
     @classmethod
     def in_queue(cls, mean: Number, chance: Number) -> "Delay":
         """A request waits with probability C, and then for an exponential time: p99 = mean / C * ln(100 C)."""
-        p99 = mean / jnp.maximum(chance, 1e-6) * jnp.log(jnp.maximum(100 * chance, 1.0))
-        return cls(mean, jnp.maximum(p99 - mean, 0.0))
+        scale = mean / jnp.maximum(chance, 1e-6)
+        return cls.of(mean, *(scale * jnp.log(jnp.maximum(odds * chance, 1.0)) for odds in (100, 10)))
 
     def __add__(self, other: "Delay") -> "Delay":
         """Means add, and excesses add in quadrature, as those of independent normal variables do."""
-        return Delay(self.mean + other.mean, root(self.excess**2 + other.excess**2))
+        above = root(sum(jnp.maximum(part.excess_90, 0.0) ** 2 for part in (self, other)))
+        below = sum(jnp.minimum(part.excess_90, 0.0) for part in (self, other))
+        return Delay(self.mean + other.mean, root(self.excess**2 + other.excess**2), above + below)
 
     @property
     def p99(self) -> Number:
         return self.mean + self.excess
+
+    @property
+    def p90(self) -> Number:
+        return self.mean + self.excess_90
 
 
 def root(value: Number) -> Number:
@@ -102,6 +116,19 @@ def in_burst(expected: Number, gaps: Number) -> Number:
     return (gaps - 1) / 2 * jnp.tanh(2 * expected / root((gaps - 1) ** 2 + 1e-12))
 
 
+def relative_variance(gaps: Number, square: Number) -> Number:
+    """That of the gaps and the service times together, over what it is with Poisson arrivals (Kingman)."""
+    return jnp.maximum((gaps + square - 1) / square, 1e-2)
+
+
+def on_arrival(chance: Number, variance: Number, servers: Number = 1.0) -> Number:
+    """The chance that an arrival finds all servers busy, from Poisson's C and the `relative_variance` v: C^(1 / v).
+
+    Before a single server, bursts raise it less: by the power 1 / sqrt(v).
+    """
+    return (chance + 1e-30) ** (1 / jnp.minimum(variance, variance ** (1 - 0.5 / servers))) + 1e-30
+
+
 def queue_wait(
     servers: Number,
     rate: Number,
@@ -117,14 +144,13 @@ def queue_wait(
     E[S²] / E[S]² of a service time, and takes f from Cosmetatos's M/D/c factor at 1 to M/M/c's 1 at 2. With one server
     f = square / 2, which is Pollaczek and Khinchine's formula.
 
-    v is the variance of `gaps` and service times together, over what it is with Poisson arrivals (Kingman). Before
-    a single server, bursts raise the chance of waiting less: by the power 1 / sqrt(v). Any other factor on the
-    variance of the busy servers, a `peakedness`, divides the power too (Hayward).
+    v is the `relative_variance`. Any other factor on the variance of the busy servers, a `peakedness`, divides the
+    power too (Hayward).
     """
     load = jnp.clip(rate / peak, 1e-9, MAX_LOAD)
     chance = all_busy(servers, load) if elasticity is None else erlang_c(servers, load, elasticity)
-    variance = jnp.maximum((gaps + square - 1) / square, 1e-2)
-    chance = (chance + 1e-30) ** (1 / peakedness / jnp.minimum(variance, variance ** (1 - 0.5 / servers)))
+    variance = relative_variance(gaps, square)
+    chance = on_arrival(chance, variance, servers) ** (1 / peakedness)
     cosmetatos = (1 - load) * (servers - 1) * (jnp.sqrt(4 + 5 * servers) - 2) / (16 * load * servers)
     fixed = jnp.minimum(1 + cosmetatos, 2 * servers / (servers + 1)) / 2
     factor = jnp.where(square < 2, fixed + (1 - fixed) * (square - 1), 1 + (square - 2) / 2 / (2 * fixed) ** 2)

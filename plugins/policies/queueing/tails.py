@@ -3,6 +3,15 @@
 from infer.plugin import Z_99, Number, Workload, jnp
 from infer.plugins.policies.queueing.queues import root
 
+Z_90 = 1.282
+"""The 90th percentile of the standard normal distribution."""
+
+
+def p90_prompt(workload: Workload) -> Number:
+    """A prompt at the 90th percentile, in units of the mean."""
+    lengths = workload.inputs
+    return (1 + 0.8 * lengths.spread) * jnp.exp(Z_90 * lengths.sigma - lengths.sigma**2 / 2)
+
 
 def long_prompt_tail(time: Number, work: Number, workload: Workload) -> Number:
     """The extra prefill time of a prompt at the 99th percentile, l times the mean: sqrt(t² + w² (l² - 1)) - t.
@@ -12,7 +21,9 @@ def long_prompt_tail(time: Number, work: Number, workload: Workload) -> Number:
     return root(time**2 + work**2 * (workload.inputs.p99**2 - 1)) - time
 
 
-def stall_tail(stalled: Number, prefills: Number, workload: Workload, other_variance: Number = 0.0) -> Number:
+def stall_tail(
+    stalled: Number, prefills: Number, workload: Workload, other_variance: Number = 0.0, z: Number = Z_99
+) -> Number:
     """p99 TPOT over mean TPOT, less one, from a compound Poisson sum with Cornish and Fisher's skew correction.
 
         z sqrt(s² m / N + v) + (z² - 1) / 6 * s m² / N
@@ -23,7 +34,16 @@ def stall_tail(stalled: Number, prefills: Number, workload: Workload, other_vari
     square = workload.inputs.square
     deviation = stalled * root(square / prefills)
     skew = jnp.minimum((Z_99**2 - 1) / 6 * stalled * square**2 / prefills, 2 * deviation)
-    return Z_99 * root(deviation**2 + other_variance) + skew
+    return z * root(deviation**2 + other_variance) + skew * (z**2 - 1) / (Z_99**2 - 1)
+
+
+def short_reply_stall(prompts: Number, stall: Number, workload: Workload) -> Number:
+    """What the slowest 1% add to each token, as far as they are among the shortest 5% of replies.
+
+    Such a reply is stalled at all with the probability C = 1 - exp(-`prompts`), and then for an exponential time with
+    the mean `stall`. A fifth of them exceed stall * ln(5 C).
+    """
+    return stall * jnp.log(jnp.maximum(-5 * jnp.expm1(-prompts), 1.0)) / jnp.maximum(workload.short_reply - 1, 1.0)
 
 
 def slot_tail(queued: Number, slots: Number, period: Number, workload: Workload) -> Number:

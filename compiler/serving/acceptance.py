@@ -1,0 +1,20 @@
+"""How the decode steps of a request vary under speculative decoding."""
+
+from infer.compiler.ir.numbers import Number
+
+_BETWEEN_REQUESTS = 0.2
+"""Some requests are easier to draft for than others. This puts `tpot_p99` at about 1.3 times `tpot` for three MTP
+drafts, as InferenceX measured on DeepSeek-R1's decode pools."""
+
+
+def step_variance(tokens: Number, gain: Number, queries: Number) -> Number:
+    """The relative variance of the steps for T tokens, where each step keeps 1 to q tokens, and g on average.
+
+        (g - 1) (q - g) / g² * (g / (T sqrt(q - 1)) + b²)
+
+    The first term is the renewal theorem's, for a gain that varies more than where tokens are accepted independently
+    and less than where drafts are accepted whole. b is the deviation between requests.
+    """
+    widest = abs((gain - 1) * (queries - gain)) / gain**2
+    variance: Number = widest * (gain / (tokens * (queries - 1 + 1e-12) ** 0.5) + _BETWEEN_REQUESTS**2)
+    return variance

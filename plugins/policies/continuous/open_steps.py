@@ -1,0 +1,146 @@
+"""The stream of requests at one replica, and the steps that it runs for them. docs/queueing.md derives it."""
+
+import attrs
+
+from infer.plugin import Admission, Cost, Number, Workload, as_tree, jnp
+from infer.plugins.policies.continuous.cycle import cycle
+from infer.plugins.policies.continuous.mixed_steps import Hold, MixedSteps
+from infer.plugins.policies.continuous.step_mix import StepMix
+from infer.plugins.policies.queueing.fixed_point import LinearizedStep, larger
+from infer.plugins.policies.queueing.queues import (
+    MAX_LOAD,
+    gap_variance,
+    in_burst,
+    pooled,
+    root,
+)
+from infer.plugins.policies.queueing.steps import decode_step
+
+_EVENING = 0.5
+"""The share of the variance of a replica's arrival gaps that routing to the least loaded of many removes. Tuned."""
+
+
+class Stream:
+    """A replica's share of an open load, up to the most that it can finish."""
+
+    def __init__(self, admission: Admission, workload: Workload, offered: Number) -> None:
+        self.admission, self.workload, self.pool = admission, workload, admission.replica.pool
+        self.decode_steps = jnp.maximum(workload.output - 1, 1e-6) / self.pool.gain
+        self.mixes, replicas = self.pool.engine.mixes_prefill, self.pool.shard.replicas
+        self.pooled = pooled(workload, replicas, 1.0)
+        self.gaps = gap_variance(workload, replicas) * (1 - _EVENING * (1 - 1 / self.pooled))
+        # The most that a replica finishes is what an endless queue of clients gets from it.
+        self.saturated = cycle(admission.replica, workload, admission.slots, True)
+        self.peak = admission.slots / self.saturated.period
+        self.rate = jnp.minimum(offered / replicas, MAX_LOAD * self.peak)
+        # The prefills that can stall a request: not those that take its own slot.
+        self.stalling = self.rate * (1 - 1 / admission.slots + 1e-9)
+
+
+@as_tree
+@attrs.frozen(kw_only=True)
+class Steps:
+    """A replica's decode steps and mixed steps, near one batch size."""
+
+    cost: Cost
+    decode: LinearizedStep
+    mix: StepMix
+    mixed_slope: Number
+    """What one more decoding sequence adds to a mixed step."""
+    full_time: Number
+    """A step whose token budget is full."""
+    lag: Number
+    """From the end of a prompt's last step until it leaves the pipeline."""
+    aligned: Number
+    """The prompts that are held until they start together."""
+    longest_hold: Number
+    """The time of `hold_steps`, or until the running requests have finished."""
+    held: Number
+    """A prompt's wait for other ranks' prompts, in a replica that decodes."""
+
+    def at(self, batch: Number) -> "Steps":
+        added = self.mixed_slope * (batch - self.decode.batch)
+        mix = attrs.evolve(self.mix, time=self.mix.time + added).settled()
+        decode = attrs.evolve(self.decode, batch=batch, time=self.decode(batch))
+        return attrs.evolve(self, decode=decode, mix=mix, full_time=jnp.maximum(self.full_time + added, mix.time))
+
+    @property
+    def load(self) -> Number:
+        """The prompts' rate over the most that full steps take."""
+        return jnp.minimum(self.mix.rate * self.full_time / self.mix.full, MAX_LOAD)
+
+    @property
+    def step_variance(self) -> Number:
+        """Of a mixed step's time. A long one gathers more prompts for the next, up to the token budget."""
+        mix = self.mix
+        free = (mix.slope / mix.chunks) ** 2 * (mix.count_variance + mix.chunks * mix.prompts * (mix.square - 1))
+        free /= 1 - (mix.busy * jnp.minimum(mix.rate * mix.slope, MAX_LOAD)) ** 2
+        most = (self.full_time - mix.time) * mix.slope * mix.prompts
+        return free * most / (free + most + 1e-30)
+
+    @property
+    def own_time(self) -> Number:
+        """A prompt's own steps, which are more often crowded ones."""
+        mix = self.mix
+        count_variance = mix.count_variance + (mix.busy * mix.rate) ** 2 * self.step_variance
+        more, room = mix.slope * count_variance / (mix.chunks**2 * mix.prompts), self.full_time - mix.time
+        return mix.chunks * (mix.time + more * room / root(more**2 + room**2))
+
+
+def priced(stream: Stream, batch: Number, requests: Number, variance: Number, aligned: Number) -> Steps:
+    """Near that batch, with that many requests in the mean mixed step."""
+    replica, workload, engine, rate = stream.admission.replica, stream.workload, stream.pool.engine, stream.stalling
+    mixed, decodes = MixedSteps(replica, workload, batch - 1), stream.mixes * (batch - 1)
+    full = jnp.minimum(mixed.full, jnp.maximum(stream.admission.slots, 1 + 1e-6) / mixed.chunks) * (1 + 1e-9)
+    requests = jnp.minimum(requests, full * mixed.chunks)
+    # The secant reaches back where a step has no room for more.
+    more = jnp.minimum(1.2 * requests, full * mixed.chunks)
+    fewer = jnp.maximum(jnp.minimum(requests, more / 1.2), 1.0)
+    kinds = [mixed.holding(decodes, count, variance, aligned) for count in (fewer, more)]
+    kinds += [mixed.holding(stream.mixes * (larger(batch) - 1), fewer, variance, aligned)]
+    kinds += [mixed.holding(decodes, full * mixed.chunks, 0.0)]
+    plain = (decode_step(workload, size) for size in (batch, larger(batch)))
+    cost, slower, *costs = replica.costs(*plain, *(kind.step for kind in kinds))
+    during = rate * costs[0].time.total  # A prompt follows if one came during the last, or a backlog stands.
+    followed = jnp.clip(during / full, -jnp.expm1(-mixed.chunks * during), 1.0)
+    time, fuller, crowded = (mixed.duration(*pair, followed) for pair in zip(kinds[:3], costs, strict=False))
+    slope = jnp.clip((fuller - time) / (more - fewer + 1e-9), 0.0, time / fewer) * mixed.chunks
+
+    decode = LinearizedStep.through(batch, cost.time.total, slower.time.total)
+    ranks = stream.pool.shard.attention_data
+    arrivals, decoding = rate * decode.time, -jnp.expm1(1 - batch)
+    # It waits for that share of the ranks, or of the requests in the replica if those are fewer.
+    others = (batch - 1) / (decoding + 1e-9) / (1 - engine.rank_alignment + 1e-9)
+    wanted = engine.rank_alignment * jnp.minimum(jnp.minimum(ranks, stream.admission.slots) - 1, others)
+    limit = jnp.minimum(engine.hold_steps, stream.decode_steps * batch / (1 + batch))
+    expected = arrivals * limit + followed * rate * time
+    hold = Hold.until(wanted, expected + in_burst(expected, stream.gaps), limit)
+    by_chance = arrivals / -jnp.expm1(-arrivals) - 1
+    group = 1 + decoding * jnp.maximum(stream.gaps * by_chance, mixed.side_by_side(1 + hold.joined) - 1)
+    mix = StepMix(
+        rate=rate,
+        gaps=stream.gaps,
+        square=workload.inputs.square,
+        chunks=mixed.chunks,
+        full=full,
+        group=jnp.minimum(group, full * mixed.chunks),
+        prompts=fewer / mixed.chunks,
+        time=time,
+        slope=slope,
+    )
+    return Steps(
+        cost=cost,
+        decode=decode,
+        mix=mix,
+        mixed_slope=LinearizedStep.through(batch, time, crowded).slope,
+        full_time=mixed.duration(kinds[3], costs[3], 1.0),
+        lag=mixed.lag(kinds[0], costs[0], followed),
+        aligned=1 + decoding * hold.joined,
+        longest_hold=limit * decode.time,
+        held=decoding * hold.steps * decode.time * jnp.maximum(1 - by_chance / (hold.joined + 1e-9), 0.0),
+    )
+
+
+def mean_itl(stream: Stream, steps: Steps) -> Number:
+    """1 / ITL = (1 - b) / t_decode + mixed steps a second, where those take the share b of the time."""
+    return 1 / ((1 - steps.mix.busy) / steps.decode.time + stream.mixes * steps.mix.busy / steps.mix.time)

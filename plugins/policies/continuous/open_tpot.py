@@ -1,0 +1,63 @@
+"""A request's inter-token latency (ITL) under open arrivals. docs/queueing.md derives it."""
+
+from infer.plugin import Z_99, Number, jnp
+from infer.plugins.policies.continuous.open_steps import Steps, Stream, mean_itl
+from infer.plugins.policies.continuous.open_ttft import backlog
+from infer.plugins.policies.queueing.fixed_point import LinearizedStep
+from infer.plugins.policies.queueing.queues import (
+    Delay,
+    in_burst,
+    root,
+    saturating,
+)
+from infer.plugins.policies.queueing.tails import Z_90, short_reply_stall, stall_tail
+
+_MIN_HEADROOM = 0.05
+"""The ceiling on ITL lies at least this share above the mean, so that it bends smoothly. Tuned."""
+
+
+def request_itl(stream: Stream, steps: Steps) -> Number:
+    """A request's steps are no random sample. It begins with the prompts that came during its own prefill."""
+    mix, itl, decode_time = steps.mix, mean_itl(stream, steps), steps.decode.time
+    waited = backlog(stream, steps, lambda fcfs, *_: fcfs).mean
+    beside = (1 - 1 / mix.chunks) * (1 - 1 / stream.pool.shard.attention_data) / 2
+    at_start = steps.own_time * (1 - beside) + waited - steps.lag
+    at_end = jnp.where(stream.mixes > 0, itl * (1 + waited / (mix.busy * mix.time)), decode_time)
+    # A renewal process has (gaps - 1) / 2 more arrivals after one of its own, and a held group's come late.
+    stay = stream.decode_steps * itl + at_start
+    waiting = mix.group - 1 + jnp.minimum(mix.chunks * mix.arrivals, mix.group - 1)
+    at_start += in_burst(mix.rate * stay, stream.gaps - waiting) / mix.rate
+    rise = (itl / decode_time - 1) * (at_start - at_end) / jnp.maximum(stream.decode_steps, 1.0)
+    headroom = jnp.where(rise > 0, _ceiling(stream, steps) - itl, itl - decode_time)
+    headroom = jnp.maximum(headroom, 1e-9 * itl)
+    return itl + jnp.where(rise > 0, headroom * -jnp.expm1(-jnp.abs(rise) / headroom), saturating(rise, headroom))
+
+
+def with_tail(stream: Stream, steps: Steps, itl: LinearizedStep, batch: Number) -> Delay:
+    """The mean and the p99, over requests, of a request's own mean time from step to step."""
+    workload, slots, decode_steps = stream.workload, stream.admission.slots, stream.decode_steps
+    saturated = (stream.saturated.period - stream.saturated.prefill) / decode_steps
+    mean = jnp.minimum(itl(batch), jnp.maximum(saturated, steps.decode.time))
+    stalled = jnp.clip(1 - steps.decode.time / mean, 0.0, 0.99)
+    # It varies with the prefills that a request meets, and with the batch during its stay, while slots are free.
+    prefills = stream.stalling * (decode_steps * mean + steps.own_time) / workload.outputs.square + 1e-9
+    free = 1 - (batch / slots) ** 2
+    from_batch = (itl.slope / mean) ** 2 * (batch - 1) * free / (1 - itl.feedback(stream.rate * decode_steps))
+    # The requests whose prompts stall it also enlarge its batch.
+    stretched = stalled / (1 - stalled * free)
+    from_batch += 2 * stretched * root(from_batch / prefills)
+    p99, p90 = (
+        mean * stall_tail(stretched, prefills / stream.gaps, workload, from_batch * stream.gaps, z)
+        for z in (Z_99, Z_90)
+    )
+    exposed = stream.stalling * (steps.own_time / (1 - steps.load) + workload.short_reply * steps.decode.time)
+    prompts, stall = exposed + in_burst(exposed, stream.gaps), stretched / stream.stalling
+    p99 = jnp.maximum(p99, stream.pool.gain * short_reply_stall(prompts, stall, workload) + steps.decode.time - mean)
+    headroom = jnp.maximum(_ceiling(stream, steps) - mean, _MIN_HEADROOM * mean)
+    return Delay(mean, saturating(p99, headroom), saturating(p90, headroom))
+
+
+def _ceiling(stream: Stream, steps: Steps) -> Number:
+    """No token takes longer than a full step, or than its part of two prompts in each of the other slots."""
+    prompts = 2 * (stream.admission.slots - 1) * steps.mix.time / steps.mix.prompts
+    return jnp.where(stream.mixes > 0, steps.full_time, steps.decode.time + prompts / stream.decode_steps)

@@ -1,0 +1,90 @@
+"""What a first token waits for under open arrivals. docs/queueing.md derives it."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from infer.plugin import Number, Workload, jnp
+from infer.plugins.policies.continuous.mixed_steps import MixedSteps
+from infer.plugins.policies.continuous.open_steps import Steps, Stream, mean_itl
+from infer.plugins.policies.queueing.queues import (
+    Delay,
+    on_arrival,
+    queue_wait,
+    relative_variance,
+    root,
+)
+from infer.plugins.policies.queueing.tails import p90_prompt
+
+Reorder: TypeAlias = Callable[[Delay, Number, Workload], Delay]
+"""The policy's `queue_wait`."""
+
+_FRONT_LOADING = 0.7
+"""The batch's variance grows with this power of the factor by which prefills stretch the ITL. Tuned."""
+_STEP_P99 = 4.0
+"""At a full load, the p99 of a mixed step lies this many standard deviations above the mean. Tuned."""
+
+
+def slot_wait(stream: Stream, steps: Steps) -> Delay:
+    admission, workload = stream.admission, stream.workload
+    elasticity = jnp.clip(stream.decode_steps * steps.decode(0.0) / stream.saturated.period, 0.0, 1.0)
+    # Where the KV cache sets the slots, a long prompt takes several.
+    filled = jnp.minimum(admission.slots / admission.replica.room_for(admission.held_length), 1.0)
+    sizes = 1 + filled**4 * (workload.prompts.square - 1) * (workload.input / admission.held_length) ** 2
+    stalled = 1 - steps.decode.time / mean_itl(stream, steps)
+    # A prompt's work comes first and holds up the whole batch, which then varies more than in processor sharing.
+    peakedness = (1 - stalled * jnp.minimum(steps.load / steps.mix.busy, 1.0)) ** -_FRONT_LOADING
+    square = workload.outputs.square * sizes
+    slots, rate, peak = (stream.pooled * each for each in (admission.slots, stream.rate, stream.peak))
+    return queue_wait(slots, rate, peak, square, elasticity, stream.gaps, peakedness)
+
+
+def backlog(stream: Stream, steps: Steps, reordered: Reorder) -> Delay:
+    """The wait behind other prompts, as far as it goes beyond the step in progress and the room in one's own.
+
+    Each rank is a server, and a prompt takes its share of a full step.
+    """
+    mix, ranks, load = steps.mix, stream.pool.shard.attention_data, steps.load
+    servers = jnp.minimum(ranks, stream.admission.slots)
+    fcfs = queue_wait(servers, mix.rate, mix.full / steps.full_time, mix.square, gaps=stream.gaps)
+    wait = reordered(fcfs, load, stream.workload)
+    room = steps.full_time * jnp.maximum(1 - ranks / mix.full, 0.0)
+    scale = (mix.gaps + mix.square - 1) / 2 * steps.full_time / mix.full / (1 - load) + 1e-12
+    in_progress = jnp.minimum(1 / (mix.chunks * mix.square), 1.0) * (1 - load)
+    mean = jnp.maximum(wait.mean - in_progress * fcfs.mean, 0.0) * jnp.exp(-room / scale)
+    # What is left of the prompt in progress has a longer tail than an exponential where E[L³] is large.
+    longer = 1 + (1 - load) * (2 * mix.square / 3 - 1)
+    return Delay.of(mean, longer * wait.p99 - room, jnp.maximum(wait.p90 - room, 0.0))
+
+
+def until_first_token(stream: Stream, steps: Steps, reordered: Reorder) -> Delay:
+    """From a free slot to the first token: the step in progress, a hold, the backlog and its own steps."""
+    mix, entry = steps.mix, jnp.maximum(stream.pool.engine.entry_steps, 0.5)
+    busy, deviation = on_arrival(mix.busy, relative_variance(mix.gaps, mix.square)), root(steps.step_variance)
+    # Without a prompt, a replica is in a decode step with probability 1 - exp(-mean batch), as in M/G/infinity.
+    decoding = -jnp.expm1(1 - steps.decode.batch)
+    found = mix.time + deviation**2 / mix.time  # The inspection paradox: a long step is found more often.
+    own = steps.own_time + steps.lag
+    mean = entry * (busy * found + (1 - busy) * decoding * steps.decode.time) + own
+    held = steps.held * mix.between * mix.chunks / mix.group * (1 + mix.busy)
+
+    def percentile(beyond: float, deviations: float) -> tuple[Number, Number]:
+        """That share of requests waits longer. A long step in progress makes the next one long too."""
+        longest = jnp.minimum(found + deviations * deviation, steps.full_time)
+        crowded = jnp.minimum(deviations * deviation, steps.full_time - steps.own_time / mix.chunks)
+        mixed = (longest * (entry + 0.5) + crowded * steps.load) * (1 - beyond / jnp.maximum(busy, beyond))
+        plain = steps.decode.time * (entry + 0.5) * (1 - beyond / jnp.maximum(decoding, beyond))
+        holding = held / (decoding + 1e-9) * jnp.log(jnp.maximum(decoding / beyond, 1.0))
+        return own + jnp.maximum(mixed, plain), jnp.minimum(holding, steps.longest_hold)
+
+    (p99, held_p99), (p90, held_p90) = percentile(0.01, _STEP_P99 * steps.load), percentile(0.1, steps.load)
+    waits = Delay.of(mean, p99, p90) + Delay.of(held, held_p99, held_p90) + backlog(stream, steps, reordered)
+    return waits + _long_prompts(stream, steps)
+
+
+def _long_prompts(stream: Stream, steps: Steps) -> Delay:
+    """What the prompts at the 99th and the 90th percentile take beyond one of the mean length."""
+    workload, replica, others = stream.workload, stream.admission.replica, steps.decode.batch - 1
+    mixed, lengths = MixedSteps(replica, workload, others), (1.0, workload.inputs.p99, p90_prompt(workload))
+    chunks, passes = zip(*(mixed.alone(stream.mixes * others, length) for length in lengths), strict=True)
+    mean, p99, p90 = (cost.time.total * count for cost, count in zip(replica.costs(*chunks), passes, strict=True))
+    return Delay.of(0.0, p99 - mean, p90 - mean)
