@@ -27,6 +27,7 @@ FORMATS = ("table", "json", "csv", "markdown")
 @click.option(
     "--safe", is_flag=True, help="Hold the SLOs, and keep up with --rate, at the bad end of the 80% interval."
 )
+@click.option("--verify", is_flag=True, help="Simulate the best layout too, and fail if it misses an SLO by over 5%.")
 @click.option("--max-chips", default="32", show_default=True, metavar="COUNT", help="The most chips in all pools.")
 @click.option("--rate", metavar="RATE", help="Requests per second. Without a load, the plan assumes full use.")
 @click.option("--concurrency", metavar="COUNT", help="The number of closed-loop clients.")
@@ -37,11 +38,11 @@ FORMATS = ("table", "json", "csv", "markdown")
 @click.option(
     "--save", type=click.Path(path_type=Path), metavar="PATH", help="Write the spec that it ran to this new file."
 )
-def command(model: str, form: str, save: Path | None, **given: Any) -> None:
+def command(model: str, form: str, save: Path | None, verify: bool, **given: Any) -> None:
     """Find the cheapest layout for a model, with no spec to write.
 
     It searches both aggregated serving and disaggregated prefill and decode pools. The exit status is 1 when
-    neither search finds a layout within the limits.
+    neither search finds a layout within the limits, or `--verify` rejects the best.
     """
     from infer._api.planning.plans import planned
     from infer._api.planning.request import Request
@@ -52,22 +53,30 @@ def command(model: str, form: str, save: Path | None, **given: Any) -> None:
     if save is not None and not save.parent.is_dir():
         raise error(f"there is no folder {save.parent}", help="make it first, or give `--save` another path")
     with progress.shown() as on_progress:
-        plan = planned(Request.of(model, **given), save, on_progress)
+        plan = planned(Request.of(model, **given), save, on_progress, verify)
     if save is not None:
         write_atomically(save, plan.spec)
     write(_rendered(plan, form))
     if save is not None:
         click.echo(printable(f"Wrote {save}. Next: infer compile --method local {shlex.quote(str(save))}"), err=True)
-    raise click.exceptions.Exit(0 if plan.best else 1)
+    misses = plan.verification.misses if plan.verification else {}
+    for metric, share in misses.items():
+        advice = f"Lower --{metric} by as much, and plan again"
+        click.echo(f"In the simulator, mean {metric} is {share:.0%} above its SLO. {advice}.", err=True)
+    raise click.exceptions.Exit(0 if plan.best and not misses else 1)
 
 
 def _rendered(plan: "Plan", form: str) -> Iterable[str | bytes]:
-    from infer._render import as_csv, as_json
+    import attrs
+
+    from infer._render import as_csv, as_json, simulation
     from infer._render.results import sections
     from infer._render.searches import verdict
 
     if form == "json":
-        return as_json.written(plan.results)
+        more = {"verification": attrs.asdict(plan.verification)} if plan.verification else {}
+        return as_json.written(plan.results, **more)
     if form == "csv":
         return as_csv.written(plan.results)
-    return drawn([*sections(plan.results), verdict(plan.results.searches, plan.best)], form)
+    simulated = simulation.sections(plan.verification.simulation) if plan.verification else ()
+    return drawn([*sections(plan.results), verdict(plan.results.searches, plan.best), *simulated], form)

@@ -20,7 +20,7 @@ def document(**members: Any) -> str:
     return _text({"schema": SCHEMA, "version": __version__, **members}) + "\n"
 
 
-def written(results: Results) -> Iterator[bytes]:
+def written(results: Results, **more: Any) -> Iterator[bytes]:
     yield document(deployments=results.deployments).removesuffix("\n}\n").encode() + b',\n "tables": {'
     for index, table in enumerate(results.tables.values()):
         yield b",\n" if index else b"\n"
@@ -36,6 +36,7 @@ def written(results: Results) -> Iterator[bytes]:
         "notes": results.notes,
         "fields": fields.stated,
         "units": fields.units,
+        **more,
     }
     yield (b"\n }," if results.tables else b"},") + _text(rest).removeprefix("{").encode() + b"\n"
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import attrs
 
 from infer._api.planning.request import Request
+from infer._api.planning.verification import Verification
 from infer._api.planning.writing import Traits, deployments, searches
 from infer._api.spec import checked
 from infer.compiler.questions.context import Progress, silent
@@ -23,6 +24,8 @@ class Plan:
     """With the searches `aggregated` and `disaggregated`."""
     best: str | None
     """The one of the two that costs less, or None if neither found anything."""
+    verification: Verification | None = None
+    """With `verify`: the `simulation` of that one, and the SLOs that it `misses`."""
 
 
 def plan(
@@ -40,26 +43,30 @@ def plan(
     weights: str | None = None,
     kv_cache: str | None = None,
     safe: bool = False,
+    verify: bool = False,
 ) -> Plan:
     """The cheapest aggregated and disaggregated layouts that keep to the limits.
 
     `model` is a name in the catalogue, a config.json or its folder, or a repository as org/name. A quantity is a
     number in its JSON unit, or text as in a spec: `tpot=0.025` or `tpot="25 ms"`. With `safe`, the limits hold at
-    the bad end of each interval.
+    the bad end of each interval. With `verify`, the better layout is also simulated.
     """
     lengths = {"input": input, "output": output, "rate": rate, "concurrency": concurrency}
     names = {"engine": engine, "weights": weights, "kv_cache": kv_cache}
-    return planned(Request.of(model, safe, chip=chip, ttft=ttft, tpot=tpot, max_chips=max_chips, **lengths, **names))
+    request = Request.of(model, safe, chip=chip, ttft=ttft, tpot=tpot, max_chips=max_chips, **lengths, **names)
+    return planned(request, verify=verify)
 
 
-def planned(request: Request, path: Path | None = None, progress: Progress = silent) -> Plan:
+def planned(request: Request, path: Path | None = None, progress: Progress = silent, verify: bool = False) -> Plan:
     """The spec's own paths are written as seen from `path`."""
     text = deployments(request, path)
     # Evaluating both deployments at once compiles them side by side.
     bare = checked(Source("<plan>", text, path), progress=progress)._context().evaluated(["one_pool", "two_pools"])
     text += searches(request, Traits.of(bare["one_pool"]))
-    results = checked(Source("<plan>", text, path), progress=progress).compile(only=SEARCHES, method="local")
-    return Plan(text, results, _better(results))
+    spec = checked(Source("<plan>", text, path), progress=progress)
+    results = spec.compile(only=SEARCHES, method="local")
+    best = _better(results)
+    return Plan(text, results, best, Verification.of(spec, best, request) if verify and best else None)
 
 
 def _better(results: Results) -> str | None:
