@@ -25,7 +25,7 @@ LAYOUTS = (
     ("qwen3_next_80b_a3b", "h100_sxm", "tensor = 4"),
 )
 """Dense, MoE, DP attention, sliding windows and recurrent layers."""
-REQUESTS, MOST_PAUSING = 3000, 6000
+REQUESTS, MOST_PAUSING = 2000, 2000
 """The second bounds the requests of all conversations that are under way, and so the warm-up."""
 
 
