@@ -21,13 +21,20 @@ deployment closed : open { workload.concurrency = 256 }
 deployment preempting : open { workload.concurrency = 256, shard.tensor = 4, serve.memory_fraction = 60 % }
 deployment static : open { serve : static { batch = 32, timeout = 1 s }, workload.rate = 1 req/s }
 deployment disaggregated : open { serve : disaggregated { prefill { shard { tensor = 4, replicas = 2 } } } }
+deployment conversations : open {
+  workload { input = 6000, prefix = 1000, prefixes = 50, turns = 8, pause = 30 s, rate = 16 req/s }
+  shard.replicas = 4
+  router : cache_aware { }
+  chip.memory.host { capacity = 128 GB, bandwidth = 50 GB/s }
+  prefix_cache { tier = host }
+}
 deployment wide : open {
   model = deepseek_v3
   chip = h200_sxm
   shard { tensor = 1, attention_data = 32, expert = 32 }
 }
 """
-NAMES = ("open", "closed", "preempting", "static", "disaggregated", "wide")
+NAMES = ("open", "closed", "preempting", "static", "disaggregated", "conversations", "wide")
 MOST_SECONDS, MOST_GROWTH = 10, 12
 
 

@@ -59,6 +59,11 @@ class Refine(Technique):
         workload = deployment.workload
         served = deployment.replaced(workload=self._mean_call(workload))
         calls = inner(served)
+        if workload.has_reuse:  # The stages' own prompts hit as many tokens as the mean call's does.
+            workload = workload.replaced(
+                cached=jnp.minimum(calls["hit_rate"] * served.workload.input / workload.input, 1.0)
+            )
+            served = served.replaced(workload=served.workload.replaced(cached=calls["hit_rate"]))
         ttft = self._first_token(workload, served, calls)
         latency = ttft + (workload.output - 1) * calls["tpot"]
 
