@@ -18,6 +18,7 @@ from infer.compiler.runtime.plugin_errors import blaming_plugins
 from infer.compiler.runtime.programs import evaluator, trace
 from infer.compiler.runtime.simplify import simplified
 from infer.compiler.runtime.structure import Structure
+from infer.compiler.runtime.tape import Tape
 
 
 def transformable(
@@ -26,7 +27,7 @@ def transformable(
     """From a vector of the numbers that are not `fixed`, to the metrics and whether the deployment fits."""
     model = _Model(structure, fixed, relaxation)
     outputs, count = model.program.metadata, len(model.program.metadata.metrics)
-    rows = model.formulas if xla else model.callback()
+    rows = model.formulas if xla else model.with_jacobian()
 
     def metrics(free: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
         found = rows(free)
@@ -59,10 +60,12 @@ class _Model:
         found: jax.Array = simplified(rows)(free)
         return found
 
-    def callback(self) -> Callable[[jax.Array], jax.Array]:
-        size = self.program.metadata.excesses.stop
-        values = jax.custom_jvp(lambda free: _on_host(self._values, free, (size,)))
-        jacobian = jax.custom_jvp(lambda free: _on_host(self._jacobian, free, (size, len(free))))
+    def with_jacobian(self) -> Callable[[jax.Array], jax.Array]:
+        """Without a tape it is the formulas in forward mode: XLA would deadlock within a callback."""
+        size, is_taped = self.program.metadata.excesses.stop, isinstance(self.program.tape, Tape)
+        values = jax.custom_jvp(functools.partial(_on_host, self._values, (size,)) if is_taped else self.formulas)
+        on_host = functools.partial(_on_host, self._jacobian, (size, self.structure.size - len(self.fixed)))
+        jacobian = jax.custom_jvp(on_host if is_taped else jax.jacfwd(self.formulas))
         # Not a matrix product, which an accelerator would round to 16 bits.
         values.defjvp(lambda at, moves: (values(*at), jnp.sum(jacobian(*at) * moves[0], axis=1)))
         jacobian.defjvp(lambda at, moves: (jacobian(*at), jax.jvp(jax.jacfwd(self.formulas), at, moves)[1]))
@@ -85,7 +88,7 @@ class _Model:
         return np.pad(kept, ((0, len(outputs.rules)), (0, 0), (0, 0)))
 
 
-def _on_host(function: Callable[[Matrix], Any], free: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+def _on_host(function: Callable[[Matrix], Any], shape: tuple[int, ...], free: jax.Array) -> jax.Array:
     """`function` has the points along its last axis, and gets all those of a `vmap` in one call."""
 
     def call(batch: Any) -> Any:

@@ -153,6 +153,16 @@ class _Unroller:
     def _on_square(self, equation: Any, slots: Any) -> Any:
         return self._each("mul", slots, slots)
 
+    def _on_log2(self, equation: Any, slots: Any) -> Any:
+        """JAX 0.12 has this primitive, and earlier releases trace the quotient."""
+        return self._each("div", self._each("log", slots), self._constant(np.log(2)))
+
+    def _on_exp2(self, equation: Any, slots: Any) -> Any:
+        return self._each("pow", self._constant(2.0), slots)
+
+    def _on_one_minus_square(self, equation: Any, slots: Any) -> Any:
+        return self._each("sub", self._constant(1.0), self._each("mul", slots, slots))
+
     def _on_logistic(self, equation: Any, slots: Any) -> Any:
         """(1 + tanh(x / 2)) / 2, which overflows nowhere."""
         half = self._constant(0.5)

@@ -6,6 +6,7 @@ from interpreter import evaluated, points_of, sloped
 
 from infer._api.spec import registry
 from infer.compiler.runtime.programs import evaluator
+from infer.compiler.runtime.tape import Tape
 from infer.plugin import Attention, Chip, FeedForward, Policy, Technique
 
 COUNT = 300
@@ -158,6 +159,7 @@ def test_finite_values_and_gradients_or_a_reason(name):
 def test_the_tape_gives_the_values_and_derivatives_that_jax_does(name):
     points = drawn(name)
     found, numbers = evaluated(points), points.numbers()
+    assert isinstance(evaluator(points.structure).tape, Tape), "a built-in formula uses what a tape cannot hold"
     size, chosen = len(found.outputs.metrics), np.flatnonzero(found.fits)[:50]
     values, slopes = (rows[:size, chosen] for rows in sloped(points))
     direction = np.where(numbers == 0, 1e-3, numbers)[:, chosen]
