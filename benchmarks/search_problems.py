@@ -78,12 +78,12 @@ class Case(NamedTuple):
     optimum: float
 
 
-def cases(family, space, count=PROBLEMS_IN_A_SPACE):
+def cases(family, space, seed, count=PROBLEMS_IN_A_SPACE):
     settings, model, prompt, reply, knobs = space
     start = f"deployment start {{ model = {model}, workload {{ input = {prompt}, output = {reply} }}, {settings} }}\n"
     axes = [axis for knob in knobs for axis in knob.split("; ")]
     size, metrics = listed(start, axes)
-    random = np.random.default_rng(zlib.crc32(repr(space).encode()))
+    random = np.random.default_rng([seed, zlib.crc32(repr(space).encode())])
     for index in range(count):
         objective, limits = posed(metrics, random, is_tight=index % 2 == 0)
         allowed = np.logical_and.reduce([metrics[name] <= limit for name, limit in limits.items()])

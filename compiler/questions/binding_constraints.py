@@ -1,6 +1,6 @@
 """Turns scored points into settings and metrics, and finds the constraints that bind at the optimum."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 import numpy as np
@@ -20,6 +20,7 @@ from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.points import Point
 from infer.dsl.resolution.questions import Question, Variant
 from infer.dsl.resolution.values import Value
+from infer.dsl.terms import evaluate
 from infer.dsl.text import syntax
 
 _TIGHT = 1e-6  # A constraint with a smaller margin is active.
@@ -81,16 +82,21 @@ class Analysis:
         }
         return tuple(found[row] for row in sorted(found))
 
-    def binding(self, best: Scores, scores: Scores) -> Iterator[Binding]:
-        """The constraints that are active at the optimum, or whose loosening admits a better point."""
+    def loosened(self, best: Scores, scores: Scores) -> Scores:
+        """For each requirement, the optimum with its limit loosened. That is `best` unless it is really better."""
         value = Goal().value(best)[0]
-        for index, standing in enumerate(self._standings(best)):
-            relaxed = Goal(relaxed=index).best(scores)
-            gain = float(value - Goal().value(relaxed)[0])
-            is_better = gain > _TIGHT * abs(value)
-            if standing.limit is not None and (is_better or best["margins"][0, index] > -_TIGHT):
-                share = (gain / abs(float(value)) if value else None) if is_better else 0.0
-                (then,) = self.found(relaxed if is_better else best)
+        optima = (Goal(relaxed=index).best(scores) for index in range(self.problem.requirements))
+        return np.concatenate(
+            [best[:0], *(own if value - Goal().value(own)[0] > _TIGHT * abs(value) else best for own in optima)]
+        )
+
+    def binding(self, best: Scores, loosened: Scores, found: Sequence[Found]) -> Iterator[Binding]:
+        """The constraints that are active at the optimum, or whose loosening admits a better point."""
+        value = float(Goal().value(best)[0])
+        gains = (value - Goal().value(loosened)).tolist()
+        for standing, gain, margin, then in zip(self._standings(best), gains, best["margins"][0], found, strict=False):
+            if standing.limit is not None and (gain or margin > -_TIGHT):
+                share = (gain / abs(value) if value else None) if gain else 0.0
                 yield Binding(**attrs.asdict(standing), gain=share, relaxed=then)
 
     def nearest(self, closest: Scores) -> Nearest:
@@ -98,35 +104,28 @@ class Analysis:
         missed = (standing for standing, is_met in zip(self._standings(closest), holds, strict=False) if not is_met)
         return Nearest(**attrs.asdict(found), misses=tuple(missed) if holds[-1] else ())
 
-    def range_warnings(self, best: Scores) -> Iterator[str]:
-        """Warn of each knob whose optimum is at the end of its range, if the field allows more and the knob matters."""
+    def warnings(self, best: Scores) -> Iterator[str]:
+        """Of each knob that stands at the end of its range, and of a batch that memory limits."""
         space, point = self.problem.space, best["at"][0]
+        moves = np.diag([0.01 if knob.is_continuous else 1.0 for knob in self._knobs])
+        lower, higher = np.split(self.problem.scores(space.rounded(np.vstack([point - moves, point + moves]))), 2)
         ((_, _, here),) = space.located(best["at"])
         for index in space.ordered:
             knob = space.knobs[index]
             at_top = point[index] >= knob.last - _TIGHT
             if knob.name in here.inputs and (at_top or point[index] <= _TIGHT):
-                inward = best["at"].copy()
-                inward[0, index] += (-1 if at_top else 1) * (0.01 if knob.is_continuous else 1)
-                inner = feasible(self.problem.scores(inward))
+                inner = feasible((lower if at_top else higher)[[index]])
                 matters = not len(inner) or Goal().value(inner)[0] != Goal().value(best)[0]
                 if matters and _can_exceed(knob, here, at_top):
                     value = units.spelled(float(here.inputs[knob.name][0]), knob.axis.unit, 6)
                     end = "top" if at_top else "bottom"
                     yield f"`{knob.name}` = {value} is at the {end} of its range, so a wider range may do better."
-
-    def capacity_warnings(self, best: Scores) -> Iterator[str]:
-        """Warn if one more of the line knob, usually the batch size, would be better and meet the SLOs, but not fit."""
-        line = self.problem.space.line
-        if line is None or self.problem.space.knobs[line].is_continuous:
-            return
-        further = best["at"].copy()
-        further[0, line] += 1
-        score = self.problem.scores(self.problem.space.rounded(further))
-        *required, fits = score["holds"][0]
-        if all(required) and not fits and not score["invalid"][0] and Goal().value(score) < Goal().value(best):
-            why = self.found(score)[0].metrics["why"] or self.why_null(score)
-            yield f"A larger `{self._knobs[line].name}` would do better, but does not fit: {why}."
+        if space.line is not None and space.line not in space.continuous:
+            further = higher[[space.line]]
+            *required, fits = further["holds"][0]
+            if all(required) and not fits and not further["invalid"][0] and Goal().value(further) < Goal().value(best):
+                why = self.found(further)[0].metrics["why"] or self.why_null(further)
+                yield f"A larger `{self._knobs[space.line].name}` would do better, but does not fit: {why}."
 
     @property
     def _knobs(self) -> tuple[Knob, ...]:
@@ -170,6 +169,8 @@ def _can_exceed(knob: Knob, here: Points, upward: bool) -> bool:
     """Whether the field may take a value past that end of the knob."""
     value = here.inputs[knob.name]
     steps = (1.0, 1e-3 * (knob.numbers.high - knob.numbers.low), 1e-3 * abs(float(value[0])) or 1.0)
-    beyond = {name: np.repeat(own, len(steps)) for name, own in here.inputs.items()}
-    beyond[knob.name] = value + np.array(steps) * (1 if upward else -1)
-    return bool(evaluate_subjects([Points(here.node, beyond, len(steps))])[0].in_range.any())
+    beyond = {**here.inputs, knob.name: value + np.array(steps) * (1 if upward else -1)}
+    holding = np.ones(len(steps), bool)
+    for condition in here.node.conditions:
+        holding &= evaluate(condition.holds, beyond)
+    return bool(holding.any())

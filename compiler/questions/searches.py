@@ -11,7 +11,7 @@ from infer.compiler.questions.context import Context
 from infer.compiler.questions.findings import Nearest, Objective, Search, Standing
 from infer.compiler.runtime.evaluated import Cell, cell
 from infer.compiler.search import methods
-from infer.compiler.search.goals import Goal, feasible, frontier, nearest, thinned
+from infer.compiler.search.goals import RUNNERS_UP, Goal, feasible, frontier, nearest, thinned
 from infer.compiler.search.problem import Problem, Scores
 from infer.compiler.search.space import Space
 from infer.dsl import units
@@ -20,7 +20,6 @@ from infer.dsl.resolution.axes import Axis, Options
 from infer.dsl.resolution.points import Point
 from infer.dsl.resolution.questions import Question
 
-RUNNERS_UP = 3
 SAMPLES = 200
 """The most points of a continuous frontier."""
 
@@ -132,13 +131,14 @@ def _unanswered(analysis: Analysis, method: str) -> Search:
 
 def _with_optimum(search: Search, analysis: Analysis, scores: Scores) -> tuple[Search, tuple[Point, ...]]:
     ranked = Goal().best(feasible(scores), 1 + RUNNERS_UP, analysis.problem.space.topology)
-    best, (answer, *others) = ranked[:1], analysis.found(ranked)
+    best, loosened = ranked[:1], analysis.loosened(ranked[:1], scores)
+    answer, *others = analysis.found(np.concatenate([ranked, loosened]))
     answered = attrs.evolve(
         search,
         points=(answer,),
-        runners_up=tuple(others),
-        binding=tuple(analysis.binding(best, scores)),
-        warnings=(*search.warnings, *analysis.range_warnings(best), *analysis.capacity_warnings(best)),
+        runners_up=tuple(others[: len(ranked) - 1]),
+        binding=tuple(analysis.binding(best, loosened, others[len(ranked) - 1 :])),
+        warnings=(*search.warnings, *analysis.warnings(best)),
     )
     return answered, analysis.points(best)
 

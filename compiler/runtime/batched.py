@@ -79,12 +79,6 @@ class Program:
             _fill(results[:, own], found)
         return results, slopes
 
-    def along(self, numbers: Matrix, direction: Matrix) -> Matrix:
-        """The results, and below them their derivatives as the numbers move in that direction."""
-        by = np.flatnonzero(direction.any(axis=1)).tolist()
-        results, slopes = self.jacobian(numbers, range(len(self.tape.outputs)), by)
-        return np.vstack([results, np.einsum("rnp,np->rp", slopes, direction[by])])
-
     def _tape_for(self, inputs: Sequence[Any], count: int, free: frozenset[int] = frozenset()) -> Tape:
         """Specialized on the numbers that do not vary, once as much time as that takes has gone without."""
         if count == 1 and not free:

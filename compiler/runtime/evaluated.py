@@ -2,7 +2,7 @@
 
 import functools
 import string
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from infer.compiler.intervals.doubt import Doubt, doubt_of
 from infer.compiler.ir.hardware import Chip
 from infer.compiler.ir.operations import CAUSES
-from infer.compiler.runtime.batched import Matrix
+from infer.compiler.runtime.batched import Matrix, Program
 from infer.compiler.runtime.programs import Outputs, evaluator
 from infer.compiler.runtime.structure import Structure, paths, split
 from infer.dsl import units
@@ -207,7 +207,9 @@ def evaluate_ends(results: Iterable[Evaluated]) -> None:
         result.ends.append(end)
 
 
-def evaluate_all(sets: Sequence[Points], reads: Iterable[str] = ()) -> list[Evaluated]:
+def evaluate_all(
+    sets: Sequence[Points], reads: Iterable[str] = (), rewrite: Callable[[Program], Program] | None = None
+) -> list[Evaluated]:
     """Those of one structure run together, and so do their intervals if the metrics that one `reads` have any."""
     by_structure: dict[Structure, list[Points]] = {}
     for points in sets:
@@ -215,6 +217,7 @@ def evaluate_all(sets: Sequence[Points], reads: Iterable[str] = ()) -> list[Eval
     done: dict[Points, Evaluated] = {}
     for structure, members in by_structure.items():
         program, ends = evaluator(structure), np.cumsum([points.count for points in members])
+        program = rewrite(program) if rewrite else program
         rows = program(members[0].rows() if len(members) == 1 else np.hstack([each.numbers() for each in members]))
         for points, own in zip(members, np.split(rows, ends[:-1], axis=1), strict=True):
             done[points] = Evaluated(points, program.metadata, own)

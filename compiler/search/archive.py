@@ -42,6 +42,11 @@ class Archive:
             self.count(len(new))
         return self._store[np.array([self._rows[key] for key in keys], np.int64)].reshape(points.shape[:-1])
 
+    def smoothed(self, points: Floats) -> Scores:
+        """Score points on the smooth model, where discrete knobs may lie between their values. None is kept."""
+        self.count(len(points))
+        return self.problem.scores(points, smooth=True)
+
     def count(self, evaluations: int) -> None:
         self.evaluations += evaluations
         self.on_progress(self.evaluations)

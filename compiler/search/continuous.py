@@ -1,105 +1,109 @@
-"""Optimizes the continuous knobs jointly on the exact model, with SLSQP.
+"""Optimizes the continuous knobs of many layouts on the exact model, by descent.
 
-Coordinate descent would stall at the first active constraint, where moving any one knob is infeasible or worse.
+Moving one knob at a time would stall at the first active constraint, where each such move is infeasible or worse.
 """
 
-import functools
-import warnings
+from collections.abc import Sequence
 
+import attrs
 import numpy as np
 
 from infer.compiler.search import line_search, neighbours
 from infer.compiler.search.archive import Archive
-from infer.compiler.search.goals import Goal
-from infer.compiler.search.problem import Scores
-from infer.compiler.search.space import Floats, row_keys
+from infer.compiler.search.descent import Descent
+from infer.compiler.search.goals import RUNNERS_UP, Elite, Goal
+from infer.compiler.search.space import Floats, firsts, row_keys
 
-_LAYOUTS = 4  # The best layouts that are optimized in each round. Tuned on benchmarks/search.py.
-_NUDGE = 1e-7  # The finite-difference step: near the square root of float64's epsilon.
-_BACK_OFF = 1e-8
-"""SLSQP meets a constraint only to its tolerance, so each is tightened by this much."""
-
-
-def optimize_continuous(archive: Archive, goal: Goal, rounds: int) -> None:
-    """Optimize the continuous knobs of the best layouts, then for `rounds` rounds of the best one's neighbours."""
-    space = archive.space
-    if not space.continuous:
-        return
-    done: set[bytes] = set()
-    for _ in range(1 + rounds):
-        for point in _candidates(archive, goal, with_neighbours=bool(done), count=_LAYOUTS if rounds else 1):
-            if point.tobytes() not in done:
-                _optimize_layout(archive, goal, point)
-                done |= {point.tobytes(), _best_like(archive, goal, point[None])["at"][0].tobytes()}
-    _slsqp(archive, goal, goal.best(archive.scores)["at"][0], space.continuous, 1e-10)
-    for index in space.continuous:
-        line_search.bisect(archive, goal, goal.best(archive.scores)["at"], index)
+# Tuned on seeds 0 to 5 of benchmarks/search_codesign.py.
+_ROUGH, _EXACT = (3e-4, 12), (1e-9, 25)  # The tolerance and the most steps.
+_ROUNDS = 8
+_LADDER = np.geomspace(1e-9, 1, 64)
+_CLIMBS = 16
 
 
-def _candidates(archive: Archive, goal: Goal, with_neighbours: bool, count: int) -> Floats:
-    """The layouts to optimize. A neighbour counts even if it scores badly: its continuous knobs suit another layout."""
-    space = archive.space
-    points = goal.best(archive.scores, count, space.topology)["at"]
-    if with_neighbours and space.line is not None:
-        near = space.rounded(neighbours.together(space, points[0], 1))
-        line_search.bisect(archive, goal, near[~archive.scored(near)["invalid"]], space.line)
-        points = np.vstack([points, near])
-    best = _best_like(archive, goal, points)
-    return np.asarray(best["at"][~best["invalid"]])
+@attrs.define(eq=False)
+class Continuous:
+    archive: Archive
+    goals: Sequence[Goal]
+    thorough: int
+    """How many of the goals, from the first on, have the neighbours of their best layouts tried."""
+    _ends: dict[Goal, dict[bytes, tuple[float, Floats]]] = attrs.field(factory=dict, init=False)
+    """For each goal and layout, the merit and the end of a rough descent."""
 
+    def explore(self, points: Floats) -> None:
+        """Descend roughly from those points and the best so far, and then from the neighbours of the best end."""
+        archive, wanted = self.archive, {}
+        points = archive.scored(points)["at"]
+        for goal in self.goals:
+            self._ends.setdefault(goal, {})
+            best = Elite.of(goal, archive.space, archive.scores).scores["at"][: self._count(goal)]
+            wanted[goal] = np.vstack([best, points if goal in self.goals[: self.thorough] else points[:0]])
+        for _ in range(_ROUNDS):
+            self._descend(wanted)
+            wanted = {goal: self._near(goal, best[0]) for goal in self.goals if len(best := self._ranked(goal))}
 
-def _best_like(archive: Archive, goal: Goal, points: Floats) -> Scores:
-    """The best point so far of each of their layouts."""
-    layout, scores = archive.space.layout, archive.scores
-    alike = np.isin(row_keys(scores["at"][:, layout]), row_keys(points[:, layout]))
-    return goal.best(scores[alike], len(points), layout)
+    def round_off(self) -> None:
+        """Put the best ends in the archive, with the line knob rounded down and up."""
+        self.archive.scored(np.vstack([self._rounded(goal) for goal in self.goals]))
 
+    def finish(self) -> None:
+        """Descend exactly from the best ends, on the continuous knobs alone."""
+        space, starts = self.archive.space, {goal: self._rounded(goal) for goal in self.goals}
+        if goals := [goal for goal, points in starts.items() for _ in points]:
+            Descent(space, self.archive.scored, space.continuous, *_EXACT).run(np.vstack([*starts.values()]), goals)
+        self._climb()
 
-def _optimize_layout(archive: Archive, goal: Goal, point: Floats) -> None:
-    """A discrete line knob, such as the batch size, is relaxed and optimized with the others, and then rounded."""
-    space = archive.space
-    if space.line is not None and space.line not in space.continuous:
-        point = space.rounded(_slsqp(archive, goal, point, [*space.continuous, space.line], 1e-6)[None])[0]
-    _slsqp(archive, goal, point, space.continuous, 1e-8)
+    def _count(self, goal: Goal) -> int:
+        return 1 + RUNNERS_UP if goal in self.goals[: self.thorough] else 1
 
+    def _near(self, goal: Goal, point: Floats) -> Floats:
+        """A neighbour counts even if it scores badly as it is: its continuous knobs suit another layout."""
+        if goal in self.goals[: self.thorough]:
+            return np.vstack([neighbours.together(self.archive.space, point, changed) for changed in (1, 2)])
+        leaders = [self._ranked(leader)[:2] for leader in self.goals[: self.thorough]]
+        return np.vstack([point, *leaders])
 
-def _slsqp(archive: Archive, goal: Goal, point: Floats, free: list[int], tolerance: float) -> Floats:
-    """Run SLSQP on the `free` knobs. Gradients are finite differences, since the relaxed model's optimum differs."""
-    from scipy.optimize import minimize
+    def _descend(self, wanted: dict[Goal, Floats]) -> None:
+        """From each new layout, on the smooth model. A discrete line knob, such as the batch size, moves too."""
+        space = self.archive.space
+        jobs = {
+            (goal, key): point
+            for goal, points in wanted.items()
+            for key, point in reversed(list(zip(row_keys(points[:, space.layout]).tolist(), points, strict=True)))
+            if key not in self._ends[goal]
+        }
+        if not jobs:
+            return
+        starts = np.array(list(jobs.values()))
+        free = sorted({*space.continuous, *([] if space.line is None else [space.line])})
+        merits, valid = np.full(len(jobs), np.inf), np.flatnonzero(~self.archive.scored(starts)["invalid"])
+        if len(valid):
+            goals = [goal for goal, _ in jobs]
+            descent = Descent(space, self.archive.smoothed, free, *_ROUGH)
+            starts[valid], merits[valid] = descent.run(starts[valid], [goals[row] for row in valid])
+        for (goal, key), merit, end in zip(jobs, merits.tolist(), starts, strict=True):
+            self._ends[goal][key] = merit, end
 
-    knobs = [archive.space.knobs[index] for index in free]
-    size = abs(float(goal.value(archive.scored(point)))) or 1.0
+    def _ranked(self, goal: Goal) -> Floats:
+        ends = sorted((end for end in self._ends[goal].values() if end[0] < np.inf), key=lambda end: end[0])
+        return np.array([point for _, point in ends]).reshape(-1, len(self.archive.space.knobs))
 
-    def placed(levels: Floats) -> Floats:
-        points = np.tile(point, (len(levels), 1))
-        points[:, free] = np.stack([knob.at_level(own) for knob, own in zip(knobs, levels.T, strict=True)], axis=1)
-        return points
+    def _rounded(self, goal: Goal) -> Floats:
+        space, ranked, count = self.archive.space, self._ranked(goal), self._count(goal)
+        points = np.vstack([ranked[:count], ranked[firsts(ranked[:, space.topology])[:count]]])
+        if space.line is not None and space.line not in space.continuous:
+            points = line_search.along(points, space.line, np.floor(points[:, [space.line]]) + np.arange(2))
+        points = space.rounded(points)
+        return points[firsts(points)]
 
-    @functools.lru_cache(maxsize=1)
-    def measured(*at: float) -> tuple[Floats, Floats]:
-        """The objective and each constraint's slack, and their Jacobian."""
-        nudges = np.where(np.array(at) < 0.5, _NUDGE, -_NUDGE)
-        scores = archive.problem.scores(placed(at + np.vstack([0 * nudges, np.diag(nudges)])))
-        archive.count(len(scores))
-        objective = np.arcsinh(10 * scores["objectives"][:, goal.objective] / size).clip(-1e3, 1e3)
-        rows = np.vstack([objective, -goal.margins(scores).T - _BACK_OFF])
-        return rows[:, 0], (rows[:, 1:] - rows[:, :1]) / nudges
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # It says so when it steps past a bound and back.
-        levels = minimize(
-            lambda at: measured(*at)[0][0],
-            [knob.level(point[index]) for knob, index in zip(knobs, free, strict=True)],
-            jac=lambda at: measured(*at)[1][0].copy(),
-            bounds=[(0, 1)] * len(free),
-            constraints={
-                "type": "ineq",
-                "fun": lambda at: measured(*at)[0][1:],
-                "jac": lambda at: measured(*at)[1][1:],
-            },
-            method="SLSQP",
-            options={"maxiter": 30, "ftol": tolerance},
-        ).x
-    end = placed(np.nan_to_num(levels)[None])
-    archive.scored(end)
-    return np.asarray(end[0])
+    def _climb(self) -> None:
+        """Move one knob at a time, by steps of every size. That finds the edge of a staircase, which has no slope."""
+        archive, offsets = self.archive, np.concatenate([-_LADDER, _LADDER])
+        for goal in self.goals[: max(self.thorough, 1)]:
+            best = goal.best(archive.scores)
+            for _ in range(_CLIMBS):
+                at, before = best["at"], goal.merit(best)[0]
+                moves = [line_search.along(at, index, at[:, [index]] + offsets) for index in archive.space.continuous]
+                best = goal.best(archive.scored(np.vstack([at, *moves])))
+                if before - goal.merit(best)[0] <= 1e-7 * abs(before):
+                    break

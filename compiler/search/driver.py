@@ -4,10 +4,9 @@ import numpy as np
 
 from infer.compiler.search import line_search, neighbours
 from infer.compiler.search.archive import Archive
-from infer.compiler.search.continuous import optimize_continuous
-from infer.compiler.search.goals import Goal, feasible, frontier
+from infer.compiler.search.continuous import Continuous
+from infer.compiler.search.goals import Goal, frontier
 from infer.compiler.search.local_search import LocalSearch
-from infer.compiler.search.problem import Scores
 from infer.compiler.search.space import Floats, Space, firsts, row_keys
 
 _BUDGET_SHARE = 0.028  # Of the space's points. It keeps a search under 3% of enumeration.
@@ -20,42 +19,40 @@ def budget_for(space: Space) -> int:
     return int(np.clip(_BUDGET_SHARE * min(space.size or 0, 10**12), *_BUDGET_RANGE))
 
 
-def optimize(archive: Archive, points: Floats) -> None:
+def optimize(archive: Archive, points: Floats, are_descended: bool) -> None:
     """Fill the archive with the best that can be found from those points."""
-    budget = budget_for(archive.space)
-    if archive.problem.objectives == 2:
-        _trace_frontier(archive, points, budget)
-        return
-    reserve = budget // 6 if archive.problem.requirements else 0
-    _optimize_goal(archive, Goal(), points, budget - reserve - archive.evaluations, rounds=6)
-    blocking = _blocking(archive.scores)
-    for index in blocking:
-        _optimize_goal(archive, Goal(relaxed=index), points[:0], reserve // len(blocking))
+    problem, budget = archive.problem, budget_for(archive.space)
+    relaxed = [Goal(relaxed=index) for index in range(problem.requirements) if problem.objectives == 1]
+    goals = [*map(Goal, range(problem.objectives)), *relaxed]
+    if are_descended and archive.space.is_coupled:
+        # Descent has moved all knobs together, so a brief local search only checks its layout.
+        continuous = Continuous(archive, goals, problem.objectives)
+        continuous.explore(points)
+        continuous.round_off()
+        LocalSearch(archive, goals, thorough=0).run(points[:0], budget)
+        continuous.explore(points[:0])
+        continuous.finish()
+    else:
+        _optimize_goals(archive, goals, problem.objectives, points, budget - archive.evaluations)
+    if problem.objectives == 2:
+        _trace_frontier(archive, budget)
 
 
-def _blocking(scores: Scores) -> list[int]:
-    """The constraints that are the only one violated by some point with a better objective."""
-    if not len(allowed := feasible(scores)):
-        return []
-    better = scores["holds"][(Goal().value(scores) < Goal().value(allowed).min()) & ~scores["invalid"]]
-    alone = ~better[(~better).sum(axis=1) == 1, :-1]
-    return np.flatnonzero(alone.any(axis=0)).tolist()
+def _optimize_goals(archive: Archive, goals: list[Goal], thorough: int, points: Floats, budget: int) -> None:
+    LocalSearch(archive, goals, thorough).run(points, budget)
+    if archive.space.is_coupled:
+        continuous = Continuous(archive, goals, thorough)
+        continuous.explore(points[:0])
+        continuous.finish()
 
 
-def _optimize_goal(archive: Archive, goal: Goal, points: Floats, budget: int, rounds: int = 0) -> None:
-    LocalSearch(archive, goal, is_thorough=rounds > 0).run(points, budget)
-    optimize_continuous(archive, goal, rounds)
-
-
-def _trace_frontier(archive: Archive, points: Floats, budget: int) -> None:
-    """The epsilon-constraint method: both ends, then the optimum under each cap, then the points next to those."""
-    for objective in range(2):
-        _optimize_goal(archive, Goal(objective), points, budget // 4, rounds=1)
+def _trace_frontier(archive: Archive, budget: int) -> None:
+    """The epsilon-constraint method: between both ends, the optimum under each cap, then the points next to those."""
     others = frontier(archive.scores)["objectives"][:, 1]
     if len(others) > 1:
         spaced = np.geomspace if others[0] * others[-1] > 0 else np.linspace
-        for cap in spaced(others[0], others[-1], _CAPS + 2)[1:-1]:
-            _optimize_goal(archive, Goal(cap=float(cap)), points[:0], budget // _CAPS)
+        caps = spaced(others[0], others[-1], _CAPS + 2)[1:-1]
+        _optimize_goals(archive, [Goal(cap=float(cap)) for cap in caps], 0, archive.scores["at"][:0], budget)
     _fill_frontier(archive, archive.evaluations + 2 * budget)
 
 

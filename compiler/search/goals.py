@@ -6,10 +6,13 @@ from numpy.typing import NDArray
 
 from infer.compiler.search.margins import excess
 from infer.compiler.search.problem import Scores
-from infer.compiler.search.space import Floats, Indices, firsts
+from infer.compiler.search.space import Floats, Indices, Space, firsts
 
 _INVALID = 1e3  # The violation of an invalid point: far above any margin.
 _MIN_VIOLATION = 1e-12
+_INFEASIBLE = 1e250  # Times the least violation, it is still far above any objective.
+_LAYOUTS, _TOPOLOGIES = 12, 8  # The size of an elite. Tuned on benchmarks/search.py.
+RUNNERS_UP = 3
 _TIE_BITS = 36  # Objectives that agree to about 11 digits are tied.
 
 
@@ -51,6 +54,11 @@ class Goal:
         )
         return np.where(scores["invalid"], missed + _INVALID, missed)
 
+    def merit(self, scores: Scores) -> Floats:
+        """One number for each point, where less is better: the objective if it is feasible."""
+        violation = self.violation(scores)
+        return np.where(violation > 0, _INFEASIBLE * violation, self.value(scores))
+
     def order(self, scores: Scores) -> Indices:
         """The best first, along the last axis. Of equals, that with the fewest chips and then the smallest settings."""
         return np.lexsort((scores["at"].sum(axis=-1), scores["chips"], self.value(scores), self.violation(scores)))
@@ -64,6 +72,39 @@ class Goal:
         if distinct is not None:
             order = order[firsts(scores["at"][:, distinct][order])]
         return scores[order[:count]]
+
+
+@attrs.frozen(eq=False)
+class Elite:
+    """For one goal, the best point of each of the best layouts and of each of the best topologies, the best first."""
+
+    goal: Goal
+    space: Space
+    scores: Scores
+
+    @classmethod
+    def of(cls, goal: Goal, space: Space, scores: Scores) -> "Elite":
+        layouts = goal.best(scores, len(scores), space.layout)
+        topologies = firsts(layouts["at"][:, space.topology])[:_TOPOLOGIES]
+        return cls(goal, space, layouts[sorted({*range(min(len(layouts), _LAYOUTS)), *topologies.tolist()})])
+
+    @property
+    def is_feasible(self) -> bool:
+        return bool((self.goal.violation(self.scores[:1]) == 0).any())
+
+    def joined(self, scores: Scores) -> "Elite":
+        is_full = len(firsts(self.scores["at"][:, self.space.topology])) == _TOPOLOGIES and len(self.scores) >= _LAYOUTS
+        rivals = scores[self.goal.merit(scores) <= self.goal.merit(self.scores[-1:])] if is_full else scores
+        return Elite.of(self.goal, self.space, np.concatenate([self.scores, rivals]))
+
+    def cutoffs(self, points: Floats) -> Floats:
+        """For each point, the merit that it must beat to join the best layouts or the runners-up."""
+        merits, topology = self.goal.merit(self.scores), self.space.topology
+        leaders = firsts(self.scores["at"][:, topology])[: 1 + RUNNERS_UP]
+        cutoffs = np.full(len(points), merits[leaders[-1]] if len(leaders) > RUNNERS_UP else np.inf)
+        for row in leaders:
+            cutoffs[(points[:, topology] == self.scores["at"][row, topology]).all(axis=1)] = merits[row]
+        return np.maximum(cutoffs, merits[_LAYOUTS - 1] if len(merits) >= _LAYOUTS else np.inf)
 
 
 def feasible(scores: Scores) -> Scores:

@@ -1,96 +1,109 @@
-"""Line search on the exact model: the best value of one knob, for many points at once."""
+"""Line search on the exact model, for many lines at once. A line is the points that differ only in one knob.
 
-import math
+A call of the model costs as much as a thousand points do. So a round cuts each promising gap between two samples in
+many pieces, where bisection would cut it in two.
+"""
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.search.archive import Archive
 from infer.compiler.search.goals import Goal
 from infer.compiler.search.problem import Scores
 from infer.compiler.search.space import Floats, Indices, Space
 
-_FINEST = 1e-10
-_MINIMA = 3  # The local minima that are refined on each line.
+_FINEST = 1e-10  # The narrowest gap of a continuous knob, as a share of its range.
+_MOST_CUTS = 32
 _SAWTOOTH = 0.05
 """A relative rise below this is sawtooth noise from rounding, and does not separate two local minima."""
 
 
-def bisect(archive: Archive, goal: Goal, points: Floats, index: int, cutoff: float = math.inf, cells: int = 4) -> None:
-    """Sample each line on a grid, then bisect around its best local minima. Prune those that cannot beat `cutoff`."""
-    knob, step = archive.space.knobs[index], 1 / cells
-    levels = np.tile(np.linspace(0, 1, cells + 1), (len(points), 1))
-    positions = knob.nearest(knob.at_level(levels))
-    while len(points) and step > _FINEST:
-        scores = archive.scored(along(points, index, positions))
-        rows, columns = _local_minima(goal.order(scores), _MINIMA if positions.shape[1] > 3 else 1)
-        is_open = ~_is_beaten(goal, scores[rows], columns, cutoff)
-        best, centre = positions[rows, columns], levels[rows, columns]
+@attrs.frozen(eq=False)
+class Gaps:
+    """The samples of some lines, sorted by line and position, and the gaps between neighbours that hold more points."""
+
+    samples: Scores
+    lines: Indices
+    """For each sample, the number of its line among these."""
+    lefts: Indices
+    """For each gap, the sample before it."""
+    hopes: Scores
+    """For each gap, the best that its objectives and margins could be."""
+
+    @classmethod
+    def of(cls, space: Space, index: int, scores: Scores, lines: Indices) -> "Gaps":
+        order = np.lexsort((scores["at"][:, index], lines))
+        samples, is_joined = scores[order], np.diff(lines[order]) == 0
+        narrowest = _FINEST if space.knobs[index].is_continuous else 1.0
+        lefts = np.flatnonzero(is_joined & (np.diff(samples["at"][:, index]) > narrowest))
+        hopes = samples[lefts]
+        hopes["invalid"] &= samples["invalid"][lefts + 1]
+        hopes["objectives"] = _floors(samples["objectives"], is_joined)[lefts]
+        for margins, holds in (("margins", "holds"), ("relaxed_margins", "relaxed_holds")):
+            hopes[margins] = _floors(samples[margins], is_joined)[lefts]
+            hopes[holds] = hopes[margins] <= 0
+        return cls(samples, np.concatenate([[0], np.cumsum(~is_joined)]), lefts, hopes)
+
+    def promising(self, goal: Goal, cutoffs: Floats) -> NDArray[np.bool_]:
+        """Whether each gap could hold a point with less merit than its cutoff and than every sample of its line."""
+        bests = np.minimum.reduceat(goal.merit(self.samples), np.flatnonzero(np.diff(self.lines, prepend=-1)))
+        hopes = goal.merit(self.hopes)
+        return np.asarray((hopes < bests[self.lines[self.lefts]]) & (hopes <= cutoffs))
+
+    def cut(self, space: Space, index: int, chosen: NDArray[np.bool_], count: int) -> Floats:
+        """About `count` points inside the chosen gaps, and at least one in each."""
+        knob, lefts = space.knobs[index], self.lefts[chosen]
+        low, high = (self.samples["at"][rows, index] for rows in (lefts, lefts + 1))
+        cuts = int(np.clip(count // max(len(lefts), 1), 1, _MOST_CUTS))
+        positions = knob.nearest(knob.at_level(np.linspace(knob.level(low), knob.level(high), cuts + 2)[1:-1]))
         if not knob.is_continuous:
-            is_open &= (np.abs(positions[rows] - best[:, None]) > 1).any(axis=1) | (columns != 1)
-        points, best, step = points[rows][is_open], best[is_open], step / 2
-        levels = np.clip(centre[is_open, None] + [-step, 0, step], 0, 1)
-        positions = knob.nearest(knob.at_level(levels))
-        if not knob.is_continuous:
-            lower, upper = np.minimum(positions[:, 0], best - 1), np.maximum(positions[:, 2], best + 1)
-            positions = knob.nearest(np.stack([lower, best, upper], axis=1))
+            positions = np.clip(positions, low + 1, high - 1)
+        return along(self.samples["at"][lefts], index, positions.T)
+
+    def is_varying(self) -> NDArray[np.bool_]:
+        """For each constraint, whether these lines move it. A true-or-false one, with margins of 1 or -1, may."""
+        before, after = (self.samples["margins"][rows] for rows in (self.lefts, self.lefts + 1))
+        return np.asarray(((before != after) | (np.abs(before) == 1)).any(axis=0))
+
+
+def gridded(space: Space, points: Floats, index: int, cells: int) -> Floats:
+    """The line through each point, at even steps on its logarithmic scale."""
+    positions = space.knobs[index].at_level(np.linspace(0, 1, cells + 1))
+    return along(points, index, np.tile(positions, (len(points), 1)))
 
 
 def scanned(space: Space, points: Floats, index: int, most: int) -> Floats:
     """Points that scan whole lines, since rounding makes them sawtoothed. A long line is dense only near its point."""
     knob = space.knobs[index]
     if knob.last < most and not knob.is_continuous:
-        positions = np.tile(np.arange(knob.last + 1.0), (len(points), 1))
-    else:
-        offsets = (np.arange(most // 2) - most // 4) * (1e-3 if knob.is_continuous else 1.0)
-        spread = np.tile(knob.at_level(np.linspace(0, 1, most // 2)), (len(points), 1))
-        positions = np.hstack([points[:, [index]] + offsets, spread])
-    return along(points, index, positions).reshape(-1, points.shape[1])
+        return along(points, index, np.tile(np.arange(knob.last + 1.0), (len(points), 1)))
+    offsets = (np.arange(most // 2) - most // 4) * (1e-3 if knob.is_continuous else 1.0)
+    return np.vstack([along(points, index, points[:, [index]] + offsets), gridded(space, points, index, most // 2)])
 
 
-def constant_constraints(archive: Archive, points: Floats, index: int) -> Indices:
-    """The constraints that do not depend on the knob: their margins agree at both ends and the middle of all lines."""
-    knob = archive.space.knobs[index]
-    positions = np.tile(knob.at_level(np.array([0, 0.5, 1])), (len(points), 1))
-    scores = archive.scored(along(points, index, positions))
-    margins = scores["margins"][~scores["invalid"].any(axis=1), :, :-1]
-    # A condition that is only true or false has the margin 1 or -1, and may change anywhere between.
-    is_constant = (margins == margins[:, :1]) & (np.abs(margins) != 1)
-    return np.flatnonzero(is_constant.all(axis=(0, 1)) & bool(len(margins)))
-
-
-def is_multimodal(archive: Archive, goal: Goal, points: Floats, index: int, cells: int) -> bool:
-    """Whether the objective has more than one feasible local minimum on any of the lines."""
-    positions = archive.space.knobs[index].at_level(np.linspace(0, 1, cells + 1))
-    scores = archive.scored(along(points, index, np.tile(positions, (len(points), 1))))
-    values = np.where(goal.violation(scores) == 0, goal.value(scores), np.nan)
+def is_multimodal(goal: Goal, grids: Scores) -> bool:
+    """Whether the objective has more than one feasible local minimum in any row of samples."""
+    values = np.where(goal.violation(grids) == 0, goal.value(grids), np.nan)
     before, after = np.fmin.accumulate(values, axis=1), np.fmin.accumulate(values[:, ::-1], axis=1)[:, ::-1]
     return bool((values - np.fmax(before, after) > _SAWTOOTH * np.abs(values)).any())
 
 
 def along(points: Floats, index: int, positions: Floats) -> Floats:
     """Each point at each of its own row of positions."""
-    moved = np.repeat(points[:, None], positions.shape[1], axis=1)
-    moved[:, :, index] = positions
+    moved = np.repeat(points, positions.shape[1], axis=0)
+    moved[:, index] = positions.ravel()
     return moved
 
 
-def _local_minima(order: Indices, most: int) -> tuple[Indices, Indices]:
-    """The rows and columns of the best local minima."""
-    ranks = np.pad(np.argsort(order, axis=1), ((0, 0), (1, 1)), constant_values=order.shape[1])
-    is_minimum = np.take_along_axis(ranks[:, 1:-1] < np.minimum(ranks[:, :-2], ranks[:, 2:]), order, axis=1)
-    rows, places = np.nonzero(is_minimum & (is_minimum.cumsum(axis=1) <= most))
-    return rows, order[rows, places]
+def _floors(values: Floats, is_joined: NDArray[np.bool_]) -> Floats:
+    """For each pair of neighbours and each column, how low it could be between them.
 
-
-def _is_beaten(goal: Goal, scores: Scores, best: Indices, cutoff: float) -> NDArray[np.bool_]:
-    """Whether to prune. In its bracket, a convex function improves by at most its difference to the bracket's ends."""
-    if cutoff == math.inf:
-        return np.zeros(len(scores), bool)
-    bracket = np.take_along_axis(scores, np.clip(best[:, None] + [-1, 0, 1], 0, scores.shape[1] - 1), axis=1)
+    That is the lesser of the two, unless one is a local minimum. A convex function dips below such a sample by at most
+    its rise to a neighbour, where samples are evenly spaced.
+    """
     with np.errstate(invalid="ignore"):
-        value, violation = (
-            measure[:, 1] - np.abs(measure - measure[:, [1]]).max(axis=1)
-            for measure in (goal.value(bracket), goal.violation(bracket))
-        )
-    return np.asarray((value > cutoff) | (violation > 0))
+        steps = np.nan_to_num(np.where(is_joined[:, None], np.diff(values, axis=0), 0.0), posinf=0.0, neginf=0.0)
+    edge = np.zeros_like(values[:1])
+    falls, rises = np.vstack([edge, -steps]), np.vstack([steps, edge])
+    lows = values - np.where((falls >= 0) & (rises >= 0), np.maximum(falls, rises), 0.0)
+    return np.asarray(np.minimum(lows[:-1], lows[1:]))

@@ -25,6 +25,7 @@ def check_method(method: str) -> None:
 
 
 def chosen(method: str, space: Space, span: Span) -> str:
+    """Past enumeration, `auto` takes descent for continuous knobs that move together, and else local search."""
     size = space.size
     if _solves_fleets(space):
         if method == "gradient" or (method == "exhaustive" and (size or 0) > MAX_FLEETS):
@@ -32,8 +33,10 @@ def chosen(method: str, space: Space, span: Span) -> str:
             raise error(message, span, help="use `--method local`")
         if method == "auto":
             return "exhaustive" if size is not None and size <= _FLEETS_ENUMERATED else "local"
+    if method == "auto" and size is not None and size <= ENUMERATED_UP_TO:
+        return "exhaustive"
     if method == "auto":
-        return "exhaustive" if size is not None and size <= ENUMERATED_UP_TO else "gradient"
+        return "gradient" if space.is_coupled else "local"
     if method == "exhaustive" and size is None:
         axis = space.knobs[space.continuous[0]].numbers
         advice = "use `--method gradient`, or list its values with `steps(first, last, count)`"
@@ -42,7 +45,7 @@ def chosen(method: str, space: Space, span: Span) -> str:
         )
     if method == "exhaustive" and size is not None and size > MAX_ROWS:
         message = f"this search has {size:,} points, and the limit for `exhaustive` is {MAX_ROWS:,}"
-        raise error(message, span, help="use `--method gradient`, or shorten its ranges")
+        raise error(message, span, help="use `--method local`, or shorten its ranges")
     return method
 
 
@@ -58,7 +61,8 @@ def run(method: str, problem: Problem, on_progress: Callable[[int, int | None], 
         scores = compass.searched(problem, lambda done: on_progress(done, None))
         return scores, len(scores)
     archive = Archive(problem, lambda done: on_progress(done, None))
-    optimize(archive, starts.by_descent(archive) if method == "gradient" else starts.by_sampling(archive))
+    descends = method == "gradient"
+    optimize(archive, starts.by_descent(archive) if descends else starts.by_sampling(archive), descends)
     return archive.scores, archive.evaluations
 
 

@@ -1,6 +1,6 @@
 """A search as an optimization problem: objectives and constraints, scored on the exact or the relaxed model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -8,18 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infer.compiler.fleets.evaluated import evaluate_subjects
-from infer.compiler.runtime.batched import Matrix
-from infer.compiler.runtime.evaluated import Column, Evaluated, Points
-from infer.compiler.runtime.programs import evaluator
-from infer.compiler.runtime.structure import Structure
+from infer.compiler.runtime.evaluated import Column, Evaluated, evaluate_all
 from infer.compiler.search.margins import Bound, margin
+from infer.compiler.search.smooth import smoothed
 from infer.compiler.search.space import Floats, Indices, Space
 from infer.dsl.document import metric_refs
 from infer.dsl.resolution.clauses import Clause
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.values import MetricRef
 from infer.dsl.schema import Metric
-from infer.dsl.terms import Term, apply, evaluate, inputs_of
+from infer.dsl.terms import Term, apply, evaluate
 
 Scores: TypeAlias = NDArray[np.void]
 """A record for each point, with these fields:
@@ -27,6 +25,7 @@ Scores: TypeAlias = NDArray[np.void]
 - `at`: the point.
 - `objectives`: each with the sign that makes less better. They are given even where the point does not fit.
 - `margins`: for each requirement, and last for the tightest of the model's smooth limits. Positive if violated.
+- `limits`: the margins of the next tightest limits, which descent must see before it runs into them.
 - `holds`: whether each of those is met.
 - `relaxed_margins` and `relaxed_holds`: `margins` and `holds` with each requirement's limit relaxed.
 - `invalid`: whether it fails in a way that no margin measures, such as a layout that does not divide.
@@ -36,7 +35,7 @@ Scores: TypeAlias = NDArray[np.void]
 Sources: TypeAlias = Mapping[Node | None, Evaluated]
 """The subject at some points, under None, and each other deployment at the same points."""
 
-_RELAXED = 1.0
+_NEXT_LIMITS = 3
 _MAX_MARGIN = 30.0  # Margins are log ratios, so this clips them at a factor of 1e13.
 
 
@@ -86,7 +85,7 @@ class Problem:
             *(("at", float, (len(space.knobs),)), ("objectives", float, (len(clauses) - count,))),
             *((name, float, (count + 1,)) for name in ("margins", "relaxed_margins")),
             *((name, bool, (count + 1,)) for name in ("holds", "relaxed_holds")),
-            *(("invalid", bool, ()), ("chips", float, ())),
+            *(("limits", float, (_NEXT_LIMITS,)), ("invalid", bool, ()), ("chips", float, ())),
         ]
         return cls(space, tuple(criteria), metrics, known, np.dtype(fields))
 
@@ -102,8 +101,8 @@ class Problem:
     def usable(self) -> Indices:
         return np.flatnonzero([criteria is not None for criteria in self.criteria])
 
-    def scores(self, points: Floats) -> Scores:
-        """Score the points on the exact model."""
+    def scores(self, points: Floats, smooth: bool = False) -> Scores:
+        """Score the points on the exact model, or on the `smooth` one, which rounds nothing."""
         scores = self._blank(points)
         located = [
             (rows, criteria, own)
@@ -111,42 +110,27 @@ class Problem:
             if (criteria := self.criteria[index])
         ]
         sets = [[own, *(attrs.evolve(own, node=node) for node in criteria.others)] for _, criteria, own in located]
-        results = iter(evaluate_subjects([points for own in sets for points in own]))
+        reads = {ref.metric for _, criteria, _ in located for ref in criteria.metric_refs}
+        every = [points for own in sets for points in own]
+        results = iter(evaluate_all(every, reads, smoothed) if smooth else evaluate_subjects(every, reads))
         for rows, criteria, _ in located:
             scores[rows] = self._filled(
                 scores[rows], criteria, {node: next(results) for node in (None, *criteria.others)}
             )
         return scores
 
-    def changes(self, points: Floats, nudged: Floats) -> tuple[Floats, Floats]:
-        """On the relaxed model: each point's objectives and margins, and what they gain on the way to `nudged`.
-
-        The model's part is JAX's derivative. The spec's own arithmetic, before and after the model, is differenced.
-        """
-        both = zip(self.space.located(points), self.space.located(nudged), strict=True)
-        located = [
-            (rows, criteria, here, there) for (rows, i, here), (_, _, there) in both if (criteria := self.criteria[i])
-        ]
-        jobs = [(here.structure, [start := here.numbers(), there.numbers() - start]) for _, _, here, there in located]
-        results = _batched_by_structure(lambda structure: evaluator(structure, _RELAXED).along, jobs)
-        measures = np.zeros((2, len(points), self.objectives + self.requirements + 1))
-        for (rows, criteria, here, there), result in zip(located, results, strict=True):
-            values, gains = np.split(result, 2)
-            measures[0, rows] = self._relaxed_measures(criteria, here, values)
-            measures[1, rows] = self._relaxed_measures(criteria, there, values + gains)
-        measures[:, ~np.isfinite(measures).all(axis=(0, 2))] = 0.0
-        return measures[0], measures[1] - measures[0]
-
     def _filled(self, scores: Scores, criteria: Criteria, sources: Sources) -> Scores:
         inputs, here = self._inputs(criteria, sources), sources[None]
         running = [sources[node] for node in self._must_fit(criteria)]
         fits = np.logical_and.reduce([each.fits for each in running])
+        limits = _tightest(running)
+        scores["limits"] = limits[:, 1:]
         scores["objectives"] = _objectives(criteria, here, inputs)
         for terms, margins, holds in (
             (criteria.requirements, "margins", "holds"),
             (criteria.relaxed, "relaxed_margins", "relaxed_holds"),
         ):
-            scores[margins] = _margins(terms, running, inputs)
+            scores[margins] = _clipped(_columns([*(margin(term, inputs) for term in terms), limits[:, 0]], len(scores)))
             scores[holds] = _columns([*(evaluate(term, inputs) for term in terms), fits], len(scores))
         unmeasured = np.vstack([each.excess[[not rule.smooth for rule in each.outputs.rules]] for each in running])
         in_range = np.logical_and.reduce([each.in_range for each in sources.values()])
@@ -158,20 +142,6 @@ class Problem:
         """The subject, and the other deployments from which it reads a metric that is null unless they fit."""
         read = (ref for ref in criteria.metric_refs if ref.metric not in ("fits", "why"))
         return list(dict.fromkeys([None, *(ref.node for ref in read if not self.metrics[ref.metric].always)]))
-
-    def _relaxed_measures(self, criteria: Criteria, points: Points, rows: Matrix) -> Floats:
-        discrete = {ref for ref in criteria.metric_refs if self.metrics[ref.metric].type != "number"}
-        differentiable = attrs.evolve(
-            criteria,
-            requirements=tuple(True if inputs_of(term) & discrete else term for term in criteria.requirements),
-            metric_refs=tuple(ref for ref in criteria.metric_refs if ref not in discrete),
-        )
-        evaluated = Evaluated(points, evaluator(points.structure).metadata, rows)
-        others = evaluate_subjects([attrs.evolve(points, node=node) for node in criteria.others])
-        inputs = self._inputs(differentiable, {None: evaluated, **dict(zip(criteria.others, others, strict=True))})
-        return np.hstack(
-            [_objectives(criteria, evaluated, inputs), _margins(differentiable.requirements, [evaluated], inputs)]
-        )
 
     def _inputs(self, criteria: Criteria, sources: Sources) -> dict[Any, Any]:
         inputs: dict[Any, Any] = {**sources[None].points.inputs}
@@ -196,10 +166,14 @@ def _objectives(criteria: Criteria, evaluated: Evaluated, inputs: Mapping[Any, A
     return np.where(np.isfinite(values), values, np.inf)
 
 
-def _margins(requirements: Sequence[Term], running: Sequence[Evaluated], inputs: Mapping[Any, Any]) -> Floats:
-    smooth = np.vstack([each.excess[[rule.smooth for rule in each.outputs.rules]] for each in running])
-    tightest = smooth.max(axis=0, initial=-_MAX_MARGIN)
-    margins = _columns([*(margin(term, inputs) for term in requirements), tightest], len(tightest))
+def _tightest(running: Sequence[Evaluated]) -> Floats:
+    """For each point, the margins of its tightest smooth limits, the tightest first."""
+    smooth = [each.excess[[rule.smooth for rule in each.outputs.rules]] for each in running]
+    padding = np.full((1 + _NEXT_LIMITS, running[0].points.count), -_MAX_MARGIN)
+    return -np.sort(-_clipped(np.vstack([*smooth, padding])).T)[:, : 1 + _NEXT_LIMITS]
+
+
+def _clipped(margins: Floats) -> Floats:
     return np.fmax(np.fmin(margins, _MAX_MARGIN), -_MAX_MARGIN)  # A margin that has no value is a wide miss.
 
 
@@ -208,16 +182,3 @@ def _columns(values: Sequence[Any], count: int) -> Floats:
     for index, value in enumerate(values):
         columns[:, index] = value
     return columns
-
-
-def _batched_by_structure(
-    program: Callable[[Structure], Callable[..., Matrix]], jobs: Sequence[tuple[Structure, Sequence[Matrix]]]
-) -> list[Matrix]:
-    """The result of each job, with one call for each structure."""
-    results: dict[int, Matrix] = {}
-    for structure in dict.fromkeys(structure for structure, _ in jobs):
-        own = {index: matrices for index, (other, matrices) in enumerate(jobs) if other == structure}
-        arguments = [parts[0] if len(own) == 1 else np.hstack(parts) for parts in zip(*own.values(), strict=True)]
-        ends = np.cumsum([matrices[0].shape[1] for matrices in own.values()])
-        results |= zip(own, np.split(program(structure)(*arguments), ends[:-1], axis=1), strict=True)
-    return [results[index] for index in range(len(jobs))]

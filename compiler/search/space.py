@@ -133,6 +133,11 @@ class Space:
         long = [index for index in self.ordered if self.knobs[index].last >= SHORT]
         return max(long, key=lambda index: self.knobs[index].last, default=next(iter(self.continuous), None))
 
+    @property
+    def is_coupled(self) -> bool:
+        """Whether it has continuous knobs that the line search does not solve."""
+        return any(index != self.line for index in self.continuous)
+
     @functools.cached_property
     def layout(self) -> list[int]:
         """The discrete knobs other than `line`."""

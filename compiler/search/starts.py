@@ -3,12 +3,15 @@
 import numpy as np
 
 from infer.compiler.search.archive import Archive
-from infer.compiler.search.descent import STEPS, descended
+from infer.compiler.search.descent import Descent
 from infer.compiler.search.goals import Goal
 from infer.compiler.search.space import Floats, Indices
 
 # Tuned on benchmarks/search.py.
-STARTS = 32
+STARTS = 24
+_SAMPLES = 1280
+_DESCENT = (1e-3, 14)  # The tolerance and the most steps.
+_KEPT = 8  # The ends from which continuous knobs descend again.
 _ROUNDINGS = 3
 _MOST_VARIANTS = 12
 
@@ -17,15 +20,19 @@ def by_descent(archive: Archive) -> Floats:
     """Where descent ends: rounded to the nearest point, and to other corners of its cell at random."""
     space, random = archive.space, np.random.default_rng(0)
     starts = space.drawn(np.resize(_promising(archive, random), STARTS), random)
-    mix = random.permutation(np.linspace(0, 1, STARTS))[:, None]
-    weights = np.ones_like(mix) if archive.problem.objectives == 1 else np.hstack([mix, 1 - mix])
-    ends = descended(archive, starts, weights)
+    goals = [Goal(start % archive.problem.objectives) for start in random.permutation(STARTS)]
+    descent = Descent(space, archive.smoothed, space.ordered, *_DESCENT)
+    ends, merits = descent.run(starts, goals) if space.ordered else (starts, np.zeros(STARTS))
+    ranks = np.empty(STARTS)
+    for own in (np.flatnonzero([goal == each for goal in goals]) for each in set(goals)):
+        ranks[own] = merits[own].argsort().argsort()
+    ends = ends[ranks < _KEPT] if space.is_coupled else ends
     discrete = np.array([knob.is_ordered and not knob.is_continuous for knob in space.knobs])
     return np.vstack([ends, *(ends + discrete * random.uniform(-0.5, 0.5, ends.shape) for _ in range(_ROUNDINGS - 1))])
 
 
 def by_sampling(archive: Archive) -> Floats:
-    """The best of as many random points as descent takes steps."""
+    """The best of a random sample."""
     _sample(archive, np.random.default_rng(0))
     goals = [Goal(objective) for objective in range(archive.problem.objectives)]
     count = STARTS * _ROUNDINGS // len(goals)
@@ -43,4 +50,4 @@ def _promising(archive: Archive, random: np.random.Generator) -> Indices:
 
 def _sample(archive: Archive, random: np.random.Generator) -> None:
     usable = archive.problem.usable
-    archive.scored(archive.space.drawn(np.resize(usable, max(STARTS * STEPS, 2 * len(usable))), random))
+    archive.scored(archive.space.drawn(np.resize(usable, max(_SAMPLES, 2 * len(usable))), random))

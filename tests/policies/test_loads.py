@@ -147,6 +147,6 @@ def test_slopes_agree_with_finite_differences():
     points = Points(spec._document.node(spec._subject("it")[1]))
     numbers, exact = points.numbers(), evaluator(points.structure)
     direction = np.array([[path == "workload.rate"] for path in paths(points.node)], float)
-    slopes = np.split(exact.along(numbers, direction), 2)[1][: exact.metadata.excesses.stop, 0]
+    slopes = exact.jacobian(numbers, range(exact.metadata.excesses.stop), [int(direction.argmax())])[1][:, 0, 0]
     differences = (exact(numbers + 1e-5 * direction) - exact(numbers - 1e-5 * direction))[:, 0] / 2e-5
     assert slopes == pytest.approx(differences[: len(slopes)], rel=1e-3, abs=1e-7)

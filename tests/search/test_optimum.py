@@ -49,7 +49,7 @@ def test_enumeration_gives_the_same_in_any_chunks(search, monkeypatch):
 
 def test_every_run_finds_the_same(search):
     members = "vary serve.batch in 1..5000; vary shard.tensor in 1..64; minimize cost; require speed >= 50 tok/s"
-    assert search(members).method == "gradient"
+    assert search(members).method == "local"
     assert attrs.asdict(search(members)) == attrs.asdict(search(members))
 
 
@@ -67,13 +67,14 @@ def test_a_continuous_knob_ends_on_its_constraint(search):
     found = search(f"vary {bandwidth} in 1 TB/s .. 20 TB/s; minimize {bandwidth}; require speed >= {wanted} tok/s")
     assert found.points[0].settings[bandwidth] == pytest.approx(5e12, rel=1e-6)
     assert found.points[0].metrics["speed"] >= wanted * (1 - 1e-14)
-    assert (found.method, found.size) == ("gradient", None)
+    assert (found.method, found.size) == ("local", None)
 
 
 def test_continuous_knobs_slide_along_a_constraint(search):
     """By Lagrange's rule, a + 4b is least on ab = 16 where a = 4b: at 8 and 2."""
     members = "vary a in 0.5..50; vary b in 0..50; minimize a + 4 * b; require a * b >= 16"
     found = search(members, before="let a = 1\nlet b = 1")
+    assert found.method == "gradient"
     assert found.points[0].settings == pytest.approx({"a": 8, "b": 2}, rel=1e-3)
     assert found.points[0].objectives["a + 4 * b"] == pytest.approx(16, rel=1e-6)
     # With ab = 14.4 the least is 4 * sqrt(14.4).
@@ -133,5 +134,5 @@ def test_the_codesign_study_has_many_knobs():
 def test_the_reference_example_holds():
     results = infer.load(reference("examples", "search.infer")).compile()
     assert results.ok
-    assert [search.method for search in results.searches.values()] == ["gradient", "exhaustive", "gradient"]
+    assert [search.method for search in results.searches.values()] == ["local", "exhaustive", "local"]
     assert results.searches["cheapest"].evaluations <= 0.03 * results.searches["cheapest"].size

@@ -60,8 +60,7 @@ def plan(
 def planned(request: Request, path: Path | None = None, progress: Progress = silent, verify: bool = False) -> Plan:
     """The spec's own paths are written as seen from `path`."""
     text = deployments(request, path)
-    # Evaluating both deployments at once compiles them side by side.
-    bare = checked(Source("<plan>", text, path), progress=progress)._context().evaluated(["one_pool", "two_pools"])
+    bare = checked(Source("<plan>", text, path), progress=progress)._context().evaluated(["one_pool"])
     text += searches(request, Traits.of(bare["one_pool"]))
     spec = checked(Source("<plan>", text, path), progress=progress)
     results = spec.compile(only=SEARCHES, method="local")
