@@ -1,13 +1,17 @@
 """The serving engine: its defaults, how it schedules, and its fitted costs."""
 
+from infer.compiler.ir.engine_layers import LayerCosts
 from infer.compiler.ir.engine_memory import MemoryRules
 from infer.compiler.ir.evidence import Evidence
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Number
 from infer.dsl.schema import block, count, flag, kind, quantity, share, text
 
+_MOST_BATCH_SIZES = 256
+
 
 @kind("engine")
-class Engine(MemoryRules):
+class Engine(MemoryRules, LayerCosts):
     """Serving software."""
 
     sort = "engine"
@@ -62,6 +66,22 @@ class Engine(MemoryRules):
         "", "Requests that are sent together reach the scheduler over this many more steps.", default=1, fit=0.7
     )
     warmup_time: Number = quantity("s", "A stall in the first of a closed load's `rounds`.", default="100 ms", fit=1.5)
+    client_warmup_time: Number = quantity(
+        "s",
+        "What each client of a replica, up to 256, adds to `warmup_time`, as new batch sizes compile.",
+        default=0,
+        fit=1.5,
+    )
+    pool_warmup_time: Number = quantity(
+        "s", "What separate pools add to `warmup_time`, as they open their connections.", default=0, fit=1.5
+    )
+    draft_time: Number = quantity("s", "Host time for each draft token of a step.", default=0, fit=0.8)
+    verify_share: Number = quantity(
+        "",
+        "What each draft token adds to a decode step, as a share of it: slower kernels and rejection sampling.",
+        default=0,
+        fit=0.7,
+    )
     rank_alignment: Number = share(
         "With DP attention, the share of the other ranks for whose prompts a prefill is delayed.", default=0.4, fit=0.6
     )
@@ -74,6 +94,7 @@ class Engine(MemoryRules):
     expert_factor: Number = quantity(
         "", "Scales the compute time of the MoE experts' grouped GEMMs.", default=1, fit=0.25
     )
+    stream_factor: Number = quantity("", "Scales the memory time of norms and the like.", default=1, fit=0.5)
     collective_factor: Number = quantity(
         "", "Scales the time of all-reduces and other collectives.", default=1, fit=0.25
     )
@@ -96,3 +117,7 @@ class Engine(MemoryRules):
     def handling(self, prompt: Number) -> Number:
         """What a request with a prompt of that length takes before it reaches the scheduler."""
         return self.request_time + self.tokenize_time * prompt
+
+    def warmup(self, clients: Number) -> Number:
+        """The stall in the first round of a replica with that many clients."""
+        return self.warmup_time + self.client_warmup_time * jnp.minimum(clients, _MOST_BATCH_SIZES)

@@ -91,6 +91,10 @@ class Chip(Block):
         levels = self.levels(collective)
         return Time(network=sum(link.latency * jnp.log2(peers) + sent / link.bandwidth for link, peers, sent in levels))
 
+    def draw_at(self, in_steps: Number, busy: Number) -> Number:
+        """Watts, where it is in a step for the first share of the time, and busy for the second share of a step."""
+        return self.power
+
     def levels(self, collective: Collective) -> list[tuple[Link, Number, Number]]:
         """For each link: the peers that meet over it (1 where it is not crossed), and the bytes that each sends.
 

@@ -20,6 +20,8 @@ class Precision:
     kv_cache: Format = SIXTEEN_BITS
     activations: Format | None = None
     """None for each matrix's own format."""
+    dequantizes: Number = 0.0
+    """1 where the engine multiplies in 16 bits, whatever the formats."""
 
     @classmethod
     def published(cls, checkpoint: Checkpoint) -> "Precision":
@@ -40,5 +42,5 @@ class Precision:
             is_wider = self.activations.arithmetic_bits >= stored.bits
             peak = jnp.where(is_wider, compute.peak(self.activations), peak)
             bits = jnp.where(is_wider, self.activations.arithmetic_bits, bits)
-        is_native = peak > 0
+        is_native = (peak > 0) & (self.dequantizes <= 0)
         return jnp.where(is_native, peak, compute.bf16), jnp.where(is_native, bits, 16.0) > stored.bits

@@ -144,11 +144,19 @@ class Replica:
         waiting = on_chip * (jnp.sqrt(jnp.sqrt(1 + (host / on_chip) ** 4)) - 1)
         scheduling = engine.step_time + engine.sequence_time * on_a_rank / self.micro_batches(step.sequences)
         parts = [("waiting for the host", Time(overhead=waiting)), ("engine", Time(overhead=scheduling))]
+        if not isinstance(self.pool.queries, float) or self.pool.queries > 1:
+            parts.append(("verifying drafts", Time(overhead=self._verifying(step, on_chip))))
         for name, delay in self.pool.delays:
             time = delay(step)
             fixed = Time(network=time.network, overhead=time.overhead) * unless_ideal(engine, 1.0)
             parts.append((name, Time(time.memory, time.compute) + fixed))
         return [(name, Cost(time)) for name, time in parts]
+
+    def _verifying(self, step: Step, on_chip: Number) -> Number:
+        """k (draft_time + verify_share * the decodes' part of the step), for k draft tokens."""
+        engine, batch = self.pool.engine, self._batch(step)
+        decoded = batch.sequences * batch.queries / jnp.maximum(batch.tokens, 1e-9)
+        return (self.pool.queries - 1) * (engine.draft_time + engine.verify_share * decoded * on_chip)
 
     def _batch(self, step: Step) -> Batch:
         ranks = self.pool.shard.attention_data

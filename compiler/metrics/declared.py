@@ -25,6 +25,8 @@ METRICS = (
     Metric("hourly_cost", "USD/h", "The price of all chips.", needs="price"),
     Metric("power", "W", "All chips, at their rated power.", needs="power"),
     Metric("energy", "J/tok", "The chips' rated power, over output tokens.", needs="power"),
+    Metric("drawn_power", "W", "What all chips draw under this load, without their hosts.", needs="power"),
+    Metric("drawn_energy", "J/tok", "The power that the chips draw, over output tokens.", needs="power"),
     Metric("chips", "", "Chips in all pools.", always=True),
     Metric("running", "", "Sequences in flight in one replica.", always=True),
     Metric("utilization", "", "The request rate, over the most that the deployment could finish."),

@@ -39,8 +39,12 @@ def energy(power: Number, throughput: Number) -> Number:
     return power / throughput
 
 
+def drawn_energy(drawn_power: Number, throughput: Number) -> Number:
+    return drawn_power / throughput
+
+
 _FORMULAS: tuple[Callable[..., Number], ...] = (
-    *(latency, speed, throughput, total_throughput, goodput, chip_throughput, utilization, energy),
+    *(latency, speed, throughput, total_throughput, goodput, chip_throughput, utilization, energy, drawn_energy),
     *(costs.request_cost, costs.cost, costs.input_cost, costs.output_cost, costs.uncached_cost, costs.cached_cost),
 )
 """Each comes after those that it reads."""

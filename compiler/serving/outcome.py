@@ -11,6 +11,7 @@ from infer.compiler.ir.numbers import Number
 from infer.compiler.lowering.stacking import as_vector
 from infer.compiler.metrics import derived
 from infer.compiler.serving.acceptance import step_variance
+from infer.compiler.serving.power import drawn_power
 from infer.compiler.serving.reuse.hit_cost import hit_cost_ratio
 from infer.compiler.serving.service import Service
 from infer.compiler.serving.workload import Z_99, Workload
@@ -175,5 +176,6 @@ def _bill(service: Service) -> dict[str, Number]:
     return {
         "chips": sum(pool.chips for pool in pools),
         "power": sum(pool.chips * pool.chip.power for pool in pools) + reading,
+        "drawn_power": drawn_power(service) + reading,
         "hourly_cost": costs.hourly_cost(pools),
     }

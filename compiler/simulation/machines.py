@@ -47,6 +47,8 @@ def _program(structure: Structure) -> Program:
         for pool, replica in enumerate(schedule.replicas):
             figures = _figures(replica, step) | _cache_figures(PrefixCache.of(deployment), replica, step.context)
             rows |= {(pool, name): value for name, value in figures.items()}
+        clients, engine = deployment.workload.concurrency / deployment.shard.replicas, deployment.engine
+        rows[0, "warmup_time"] = engine.warmup(clients) + (len(schedule.replicas) > 1) * engine.pool_warmup_time
         if deployment.workload.has_reuse:
             shape = attrs.asdict(Conversations.of(deployment.workload))
             rows |= {(_CONVERSATIONS, name): value for name, value in shape.items()}
@@ -75,7 +77,6 @@ def _figures(replica: Replica, step: Step) -> dict[str, Number]:
         "hold_steps": pool.engine.hold_steps,
         "request_time": pool.engine.request_time,
         "tokenize_time": pool.engine.tokenize_time,
-        "warmup_time": pool.engine.warmup_time,
     }
 
 

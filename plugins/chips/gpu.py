@@ -2,6 +2,9 @@
 
 from infer.plugin import Chip, Collective, Engine, Kernel, Link, Number, Time, jnp, kind, quantity, share
 
+_USUAL_BATCH = 16
+"""The tokens at which a kernel's fixed time is `kernel_time`. A fit with it free left it there."""
+
 
 @kind("gpu")
 class Gpu(Chip):
@@ -11,6 +14,12 @@ class Gpu(Chip):
     """
 
     kernel_time: Number = quantity("s", "The fixed time of a kernel.", default="4.1 us", fit=0.3)
+    kernel_growth: Number = share(
+        "The share by which `kernel_time` is shorter for one token, and longer for a large batch.", default=0, fit=0.5
+    )
+    unpack_kernel_time: Number = quantity(
+        "s", "What dequantizing adds to each of the MoE experts' kernels.", default=0, fit=0.7
+    )
     narrow_kernel_time: Number = quantity(
         "s",
         "What quantizing activations adds to a GEMM's `kernel_time`, for each halving of their width.",
@@ -18,6 +27,12 @@ class Gpu(Chip):
         fit=0.5,
     )
     memory_efficiency: Number = share("Bandwidth reached in reading weights.", default=0.83, positive=True, fit=0.08)
+    expert_read_efficiency: Number = quantity(
+        "", "Scales `memory_efficiency` for the MoE experts.", default=1, positive=True, fit=0.2
+    )
+    unpack_read_efficiency: Number = share(
+        "Scales `memory_efficiency` where weights must first be dequantized.", default=1, positive=True, fit=0.25
+    )
     cache_efficiency: Number = share(
         "Bandwidth reached in reading the KV cache.", default=0.75, positive=True, fit=0.12
     )
@@ -49,12 +64,22 @@ class Gpu(Chip):
         "", "How much slower a collective of middling size is than latency and bandwidth say.", default=3.5, fit=0.4
     )
     collective_time: Number = quantity("s", "The fixed time of a collective.", default="2.9 us", fit=0.4)
+    network_time: Number = quantity(
+        "s", "What leaving the chip's first link, for a NIC, adds to `collective_time`.", default=0, fit=0.6
+    )
+    idle_draw: Number = share("The share of `power` that it draws with no work. Assumed.", default=0.17)
+    waiting_draw: Number = share(
+        "The share of `power` drawn in a step while it waits for launches or links.", default=0.4, fit=0.4
+    )
+    busy_draw: Number = quantity(
+        "", "The share of `power` drawn while it reads or computes. Past 1, it throttles.", default=0.9, fit=0.25
+    )
 
     def kernel(self, kernel: Kernel, engine: Engine) -> Time:
         """t = kernels * kernel_time + a soft roofline of bytes / reached bandwidth and FLOPs / reached peak.
 
-        A GEMM of M rows and W weights computes (M + idle_rows) * (W + idle_weights) products, for tile and wave
-        quantization.
+        A GEMM of M rows and W weights computes (M + idle_rows (M - 1) / (M + 1)) * (W + idle_weights) products, for
+        tile and wave quantization. One row has a kernel of its own (GEMV), with no tiles.
         """
         read = kernel.bytes / kernel.bandwidth
         arithmetic = kernel.flops / kernel.peak
@@ -65,14 +90,20 @@ class Gpu(Chip):
             memory = read * engine.attention_factor / (self.cache_efficiency * narrowing)
             compute = arithmetic * engine.attention_factor / self.attention_efficiency
         elif kernel.category == "elementwise":
-            memory, compute = read / self.stream_efficiency, arithmetic
+            memory, compute = read * engine.stream_factor / self.stream_efficiency, arithmetic
         else:
-            memory = read / self.memory_efficiency
-            compute = arithmetic * (1 + self.idle_rows / jnp.maximum(kernel.rows, 1.0)) / self._reached(kernel, engine)
+            memory = read / (self.memory_efficiency * jnp.where(kernel.unpacked, self.unpack_read_efficiency, 1.0))
+            rows = jnp.maximum(kernel.rows, 1.0)
+            compute = arithmetic * (1 + self.idle_rows * (rows - 1) / (rows + 1) / rows) / self._reached(kernel, engine)
             if kernel.category == "matmul":
                 weights = jnp.maximum(kernel.flops, 1.0) / (2 * jnp.maximum(kernel.rows, 1e-6))
                 compute = compute * (1 + self.idle_weights / weights)
+            else:
+                memory, each = memory / self.expert_read_efficiency, each + self.unpack_kernel_time * kernel.unpacked
             each = each + self.narrow_kernel_time * self._doublings(kernel)
+        if kernel.category in ("matmul", "elementwise"):
+            # A few tokens have fused kernels of their own, and more tokens take more waves to start and drain.
+            each = each * (1 + self.kernel_growth * (kernel.rows - _USUAL_BATCH) / (kernel.rows + _USUAL_BATCH))
         fixed = kernel.kernels * each * engine.kernel_factor
         busy = Time.roofline(jnp.maximum(memory, read), jnp.maximum(compute, arithmetic), self.softness)
         return busy + Time(overhead=fixed)
@@ -86,12 +117,20 @@ class Gpu(Chip):
         fixed = self.collective_time * jnp.minimum(collective.group - 1, 1.0)
         moving: Number = 0.0
         tuned: Number = 0.0
-        for link, peers, sent in self.levels(collective):
+        for index, (link, peers, sent) in enumerate(self.levels(collective)):
             fixed += link.latency * self.hops(link, peers)
             sending = sent / (self.usable(link, peers) * self.link_efficiency)
+            if index > 0:
+                fixed += self.network_time * jnp.minimum(peers - 1, 1.0)
+                sending *= engine.network_dispatch_factor if collective.pattern == "all_to_all" else 1.0
             moving, tuned = moving + sending, tuned + link.topology.pick({"pcie": 0.0}, sending)
         between = self.link_softness * jnp.where(tuned > 0, jnp.sqrt(fixed * tuned + 1e-36), 0.0)
         return Time(network=(fixed + moving + between) * engine.collective_factor)
+
+    def draw_at(self, in_steps: Number, busy: Number) -> Number:
+        """P = power * ((1 - s) idle_draw + s min(1, (1 - b) waiting_draw + b busy_draw)), for those shares s and b."""
+        in_a_step = jnp.minimum((1 - busy) * self.waiting_draw + busy * self.busy_draw, 1.0)
+        return self.power * ((1 - in_steps) * self.idle_draw + in_steps * in_a_step)
 
     def hops(self, link: Link, peers: Number) -> Number:
         """A switch lets a group meet as a tree. PCIe has only a ring."""

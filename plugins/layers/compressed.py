@@ -55,12 +55,12 @@ class Compressed(Softmax):
 
     def operations(self, site: Site, batch: Batch) -> Iterator[Operation | Collective]:
         # Down, two norms, up, rotary there and back, and two on the way out. Pooling projects, sums and norms.
-        yield projections(self, site, batch, 8 + 3 * present(self.ratio))
+        yield projections(self, site, batch, site.engine.compressed_kernels + 3 * present(self.ratio))
         yield (Reach.window(batch) * self._rows_per_token).index(site, self.index_heads, self.index_dim)
 
         picked = Reach.selected(batch, jnp.minimum(self.top_k * self.ratio, UNLIMITED))
         reach = Reach.window(batch, self.window) + picked * self._rows_per_token
-        row, per_pair = self.head_dim / site.shard.context, 4 * self.heads * self.head_dim / site.shard.tensor
+        row, per_pair = self.head_dim / site.shard.context, 4 * self._padded_heads(site) * self.head_dim
         yield from reach.attend(batch, row, reach.decode_pairs * per_pair, reach.prefill_pairs * per_pair)
         yield self._exchange(site, batch.tokens, self.head_dim, self.head_dim)
         yield site.all_reduce(batch.tokens)

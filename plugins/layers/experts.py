@@ -51,13 +51,12 @@ class MixtureOfExperts(FeedForward):
         yield Weights("plain", (site.hidden + self.bias) * self.experts + self.shared_gate * site.hidden)
 
     def operations(self, site: Site, batch: Batch) -> Iterator[Operation | Collective]:
-        shard = site.shard
+        shard, engine = site.shard, site.engine
         kernels = 3 * jnp.minimum(self.shared_width, 1.0) + 2 * self.shared_gate + 2 * jnp.minimum(self.latent, 1.0)
         yield gemm("shared experts", batch.tokens, self._dense_matrices(site), kernels)
 
         touched = self._touched(site, batch.all_tokens)
-        skew = 1 + site.engine.expert_imbalance * jnp.log2(shard.expert)
-        visits = jnp.maximum(batch.all_tokens * self.active * jnp.minimum(skew / shard.expert, 1.0), touched)
+        visits = jnp.maximum(self._visits(site, batch), touched)
         size = self._expert_size(site) / self._slices(site)
         yield Operation(
             "routed experts",
@@ -70,21 +69,33 @@ class MixtureOfExperts(FeedForward):
             matrices=(self._routed(site, self.experts / touched * self._slices(site)),),
         )
         # The router, top-k, sorting and the weighted sum. Every chip that has a slice of an expert moves its tokens.
-        moved = site.engine.expert_traffic * visits * self._token_width(site)
-        yield Operation("expert routing", "plain", activations=moved, rows=batch.all_tokens, kernels=4.0)
+        moved = engine.expert_traffic * visits * self._token_width(site)
+        has_ranks = jnp.minimum(shard.attention_data - 1, 1.0)
+        kernels = engine.routing_kernels + engine.dispatch_kernels * has_ranks * jnp.minimum(shard.expert - 1, 1.0)
+        yield Operation("expert routing", "plain", activations=moved, rows=batch.all_tokens, kernels=kernels)
 
         # With one attention rank every chip has every token already, and the all-reduce does all the combining.
         ranks_hit = shard.expert * _hit(1 / shard.expert, self.active)
-        width = (site.engine.dispatch_bits + 16) / 16  # The mean bytes of a value, there and back.
+        width = (engine.dispatch_bits + 16) / 16  # The mean bytes of a value, there and back.
         sent = width * batch.tokens / shard.tensor * ranks_hit * self._slices(site) * self._token_width(site)
-        exchanges = 2 * jnp.minimum(shard.attention_data - 1, 1.0)
-        yield Collective("expert all-to-all", "all_to_all", sent, shard.stage_chips, repeats=exchanges)
+        yield Collective("expert all-to-all", "all_to_all", sent, shard.stage_chips, repeats=2 * has_ranks)
         yield site.all_reduce(batch.tokens)
 
     def limits(self, site: Site) -> Iterator[Limit]:
         yield Limit.at_most(
             site.shard.expert, self.experts, "shard.expert = {need} is more than the {have} experts; lower it"
         )
+
+    def _visits(self, site: Site, batch: Batch) -> Number:
+        """The pairs of a token and an expert on the busiest of R ranks: T active (1 + imbalance log2 R) / R.
+
+        An engine that gathers all DP attention ranks' tokens pads each rank's to the busiest one's, which raises T.
+        """
+        shard, engine = site.shard, site.engine
+        padding = engine.rank_padding * jnp.maximum(batch.tokens * shard.attention_data - batch.all_tokens, 0.0)
+        imbalance = engine.expert_imbalance * jnp.where(shard.attention_data > 1, engine.balanced_imbalance, 1.0)
+        share = jnp.minimum((1 + imbalance * jnp.log2(shard.expert)) / shard.expert, 1.0)
+        return (batch.all_tokens + padding) * self.active * share
 
     def _touched(self, site: Site, tokens: Number) -> Number:
         """The experts whose weights the busiest rank must read.

@@ -54,7 +54,7 @@ class Grouped(Softmax):
         # In, rotary and out, then the two norms and the gate.
         yield projections(self, site, batch, 3 + 2 * (self.qk_norm + self.joint_qk_norm) + self.output_gate)
 
-        reach = self._reach(batch)
+        reach = self._reach(site, batch)
         row = 2 * self.kv_heads * self.head_dim / self._cache_split(site)
         per_pair = 4 * self.heads * self.head_dim / site.shard.tensor  # Scores, then the weighted sum.
         yield from reach.attend(batch, row, reach.decode_pairs * per_pair, reach.prefill_pairs * per_pair)
@@ -76,7 +76,7 @@ class Grouped(Softmax):
             heads=self.kv_heads,
         )
 
-    def _reach(self, batch: Batch) -> Reach:
+    def _reach(self, site: Site, batch: Batch) -> Reach:
         raise NotImplementedError
 
     def _cache(self, site: Site, window: Number = UNLIMITED) -> State:
@@ -104,7 +104,7 @@ class GroupedQuery(Grouped):
     def state(self, site: Site) -> Iterator[State]:
         yield self._cache(site, self.window)
 
-    def _reach(self, batch: Batch) -> Reach:
+    def _reach(self, site: Site, batch: Batch) -> Reach:
         return Reach.window(batch, self.window, self.chunked)
 
 
@@ -130,8 +130,9 @@ class SparseGroupedQuery(Grouped):
         yield Reach.window(batch).index(site, self.index_heads / self._index_split(site), self.index_dim)
         yield from super().operations(site, batch)
 
-    def _reach(self, batch: Batch) -> Reach:
-        return Reach.selected(batch, self.top_k)
+    def _reach(self, site: Site, batch: Batch) -> Reach:
+        reach = Reach.selected(batch, self.top_k)
+        return attrs.evolve(reach, decode_rows=reach.decode_rows * site.engine.gather_factor)
 
     def _index_split(self, site: Site) -> Number:
         return jnp.minimum(site.shard.tensor / site.shard.context, self.index_heads)

@@ -36,11 +36,13 @@ class Latent(Softmax):
         shard = site.shard
         # Down, the latent's norm, rotary, absorbing the keys, joining the query, absorbing the values, out.
         # A query bottleneck adds its norm and its way up.
-        yield projections(self, site, batch, 7 + 2 * present(self.query_rank) + self.output_gate)
+        yield projections(
+            self, site, batch, site.engine.latent_kernels + 2 * present(self.query_rank) + self.output_gate
+        )
 
-        reach = self._reach(batch)
+        reach, split = self._reach(batch), self.heads / self._computed_heads(site)
         decode, prefill = reach.decode_pairs * self._absorbed_pair, self._prefill_flops(batch)
-        yield from reach.attend(batch, self._row / shard.context, decode / shard.tensor, prefill / shard.tensor)
+        yield from reach.attend(batch, self._row / shard.context, decode / split, prefill / split)
 
         # A prefill gathers the rows themselves, which are far smaller than its absorbed queries would be.
         exchange = self._exchange(site, batch.sequences * batch.queries, self._row, self.kv_rank)
@@ -50,6 +52,9 @@ class Latent(Softmax):
 
     def _reach(self, batch: Batch) -> Reach:
         return Reach.window(batch)
+
+    def _computed_heads(self, site: Site) -> Number:
+        return self.heads / site.shard.tensor
 
     def _prefill_flops(self, batch: Batch) -> Number:
         """Plain attention over expanded heads. The rows of earlier passes must be expanded again."""
@@ -100,6 +105,9 @@ class SparseLatent(Latent):
 
     def _reach(self, batch: Batch) -> Reach:
         return Reach.selected(batch, self.top_k)
+
+    def _computed_heads(self, site: Site) -> Number:
+        return self._padded_heads(site)
 
     def _prefill_flops(self, batch: Batch) -> Number:
         """The sparse kernel has only the absorbed form, so short prompts are cheaper with a mask on the plain one."""

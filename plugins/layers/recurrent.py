@@ -60,13 +60,14 @@ class Recurrent(Attention):
             activations=decoded * traffic,
             kernels=2.0,
         )
+        scan = site.engine.scan_factor
         within_chunk = 2 * self.chunk * (self._keys_and_queries / 2 + self._values) / tensor
         yield Operation(
             "prefill recurrence",
             "state",
-            elements=2 * (batch.prompts + batch.prefill / self.chunk) * held,
-            flops=batch.prefill * (per_token + within_chunk),
-            activations=batch.prefill * traffic,
+            elements=scan * 2 * (batch.prompts + batch.prefill / self.chunk) * held,
+            flops=scan * batch.prefill * (per_token + within_chunk),
+            activations=scan * batch.prefill * traffic,
             rows=batch.prefill,
             kernels=6 * jnp.minimum(batch.prefill, 1.0),
         )

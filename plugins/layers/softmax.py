@@ -64,8 +64,9 @@ class Reach:
 
     def index(self, site: Site, heads: Number, key: Number) -> Operation:
         """Score every row's one key with the `heads` small heads that a chip holds, and keep the best."""
-        pairs = present(heads) * (self.decode_pairs + self.prefill_pairs) / site.shard.context
-        rows = present(heads) * (self.decode_rows + self.prefill_rows) / site.shard.context
+        scale = site.engine.indexer_factor * present(heads) / site.shard.context
+        pairs = scale * (self.decode_pairs + self.prefill_pairs)
+        rows = scale * (self.decode_rows + self.prefill_rows)
         return Operation(
             "indexer",
             "kv_cache",
@@ -73,7 +74,8 @@ class Reach:
             flops=2 * pairs * heads * key,
             activations=4 * pairs,  # A 32-bit score is written, then read.
             rows=pairs / jnp.maximum(rows, 1e-6),
-            kernels=6 * present(heads),  # Two projections, the norm, rotary, the scores, top-k.
+            kernels=site.engine.indexer_kernels
+            * present(heads),  # Two projections, the norm, rotary, the scores, top-k.
         )
 
 
@@ -83,6 +85,10 @@ class Softmax(Attention):
 
     def limits(self, site: Site) -> Iterator[Limit]:
         yield whole_heads(site, self.heads)
+
+    def _padded_heads(self, site: Site) -> Number:
+        """The query heads that a chip's sparse kernel computes. FlashMLA's tiles hold 64, however few it has."""
+        return jnp.maximum(self.heads / site.shard.tensor, site.engine.sparse_heads)
 
     def _exchange(self, site: Site, tokens: Number, query: Number, output: Number) -> Collective:
         """Context ranks gather one another's queries, attend to their own rows, and merge the partial outputs."""

@@ -2,7 +2,10 @@
 
 import attrs
 
-from infer.plugin import Deployment, Format, Pool, Technique, block, kind
+from infer.plugin import Deployment, Format, Pool, Technique, block, jnp, kind
+
+_NARROWEST_HEAD = 6.5625
+"""The bits of Q6_K, in which llama.cpp keeps the output head of a narrower model."""
 
 
 @kind("quantization")
@@ -27,5 +30,8 @@ class Quantization(Technique):
     state: Format = block("format", "The state of recurrent layers.", default="model.checkpoint.state")
 
     def lower(self, pool: Pool, deployment: Deployment) -> Pool:
-        precision = attrs.evolve(pool.decoder.precision, **vars(self))
+        narrowed = jnp.minimum(self.head.bits, jnp.maximum(8 * self.weights.bytes, _NARROWEST_HEAD))
+        head = self.head.replaced(bits=jnp.where(pool.engine.quantizes_head > 0, narrowed, self.head.bits))
+        formats = vars(self) | {"head": head}
+        precision = attrs.evolve(pool.decoder.precision, **formats, dequantizes=pool.engine.dequantizes)
         return attrs.evolve(pool, decoder=attrs.evolve(pool.decoder, precision=precision))

@@ -28,8 +28,12 @@ from infer.plugin import (
     quantity,
     share,
 )
+from infer.plugins.layers.dense import Gated
+from infer.plugins.layers.experts import MixtureOfExperts
 
 MAX_LOOKAHEAD = 32
+_EAGLE_WIDTH = 3
+"""The inner width of an MoE model's EAGLE head, over `hidden`. Assumed, as in most dense models."""
 TYPICAL_ACCEPTANCE, TYPICAL_RETENTION = 0.825, 0.949
 """Fitted to the mean of InferenceX's 14 tables of MTP, EAGLE-3 and DSpark acceptance lengths, for 1 to 8 drafts."""
 
@@ -161,15 +165,16 @@ class MultiToken(Head):
 
 @kind("eagle")
 class Eagle(Head):
-    """An EAGLE head drafts: a layer like the model's last, in 16 bits, with a small output head of its own."""
+    """An EAGLE head drafts: a dense layer like the model's last, in 16 bits, with a small output head of its own."""
 
     vocabulary: Number = count("The tokens that it can draft.", default="min(32_000, model.vocabulary)")
 
     def drafting(self, pool: Pool) -> Pool:
         plain = pool.decoder.precision.of("plain")
-        # Real heads are dense. The experts keep their format, so that copying them overstates the head the least.
         precision = attrs.evolve(pool.decoder.precision, attention=plain, weights=plain, head=plain, activations=None)
         model = self._like_the_last(pool.decoder.model).replaced(vocabulary=self.vocabulary)
+        if isinstance(model.layers[0].ffn, MixtureOfExperts):
+            model = model.replaced(layers=(model.layers[0].replaced(ffn=Gated(width=_EAGLE_WIDTH * model.hidden)),))
         return self._head(pool, model, precision)
 
     def _own_head_bytes(self, drafter: Decoder) -> Number:

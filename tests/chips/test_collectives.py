@@ -4,8 +4,6 @@ Fitted coefficients are pinned: a collective takes a fixed 5 us, and links reach
 then 0.225 MB/us.
 """
 
-from types import SimpleNamespace
-
 import attrs
 import jax
 import numpy as np
@@ -14,15 +12,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from infer.plugin import Collective
+from infer.plugin import Collective, Engine
 
-ENGINE = SimpleNamespace(collective_factor=1.0)
+ENGINE = Engine()
 PATTERNS = ["all_reduce", "all_gather", "all_to_all", "send"]
 
 
 def microseconds(chip, pattern, group, stride=1, size=1e6):
     if hasattr(chip, "link_efficiency"):
-        chip = attrs.evolve(chip, collective_time=5e-6, link_efficiency=0.5, link_softness=0.0)
+        chip = attrs.evolve(chip, collective_time=5e-6, link_efficiency=0.5, link_softness=0.0, network_time=0.0)
     return 1e6 * float(chip.collective(Collective("test", pattern, size, float(group), float(stride)), ENGINE).total)
 
 
@@ -37,7 +35,7 @@ def microseconds(chip, pattern, group, stride=1, size=1e6):
         ("b200", 64, 5 + 3 * 0.5 + 1.75 / 0.45 + 3 * 5 + (1.75 / 8) / 0.025),
         # An NVL72 keeps as many chips on NVLink.
         ("gb200", 64, 5 + 6 * 0.5 + (2 * 63 / 64) / 0.45),
-        ("gb200", 144, 5 + 6.169925 * 0.5 + (2 * 71 / 72) / 0.45 + 5 + (1 / 72) / 0.05),
+        ("gb200", 144, 5 + 6.169925 * 0.5 + (2 * 71 / 72) / 0.45 + 5 + (1 / 72) / 0.025),
         # A full mesh: one wire of 64 GB/s to each other chip of the group.
         ("mi300x", 2, 5 + 1 + 1 / 0.032),
         ("mi300x", 4, 5 + 2 + 1.5 / (3 * 0.032)),

@@ -1,12 +1,10 @@
 """Layers are asked directly here, so nothing is compiled and every figure can be worked out by hand."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from infer.compiler.ir.numbers import Rounding
 from infer.dsl.schema import fields_of
-from infer.plugin import Batch, Shard, Site
+from infer.plugin import Batch, Engine, Shard, Site
 
 
 def build(kind, **values):
@@ -21,7 +19,7 @@ class Placed:
     """A layer at its site."""
 
     def __init__(self, kind, fields, hidden=4096, ideal=True, spread=1.0, imbalance=0.0, **shard):
-        engine = SimpleNamespace(
+        engine = Engine(
             ideal=float(ideal),
             routing_spread=spread,
             expert_imbalance=imbalance,

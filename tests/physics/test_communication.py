@@ -30,6 +30,10 @@ def time(toy, pattern, group, stride=1.0):
         (f"{NODE} {{ topology = pcie, latency = 1 us }}, chip.link_softness = 2", "all_reduce", 4, 6 + 3 * 15),
         (TWO_LEVELS, "all_reduce", 8, 15 + 5 + 100 / 4),  # Each chip takes its quarter to the other node.
         (TWO_LEVELS, "all_to_all", 8, 10 * 3 / 8 + 5 + 100 * 4 / 8),
+        (f"{TWO_LEVELS}, chip.network_time = 30 us", "all_reduce", 8, 15 + 30 + 5 + 100 / 4),
+        (f"{TWO_LEVELS}, chip.network_time = 30 us", "all_reduce", 4, 15),
+        (f"{TWO_LEVELS}, engine.network_dispatch_factor = 3", "all_to_all", 8, 10 * 3 / 8 + 5 + 3 * 100 * 4 / 8),
+        (f"{TWO_LEVELS}, engine.network_dispatch_factor = 3", "all_reduce", 8, 15 + 5 + 100 / 4),
     ],
 )
 def test_a_gpu(toy, members, pattern, group, expected):

@@ -98,6 +98,12 @@ def test_clients_that_start_together_prefill_together_and_warm_up_once(served):
     assert of(found, "ttft_p99") == ms(40 + 110 * (1 + 0.96 * 9 / 11))
 
 
+def test_each_client_of_a_replica_up_to_256_lengthens_the_warm_up(served, toy):
+    found = served(f"{TEN}, workload.rounds = 4, engine.client_warmup_time = 4 ms")
+    assert of(found, "ttft") == ms(110 + 10 * 4 / 4)
+    assert toy("engine.client_warmup_time = 4 ms").engine.warmup(1000.0) == approx(256 * 0.004)
+
+
 def test_later_rounds_arrive_over_more_steps(served):
     """Over two steps, a request meets half of the nine others."""
     later = 10 + 0.1 * (10 - 5 / (1 - 0.5**10) + 550)

@@ -49,8 +49,20 @@ def causes(toy, **changes):
         ("chip.expert_efficiency = 0.25", EXPERTS, 16),
         ("engine.expert_factor = 3, engine.matmul_factor = 2", EXPERTS, 12),
         ("engine.expert_factor = 3, engine.matmul_factor = 2", {}, 8),
-        ("chip.idle_rows = 50", {}, 4 * 150 / 100),  # Tile padding.
-        ("chip.idle_rows = 50", EXPERTS | {"rows": 0.5}, 4 * 51),
+        ("chip.idle_rows = 101", {}, 4 * (100 + 99) / 100),  # Tile padding.
+        ("chip.idle_rows = 30", EXPERTS | {"rows": 3.0}, 4 * (3 + 15) / 3),
+        ("chip.idle_rows = 50", EXPERTS | {"rows": 0.5}, 4),  # A GEMV has no tiles.
+        ("chip { kernel_time = 2 us, kernel_growth = 0.5 }", {"rows": 16.0}, 4 + 3 * 2),
+        ("chip { kernel_time = 2 us, kernel_growth = 0.5 }", NORM | {"rows": 48.0}, 4 + 3 * 2 * 1.25),
+        ("chip { kernel_time = 2 us, kernel_growth = 0.5 }", {"rows": 4.0}, 4 + 3 * 2 * 0.7),
+        ("chip { kernel_time = 2 us, kernel_growth = 0.5 }", ATTENTION, 4 + 3 * 2),
+        ("chip.expert_read_efficiency = 0.5", EXPERTS, 6),
+        ("chip.expert_read_efficiency = 0.5", {}, 4),
+        ("chip.unpack_read_efficiency = 0.5", {"unpacked": 1.0}, 6),
+        ("chip { unpack_read_efficiency = 0.5, unpack_kernel_time = 2 us }", EXPERTS, 4),
+        ("chip.unpack_kernel_time = 2 us", EXPERTS | {"unpacked": 1.0}, 4 + 3 * 2),
+        ("chip.unpack_kernel_time = 2 us", {"unpacked": 1.0}, 4),
+        ("engine.stream_factor = 2", NORM, 6),
         ("chip.idle_weights = 1M", {}, 4 * (2 + 1) / 2),
         ("chip.idle_weights = 1M", EXPERTS, 4),
         ("chip.narrow_efficiency = 0.8", {"peak": 3e14, "bytes": 0.0}, 4 / 3 * 1.375),  # Between fp8 and fp4.

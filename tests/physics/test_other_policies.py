@@ -127,3 +127,8 @@ def test_half_of_the_clients_wait_for_one_more_static_batch(served):
 def test_two_accepted_tokens_halve_a_static_batchs_steps(served):
     found = served(f"{STATIC}, speculative : ngram {{ lookahead = 1, acceptance = 1, lookup_time = 0 us }}")
     assert [found["tpot"], found["tpot_p99"], found["request_rate"]] == approx([0.0054, 0.0054, 4 / 0.59], rel=1e-4)
+
+
+def test_separate_pools_open_their_connections_in_the_first_of_the_rounds(served):
+    load = f"{POOLS}, workload {{ concurrency = 1, rounds = 4 }}"
+    assert served(f"{load}, engine.pool_warmup_time = 2 s")["ttft"] - served(load)["ttft"] == approx(2 / 4)

@@ -10,7 +10,7 @@ def first_round_share(workload: Workload) -> Number:
 
 def warmup(pool: Pool, clients: Number, replicas: Number = 1.0) -> Number:
     """The engine's warm-up, which the first round waits for once a replica has more than one client."""
-    return pool.engine.warmup_time * jnp.clip(clients - replicas, 0.0, 1.0)
+    return pool.engine.warmup(clients / replicas) * jnp.clip(clients - replicas, 0.0, 1.0)
 
 
 def last_batch_vacancy(pool: Pool, workload: Workload, batches_per_round: Number) -> Number:

@@ -1,0 +1,50 @@
+"""What an engine's kernels cost for each kind of layer, beyond what the chip makes of their bytes and FLOPs."""
+
+from infer.compiler.ir.numbers import Number
+from infer.dsl.schema import Block, flag, kind, quantity, share
+
+
+@kind()
+class LayerCosts(Block):
+    """A count of kernels is fitted, so it stands for their fixed time: one slow kernel counts as several."""
+
+    dequantizes: Number = flag("GEMMs widen narrow weights to 16 bits, whatever formats the chip computes in.")
+    quantizes_head: Number = flag("The output head is as narrow as the other matrices, down to 6.6 bits.")
+
+    latent_kernels: Number = quantity(
+        "", "Kernels around latent attention (MLA), without a query bottleneck's two.", default=7, fit=0.3
+    )
+    compressed_kernels: Number = quantity(
+        "", "Kernels around compressed attention, without the three that pool tokens.", default=8, fit=0.4
+    )
+    indexer_kernels: Number = quantity("", "Kernels of a sparse attention's indexer and its top-k.", default=6, fit=0.3)
+    indexer_factor: Number = quantity("", "Scales the bytes and FLOPs of that indexer.", default=1, minimum=1, fit=0.4)
+    gather_factor: Number = quantity(
+        "", "Scales the KV cache reads of sparse GQA, which gathers short rows.", default=1, minimum=1, fit=0.5
+    )
+    sparse_heads: Number = quantity(
+        "", "Sparse MLA and compressed attention pad a chip's query heads to this many.", default=0, fit=0.4
+    )
+    scan_factor: Number = quantity(
+        "", "Scales the bytes and FLOPs of a recurrent layer's chunked prefill.", default=1, minimum=1, fit=0.5
+    )
+
+    routing_kernels: Number = quantity(
+        "", "Kernels of an MoE layer's router, top-k, sorting and weighted sum.", default=4, fit=0.3
+    )
+    dispatch_kernels: Number = quantity(
+        "", "Kernels that DP attention with expert parallelism adds to each MoE layer.", default=0, fit=0.7
+    )
+    network_dispatch_factor: Number = quantity(
+        "", "Scales the bytes of an MoE all-to-all that leave the chip's first link.", default=1, minimum=1, fit=0.5
+    )
+    balanced_imbalance: Number = share(
+        "What is left of `expert_imbalance` with DP attention, where servers balance their experts (EPLB).",
+        default=1,
+        fit=0.5,
+    )
+    rank_padding: Number = share(
+        "With DP attention, how far the experts' batch is padded as if every rank had the busiest one's tokens.",
+        default=0,
+        fit=0.5,
+    )

@@ -1,0 +1,98 @@
+"""What an engine's kernels add to each kind of layer, in microseconds: a megabyte or 100 MFLOP is one."""
+
+import pytest
+from pytest import approx
+
+DECODE = {"sequences": 1, "context": 1000}
+PREFILL = {"prefill": 1000, "prompts": 1, "start": 0, "end": 1000}
+ATTENTION = "model.layers.all.attention"
+MLA = f"{ATTENTION} : mla {{ heads = 10, kv_rank = 100, rope_dim = 0 }}"
+SPARSE_MLA = f"{ATTENTION} : sparse_mla {{ heads = 10, kv_rank = 100, rope_dim = 0, top_k = 500, index_heads = 1 }}"
+SPARSE_GQA = f"{ATTENTION} : sparse_gqa {{ heads = 10, top_k = 500, index_heads = 1, index_dim = 100 }}"
+COMPRESSED = (
+    f"{ATTENTION} : compressed {{ heads = 10, head_dim = 100, query_rank = 100, output_groups = 1, output_rank = 100, "
+    "window = 500 }"
+)
+DELTA = f"{ATTENTION} : gated_delta {{ heads = 10, head_dim = 100, state_dim = 100 }}"
+NARROW = "model = sparse, shard { tensor = 2, expert = 2 }"
+WIDE = "model = sparse, shard { attention_data = 4, expert = 4 }"
+
+
+@pytest.mark.parametrize(
+    ("layer", "setting", "more"),
+    [
+        (MLA, "latent_kernels = 9", 9 - 7),
+        (COMPRESSED, "compressed_kernels = 12", 12 - 8),
+        (SPARSE_GQA, "indexer_kernels = 9", 9 - 6),
+        ("model = sparse", "routing_kernels = 5", 5 - 4),
+        (WIDE, "dispatch_kernels = 6", 6),
+        (NARROW, "dispatch_kernels = 6", 0),  # Every chip has every token.
+        ("model = sparse, shard.attention_data = 2", "dispatch_kernels = 6", 0),
+    ],
+)
+def test_a_count_of_kernels_is_for_each_of_ten_layers(toy, layer, setting, more):
+    added = toy(f"{layer}, engine.{setting}").cost(**DECODE).kernels - toy(layer).cost(**DECODE).kernels
+    assert added == approx(10 * more)
+
+
+def test_an_indexer_reads_every_key_and_sparse_gqa_the_chosen_rows(toy):
+    """A key is 200 B, and its score 8 B there and back. A row of keys and values is 4 kB."""
+    parts = toy(f"{SPARSE_GQA}, engine {{ indexer_factor = 2, gather_factor = 3 }}").parts(**DECODE)
+    assert (parts["indexer"], parts["decode attention"]) == approx((2 * 10 * 0.208, 3 * 10 * 500 * 0.004))
+
+
+@pytest.mark.parametrize("layer", [SPARSE_MLA, COMPRESSED])
+@pytest.mark.parametrize(("least", "computed"), [(0, 5), (4, 5), (64, 64)])
+def test_sparse_kernels_pad_their_heads(toy, layer, least, computed):
+    """A head takes 400 FLOPs for each of 500 rows in ten layers, and reads are made free."""
+    padded = toy(f"{layer}, shard.tensor = 2, chip.memory.hbm.bandwidth = 1e20 B/s, engine.sparse_heads = {least}")
+    assert padded.parts(**DECODE)["decode attention"] == approx(computed * 0.02)
+
+
+def test_a_slow_scan_leaves_decoding_alone(toy):
+    plain, slow = (toy(f"{DELTA}, engine {{ {scan} }}").parts(**DECODE, **PREFILL) for scan in ("", "scan_factor = 3"))
+    assert slow["prefill recurrence"] == approx(3 * plain["prefill recurrence"])
+    assert slow["decode recurrence"] == approx(plain["decode recurrence"])
+
+
+@pytest.mark.parametrize(
+    ("members", "visits"),
+    [
+        (f"{WIDE}, engine {{ expert_imbalance = 0.4, balanced_imbalance = 0.25 }}", 500 * 1.2),
+        (
+            f"{NARROW}, engine {{ expert_imbalance = 0.4, balanced_imbalance = 0 }}",
+            1400,
+        ),
+        (f"{WIDE}, engine.rank_padding = 1", 4 * 500),  # One rank has the prompt, and three pad to its length.
+        (f"{WIDE}, engine.rank_padding = 0.5", 2.5 * 500),
+    ],
+)
+def test_balancing_and_padding_set_the_busiest_ranks_visits(toy, members, visits):
+    """The prompt makes 2000 visits, each 120 MFLOP."""
+    assert toy(members).parts(**PREFILL)["routed experts"] == approx(1.2 * visits)
+
+
+def test_each_draft_token_adds_host_time_and_a_share_of_the_decodes(toy):
+    """Four tokens are verified in 340.64 us. Beside a prompt they are 4 of 1004 tokens."""
+    drafts = "speculative : ngram { lookahead = 3, acceptance = 1, lookup_time = 0 us }"
+    assert toy(f"{drafts}, engine.draft_time = 10 us").time(**DECODE) == approx(340.64 + 30)
+    slow = toy(f"{drafts}, engine.verify_share = 0.1")
+    assert slow.time(**DECODE) == approx(340.64 * 1.3)
+    assert slow.time(**DECODE, **PREFILL) == approx(toy(drafts).time(**DECODE, **PREFILL) * (1 + 0.3 * 4 / 1004))
+
+
+def test_an_eagle_head_on_an_moe_is_dense(toy):
+    """In 16 bits: 4M weights of attention, 9M of feed-forward, the joining matrix of 2M and a head of 32M."""
+    drafted = toy("model = sparse, speculative : eagle { lookahead = 1 }")
+    assert drafted.pool.weight_bytes - toy("model = sparse").pool.weight_bytes == approx(2 * 47e6)
+
+
+@pytest.mark.parametrize(("weights", "bits"), [("bf16", 16), ("q8_0", 8.5), ("q4_0", 6.5625)])
+def test_an_engine_may_quantize_the_head(toy, weights, bits):
+    narrow = toy(f"engine.quantizes_head = true, quantization.weights = {weights}")
+    assert narrow.parts(**DECODE)["output head"] == approx(50 * bits / 8)
+
+
+def test_an_engine_that_dequantizes_gains_only_in_reads(toy):
+    narrow = toy("engine.dequantizes = true, quantization.weights = fp8, chip.unpack_efficiency = 0.5")
+    assert (narrow.parts(**DECODE)["feed-forward"], narrow.parts(**PREFILL)["feed-forward"]) == approx((60, 2400))
