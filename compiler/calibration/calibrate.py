@@ -72,7 +72,7 @@ class Findings:
     warnings: tuple[str, ...]
 
     def residuals(self, owner: Owner) -> tuple[Residuals, np.ndarray]:
-        """The left-out errors that intervals rest on, and the case of each.
+        """The left-out errors that intervals rest on, and the case of each. With none, the fitted errors stand in.
 
         A chip that was alone in its family has no sibling to be predicted from. No user meets that case, since a
         chip without evidence gets no interval, so those errors are passed over.
@@ -82,10 +82,11 @@ class Findings:
         families = [owner(chip)[0] for _, chip, _ in pools]
         members = {(family, case.chip) for family, case in zip(families, self.cases, strict=True)}
         has_sibling = np.array([sum(own == family for own, _ in members) > 1 for family in families])
-        kept = {what: np.flatnonzero(has_sibling | (what != "chips")) for what in self.left_out}
-        rows = np.concatenate([np.empty(0, int), *kept.values()])
+        stages = self.left_out or {"nothing": self.after}
+        kept = {what: np.flatnonzero(has_sibling | (what != "chips")) for what in stages}
+        rows = np.concatenate(list(kept.values()))
         residuals = Residuals(
-            errors=np.concatenate([self.after[:0], *(self.left_out[what][own] for what, own in kept.items())]),
+            errors=np.concatenate([stages[what][own] for what, own in kept.items()]),
             elasticities=self.elasticities[rows],
             acceptance=np.array([acceptance_doubt(node) for node in nodes])[rows],
             engine=np.array([owner(engine)[0] for _, _, engine in pools])[rows],
@@ -109,17 +110,20 @@ def calibrate(
     predictor = Predictor.of(cases, owner, is_shipped)
     if not predictor.coefficients:
         raise error("these runs' chips and engines have no coefficient to fit", help="name a real chip and engine")
-    fitter, before = Fitter(predictor, cases), predictor.errors(np.zeros(len(predictor.coefficients)))
-    fit = fitter.fit(before, lambda: progress("Fitting", 0, None), is_trusting=is_shipped is not None)
+    fitter = Fitter(predictor, cases, is_trusting=is_shipped is not None)
+    before = predictor.errors(np.zeros(len(predictor.coefficients)))
+    fit = fitter.fit(before, lambda: progress("Fitting", 0, None))
     left_out = {}
     for what in dict.fromkeys(leave_out):
         folds = _folds(cases, what)
         if (count := int(folds.max()) + 1) == 1:
             warnings.append(f"there is only one {what}, so none could be left out to check the fit")
             continue
-        task, masks = f"Leaving out {LEAVE_OUT[what]}", [folds == fold for fold in range(count)]
-        each = fitter.without(fit, masks, lambda fold, task=task, count=count: progress(task, fold, count))  # type: ignore[misc]
-        left_out[LEAVE_OUT[what]] = predictor.errors(each, folds)
+        each = []
+        for fold in range(count):
+            progress(f"Leaving out {LEAVE_OUT[what]}", fold, count)
+            each.append(fitter.without(fit, folds == fold))
+        left_out[LEAVE_OUT[what]] = predictor.errors(np.array(each), folds)
 
     moves = fitter.moves(fit.factors)
     values = [found.start * math.exp(move) for found, move in zip(predictor.coefficients, moves, strict=True)]

@@ -11,10 +11,11 @@ from infer.dsl.schema import NumberField, fields_of
 
 OWN_SPREAD = 0.6
 """The prior spread of a chip's or an engine's own factor, as a share of the field's spread."""
-CHIP_SPREAD, PAIRING_SPREAD, SETUP_SPREAD = 0.45, 0.5, 0.75
+CHIP_SPREAD, PAIRING_SPREAD, SETUP_SPREAD = 0.5, 0.7, 1.3
 """Likewise in a user's fit: for a chip that the catalogue has runs of, an engine on it, and a model on both.
 
-Their squares add to one. Most of the catalogue's error belongs to one series, so the last is the largest.
+Most of the catalogue's error belongs to one series, so the last is the largest. The error on the rest of a published
+series, after five of its runs, hardly changes between 0.4 and 1 times these.
 """
 
 Owner = Callable[[Node], tuple[str, Node]]

@@ -23,15 +23,15 @@ class Evidence:
     def __init__(self, findings: Findings, owner: Owner, families: bool) -> None:
         self._findings, self._families = findings, families
         self._residuals, self._cases = findings.residuals(owner)
-        self._widths = FittedWidths.of(self._residuals) if families and len(self._cases) else FittedWidths({}, {})
-        self._kinds = ", ".join(sorted({part for case in findings.cases for part in parts_of(case.node)}))
+        self._widths = FittedWidths.of(self._residuals) if families and findings.left_out else FittedWidths({}, {})
+        self._parts = [parts_of(case.node) for case in findings.cases]
 
     def of_engine(self, name: str, users: dict[int, Node]) -> list[str]:
         """A user's runs speak through the setups on their chips, and add nothing to an engine's own evidence."""
         if not self._families:
             return []
         rows = list(users)
-        members = [*self._counted(rows), f'kinds = "{self._kinds}"', *self._errors(rows)]
+        members = [*self._counted(rows), self._kinds(range(len(self._parts))), *self._errors(rows)]
         regimes = [regime_of(self._findings.cases[row].node) for row in rows]
         for regime in REGIMES:
             if widths := self._widths.by_regime.get((name, regime)):
@@ -61,7 +61,8 @@ class Evidence:
         members += block("factors", factors)
         if key.shape:
             rows = [row for row, case in enumerate(self._findings.cases) if key in _keys(case.node)]
-            members += block("evidence", [f"runs = {len(rows)}", *self._errors(rows), *self._narrowed(rows)])
+            own = [f"runs = {len(rows)}", self._kinds(rows), *self._errors(rows), *self._narrowed(rows)]
+            members += block("evidence", own)
         return block(f"setup {name}", members)
 
     def _narrowed(self, rows: Sequence[int]) -> Iterator[str]:
@@ -78,6 +79,9 @@ class Evidence:
     def _counted(self, rows: Sequence[int]) -> list[str]:
         chips = ", ".join(sorted({self._findings.cases[row].chip for row in rows}))
         return [f"runs = {len(rows)}", f'chips = "{chips}"']
+
+    def _kinds(self, rows: Iterable[int]) -> str:
+        return f'kinds = "{", ".join(sorted({part for row in rows for part in self._parts[row]}))}"'
 
     def _errors(self, rows: Sequence[int]) -> Iterator[str]:
         if left_out := self._findings.left_out:

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 NOISE = {"tpot": 0.05, "throughput": 0.05, "ttft": 0.2, "ttft_p99": 0.4, "tpot_p99": 0.15, "drawn_energy": 0.1}
 """For each metric, the scale of the Cauchy loss: the log error past which a run's influence falls."""
+_OWN_NOISE = {"ttft": 0.08, "ttft_p99": 0.2}
+"""One user's runs share a client and a warm-up, which is where published TTFTs differ most."""
 WILD = 8
 """The loss levels off at this many times `NOISE`."""
 SERIES_WORTH = 4
@@ -67,13 +69,15 @@ class Fit:
 
 
 class Fitter:
-    def __init__(self, predictor: Predictor, cases: Sequence[Case]) -> None:
+    def __init__(self, predictor: Predictor, cases: Sequence[Case], is_trusting: bool = False) -> None:
+        """A user's fit `is_trusting`: it starts with the convex loss, and takes TTFT to be less noisy."""
         from scipy import sparse
 
         self.predictor, coefficients = predictor, predictor.coefficients
         sizes = Counter(case.series for case in cases)
         self._weights = np.array([min(SERIES_WORTH / sizes[case.series], 1.0) ** 0.5 for case in cases])
-        self._noise = np.tile([NOISE.get(name, np.inf) for name in COLUMNS], len(cases))
+        self._convex_rounds, noise = (_CONVEX_ROUNDS, NOISE | _OWN_NOISE) if is_trusting else (0, NOISE)
+        self._noise = np.tile([noise.get(name, np.inf) for name in COLUMNS], len(cases))
 
         fields = dict.fromkeys((found.sort, found.name) for found in coefficients if found.shared_spread)
         shared = [[found.shared_spread * (key == (found.sort, found.name)) for key in fields] for found in coefficients]
@@ -87,11 +91,11 @@ class Fitter:
         moves: Array = np.clip(self._design @ factors, *self._bounds)
         return moves
 
-    def fit(self, before: Array, on_round: Callable[[], None], is_trusting: bool = False) -> Fit:
-        """Levenberg-Marquardt rounds, from the errors at the coefficients' starts. A trusting fit starts convex."""
+    def fit(self, before: Array, on_round: Callable[[], None]) -> Fit:
+        """Levenberg-Marquardt rounds, from the errors at the coefficients' starts."""
         factors, errors, damping = np.zeros(self._design.shape[1]), before, 1.0
         used = np.ones(len(errors), bool)
-        for loss, rounds in ((_convex, _CONVEX_ROUNDS * is_trusting), (_robust, _ROBUST_ROUNDS)):
+        for loss, rounds in ((_convex, self._convex_rounds), (_robust, _ROBUST_ROUNDS)):
             for _ in range(rounds):
                 on_round()
                 fit = Fit(factors, errors, self.predictor.slopes(self.moves(factors)))
@@ -108,13 +112,9 @@ class Fitter:
                     break
         return Fit(factors, errors, fit.slopes)
 
-    def without(self, whole: Fit, left_out: Sequence[Mask], on_fold: Callable[[int], None]) -> Array:
-        """The moves that each fit would make without some runs, on the model as linearized at the `whole` fit."""
-        inliers, moves = self._inliers(whole.errors), []
-        for fold, out in enumerate(left_out):
-            on_fold(fold)
-            moves.append(self.moves(self._minimum(whole, inliers & ~out, _robust, 0.0)))
-        return np.array(moves)
+    def without(self, whole: Fit, left_out: Mask) -> Array:
+        """The moves that a fit would make without some runs, on the model as linearized at the `whole` fit."""
+        return self.moves(self._minimum(whole, self._inliers(whole.errors) & ~left_out, _robust, 0.0))
 
     def certainty(self, fit: Fit) -> Array:
         """For each coefficient, one minus the ratio of its posterior to its prior standard deviation."""

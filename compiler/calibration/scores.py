@@ -27,7 +27,7 @@ def by_file(findings: Findings, owner: Owner) -> dict[str, dict[str, Score]]:
     residuals, rows = findings.residuals(owner)
     models = [findings.cases[row].model for row in rows]
     fold_of = {model: str(index % _FOLDS) for index, model in enumerate(dict.fromkeys(models))}
-    if len(fold_of) < 2:
+    if len(fold_of) < 2 or not findings.left_out:
         return {}
     checked = {name: np.stack(found) for name, *found in coverage(residuals, [fold_of[model] for model in models])}
     checked["throughput"] = np.where(np.isnan(checked["offered"][0]), checked["throughput"], checked["offered"])

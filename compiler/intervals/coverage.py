@@ -1,9 +1,8 @@
 """Which measured runs a deployment is like, and which of its parts no run had."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from infer.compiler.intervals.setups import halves_of, pools_of
+from infer.compiler.intervals.setups import halves_of, own_evidence, pools_of
 from infer.compiler.ir.model import Layer
 from infer.compiler.serving.deployment import Policy, Technique
 from infer.dsl.resolution.nodes import Node
@@ -16,6 +15,7 @@ REGIMES = ("disaggregated", "speculative", "moe", "open_loop", "dense")
 _SIBLING_CHIP = 0.08
 """The left-out runs already include whole chips, so a chip of a measured family adds little."""
 _NEW_PAIRING = 0.12
+"""An engine on a family of chips, or in a regime, where only other engines have runs."""
 _NEW_PART = 0.2
 """A kind of layer or a technique: release 0.1 missed the ones that it had no runs of by 20 to 35%."""
 _TYPICAL_ACCEPTANCE = 0.12
@@ -65,17 +65,31 @@ def parts_of(deployment: Node) -> dict[str, type[Block] | None]:
     return parts | dict.fromkeys(name for name, is_set in settings.items() if is_set)
 
 
-def gaps_of(deployment: Node) -> Iterator[Gap]:
-    """What the catalogue's runs do not cover."""
+def own_regime(deployment: Node, chip: Node, engine: Node) -> Node | None:
+    """What a user's own runs showed of that pool's setup, in this deployment's regime."""
+    evidence = own_evidence(deployment, chip, engine)
+    found = evidence and evidence.at(f"regime.{regime_of(deployment)}")
+    return found if isinstance(found, Node) else None
+
+
+def gaps_of(deployment: Node) -> list[Gap]:
+    """What neither the catalogue's runs cover, nor a user's."""
+    gaps, measured, regime = [], [], regime_of(deployment)
     for _, chip, engine in pools_of(deployment):
-        if not _has_runs(chip):
-            yield Gap(f"the chip `{chip.label}`", _SIBLING_CHIP)
-        if not set(listed(engine, "chips")) & set(listed(chip, "chips")):
-            yield Gap(f"`{engine.label}` on `{chip.label}`", _NEW_PAIRING)
-    measured = listed(deployment.at("engine"), "kinds")
+        measured += listed(engine.at("evidence"), "kinds") + listed(own_evidence(deployment, chip, engine), "kinds")
+        if own_regime(deployment, chip, engine):
+            continue
+        family, datasheets = (listed(chip.at("evidence"), field) for field in ("chips", "datasheets"))
+        if chip.label not in family and datasheet_of(chip) not in datasheets:
+            gaps.append(Gap(f"the chip `{chip.label}`", _SIBLING_CHIP))
+        if set(family).isdisjoint(listed(engine.at("evidence"), "chips")):
+            gaps.append(Gap(f"`{engine.label}` on `{chip.label}`", _NEW_PAIRING))
+        if engine.at(f"evidence.regime.{regime}.runs") == 0:
+            gaps.append(Gap(f"`{engine.label}` in the regime `{regime}`", _NEW_PAIRING))
     for name, kind in parts_of(deployment).items():
         if name not in measured and not (kind and kind.is_measured):
-            yield Gap(f"`{name}`", _NEW_PART)
+            gaps.append(Gap(f"`{name}`", _NEW_PART))
+    return list(dict.fromkeys(gaps))
 
 
 def acceptance_doubt(deployment: Node) -> float:
@@ -85,14 +99,10 @@ def acceptance_doubt(deployment: Node) -> float:
     return _TYPICAL_ACCEPTANCE * (unstated and _speculates(deployment))
 
 
-def listed(block: object, field: str) -> list[str]:
-    """The names in a text field of a block's evidence."""
-    text = block.at(f"evidence.{field}") if isinstance(block, Node) else None
+def listed(evidence: object, field: str) -> list[str]:
+    """The names in one of its text fields."""
+    text = evidence.at(field) if isinstance(evidence, Node) else None
     return text.split(", ") if isinstance(text, str) else []
-
-
-def _has_runs(chip: Node) -> bool:
-    return chip.label in listed(chip, "chips") or datasheet_of(chip) in listed(chip, "datasheets")
 
 
 def _speculates(deployment: Node) -> bool:

@@ -9,7 +9,7 @@ from infer.compiler.ir.evidence import Evidence
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import Block, NumberField, block, fields_of, kind, quantity, text
 
-_SLOWDOWN_SPREAD = 0.15
+_SLOWDOWN_SPREAD = 0.12
 """The prior spread of log `slowdown`: about the catalogue's typical error on a whole series that it did not see."""
 
 FACTOR_SPREADS = {"slowdown": _SLOWDOWN_SPREAD} | {

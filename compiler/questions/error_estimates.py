@@ -5,10 +5,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from infer.compiler.intervals.coverage import acceptance_doubt
+from infer.compiler.intervals.coverage import acceptance_doubt, gaps_of
 from infer.compiler.intervals.doubt import doubt_of
 from infer.compiler.intervals.setups import own_evidence, pools_of
-from infer.compiler.intervals.widths import open_gaps
 from infer.compiler.runtime.evaluated import Evaluated, chips_of, evaluate_ends
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import ENDS, Metric
@@ -55,5 +54,5 @@ def accuracy_notes(deployment: Node) -> Iterator[str]:
         yield "The acceptance is typical of trained heads on coding prompts; n-gram lookups get less. Measure yours."
     if isinstance(doubt := doubt_of(deployment), str):
         yield f"There are no intervals: {doubt}."
-    elif gaps := open_gaps(deployment):
+    elif gaps := gaps_of(deployment):
         yield f"Intervals are wider, since no measurements stand behind {', '.join(gap.what for gap in gaps)}."

@@ -131,7 +131,8 @@ def test_five_real_runs_lower_the_error_on_the_rest_of_their_series(tmp_path):
         return tmp_path / name
 
     options = {"spec": spec, "configs": reference("models", "configs"), "leave_out": ()}
-    five, rest = rows[::6], [row for row in rows if row not in rows[::6]]
+    five = rows[::7]  # Each has another length and another load.
+    rest = [row for row in rows if row not in five]
     before = infer.calibrate(saved("rest.csv", rest, "unfitted"), **options).before
     fitted = infer.calibrate(saved("five.csv", five, "unfitted"), **options).text
     spec.write_text(fitted + spec.read_text().replace(": gpu_kernels", ": unfitted_calibrated"))
