@@ -42,7 +42,9 @@ OUTLIER = 3.0
 _DECODE_COLUMNS = [COLUMNS.index("tpot"), COLUMNS.index("throughput")]
 _UNFIT = 2.0
 """The log error that a run counts for where the coefficients overload it."""
-_CONVEX_ROUNDS, _ROBUST_ROUNDS, _RETRIES = 3, 8, 5
+_CONVEX_ROUNDS, _LAST_ROUNDS, _RETRIES = 3, 8, 5
+_FEWEST_TO_OUTVOTE = 3
+"""With fewer runs none can be called an outlier, so the loss stays convex."""
 _TOLERANCE = 2e-3  # Of the loss's relative change in a round.
 
 Mask: TypeAlias = NDArray[np.bool_]
@@ -76,7 +78,9 @@ class Fitter:
         self.predictor, coefficients = predictor, predictor.coefficients
         sizes = Counter(case.series for case in cases)
         self._weights = np.array([min(SERIES_WORTH / sizes[case.series], 1.0) ** 0.5 for case in cases])
-        self._convex_rounds, noise = (_CONVEX_ROUNDS, NOISE | _OWN_NOISE) if is_trusting else (0, NOISE)
+        noise = NOISE | _OWN_NOISE if is_trusting else NOISE
+        last = _convex if is_trusting and len(cases) < _FEWEST_TO_OUTVOTE else _robust
+        self._stages = ((_convex, _CONVEX_ROUNDS * is_trusting), (last, _LAST_ROUNDS))
         self._noise = np.tile([noise.get(name, np.inf) for name in COLUMNS], len(cases))
 
         fields = dict.fromkeys((found.sort, found.name) for found in coefficients if found.shared_spread)
@@ -95,7 +99,7 @@ class Fitter:
         """Levenberg-Marquardt rounds, from the errors at the coefficients' starts."""
         factors, errors, damping = np.zeros(self._design.shape[1]), before, 1.0
         used = np.ones(len(errors), bool)
-        for loss, rounds in ((_convex, self._convex_rounds), (_robust, _ROBUST_ROUNDS)):
+        for loss, rounds in self._stages:
             for _ in range(rounds):
                 on_round()
                 fit = Fit(factors, errors, self.predictor.slopes(self.moves(factors)))

@@ -94,7 +94,7 @@ def test_the_summary_and_the_json_show_them(tmp_path):
     (tmp_path / "it.infer").write_text(DENSE)
     found = json.loads(run("compile", tmp_path / "it.infer", "--format", "json").stdout)
     low, high = (1e3 * end for end in found["intervals"]["base"]["tpot"])
-    assert f"{float(f'{high:.2g}'):g} ms" in run("compile", tmp_path / "it.infer").stdout
+    assert f"{low:.2g} to {high:.2g} ms" in run("compile", tmp_path / "it.infer").stdout
     assert low < 1e3 * found["deployments"]["base"]["tpot"] < high
 
 

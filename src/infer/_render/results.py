@@ -19,7 +19,6 @@ _MAX_REASONS = 8
 _MAX_SIDE_BY_SIDE = 4
 _HEADLINE = ("chips", "running", "ttft", "tpot", "speed", "chip_throughput", "cost", "memory", "bound")
 _HEADLINE_INTERVALS = ("ttft", "tpot", "cost")
-_INTERVAL = "80% range"
 _SUMMARY = (
     *("chips", "running", "ttft", "ttft_p99", "tpot", "tpot_p99", "latency", "speed"),
     *("throughput", "chip_throughput", "request_rate"),
@@ -59,13 +58,13 @@ def summary(results: Results, max_rows: int | None = None) -> Section:
         columns = [Column("metric", names)]
         for name, metrics in shown.items():
             columns.append(Column(name, [readable(metrics[m], units[m]) for m in names], is_numeric=True))
-            columns += _interval_column(f"{name}, {_INTERVAL}", [(name, m) for m in names], results)
+            columns += _interval_column(f"{name}, 80%", [(name, m) for m in names], results)
     else:
         columns = [Column("deployment", list(shown))]
         for metric in (*_HEADLINE, *added):
             columns.append(column(metric, (row[metric] for row in shown.values()), units[metric]))
             if metric in _HEADLINE_INTERVALS:
-                columns += _interval_column(f"{metric}, {_INTERVAL}", [(name, metric) for name in shown], results)
+                columns += _interval_column(f"{metric}, 80%", [(name, metric) for name in shown], results)
     unfit = list(_unfit_deployments(shown))
     lines = [*_at_most(unfit, len(unfit), "deployment"), *_cut(len(shown), len(deployments))]
     return Section("deployments", columns, lines)

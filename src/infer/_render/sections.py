@@ -76,9 +76,9 @@ def readable(value: Cell, unit: str = "") -> str:
 
 def span(ends: tuple[float, float] | None, unit: str) -> str:
     """As in `21 to 33 ms`. Two digits are all that an interval deserves."""
-    low, high = (readable(float(f"{end:.2g}"), unit) for end in ends or (0, 0))
-    number, _, own_unit = low.partition(" ")
-    return "" if low == high else f"{number if high.partition(' ')[2] == own_unit else low} to {high}"
+    name, size = units.readable_unit(ends[1], unit) if ends else ("", 1.0)
+    low, high = (units.readable_number(float(f"{round(end / size, 4):.2g}"), 2) for end in ends or (0, 0))
+    return "" if low == high else f"{low} to {high} {name}".rstrip()
 
 
 def counted(count: int, noun: str) -> str:

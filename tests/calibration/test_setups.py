@@ -1,0 +1,109 @@
+"""A user's runs are trusted for the setup that they measured, and move little else."""
+
+import pytest
+from pytest import approx
+
+import infer
+from support import run
+
+HEADER = "model,chip,engine,tensor,input_tokens,output_tokens,concurrency,ttft_ms,tpot_ms\n"
+SPEC = """
+chip owned : h100_sxm { price = 1 USD/h }
+model tuned : llama_3_1_8b { }
+deployment same {
+  model = llama_3_1_8b, chip = h100_sxm, engine = vllm
+  workload { input = 1000, output = 200, concurrency = 16 }
+}
+deployment renamed : same { model = tuned, chip = owned }
+deployment other_model : same { model = llama_3_1_70b, shard.tensor = 4 }
+deployment other_engine : same { engine = sglang }
+deployment other_chip : same { chip = h200_sxm }
+"""
+# As release 0.1 wrote it, shortened.
+OF_0_1 = """
+chip h100_sxm : h100_sxm {
+  memory_efficiency = 60 %
+  engine = vllm
+  evidence { runs = 5, chips = "h100_sxm" }
+}
+engine vllm : vllm {
+  step_time = 1 ms
+  evidence { runs = 5, chips = "h100_sxm", left_out = "runs", tpot = 2.0 %, tpot_p90 = 4.0 % }
+}
+"""
+
+
+def compiled(preamble=""):
+    return infer.loads(preamble + SPEC).compile()
+
+
+def measured(tmp_path, *factors):
+    """A run of `same` for each pair of factors on its predicted TTFT and TPOT."""
+    found = compiled().deployments["same"]
+    times = (f"{1e3 * ttft * found['ttft']},{1e3 * tpot * found['tpot']}" for ttft, tpot in factors)
+    rows = (f"llama_3_1_8b,h100_sxm,vllm,1,{1000 + index},200,16,{own}\n" for index, own in enumerate(times))
+    (tmp_path / "runs.csv").write_text(HEADER + "".join(rows))
+    return tmp_path / "runs.csv"
+
+
+def width(results, name):
+    low, high = results.intervals[name]["tpot"]
+    return high / low
+
+
+@pytest.mark.parametrize(("ttft", "tpot"), [(1.0, 0.65), (0.6, 1.0), (3.0, 1.0), (2.5, 2.5)])
+def test_one_run_is_met_and_moves_less_the_further_a_setup_is_from_it(tmp_path, ttft, tpot):
+    before, after = compiled(), compiled(infer.calibrate(measured(tmp_path, (ttft, tpot))).text)
+    moved = {
+        name: {metric: after.deployments[name][metric] / found[metric] for metric in ("ttft", "tpot")}
+        for name, found in before.deployments.items()
+    }
+    assert moved["same"] == moved["renamed"] == approx({"ttft": ttft, "tpot": tpot}, rel=0.08)
+    assert moved["other_chip"] == {"ttft": 1, "tpot": 1}
+    if tpot != 1:
+        assert abs(moved["other_engine"]["tpot"] - 1) < abs(moved["other_model"]["tpot"] - 1) < abs(tpot - 1) / 2
+
+
+def test_one_run_claims_no_left_out_errors_and_leaves_other_chips_theirs(tmp_path):
+    before, after = compiled(), compiled(infer.calibrate(measured(tmp_path, (1.0, 0.7))).text)
+    assert after.errors["same"] is None
+    assert after.errors["other_chip"] == before.errors["other_chip"] is not None
+
+
+def test_runs_that_agree_narrow_their_own_interval_and_runs_that_scatter_widen_it(tmp_path):
+    agreeing, scattered = (
+        compiled(infer.calibrate(measured(tmp_path, *((1.0, tpot) for tpot in tpots))).text)
+        for tpots in ((1.2, 1.22, 1.18, 1.21, 1.19), (0.6, 0.8, 1.0, 1.3, 1.7))
+    )
+    assert width(agreeing, "same") < width(compiled(), "same") < width(scattered, "same")
+    assert width(agreeing, "other_model") == approx(width(compiled(), "other_model"), rel=0.01)
+    assert agreeing.errors["same"]["tpot"]["median"] < 0.03
+
+
+def test_a_left_out_error_that_got_worse_is_a_warning(tmp_path):
+    """Each of the two runs draws the fit away from the other."""
+    warnings = infer.calibrate(measured(tmp_path, (1.0, 1.15), (1.0, 0.87))).warnings
+    assert any("error in tpot on left-out runs got worse" in warning for warning in warnings)
+
+
+def test_the_report_lists_what_moved_whether_or_not_it_is_determined(tmp_path):
+    path = measured(tmp_path, (1.0, 0.65))
+    report = run("calibrate", path, "-o", tmp_path / "fit.infer", "--format", "markdown").stdout.replace("\\", "")
+    moved = [found for found in infer.calibrate(path).coefficients if abs(found.after / found.before - 1) > 0.05]
+    assert not all(found.determined for found in moved)
+    assert all(f"| {found.block} | {found.name} |" in " ".join(report.split()) for found in moved)
+
+
+def test_calibrating_again_from_an_earlier_file_counts_its_factors_once(tmp_path):
+    path = measured(tmp_path, (1.0, 1.5))
+    (tmp_path / "first.infer").write_text(infer.calibrate(path).text)
+    again = compiled(infer.calibrate(path, spec=tmp_path / "first.infer").text)
+    assert again.deployments["same"]["tpot"] == approx(1.5 * compiled().deployments["same"]["tpot"], rel=0.02)
+
+
+def test_a_file_of_the_first_release_sets_its_coefficients_and_keeps_an_interval():
+    stated = "deployment it : same { chip.memory_efficiency = 60 %, engine.step_time = 1 ms }"
+    results = compiled(OF_0_1)
+    assert results.deployments["same"] == infer.loads(SPEC + stated).compile().deployments["it"]
+    assert results.errors["same"]["tpot"] == approx({"median": 0.02, "p90": 0.04})
+    assert width(results, "same") > 1

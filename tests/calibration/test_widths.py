@@ -1,0 +1,69 @@
+"""Residuals drawn from known normal distributions, whose 10th and 90th percentiles lie 1.282 deviations out."""
+
+import csv
+
+import numpy as np
+from pytest import approx
+
+import infer
+from infer._api.calibration import calibrated
+from infer.compiler.calibration.predictor import COLUMNS
+from infer.compiler.calibration.residuals import FittedWidths, Residuals, coverage
+from support import deployments
+
+COUNT = 4000
+STEP, OWN = np.random.default_rng(0).standard_normal((2, COUNT))
+IS_ODD = np.arange(COUNT) % 2 == 1
+
+
+def residuals(step, elasticity=1.0, **labels):
+    """Measured steps take exp(step) times their prediction, and TTFT has a deviation of 0.3 of its own."""
+    errors = np.full((COUNT, len(COLUMNS)), np.nan)
+    errors[:, COLUMNS.index("tpot")] = -elasticity * step
+    errors[:, COLUMNS.index("ttft")] = -(elasticity * step + 0.3 * OWN)
+    same = {"engine": "vllm", "chip": "hopper", "regime": "dense", "series": np.arange(COUNT).astype(str), **labels}
+    return Residuals(
+        errors=errors,
+        elasticities=np.full(errors.shape, elasticity),
+        acceptance=np.zeros(COUNT),
+        **{name: np.broadcast_to(value, COUNT) for name, value in same.items()},
+    )
+
+
+def test_the_steps_width_is_what_is_left_once_the_queues_magnification_is_taken_out():
+    widths = FittedWidths.of(residuals(0.05 + 0.1 * STEP, elasticity=2.0)).by_regime["vllm", "dense"]
+    assert widths["step"] == approx((0.1282 - 0.05, 0.1282 + 0.05), rel=0.08)
+
+
+def test_a_metrics_own_width_leaves_out_what_the_steps_explain():
+    widths = FittedWidths.of(residuals(0.2 * STEP)).by_regime["vllm", "dense"]
+    assert widths["ttft"] == approx((1.282 * 0.3, 1.282 * 0.3), rel=0.08)
+
+
+def test_regimes_and_chips_each_get_their_own():
+    step = np.where(IS_ODD, 0.2, 0.1) * STEP
+    by_regime = FittedWidths.of(residuals(step, regime=np.where(IS_ODD, "moe", "dense"))).by_regime
+    assert by_regime["vllm", "moe"]["step"].above == approx(2 * by_regime["vllm", "dense"]["step"].above, rel=0.1)
+    by_chip = FittedWidths.of(residuals(step, chip=np.where(IS_ODD, "odd", "even"))).widenings["step_widening"]
+    assert by_chip["odd"] == approx(2 * by_chip["even"], rel=0.1)
+
+
+def test_four_runs_in_five_lie_inside_intervals_that_did_not_see_them():
+    inside = {name: found for name, found, _ in coverage(residuals(0.1 * STEP), IS_ODD.astype(str).tolist())}
+    assert (inside["tpot"].mean(), inside["ttft"].mean()) == approx((0.8, 0.8), abs=0.02)
+
+
+def test_a_fit_of_the_families_writes_evidence_that_gives_intervals(tmp_path):
+    grid = [(chip, clients) for chip in ("h100_sxm", "h200_sxm") for clients in range(1, 41)]
+    block = "deployment d{} {{ model = llama_3_1_8b, chip = {}, workload.concurrency = {}\n"
+    block += "workload {{ input = 500, output = 99 }} }}\n"
+    truth = deployments("".join(block.format(index, *point) for index, point in enumerate(grid))).values()
+    with (tmp_path / "runs.csv").open("w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["model", "engine", "input_tokens", "output_tokens", "chip", "concurrency", "tpot_ms"])
+        for point, found, noise in zip(grid, truth, STEP, strict=False):
+            table.writerow(["llama_3_1_8b", "vllm", 500, 99, *point, 1e3 * found["tpot"] * np.exp(0.1 * noise)])
+    text = calibrated([tmp_path / "runs.csv"], None, None, None, ["run"], families=True).text
+    own = "deployment it : d0 { chip.evidence = hopper.evidence, engine = vllm_fitted }"
+    low, high = infer.loads(text + block.format(0, *grid[9]) + own).compile().intervals["it"]["tpot"]
+    assert np.log(high / low) == approx(2 * 1.282 * 0.1, rel=0.3)
