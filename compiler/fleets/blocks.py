@@ -89,9 +89,11 @@ class Traffic(Measured):
 
     @classmethod
     def faults(cls, node: Node) -> Iterator[SpecError]:
-        if node.at("workload.rate") is None:
+        if isinstance(workload := node.at("workload"), Node) and workload.at("rate") is None:
             advice = "add its peak, as in `workload.rate = 10 req/s`"
-            yield error("a traffic class needs an open load", node.spans.get("workload", node.span), help=advice)
+            yield error(
+                "a traffic class needs an open load", workload.spans.get("concurrency", workload.span), help=advice
+            )
         if not any(curve_of(node)):
             yield error("this curve has no load", node.spans["curve"], help="raise a period, or remove the class")
         if isinstance(target := node.at("target"), Node) and target.kind is not Target:

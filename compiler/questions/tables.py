@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infer.compiler.fleets.blocks import is_fleet
-from infer.compiler.fleets.evaluated import MAX_FLEETS
+from infer.compiler.fleets.evaluated import MAX_FLEETS, evaluate_subjects
 from infer.compiler.questions.context import Context, nulls
 from infer.compiler.questions.dataframe import frame_of
 from infer.compiler.questions.display import Displayed
@@ -124,7 +124,9 @@ class Table(Displayed):
         located = located_points(question, subject, positions)
         refs = metric_refs(value for _, variant, _ in located for value in variant.values)
         reads = [ref.metric for ref in refs if not ref.subject]
-        results = evaluate_swept([points for _, _, points in located], reads, len(self) // len(question.variants))
+        sets, rows_each = [points for _, _, points in located], len(self) // len(question.variants)
+        has_fleets = any(is_fleet(points.node) for points in sets)
+        results = evaluate_subjects(sets, reads) if has_fleets else evaluate_swept(sets, reads, rows_each)
         parts = [(own, result) for (own, _, _), result in zip(located, results, strict=True)]
 
         names = np.array([variants[0].subject for variants in question.subjects], object)

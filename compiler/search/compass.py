@@ -8,7 +8,7 @@ from infer.compiler.search.goals import Goal
 from infer.compiler.search.problem import Problem, Scores
 from infer.compiler.search.space import Floats, Space, firsts
 
-_SAMPLES = 24
+_SAMPLES = 12
 _BUDGET = 400  # Evaluations for each objective.
 _FIRST_STEP, _LAST_STEP = 1 / 8, 1 / 2048
 """As shares of a knob's range, on its logarithmic scale."""

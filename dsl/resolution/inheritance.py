@@ -126,7 +126,7 @@ class Merger:
         if merged.kind is None:
             return {name: BlockField(doc="", sort=merged.sort) for name in merged.members if name != BROKEN}
         own = self.schema.fields(merged.kind)
-        return {**fields_of(merged.loader), **own} if merged.loader else own
+        return {**own, **fields_of(merged.loader)} if merged.loader else own
 
     def declaration(self, declaration: Declaration) -> MergedBlock:
         cache = self._listed if declaration.scope is BUILT_IN else self._own
@@ -145,14 +145,18 @@ class Merger:
         return merged
 
     def overlay(self, merged: MergedBlock, changes: Iterable[Change]) -> MergedBlock:
+        lost: list[tuple[str, ...]] = []  # Named blocks with a bad base. Their members would only repeat the error.
         for change in changes:
             if self.problems.is_full:
                 raise SpecError
+            if any(change.key[: len(key)] == key for key in lost):
+                continue
             try:
                 merged = self.changed(merged, change)
             except SpecError as failure:
                 self.problems.add(failure)
                 merged = attrs.evolve(merged, members={**merged.members, BROKEN: change})
+                lost += [change.key] if isinstance(change.member, syntax.Block) and change.member.name else []
         return merged
 
     def changed(self, merged: MergedBlock, change: Change) -> MergedBlock:

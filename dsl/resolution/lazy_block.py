@@ -24,6 +24,7 @@ from infer.dsl.schema import (
     SharesField,
     TextField,
     derived_fields,
+    fields_of,
     own_metrics,
 )
 from infer.dsl.terms import Term
@@ -67,6 +68,9 @@ class LazyBlock:
         self._contents: dict[str, Content | SpecError] = {}
         if merged.loader:
             self.merged = resolver.loaded(self)
+            # A loader may take an argument that is named as a field which its block gained later.
+            self.fields = {**fields_of(merged.loader), **(own := resolver.merger.fields(self.merged))}
+            self._contents = {name: content for name, content in self._contents.items() if name not in own}
 
     def content(self, name: str) -> Content:
         if name not in self._contents:

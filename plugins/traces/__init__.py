@@ -1,4 +1,4 @@
-"""The `trace` base of a workload."""
+"""The `trace` base of a workload, and of a traffic class."""
 
 import contextlib
 import math
@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from infer.plugin import Block, Loader, LoadError, Trace, hook, kind, text
+from infer.plugins.traces.daily import daily_fields
 from infer.plugins.traces.reuse import reuse_fields
 
 MAX_SIGMA = 2.0
@@ -42,10 +43,23 @@ class TraceLengths(Loader):
         return "\n".join(f"{name} = {value:.9f}{' s' * (name == 'pause')}" for name, value in fields.items())
 
 
+@kind("trace")
+class TraceTraffic(Loader):
+    """A traffic class with a trace's workload, the rate of its busiest hour, and its hourly curve."""
+
+    sort = "traffic"
+    file: str | None = text("A trace of a day or more in CSV or JSON lines, relative to the spec.", is_path=True)
+
+    def load(self) -> str:
+        if self.file is None:
+            raise LoadError("a `trace` traffic class needs a file", 'add `file = "requests.csv"`')
+        return f"{daily_fields(Trace.read(Path(self.file)))}\nworkload {{\n{TraceLengths(file=self.file).load()}\n}}"
+
+
 def _sigma(variance: float, mean: float) -> float:
     return min(math.sqrt(math.log1p(max(variance, 0.0) / mean**2)), MAX_SIGMA)
 
 
 @hook
 def infer_kinds() -> list[type[Block]]:
-    return [TraceLengths]
+    return [TraceLengths, TraceTraffic]

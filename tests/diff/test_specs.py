@@ -13,7 +13,7 @@ table t of priced {{ sweep serve.batch in [1, 8], show [tpot, cost] }}
 assert priced.hourly_cost < 17 USD/h
 """
 AFTER = BEFORE.replace("2 USD/h", "2.2 USD/h").replace("[1, 8]", "[16, 8, 1]")
-COSTS = {"cost", "input_cost", "output_cost", "request_cost", "hourly_cost"}
+COSTS = {"cost", "input_cost", "cached_cost", "uncached_cost", "output_cost", "request_cost", "hourly_cost"}
 
 
 @pytest.fixture
@@ -119,3 +119,9 @@ def test_a_search_shows_what_it_now_chooses(files):
     changes = {change.key: change for change in found.changes}
     assert (changes["serve.batch"].before, changes["serve.batch"].after) == (4, 8) and changes["cost"].relative < 0
     assert infer.diff(saved, files[1]) == found
+
+
+def test_the_first_line_is_the_verdict(files):
+    assert run("diff", *files).stdout.startswith("`assert priced.hourly_cost < 17 USD/h` fails now, and 2 other parts")
+    cheaper = run("diff", *reversed(files), "--only", "priced").stdout.splitlines()[0]
+    assert cheaper.startswith("`priced`: cost ") and cheaper.endswith("(-9.1%).")

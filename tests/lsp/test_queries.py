@@ -65,6 +65,14 @@ def offered(marked, path=None):
         ("table t of best {\n  show [cost,  # a, b\n    sp|\n}", "speed shard near base", "sweep"),
         ("assert base.fits and\n  best.|", "tpot cost serve", "base"),
         ("assert h100_sxm.|", "price", "cost"),
+        ("fleet f { | }", "pool traffic stock power_limit", "model"),
+        ("fleet f { pool main : | }", "base", "h100_sxm"),
+        ("fleet f { pool main : base { | } }", "scaling spare_nodes shard quantization", "curve"),
+        ("fleet f { pool main : base { }, traffic chat { pools = [| } }", "main", "chat"),
+        ("fleet f { pool main : base { } }\nassert f.|", "monthly_cost pool", "tpot"),
+        ("fleet f { pool main : base { } }\nassert f.pool.main.|", "peak_replicas shard", "tpot"),
+        ("fleet f { traffic chat { } }\ntable t of f { show traffic.chat.| }", "attainment curve", "chips"),
+        ("fleet f { }\ntable t of |", "f base", "budget"),
     ],
 )
 def test_completion(marked, present, absent):

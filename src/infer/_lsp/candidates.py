@@ -16,7 +16,16 @@ from infer.dsl import units
 from infer.dsl.resolution.expressions import FUNCTIONS
 from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.scopes import QUESTIONS
-from infer.dsl.schema import BlockField, ChoiceField, Field, FlagField, MembersField, NumberField, TextField
+from infer.dsl.schema import (
+    BlockField,
+    ChoiceField,
+    Field,
+    FlagField,
+    MembersField,
+    NumberField,
+    TextField,
+    own_metrics,
+)
 
 _TOP_LEVEL = {
     "import": 'Use the declarations of another file: `import "relative/path.infer"`.',
@@ -38,8 +47,8 @@ _VERBS = {
         "require": "A condition that the result must meet: `require tpot <= 25 ms`.",
     },
 }
-_UNITS = """ms us s min h MB GB GiB TB GB/s TB/s Gbit/s TFLOP/s PFLOP/s W kW J/tok USD USD/h USD/Mtok USD/GB
-tok tok/s req/s B/tok %"""
+_UNITS = """ms us s min h month year MB GB GiB TB GB/s TB/s Gbit/s TFLOP/s PFLOP/s W kW J/tok USD USD/h USD/Mtok
+USD/GB USD/kWh USD/kW/month tok tok/s req/s B/tok %"""
 
 _BASE = re.compile(r"([\w.]+)(?: (\w+))? ?: ?")
 _SUBJECT = re.compile(r"(table|search) \w+ of (\w+ ?, ?)*")
@@ -67,7 +76,7 @@ class Candidates:
             yield from () if cursor.parents else self._own("let")
             yield from _fields(self._outline.walk(self._block, cursor.parents))
         elif _SUBJECT.fullmatch(lead):
-            yield from self._own(self._outline.schema.root.sort, "search")
+            yield from self._own(*self._outline.schema.subjects, "search")
         elif header := _BASE.fullmatch(lead):
             yield from self._bases(header[1], header[2])
         elif _TARGET.match(lead) or _EXPRESSION.match(lead):
@@ -115,7 +124,7 @@ class Candidates:
         literals = _keywords({"true": "", "false": ""})
         yield from literals if is_flag else ()
         yield from self._own("let")
-        yield from self._metrics() if self._question else ()
+        yield from self._metrics(self._block) if self._question else ()
         lazy = self._block
         while lazy is not None:
             yield from _fields(lazy) if lazy.merged.kind else ()
@@ -134,12 +143,8 @@ class Candidates:
         declared = declared or outline.catalogue.find(None, first)
         lazy = outline.walk(owner, [first]) if owner else outline.lazy_block(declared) if declared else None
         lazy = outline.walk(lazy, rest)
-        if (
-            lazy
-            and lazy.merged.kind is outline.schema.root
-            and (self._question or self._cursor.lead.startswith("assert"))
-        ):
-            yield from self._metrics()
+        if self._question or self._cursor.lead.startswith("assert"):
+            yield from self._metrics(lazy)
         yield from _fields(lazy)
 
     def _units(self) -> Iterator[Symbol]:
@@ -178,8 +183,10 @@ class Candidates:
         return lazy.owner_of(name) if lazy else None
 
     def _of_sort(self, sort: str, but: str | None = None) -> Iterator[Symbol]:
-        yield from (symbol for symbol in self._own(sort) if symbol.name != but)
-        for name, kind in self._outline.schema.kinds.get(sort, {}).items():
+        schema = self._outline.schema
+        sorts = (sort, schema.root.sort) if schema.extends_root(schema.default_kind(sort)) else (sort,)
+        yield from (symbol for symbol in self._own(*sorts) if symbol.name != but)
+        for name, kind in schema.kinds.get(sort, {}).items():
             yield from [symbols.of_kind(name, kind, f"a kind of {sort}")] if name != sort else ()
         yield from self._listed(sort)
 
@@ -191,8 +198,9 @@ class Candidates:
         found = (catalogue.find(sort, name) for name in catalogue.names(sort))
         return map(symbols.of_declaration, filter(None, found))
 
-    def _metrics(self) -> Iterator[Symbol]:
-        return map(symbols.of_metric, self._outline.schema.metrics.values())
+    def _metrics(self, lazy: LazyBlock | None) -> Iterator[Symbol]:
+        schema, kind = self._outline.schema, lazy.merged.kind if lazy else None
+        return map(symbols.of_metric, (schema.metrics if kind is schema.root else own_metrics(kind)).values())
 
 
 def _fields(lazy: LazyBlock | None) -> Iterator[Symbol]:

@@ -14,17 +14,20 @@ from infer.dsl import units
 
 _MAX_ROWS = 40
 _MAX_INSIDE = 6
-_MARK = " !"
+_MARK, _ARROW = " !", " \u2192 "
+_HEADLINE = ("monthly_cost", "margin", "cost", "tpot", "ttft", "throughput")
+_BROKEN = {"fits": "`{}` does not fit now", "found": "`{}` finds nothing now", "holds": "`assert {}` fails now"}
 _NOUNS = {"table": "row", "search": "point"}
 
 
 def document(diff: Diff) -> str:
     exceeded = set(map(id, diff.exceeded))
     changes = [attrs.asdict(c) | {"relative": c.relative, "exceeded": id(c) in exceeded} for c in diff.changes]
-    return as_json.document(changes=changes, notes=diff.notes)
+    return as_json.document(verdict=verdict(diff, has_tolerance=False).text, changes=changes, notes=diff.notes)
 
 
 def sections(diff: Diff, has_tolerance: bool) -> Iterator[Section]:
+    yield Section(lines=[verdict(diff, has_tolerance)])
     view = _View(frozenset(map(id, diff.exceeded)))
     for (sort, name), group in itertools.groupby(
         diff.changes, lambda c: (c.sort, "" if c.sort == "assert" else c.name)
@@ -35,17 +38,33 @@ def sections(diff: Diff, has_tolerance: bool) -> Iterator[Section]:
         else:
             first, *rest = view.parts(changes, diff._units.get((sort, name), {}))
             yield from (attrs.evolve(first, title=f"{sort} {name}"), *rest)
-    if closing := [*(Line(f"Note: {note}", "warning") for note in diff.notes), *_verdict(diff, has_tolerance)]:
-        yield Section(lines=closing)
+    if diff.notes:
+        yield Section(lines=[Line(f"Note: {note}", "warning") for note in diff.notes])
 
 
-def _verdict(diff: Diff, has_tolerance: bool) -> Iterator[Line]:
+def verdict(diff: Diff, has_tolerance: bool) -> Line:
+    """The change that matters most: what stopped working, or else the largest move of the first headline metric."""
     if not diff.changes:
-        yield Line("Nothing changed.", "good")
-    elif diff.exceeded:
-        yield Line(f"Past the tolerance, and marked with{_MARK}: {counted(len(diff.exceeded), 'change')}.", "bad")
-    elif has_tolerance:
-        yield Line("Every change is within the tolerance.", "good")
+        return Line("Nothing changed.", "good")
+    broken = [c for c in diff.changes if c.kind != "field" and c.after is False and c.key in (*_BROKEN, None)]
+    moved = [c for c in diff.changes if c.kind == "metric" and c.relative is not None]
+    if first := next(iter(broken), None):
+        told = _BROKEN[first.key or "holds"].format(first.name)
+    elif first := min(moved, key=lambda c: (_rank(c), -abs(c.relative or 0)), default=None):
+        told = f"`{first.name}`: {first.key} {_ARROW.join(_distinguished(first))} ({_percent(first)})"
+    else:
+        told = f"{counted(len(diff.changes), 'change')}, and no figure moved"
+    others = {(c.sort, c.name) for c in diff.changes} - {(first.sort, first.name)} if first else ()
+    told += f", and {counted(len(others), 'other part')} changed." if others else "."
+    if diff.exceeded:
+        return Line(
+            f"{told} Past the tolerance, and marked with{_MARK}: {counted(len(diff.exceeded), 'change')}.", "bad"
+        )
+    return Line(told + " Every change is within the tolerance." * has_tolerance, "bad" if broken else "plain")
+
+
+def _rank(change: Change) -> tuple[bool, int]:
+    return bool(change.at), _HEADLINE.index(change.key) if change.key in _HEADLINE else len(_HEADLINE)
 
 
 @attrs.frozen
@@ -120,7 +139,7 @@ class _View:
 
     def _cell(self, change: Change) -> str:
         percent = _percent(change)
-        return " \u2192 ".join(_distinguished(change)) + (f" ({percent})" if percent else "") + self._mark(change)
+        return _ARROW.join(_distinguished(change)) + (f" ({percent})" if percent else "") + self._mark(change)
 
     def _weight(self, change: Change) -> tuple[bool, bool, float]:
         return id(change) in self._exceeded, change.after is None, abs(change.relative or 0)

@@ -95,7 +95,7 @@ def _differ(old: Cell, new: Cell) -> bool:
 
 def _values(make: _Make, kind: str, old: Cells, new: Cells, units: Mapping[str, str]) -> Iterator[Change]:
     for key, before, after in _pairs(old, new):
-        if _differ(before, after):
+        if _differ(before, after) and not (key == "gap" and "monthly_cost" in new):  # That is the solver's own figure.
             yield make(kind=kind, key=key, unit=units.get(key, ""), before=before, after=after)
 
 

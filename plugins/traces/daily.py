@@ -1,0 +1,22 @@
+"""A daily curve from a trace's timestamps."""
+
+import numpy as np
+
+from infer.plugin import LoadError, Trace
+
+_HOUR, _HOURS = 3600, 24
+_SHORTEST = 23.5 * _HOUR  # The last hour needs half of its requests to give a rate.
+
+
+def daily_fields(trace: Trace) -> str:
+    """The peak rate and the hourly curve, counted from the first request. Several days give each hour's mean."""
+    span = 0.0 if trace.arrivals is None else float(trace.arrivals[-1])
+    if trace.arrivals is None or span < _SHORTEST:
+        covered = "has no timestamps" if trace.arrivals is None else f"covers {span / _HOUR:.1f} hours"
+        advice = "take only its lengths, with `workload : trace { }`, and state `rate` and `curve` yourself"
+        raise LoadError(f"a daily curve takes a day of requests, and {trace.name} {covered}", advice)
+    days, rest = divmod(span, _HOURS * _HOUR)
+    seconds = days * _HOUR + np.clip(rest - _HOUR * np.arange(_HOURS), 0, _HOUR)
+    rates = np.bincount((trace.arrivals // _HOUR % _HOURS).astype(int), minlength=_HOURS) / seconds
+    shares = ", ".join(f"{share:.6f}" for share in rates / rates.max())
+    return f"workload.rate = {rates.max():.9e} req/s\ncurve = [{shares}]"
