@@ -74,31 +74,35 @@ def bases_first(
 
 
 class Catalogue:
-    """Declarations that need no import. Only the files that a spec uses are parsed."""
+    """Declarations that need no import. Only those that a spec uses are parsed."""
 
     def __init__(self, *entries: Traversable) -> None:
         self._entries = entries
-        self._parsed: dict[Source, dict[str, Declaration]] = {}
+        self._parsed: dict[str, Declaration] = {}
 
     @functools.cached_property
-    def _index(self) -> dict[str, tuple[str, Source]]:
-        index = {}
+    def _index(self) -> dict[str, tuple[str, Source, int, int]]:
+        """Each name's sort, its file, and the offsets between which it is declared."""
+        index: dict[str, tuple[str, Source, int, int]] = {}
         for file in (file for entry in self._entries for file in _spec_files(entry)):
             path = file if isinstance(file, Path) else None
             source = Source(f"<catalogue>/{file.name}", file.read_text(encoding="utf-8"), path)
-            index.update({name: (sort, source) for sort, name in _HEADER.findall(source.text)})
+            headers = list(_HEADER.finditer(source.text))
+            ends = [*(header.start() for header in headers[1:]), len(source.text)]
+            index |= {
+                found[2]: (found[1], source, found.start(), end) for found, end in zip(headers, ends, strict=False)
+            }
         return index
 
     def names(self, sort: str | None = None) -> list[str]:
-        return [name for name, (found, _) in self._index.items() if sort in (None, found)]
+        return [name for name, (found, *_) in self._index.items() if sort in (None, found)]
 
     def find(self, sort: str | None, name: str) -> Declaration | None:
         if name not in self._index or sort not in (None, self._index[name][0]):
             return None
-        source = self._index[name][1]
-        if source not in self._parsed:
-            self._parsed[source] = {found.name: found for found in _declarations(parse(source), BUILT_IN)}
-        return self._parsed[source][name]
+        if name not in self._parsed:
+            (self._parsed[name],) = _declarations(parse(*self._index[name][1:]), BUILT_IN)
+        return self._parsed[name]
 
 
 def _spec_files(entry: Traversable) -> Iterator[Traversable]:

@@ -23,10 +23,10 @@ _REPARSE_BUDGET = 2_000_000  # Characters. Each further syntax error costs anoth
 _CONTINUES = {"AND", "OR", "PLUS", "MINUS", "STAR", "SLASH", "CARET", "COMPARE", "DOTS"}
 
 
-def parse(source: Source) -> syntax.File:
-    """Raises `SpecError` with every syntax error that can be told apart."""
+def parse(source: Source, start: int = 0, end: int | None = None) -> syntax.File:
+    """All of a file, or its members between two offsets. Raises `SpecError` with all syntax errors that it finds."""
     problems = Problems()
-    text: str | None = source.text
+    text: str | None = " " * start + source.text[start:end]
     for _ in range(max(1, min(_MAX_SYNTAX_ERRORS, _REPARSE_BUDGET // (len(source.text) + 1)))):
         if text is None:
             break
