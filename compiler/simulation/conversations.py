@@ -62,7 +62,7 @@ class ConversationLoad(Load):
         cls, conversations: Iterator[list[Request]], pause: float, count: int, margin: int, rng: random.Random
     ) -> "ConversationLoad":
         """Pauses are exponential. It still lacks its arrivals or clients."""
-        requests, openings, following = list[Request](), [], {}
+        requests, openings, following = list[Request](), [], dict[Request, NextTurn]()
         while (left := count + 2 * margin - len(requests)) > 0:
             turns = next(conversations)[:left]
             requests += turns

@@ -53,7 +53,7 @@ class Simulator:
         requests = self.load.requests
         machines = schedule.machines(requests, min(schedule.settings["slots"] * 2, self.load.clients or len(requests)))
         rng = random.Random(f"router {self.options.seed}")
-        dispatcher = schedule.router and Dispatcher(schedule.router, machines[-1], rng)
+        dispatcher = Dispatcher(schedule.router, machines[-1], rng) if schedule.router else None
         run(self.load, schedule.scheduler, machines, schedule.settings, schedule.handling, self.progress, dispatcher)
         if machines[-1].caches and not any(cache.lookups for caches in machines[-1].caches for cache in caches):
             self.notes.append("The policy's scheduler does not use the prefix caches, so nothing hits.")

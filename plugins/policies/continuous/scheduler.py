@@ -169,8 +169,10 @@ class Scheduler:
             return None
         sequence = self._waiting.first
         need, slots = running.kv_bytes(sequence), self._max_num_seqs / len(running.ranks)
+        # Engines take idle ranks in turn. Always taking the first would let conversations find their caches by mistake.
+        first = hash((sequence.request.number,)) if sequence.request.segments else 0
         choices = [
-            (tokens, rank.admitted, index)
+            (tokens, rank.admitted, (index + first) % len(running.ranks), index)
             for index, (rank, tokens) in enumerate(zip(running.ranks, chunks.tokens, strict=True))
             if tokens < budget
             and rank.admitted < slots
@@ -180,7 +182,7 @@ class Scheduler:
         if not choices:
             return None
         self._waiting.take()
-        sequence.rank = min(choices)[2]
+        sequence.rank = min(choices)[-1]
         running.admit(sequence, need)
         return sequence
 
