@@ -25,8 +25,8 @@ _Fixed: TypeAlias = tuple[tuple[int, float], ...]
 _POINTS_AT_ONCE = 4096
 _SAVED_VALUES = 30_000_000
 """Reverse mode keeps every value of every point, so it takes no more points at once than fit in this many."""
-_SPECIALIZING = 6000
-"""Specializing a tape takes as long as running it on this many points, and halves the time of later runs."""
+_SPECIALIZING = 2000
+"""Specializing a tape costs this many points more than allocating its registers, and halves the time of later runs."""
 _CALL = 1000
 """Running a tape at all takes as long as this many points do."""
 _NO_FORMULAS = ("builtins", "infer.dsl.schema")

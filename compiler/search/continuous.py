@@ -15,8 +15,10 @@ from infer.compiler.search.goals import RUNNERS_UP, Elite, Goal
 from infer.compiler.search.space import Floats, firsts, row_keys
 
 # Tuned on seeds 0 to 5 of benchmarks/search_codesign.py.
-_ROUGH, _EXACT = (3e-4, 12), (1e-9, 25)  # The tolerance and the most steps.
+_ROUGH, _NEAR, _EXACT = (1e-3, 9), (1e-4, 7), (1e-9, 16)  # The tolerance and the most steps.
 _ROUNDS = 8
+_LINE_ROUNDS = 3
+_LINE_STEPS, _LINE_FACTORS = np.arange(-3, 4), np.array([0.8, 0.87, 0.93, 1.07, 1.15, 1.25])
 _LADDER = np.geomspace(1e-9, 1, 64)
 _CLIMBS = 16
 
@@ -30,7 +32,12 @@ class Continuous:
     _ends: dict[Goal, dict[bytes, tuple[float, Floats]]] = attrs.field(factory=dict, init=False)
     """For each goal and layout, the merit and the end of a rough descent."""
 
-    def explore(self, points: Floats) -> None:
+    def run(self, points: Floats) -> None:
+        self._explore(points)
+        self._finish()
+        self._climb()
+
+    def _explore(self, points: Floats) -> None:
         """Descend roughly from those points and the best so far, and then from the neighbours of the best end."""
         archive, wanted = self.archive, {}
         points = archive.scored(points)["at"]
@@ -42,16 +49,39 @@ class Continuous:
             self._descend(wanted)
             wanted = {goal: self._near(goal, best[0]) for goal in self.goals if len(best := self._ranked(goal))}
 
-    def round_off(self) -> None:
-        """Put the best ends in the archive, with the line knob rounded down and up."""
-        self.archive.scored(np.vstack([self._rounded(goal) for goal in self.goals]))
+    def _finish(self) -> None:
+        """Descend on the exact model, with discrete knobs fixed: at many values of the line knob, then precisely."""
+        starts = {goal: self._rounded(goal) for goal in self.goals}
+        tried: set[tuple[Goal, bytes]] = set()
+        for _ in range(_LINE_ROUNDS):
+            self._descend_exactly(starts, _NEAR, tried)
+            starts = {goal: self._along_line(self._best(goal)[:1]) for goal in self.goals[: self.thorough]}
+        self._descend_exactly({goal: self._best(goal) for goal in self.goals}, _EXACT, set())
 
-    def finish(self) -> None:
-        """Descend exactly from the best ends, on the continuous knobs alone."""
-        space, starts = self.archive.space, {goal: self._rounded(goal) for goal in self.goals}
-        if goals := [goal for goal, points in starts.items() for _ in points]:
-            Descent(space, self.archive.scored, space.continuous, *_EXACT).run(np.vstack([*starts.values()]), goals)
-        self._climb()
+    def _descend_exactly(
+        self, starts: dict[Goal, Floats], effort: tuple[float, int], tried: set[tuple[Goal, bytes]]
+    ) -> None:
+        """From each start whose discrete knobs have not been `tried` for its goal."""
+        space = self.archive.space
+        discrete = [index for index in range(len(space.knobs)) if index not in space.continuous]
+        jobs = {(goal, point[discrete].tobytes()): point for goal, points in starts.items() for point in points}
+        jobs = {key: point for key, point in jobs.items() if key not in tried}
+        tried.update(jobs)
+        if jobs:
+            descent = Descent(space, self.archive.scored, space.continuous, *effort)
+            descent.run(np.array(list(jobs.values())), [goal for goal, _ in jobs])
+
+    def _best(self, goal: Goal) -> Floats:
+        return np.asarray(goal.best(self.archive.scores, self._count(goal), self.archive.space.topology)["at"])
+
+    def _along_line(self, points: Floats) -> Floats:
+        """The smooth model hides the sawtooth of whole micro-batches and chunks, so its batch is only a start."""
+        space = self.archive.space
+        if space.line is None or space.line in space.continuous:
+            return points
+        knob, at = space.knobs[space.line], points[:, [space.line]]
+        positions = np.hstack([at + _LINE_STEPS, knob.position(knob.value(at) * _LINE_FACTORS)])
+        return space.rounded(line_search.along(points, space.line, positions))
 
     def _count(self, goal: Goal) -> int:
         return 1 + RUNNERS_UP if goal in self.goals[: self.thorough] else 1
@@ -89,10 +119,12 @@ class Continuous:
         return np.array([point for _, point in ends]).reshape(-1, len(self.archive.space.knobs))
 
     def _rounded(self, goal: Goal) -> Floats:
+        """The best rough ends, as points of the space. There are many, since the exact model ranks them otherwise."""
         space, ranked, count = self.archive.space, self._ranked(goal), self._count(goal)
-        points = np.vstack([ranked[:count], ranked[firsts(ranked[:, space.topology])[:count]]])
+        points = np.vstack([ranked[: count**2], ranked[firsts(ranked[:, space.topology])[:count]]])
         if space.line is not None and space.line not in space.continuous:
             points = line_search.along(points, space.line, np.floor(points[:, [space.line]]) + np.arange(2))
+        points = np.vstack([points, self._along_line(ranked[:count])])
         points = space.rounded(points)
         return points[firsts(points)]
 

@@ -17,7 +17,8 @@ from infer.compiler.search.space import Floats, Indices, Space
 # Tuned on seeds 0 to 5 of benchmarks/search_codesign.py.
 _LENGTHS = np.array([1.0, 0.25])
 _RADIUS = 0.4  # The longest step, as a share of a knob's range.
-_PENALTIES = (2.0, 100.0)
+_PENALTIES = (0.05, 100.0)  # The bounds on the price of a violation, which is twice its multiplier.
+_RANKING_PENALTY = 3.0  # An end that just misses a limit is about as good as it looks.
 _NUDGES = (1e-8, 1e-3)
 """A nudge is a tenth of the step, within these bounds. So it shrinks as descent closes in on a kink."""
 
@@ -39,10 +40,10 @@ class Descent:
         measure = _Measure(self, starts, goals)
         values, slopes = (found[:, 0] for found in measure(rows, levels[:, None], radii))
         hessians = np.tile(np.eye(len(self.free)), (len(starts), 1, 1))
-        penalties = np.full(len(starts), _PENALTIES[0])
+        penalties = np.full_like(values[:, 1:], _PENALTIES[0])
         for _ in range(self.steps):
             step, weights = _step(levels[rows], values[rows], slopes[rows], hessians[rows], radii[rows])
-            penalties[rows] = np.maximum(penalties[rows], 1.5 * weights[:, 1:].max(axis=1)).clip(*_PENALTIES)
+            penalties[rows] = np.maximum(penalties[rows] / 2, 2 * weights[:, 1:]).clip(*_PENALTIES)
             here = _merit(values[rows], penalties[rows])
             foreseen = _merit(values[rows] + np.vecmat(step, slopes[rows]), penalties[rows])
             is_open = here - foreseen > self.tolerance
@@ -61,7 +62,7 @@ class Descent:
             levels[moved] += tried[best][gains]
             values[moved], slopes[moved] = new_values[best][gains], new_slopes[best][gains]
             radii[rows] = np.where(gains, np.minimum(3 * _LENGTHS[best[1]] * radii[rows], _RADIUS), 0.1 * length)
-        return self.placed(starts, levels), _merit(values, np.array(_PENALTIES[1]))
+        return self.placed(starts, levels), _merit(values, np.array(_RANKING_PENALTY))
 
     def placed(self, points: Floats, levels: Floats) -> Floats:
         placed = points.copy()
@@ -113,5 +114,5 @@ def _step(levels: Floats, values: Floats, slopes: Floats, hessians: Floats, radi
 
 
 def _merit(values: Floats, penalties: Floats) -> Floats:
-    """The exact penalty function f + p sum max(g, 0), of the objective f and the margins g."""
-    return np.asarray(values[..., 0] + penalties * values[..., 1:].clip(min=0).sum(axis=-1))
+    """The exact penalty function f + sum p max(g, 0), of the objective f and the margins g."""
+    return np.asarray(values[..., 0] + (penalties * values[..., 1:].clip(min=0)).sum(axis=-1))

@@ -1,11 +1,11 @@
-"""Splits a search's evaluation budget between the optimum and its binding constraints, or along a Pareto frontier."""
+"""Runs the stages of a search: for the optimum and its loosened limits, or along a Pareto frontier."""
 
 import numpy as np
 
-from infer.compiler.search import line_search, neighbours
+from infer.compiler.search import line_search, neighbours, starts
 from infer.compiler.search.archive import Archive
 from infer.compiler.search.continuous import Continuous
-from infer.compiler.search.goals import Goal, frontier
+from infer.compiler.search.goals import Goal, feasible, frontier
 from infer.compiler.search.local_search import LocalSearch
 from infer.compiler.search.space import Floats, Space, firsts, row_keys
 
@@ -24,14 +24,11 @@ def optimize(archive: Archive, points: Floats, are_descended: bool) -> None:
     problem, budget = archive.problem, budget_for(archive.space)
     relaxed = [Goal(relaxed=index) for index in range(problem.requirements) if problem.objectives == 1]
     goals = [*map(Goal, range(problem.objectives)), *relaxed]
+    # Descent has already moved the continuous knobs with the others, which is what local search cannot do.
     if are_descended and archive.space.is_coupled:
-        # Descent has moved all knobs together, so a brief local search only checks its layout.
-        continuous = Continuous(archive, goals, problem.objectives)
-        continuous.explore(points)
-        continuous.round_off()
-        LocalSearch(archive, goals, thorough=0).run(points[:0], budget)
-        continuous.explore(points[:0])
-        continuous.finish()
+        Continuous(archive, goals, problem.objectives).run(points)
+        if not len(feasible(archive.scores)):  # A condition that has no slope may be in the way.
+            _optimize_goals(archive, goals, problem.objectives, starts.by_sampling(archive), budget)
     else:
         _optimize_goals(archive, goals, problem.objectives, points, budget - archive.evaluations)
     if problem.objectives == 2:
@@ -41,9 +38,7 @@ def optimize(archive: Archive, points: Floats, are_descended: bool) -> None:
 def _optimize_goals(archive: Archive, goals: list[Goal], thorough: int, points: Floats, budget: int) -> None:
     LocalSearch(archive, goals, thorough).run(points, budget)
     if archive.space.is_coupled:
-        continuous = Continuous(archive, goals, thorough)
-        continuous.explore(points[:0])
-        continuous.finish()
+        Continuous(archive, goals, thorough).run(points[:0])
 
 
 def _trace_frontier(archive: Archive, budget: int) -> None:
