@@ -23,7 +23,7 @@ def best_steps(hessian: Floats, gradient: Floats, normals: Floats, room: Floats,
     """
     inverse = np.linalg.inv(hessian + np.eye(gradient.shape[1]) / _FLATTEST)
     reach, identity = normals @ inverse, np.eye(room.shape[1])
-    matrix = reach @ normals.mT + identity * (give + _RIGID)[:, None]
+    matrix = (reach @ normals.mT) * (1 + _RIGID * identity) + identity * (give + _RIGID)[:, None]
     offset = room + np.matvec(reach, gradient)
     is_active = offset < 0
     for pivot in range(_PIVOTS):

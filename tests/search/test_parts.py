@@ -59,6 +59,14 @@ def test_a_step_in_a_box_is_the_clipped_gradient(gradient):
     assert step[0] == pytest.approx(np.clip(-np.array(gradient), -1, 1), abs=5e-3)
 
 
+def test_steep_parallel_constraints_leave_a_step():
+    """Both say that 10,000 d <= -1,000."""
+    step, _ = best_steps(
+        np.ones((1, 1, 1)), np.zeros((1, 1)), np.full((1, 2, 1), 1e4), np.full((1, 2), -1e3), np.zeros((1, 2))
+    )
+    assert step[0] == pytest.approx([-0.1])
+
+
 def test_bfgs_meets_the_secant_equation_and_stays_positive_definite():
     """B s = y where the curvature is positive (Nocedal and Wright, equation 6.6)."""
     steps, changes = np.array([[1.0, 2.0], [1.0, 2.0]]), np.array([[3.0, 1.0], [-3.0, -1.0]])
