@@ -39,8 +39,6 @@ def scored(runs, spec=None):
     cases, _ = cases_of(runs, registry().language, spec)
     for case, result in zip(cases, evaluate_all([Points(case.node) for case in cases], ["high(tpot)"]), strict=True):
         for name in (name for name in METRICS if name in case.run.measured):
-            if name == "throughput" and case.node.at("workload.rate") is not None:
-                continue
             measured = case.run.measured[name]
             low, value, high = (result.raw(own)[0] for own in (f"low({name})", name, f"high({name})"))
             error = abs(value / measured - 1) if result.fits[0] else float("inf")

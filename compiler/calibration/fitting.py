@@ -127,7 +127,7 @@ class Fitter:
         return found
 
     def _inliers(self, errors: Array) -> Mask:
-        return ~(np.abs(errors[:, _DECODE_COLUMNS]) > np.log(OUTLIER)).any(axis=1)
+        return np.asarray(~(np.abs(errors[:, _DECODE_COLUMNS]) > np.log(OUTLIER)).any(axis=1))
 
     def _counted(self, errors: Array, used: Mask) -> tuple[NDArray[np.int64], Array, Array]:
         """The flattened errors that count: their places, their s and their weights."""
@@ -166,7 +166,7 @@ class Fitter:
             is_free = (self._bounds[0] < moves) & (moves < self._bounds[1])
             by_moves = is_free * ((weights * rates * errors / noise) @ slopes)
             gradient = by_moves @ self._design + factors + damping * away
-            return weights @ losses + (factors @ factors + damping * away @ away) / 2, gradient @ whitener
+            return float(weights @ losses + (factors @ factors + damping * away @ away) / 2), gradient @ whitener
 
         options = {"maxiter": 40, "gtol": 1e-2, "ftol": 1e-6}
         found = minimize(with_gradient, np.zeros_like(origin), jac=True, method="L-BFGS-B", options=options)

@@ -104,7 +104,8 @@ class Predictor:
             for column, row in group.outputs(range(len(COLUMNS))).items():
                 values = np.where(rows[row] > 0, rows[row], np.nan)
                 logs[group.cases, column] = np.where(fits, np.log(values), np.inf)
-        return logs - self.measured
+        errors: Array = logs - self.measured
+        return errors
 
     def slopes(self, moves: Array) -> "csr_array":
         """d error / d move, with a row for each entry of the flattened errors."""
@@ -140,7 +141,8 @@ def _group(nodes: list[Node], cases: list[int], links: Callable[[Node], Iterator
 
 def _measured(case: Case) -> list[float]:
     renamed = {"throughput": "offered"} if is_open(case.node) else {}
-    measured = {renamed.get(name, name): value for name, value in case.run.measured.items()}
+    measured = {"offered": case.run.offered or np.nan}
+    measured |= {renamed.get(name, name): value for name, value in case.run.measured.items()}
     return [measured.get(name, np.nan) for name in COLUMNS]
 
 

@@ -90,7 +90,8 @@ class FittedWidths:
     def _sides(self, source: str, runs: Residuals) -> Array:
         keys = zip(runs.engine.tolist(), runs.regime.tolist(), strict=True)
         widths = np.reshape([self.by_regime.get(key, {}).get(source, Width()) for key in keys], (-1, 2))
-        return widths.T * self._widening(source, runs)
+        sides: Array = widths.T * self._widening(source, runs)
+        return sides
 
     def _widening(self, source: str, runs: Residuals) -> Array:
         by_chip = self.widenings.get(WIDENINGS.get(source, ""), {})
@@ -119,8 +120,8 @@ def narrowed(prior: Widths, runs: Residuals, count: int) -> dict[str, Width]:
     def width(source: str, needed: Array) -> Width:
         known = needed[~np.isnan(needed)]
         left = (_WITHIN_A_SERIES * np.array(prior.get(source, Width()))) ** 2 * (1 + 1 / count)
-        seen = np.sum(known**2) / max(len(runs.errors) / count, 1)
-        weight = len(known) / max(len(runs.errors) / count, 1)
+        repeats = max(len(runs.errors) / count, 1)  # Each way of leaving runs out predicts them all again.
+        seen, weight = np.sum(known**2) / repeats, len(known) / repeats
         return Width(*np.sqrt((_PRIOR_RUNS * left + _Z_90**2 * seen) / (_PRIOR_RUNS + weight)).tolist())
 
     step = width("step", runs.surprise("step"))
@@ -144,7 +145,8 @@ def coverage(runs: Residuals, folds: Sequence[str]) -> Iterator[tuple[str, Array
 
 def _beyond(surprise: Array, given: Array) -> Array:
     """The signed width that, in quadrature with the `given` one on that side, would just reach each run."""
-    beyond: Array = np.sign(surprise) * np.sqrt(np.maximum(surprise**2 - np.where(surprise > 0, *given[::-1]) ** 2, 0))
+    side = np.where(surprise > 0, given[1], given[0])
+    beyond: Array = np.sign(surprise) * np.sqrt(np.maximum(surprise**2 - side**2, 0))
     return beyond
 
 

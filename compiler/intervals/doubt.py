@@ -87,7 +87,7 @@ class Doubt:
         served = self.widths.get("offered" if self.is_open else "throughput", Width())
         if metric in _WITH_THROUGHPUT:
             return served
-        if metric in _AGAINST_THROUGHPUT:
+        if metric in _AGAINST_THROUGHPUT and not self.is_open:  # A steady rate fixes the cost of a token.
             return Width(served.above, served.below)
         return self.widths.get(_OWN_SOURCES.get(metric, ""), Width())
 

@@ -20,6 +20,8 @@ class Run:
     """From a deployment's field path to an expression: a checked name, a number with its unit, or `none`."""
     measured: Mapping[str, float]
     """Any of `ttft`, `tpot`, `throughput`, `ttft_p99`, `tpot_p99` and `drawn_energy`, in JSON units."""
+    offered: float | None = None
+    """The throughput under an open load. The client set it, so it informs an interval and no coefficient."""
     tags: Mapping[str, str] = attrs.field(factory=dict)
     """Its other columns, as unchecked text."""
     config: Path | None = None

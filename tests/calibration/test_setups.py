@@ -107,3 +107,16 @@ def test_a_file_of_the_first_release_sets_its_coefficients_and_keeps_an_interval
     assert results.deployments["same"] == infer.loads(SPEC + stated).compile().deployments["it"]
     assert results.errors["same"]["tpot"] == approx({"median": 0.02, "p90": 0.04})
     assert width(results, "same") > 1
+
+
+def test_an_open_runs_throughput_sets_the_width_of_its_interval_and_nothing_else(tmp_path):
+    header = "model,chip,engine,input_tokens,output_tokens,request_rate,tpot_ms,output_tokens_per_s\n"
+    rows = (f"llama_3_1_8b,h100_sxm,vllm,1000,200,{rate},8,{0.85 * 200 * rate}\n" for rate in (1, 2, 3))
+    (tmp_path / "runs.csv").write_text(header + "".join(rows))
+    calibration = infer.calibrate(tmp_path / "runs.csv")
+    found = infer.loads(f"{calibration.text}{SPEC}deployment it : same {{ workload.rate = 2 req/s }}").compile(
+        only="it"
+    )
+    assert list(calibration.after) == ["tpot"]
+    assert found.intervals["it"]["throughput"][0] < 0.9 * 400
+    assert found.intervals["it"]["cost"] == (found.deployments["it"]["cost"],) * 2

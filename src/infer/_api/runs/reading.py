@@ -152,6 +152,7 @@ def _run(entry: Entry, values: Mapping[str, str | float], configs: Sequence[Path
         label=printable(str(values.get("id", entry.place))),
         settings=settings,
         measured=_measured(figures),
+        offered=figures.get("output_tokens_per_s") if "request_rate" in figures else None,
         tags={name: str(value) for name, value in values.items() if name == "model" or name not in COLUMNS},
         config=_config(configs, str(values["config"])) if "config" in values else None,
         policy=_policy(values, mode),
