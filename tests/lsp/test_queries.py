@@ -64,6 +64,8 @@ def offered(marked, path=None):
         ("table t of base { sweep chip in [h100_sxm, |", "b200", "cost"),
         ("table t of best {\n  show [cost,  # a, b\n    sp|\n}", "speed shard near base", "sweep"),
         ("assert base.fits and\n  best.|", "tpot cost serve", "base"),
+        ("table t of base { show hi| }", "low high", "sweep"),
+        ("assert high(base.|", "tpot cost", "base"),
         ("assert h100_sxm.|", "price", "cost"),
         ("fleet f { | }", "pool traffic stock power_limit", "model"),
         ("fleet f { pool main : | }", "base", "h100_sxm"),
