@@ -35,7 +35,7 @@ def large_fleet(classes, seed=0):
         curve = ", ".join(f"{0.65 + 0.35 * math.cos((hour - peak) * math.pi / 12):.3f}" for hour in range(24))
         target = f"ttft = {0.5 + prompt / 2000:.2f} s, tpot = {rng.randint(15, 60)} ms, share = 95 %"
         timing = "deferrable = true" if index % 10 == 9 else f"target {{ {target} }}, curve = [{curve}]"
-        rate = rng.uniform(0.5, 1.5) * 65_000 / classes
+        rate = rng.uniform(0.5, 1.5) * 72_000 / classes
         lines.append(f"traffic c{index} {{ workload {{ input = {prompt}, output = {reply}, rate = {rate:.0f} req/s }}")
         lines.append(f"  {timing} }}")
     return "\n".join([*lines, "}"])

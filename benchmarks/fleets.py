@@ -18,8 +18,8 @@ from infer.compiler.simulation.traffic import Options
 from infer.dsl.resolution.points import Point
 
 CHIPS = ("h100_sxm", "h200_sxm", "b200", "mi300x")
-MOST_REPLICAS = 512
-SPLITS = {1: 200, 2: 24, 3: 8}
+MOST_REPLICAS = 511
+SPLITS = {1: 100, 2: 12, 3: 5}
 """By the number of classes: the steps in which brute force splits a class between the two pools."""
 
 
@@ -59,12 +59,12 @@ def solved(text):
 
 
 def fewest_replicas(pools, pool, rates):
-    """For each row of rates by class: the fewest replicas with which every class there meets its target."""
+    """For each row's pool and rates by class: the fewest replicas with which every class there meets its target."""
     row, seen_by = np.nonzero(rates)
     low, high = np.zeros(len(row)), np.full(len(row), MOST_REPLICAS + 1.0)
     while (high - low > 1).any():
         middle = np.maximum((low + high) // 2, 1)
-        loads = Loads(np.full(len(row), pool), rates[row], seen_by, middle[:, None])
+        loads = Loads(pool[row], rates[row], seen_by, middle[:, None])
         meets = pools.under(loads).figures("meets")["meets"] > 0
         low, high = np.where(meets, low, middle), np.where(meets, middle, high)
     needed = np.zeros(len(rates))
@@ -90,7 +90,8 @@ def brute_force(fleet):
         if plan:
             assert np.allclose(plan.rates[..., period].sum(axis=0), demand, rtol=1e-5)
             rates = np.concatenate([rates, plan.rates[:, None, :, period]], axis=1)
-        chips = [billed_chips(node, fewest_replicas(pools, at, rates[at])) for at, node in enumerate(nodes)]
+        replicas = fewest_replicas(pools, np.repeat([0, 1], rates.shape[1]), np.vstack(rates)).reshape(2, -1)
+        chips = map(billed_chips, nodes, replicas)
         choices.append(set(zip(*chips, strict=True)))
     best, stock = math.inf, problem.node.number("stock.few.count", math.inf)
     for day in itertools.product(*choices):

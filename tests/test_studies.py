@@ -3,7 +3,7 @@ import pytest
 import infer
 from support import ROOT
 
-STUDIES = ["agent", "batching", "coding_agent", "fast_mode", "voice", "wafer_scale"]
+STUDIES = ["agent", "batching", "buy_or_rent", "coding_agent", "fast_mode", "fast_tier", "voice", "wafer_scale"]
 
 
 @pytest.mark.parametrize("name", STUDIES)

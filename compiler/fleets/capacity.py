@@ -13,7 +13,7 @@ _RANGE = 1e5
 _HALVINGS = 16
 RESOLUTION = np.log(_RANGE) / 2**_HALVINGS
 """The relative error of a headroom: 0.018%."""
-_FEW_ROWS = 64  # Up to here a call's overhead outweighs its points, so each call tries many.
+_CALL_POINTS = 800  # A call's overhead is about that of this many points, so for few rows each call tries several.
 _NUDGE, _FLOOD = 0.05, 20.0
 """Work that is added to a mix, relative to its own: to find a tangent, and a chord to the added class alone."""
 _AMPLE = 64.0  # Times as many replicas in the other phase, so that only one phase binds.
@@ -34,7 +34,7 @@ def headroom(pools: Pools, loads: Loads) -> Floats:
     loaded = pools.under(loads)
     busy = loaded.figures("utilization")["utilization"]
     low, span = 2 / np.where(busy > 0, busy, 1.0) / _RANGE, _RANGE
-    bits = 4 if len(low) <= _FEW_ROWS else 1
+    bits = min((1, 2, 4), key=lambda bits: (_CALL_POINTS + (2**bits - 1) * len(low)) / bits)
     for _ in range(_HALVINGS // bits):
         span **= 1 / 2**bits
         meets = loaded.figures("meets", scale=low * span ** np.arange(1, 2**bits)[:, None])["meets"]
