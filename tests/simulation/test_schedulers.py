@@ -12,12 +12,16 @@ from hypothesis import strategies as st
 
 from infer import SpecError
 from infer.compiler.questions.context import silent
+from infer.compiler.simulation.caches import BlockCache, CacheLayout, SlowTier
+from infer.compiler.simulation.conversations import ConversationFactory, ConversationLoad
 from infer.compiler.simulation.loads import Distribution, Load, RequestFactory
+from infer.compiler.simulation.routing import Dispatcher
 from infer.compiler.simulation.run import run
 from infer.plugin import Machine
 from infer.plugins.policies.continuous.scheduler import continuous
 from infer.plugins.policies.disaggregated.scheduler import disaggregated
 from infer.plugins.policies.static.scheduler import static
+from infer.plugins.routers import CacheAware, Random
 
 
 class Times:
@@ -218,3 +222,32 @@ def test_requests_and_tokens_are_conserved(scheduler, load, fields, gain, timeou
         again = request.prefilled - (request.input - request.cached)
         assert 0 <= again <= request.preemptions * (request.input + request.output)
         assert not (request.preemptions and (fields["reserves_output"] or fields["cache_room"] > 1e6))
+
+
+@given(
+    scheduler=st.sampled_from([continuous, static, disaggregated]),
+    router=st.sampled_from([None, Random(), CacheAware()]),
+    clients=st.sampled_from([0, 7]),
+    replicas=st.integers(1, 2),
+    ranks=st.integers(1, 2),
+    room=st.sampled_from([400.0, 1e9]),
+    seed=st.integers(0, 99),
+)
+def test_conversations_end_and_leave_nothing_pinned(scheduler, router, clients, replicas, ranks, room, seed):
+    rng, lengths = random.Random(seed), Distribution(input=0, output=30, spread=0, input_sigma=0.5, output_sigma=1)
+    shape = ConversationFactory(turns=3, prefix=40, prefixes=3, first=30, growth=50, reply=30, lengths=lengths)
+    factory = RequestFactory(rng=rng, replicas=replicas, cached=0.0, priority=0.0, gain=1.0, queries=1.0)
+    load = ConversationLoad.generated(shape.conversations(factory, rng, 400), 0.5, 50, 0, rng)
+    load = attrs.evolve(load, clients=clients) if clients else load.opening_at_random(30.0, seed, 1.0)
+    layout = CacheLayout(room=room, token_bytes=1.0, block=4, tiers=(SlowTier(900.0, 1e5, 0.0),))
+    pools = [[[BlockCache(layout) for _ in range(ranks)] for _ in range(replicas)] for _ in range(2)]
+    machines = tuple(
+        attrs.evolve(MACHINE, replicas=replicas, ranks=ranks, cache_room=room, caches=own) for own in pools
+    )
+    dispatcher = router and Dispatcher(router, machines[scheduler is disaggregated], rng)
+    run(load, scheduler, machines, SETTINGS | {"batch": 6}, lambda *_: 0.001, silent, dispatcher)
+    for request in load.requests:
+        assert request.arrival < request.first_token <= request.end
+        assert request.preemptions or request.prefilled == request.input - request.cached
+        assert not any(cache.shared(request.segments) for pool in pools for own in pool for cache in own)
+    assert all(turn.request.arrival >= before.end + turn.pause - 1e-9 for before, turn in load.following.items())
