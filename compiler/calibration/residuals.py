@@ -11,7 +11,7 @@ from infer.compiler.calibration.predictor import COLUMNS, Array
 from infer.compiler.intervals.coverage import REGIMES
 from infer.compiler.intervals.widths import SOURCES, WIDENINGS, Width, Widths
 
-_TAIL = 0.1
+_TAIL, _SMALLEST_TAIL = 0.1, 0.05
 _POOLED_SERIES = 6
 """An engine's or a chip's own residuals count as much as everyone's once they span this many series."""
 _NARROWEST_STEP = 0.03
@@ -103,7 +103,8 @@ class FittedWidths:
             pooled = known & (runs.regime == regime)
             pooled = pooled if pooled.sum() >= _FEWEST_RUNS else known
             own = pooled & (runs.engine == engine) & (runs.regime == regime)
-            low, high = _quantiles(needed, own, pooled, runs.series, (_TAIL, 1 - _TAIL))
+            tail = _TAIL if source in ("step", "throughput") else _tail(len(set(runs.series[pooled].tolist())))
+            low, high = _quantiles(needed, own, pooled, runs.series, (tail, 1 - tail))
             floor = _NARROWEST_STEP * (source == "step")
             widths[source] = Width(max(-low, floor), max(high, floor))
 
@@ -141,6 +142,15 @@ def coverage(runs: Residuals, folds: Sequence[str]) -> Iterator[tuple[str, Array
         surprise = runs.surprise(name)
         inside = np.where(np.isnan(surprise), np.nan, (-below <= surprise) & (surprise <= above))
         yield name, inside, np.exp(below + above)
+
+
+def _tail(series: int) -> float:
+    """A new series passes the quantile q of n others more often than 1 - q, so take q (1 + 1 / n) instead.
+
+    That is the correction of split conformal prediction. Step times and throughput go without it: nearly every
+    series measures them, and their intervals hold as they are.
+    """
+    return max(1 - (1 - _TAIL) * (1 + 1 / series), _SMALLEST_TAIL)
 
 
 def _beyond(surprise: Array, given: Array) -> Array:
