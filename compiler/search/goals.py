@@ -104,7 +104,7 @@ class Elite:
         cutoffs = np.full(len(points), merits[leaders[-1]] if len(leaders) > RUNNERS_UP else np.inf)
         for row in leaders:
             cutoffs[(points[:, topology] == self.scores["at"][row, topology]).all(axis=1)] = merits[row]
-        return np.maximum(cutoffs, merits[_LAYOUTS - 1] if len(merits) >= _LAYOUTS else np.inf)
+        return np.asarray(np.maximum(cutoffs, merits[_LAYOUTS - 1] if len(merits) >= _LAYOUTS else np.inf))
 
 
 def feasible(scores: Scores) -> Scores:

@@ -98,7 +98,7 @@ class LocalSearch:
     def _passing(self, probes: Floats) -> Floats:
         """The probed points whose lines may hold a feasible one. Until any is known, the nearest miss counts too."""
         scores, count = self.archive.scored(probes), self.archive.problem.requirements
-        fixed = np.flatnonzero(~self._is_varying[:count]) if self._is_varying is not None else []
+        fixed = np.flatnonzero([] if self._is_varying is None else ~self._is_varying[:count])
         passes = [elite.goal.holds(scores)[:, fixed].all(axis=1) | (not elite.is_feasible) for elite in self._elites]
         return np.asarray(scores["at"][np.logical_or.reduce(passes) & ~scores["invalid"]])
 
