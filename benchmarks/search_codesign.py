@@ -54,7 +54,7 @@ def at_random(problem, seconds):
     return best, count, time.process_time() - began
 
 
-def main(first=100, count=20):
+def main(first=100, count=10):
     trials = {method: [] for method in (*METHODS, "random")}
     for seed in range(first, first + count):
         problem = problem_of(seed)
