@@ -25,9 +25,6 @@ class Format(Block):
     bits: Number = quantity("", "Bits in a value.", positive=True, maximum=64)
     group: Number = count("Values that share a scale.", default=1)
     scale_bits: Number = quantity("", "Bits in a group's scale and zero point.", default=0)
-    block: Number = count(
-        "Rows and columns of a checkpoint's matrix that share a scale, if they are square.", default=1
-    )
     arithmetic: Choice = choice("The chip's peak that multiplies such values.", ARITHMETICS, default="bf16")
     source: str | None = text("Where the figures come from.")
     caveat: str | None = text("A warning that is printed with every result that uses it.")

@@ -136,6 +136,10 @@ class Model(Block):
     pattern: tuple[int, ...] | None = members("layers", "Groups in turn, repeated until their counts are used up.")
     vision: Vision | None = block("vision", "The vision tower, which a server loads with the model.", optional=True)
     checkpoint: Checkpoint = block("checkpoint", "The formats of the published weights.", default="checkpoint")
+    scale_block: Number = count(
+        "Rows and columns that share a scale where the checkpoint is in fp8: 1 for a scale by channel or by tensor.",
+        default=128,
+    )
     source: str | None = text("Where the figures come from.")
     caveat: str | None = text("A warning that is printed with every result on this model.")
 

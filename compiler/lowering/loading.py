@@ -82,7 +82,9 @@ def _cuts_blocks(pool: Pool, part: Weights) -> Number:
     width = _expert_slice(pool, part) if part.role == "experts" else part.outputs / part.split
     # Gate and up matrices come as a pair, whose outputs are the inner width.
     is_sliced = (part.total > part.inputs * part.outputs) & (width < part.outputs)
-    is_cut = (stored.block > 1) & (jnp.abs(width - jnp.round(width / stored.block) * stored.block) > 1e-6)
+    block = pool.decoder.model.scale_block
+    has_blocks = (block > 1) & stored.arithmetic.equals("fp8") & (stored.group == 1)
+    is_cut = has_blocks & (jnp.abs(width - jnp.round(width / block) * block) > 1e-6)
     return jnp.where(is_sliced & is_cut & (pool.decoder.precision.of(part.role).bits == stored.bits), 1.0, 0.0)
 
 

@@ -1,5 +1,7 @@
 """The members of a model's `checkpoint` block: one format for each role."""
 
+import json
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -30,6 +32,13 @@ def checkpoint(config: Config, sibling: dict[str, Any] | None, layers: list[Laye
         "head": " = bf16",
     }
     return [role + found[role] for role, default in defaults.items() if found.get(role, default) != default]
+
+
+def scale_block(config: Config, sibling: dict[str, Any] | None) -> int:
+    """The side of the square blocks that share an fp8 scale, or 1. ModelOpt's algorithms have blocks of 128."""
+    text = json.dumps([config.get("quantization_config"), config.get("compression_config"), sibling])
+    side = re.search(r'"(?:weight_block_size|block_structure)": [\["]([1-9]\d{0,3})\D', text)
+    return int(side[1]) if side else 128 if re.search("FP8_PB_WO|FP8_BLOCK_SCALES", text) else 1
 
 
 def _rules(config: Config, sibling: dict[str, Any] | None) -> list[Rule]:

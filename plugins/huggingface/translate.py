@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from infer.plugins.huggingface.checkpoint import checkpoint
+from infer.plugins.huggingface.checkpoint import checkpoint, scale_block
 from infer.plugins.huggingface.config import MAX_SIZE, Config, printable
 from infer.plugins.huggingface.decoder import find_decoder
 from infer.plugins.huggingface.description import Value, read
@@ -39,6 +39,8 @@ def translate(files: Files) -> str:
     if vision := tower(Config(files.config), hidden):
         lines += _listing(f"vision : {vision[0]} {{", _fields(**vision[1]), "}")
     formats = checkpoint(config, files.quantization, layers, family)
+    if "fp8" in "".join(formats) and (side := scale_block(config, files.quantization)) != 128:
+        lines.append(f"scale_block = {side}")
     if "float32" in (config.get("mamba_ssm_dtype"), config.get("mamba_ssm_cache_dtype")):
         formats.append("state = fp32")
     if formats:

@@ -135,3 +135,18 @@ def test_a_float32_checkpoint_is_served_in_16_bits(imported, configs):
 def test_what_is_not_understood_is_named(imported, configs, block, message):
     with pytest.raises(LoadError, match=message):
         imported(configs["llama"] | {"quantization_config": block})
+
+
+@pytest.mark.parametrize(
+    ("block", "side"),
+    [
+        ({"quant_method": "fp8", "weight_block_size": [128, 128]}, None),
+        ({"quant_method": "fp8", "weight_block_size": [64, 64]}, "64"),
+        (tensors(8, "float", ["lm_head"], {"num_bits": 8}, block_structure=[128, 128]), None),
+        (tensors(8, "float", ["lm_head"], {"num_bits": 8}, strategy="channel"), "1"),
+        ({"quant_algo": "FP8"}, "1"),
+    ],
+)
+def test_only_a_checkpoint_with_blocks_of_scales_keeps_the_default(configs, imported, block, side):
+    members = imported(configs["llama"] | {"quantization_config": block})
+    assert (members.partition("scale_block = ")[2].split() or [None])[0] == side

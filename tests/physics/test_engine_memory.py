@@ -9,7 +9,7 @@ RUNTIME = "engine { reserved_memory = 2 GB, activation_copies = 50 }"  # And 1 G
 STATE = "model.layers.all.attention : mamba2 { heads = 10, head_dim = 50, state_dim = 100, convolution = 1 }"  # 1 MB.
 WINDOW = "model.layers.all.attention.window = 100"
 DRAFTS = "speculative : ngram { lookahead = 3, acceptance = 0.5 }"
-BLOCKS = "engine.needs_whole_blocks = true, model.checkpoint.weights : fp8 { block = 500 }"
+BLOCKS = "engine.needs_whole_blocks = true, model { checkpoint.weights = fp8, scale_block = 500 }"
 
 
 def admitted(toy, members):
