@@ -93,7 +93,8 @@ def report(name, predicted, published):
 
 def capacities():
     print("vLLM's cache capacity, in tokens: logged, predicted, error")
-    bodies = [f"{body}, workload {{ input = 1000, output = 24 }}" for _, body, _ in CAPACITIES]
+    then = "engine { memory_fraction = 90 %, chunk = 8192, headroom = 0 B }"  # Its defaults at the time of these logs.
+    bodies = [f"{body}, {then}, workload {{ input = 1000, output = 24 }}" for _, body, _ in CAPACITIES]
     for (case, _, logged), found in zip(CAPACITIES, compiled(MODELS, "", bodies), strict=True):
         report(f"case {case}", found["kv_capacity"], logged)
 

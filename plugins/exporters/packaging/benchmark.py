@@ -40,6 +40,8 @@ def _instructions(plan: LaunchPlan) -> Iterator[str]:
         yield "AIPerf cannot read a GGUF file's tokenizer: add `--tokenizer REPO_OR_FOLDER` after the URL."
     if setup.values["workload.input_sigma"] or setup.values["workload.output_sigma"]:
         yield "warning: the client draws uniform lengths, which lack the long tail of the plan's log-normal ones"
+    if setup.values.get("workload.growth"):
+        yield "warning: the client's turns all add as much as the first, and not `workload.growth`"
     if setup.values.get("lora.adapters"):
         yield "warning: its requests use no LoRA adapter unless you name yours to the client"
 

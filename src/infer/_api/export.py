@@ -34,13 +34,16 @@ def subjects(name: str, node: Node, declared: Span) -> list[Subject]:
     if not is_fleet(node):
         return [Subject(name, node)]
     from infer.compiler.fleets.evaluated import solved_fleet
-    from infer.compiler.fleets.peaks import pools_at_their_peaks
+    from infer.compiler.fleets.schedule import sized_pools
 
     solved = solved_fleet(node)
     if solved.solution.shortage:
         raise error(f"`{name}` does not fit, so it is not exported: {solved.solution.shortage.why}", declared)
     assert solved.accounts is not None
-    return [Subject(f"{name}_{pool}", peak, fewest) for pool, peak, fewest in pools_at_their_peaks(solved.accounts)]
+    return [
+        Subject(f"{name}_{pool.name}", pool.deployment, tuple(fewest for fewest, _ in pool.replicas.values()))
+        for pool in sized_pools(solved.accounts)
+    ]
 
 
 @attrs.frozen(kw_only=True)
@@ -144,17 +147,7 @@ def _plain(content: Content) -> object:
 
 
 def _changed(node: Node, changes: Mapping[str, float | str | None]) -> Node:
-    changed = node
-    for path, value in changes.items():
-        content = node.at(value) if isinstance(value, str) else None if value is None else float(value)
-        changed = _replaced(changed, path, content)
-    return changed
+    def content(value: float | str | None) -> Content:
+        return node.at(value) if isinstance(value, str) else None if value is None else float(value)
 
-
-def _replaced(node: Node, path: str, content: Content) -> Node:
-    name, _, rest = path.partition(".")
-    inner = node.fields[name]
-    if rest:
-        assert isinstance(inner, Node), f"`{name}` is not a block"
-        content = _replaced(inner, rest, content)
-    return attrs.evolve(node, fields={**node.fields, name: content})
+    return node.replaced({path: content(value) for path, value in changes.items()})

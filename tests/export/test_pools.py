@@ -1,0 +1,138 @@
+"""A server must hold what was planned. Each rule here is worked by hand from the engine's source."""
+
+import pytest
+
+import infer
+from support import DENSE, variant
+
+SGLANG = "engine = sglang, shard.tensor = 1, serve.memory_fraction = 90 %"
+HYBRID = "model = qwen3_5_397b_a17b, chip = h200_sxm, shard.tensor = 8"
+RANKS = "engine = sglang, model = deepseek_v3, chip = h200_sxm, shard { tensor = 1, attention_data = 16, expert = 16 }"
+
+
+@pytest.mark.parametrize(
+    ("engine", "flag"),
+    [
+        ("vllm", "--gpu-memory-utilization 0.83 "),
+        ("sglang", "--mem-fraction-static 0.83 "),
+        ("trtllm", 'fraction": 0.83}'),
+    ],
+)
+def test_an_engines_own_fraction_reaches_its_flag_unchanged(export, engine, flag):
+    assert flag in export(engine, f"engine = {engine}, serve.engine_fraction = 83 %")
+
+
+@pytest.mark.parametrize(
+    ("chip", "engine", "chunk", "batch"),
+    [
+        ("l40s", "vllm", 2048, 256),
+        ("a100_sxm_80gb", "vllm", 2048, 256),
+        ("h200_sxm", "vllm", 8192, 1024),
+        ("b200", "vllm", 16384, 1024),
+        ("l40s", "sglang", 4096, 4096),
+        ("mi300x", "sglang", 16384, 4096),
+    ],
+)
+def test_defaults_follow_the_chip(chip, engine, chunk, batch):
+    text = f"{DENSE}deployment d : base {{ chip = {chip}, engine = {engine} }}"
+    checks = f"assert d.serve.chunk == {chunk} and d.engine.max_batch == {batch} and vllm.chunk == 8192"
+    assert infer.loads(f"{text}\n{checks}").compile().asserts[0].holds
+
+
+def test_rocm_keeps_the_fraction_that_it_is_given(export):
+    variable = "export SGLANG_AITER_HONOR_EXPLICIT_MEM_FRACTION=1"
+    assert variable in export("sglang", f"{SGLANG}, chip = mi300x")
+    assert variable not in export("sglang", "engine = sglang")
+
+
+@pytest.mark.parametrize(
+    ("model", "layers", "token_bytes", "window", "backend"),
+    [("gemma_3_27b", (10, 52), 8192, 1024, "flashinfer"), ("gpt_oss_120b", (18, 18), 2048, 128, None)],
+)
+def test_sglangs_two_pools_hold_the_planned_sequences(launch, model, layers, token_bytes, window, backend):
+    members = f"{SGLANG}, model = {model}, workload.input = 8000, serve.batch = none"
+    planned, flags = variant(members), launch("sglang", members).flags
+    ratio, (full, sliding) = float(flags["--swa-full-tokens-ratio"]), layers
+    cache = float(flags["--mem-fraction-static"]) * (79.2 - 1.5) * 2**30 - planned["weight_memory"]
+    tokens = cache / (token_bytes * (full + ratio * sliding))
+    assert tokens / 8250 >= planned["running"] > 4
+    assert ratio * tokens >= (planned["running"] - 1) * (window + 128) + 8000  # One of them is being prefilled.
+    assert flags.get("--attention-backend") == backend
+
+
+@pytest.mark.parametrize(("cached", "slots"), [("0 %", 1), ("50 %", 5)])
+def test_sglang_gets_state_slots_for_every_running_request(launch, cached, slots):
+    flags = launch("sglang", f"engine = sglang, {HYBRID}, serve.batch = 64, workload.cached = {cached}").flags
+    assert (flags["--max-running-requests"], flags["--max-mamba-cache-size"]) == ("64", str(64 * slots))
+    assert ("--disable-radix-cache" in flags) == (slots == 1)
+
+
+def test_vllm_gets_no_more_sequences_than_it_has_recurrent_states(launch):
+    members = f"{HYBRID}, serve.batch = none, workload.input = 8000"
+    flags = launch("vllm", members).flags
+    assert int(flags["--max-num-seqs"]) == variant(members)["running"] < 1024
+    assert flags["--no-enable-prefix-caching"] is True
+
+
+def test_sglangs_attention_ranks_run_the_layout_that_was_priced(export, start, refusal):
+    script = export("sglang", f"{RANKS}, serve.batch = 16 * 130")
+    flags = start(script).flags
+    assert (flags["--moe-a2a-backend"], flags["--moe-dense-tp-size"], flags["--enable-dp-lm-head"]) == (
+        "deepep",
+        "1",
+        True,
+    )
+    assert flags["--chunked-prefill-size"] == "8192"  # Its default, which the ranks share.
+    assert "export SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK=256\n" in script
+    short = "workload { input = 10, output = 10 }"
+    assert "at most 1024 tokens" in refusal("sglang", f"{RANKS}, {short}, serve.batch = 16 * 1025")
+    assert "warning: it gathers every token" in export("sglang", RANKS.replace("expert = 16", "expert = 1"))
+    assert "it would leave 96 GiB" in export("sglang", f"{RANKS}, serve.chunk = 4096")
+    assert "only for MoE models" in refusal("sglang", "shard { tensor = 4, attention_data = 2 }")
+
+
+def test_sglangs_chunk_is_whole_pages(export):
+    script = export("sglang", "serve.chunk = 1000")
+    assert "--chunked-prefill-size 960 " in script
+    assert "warning: its chunk is 960 tokens, not 1000" in script
+
+
+def test_a_sixteen_bit_kv_cache_is_spelled_out_where_auto_may_mean_fp8(launch, export, refusal):
+    sparse = "model = deepseek_v3_2, chip = b200"
+    assert [launch(engine, sparse).flags["--kv-cache-dtype"] for engine in ("vllm", "sglang")] == ["bfloat16"] * 2
+    assert launch("vllm", model="org/any").flags["--kv-cache-dtype"] == "bfloat16"
+    assert "warning: its KV cache is in fp8" in export("trtllm", sparse)
+    assert "need a KV cache in fp8" in refusal("vllm", "model = deepseek_v4_flash, chip = b200")
+
+
+def test_remote_code_is_the_users_to_allow(export, start):
+    script = export("vllm", "model = kimi_k2, chip = b200")
+    assert "warning: its tokenizer is code in its repository" in script
+    assert "--trust-remote-code" not in start(script).flags
+
+
+def test_a_gb200_host_has_four_chips(export):
+    assert "spans 2 machines of 4 chips" in export("vllm", "chip = gb200")
+    assert "machines" not in export("vllm")
+
+
+def test_trtllm_gets_the_mtp_length_under_both_of_its_names(launch):
+    config = launch("trtllm", "speculative : mtp { lookahead = 3, accepted_length = 2 }").config["speculative_config"]
+    assert (config["max_draft_len"], config["num_nextn_predict_layers"]) == (3, 3)
+
+
+def test_adapters_and_images(launch, refusal):
+    members = "model = gemma_3_27b, lora { adapters = 4, rank = 32 }, workload.images = 2"
+    vllm, sglang = launch("vllm", members).flags, launch("sglang", members).flags
+    assert (vllm["--max-loras"], vllm["--max-lora-rank"], vllm["--limit-mm-per-prompt"]) == ("4", "32", '{"image": 2}')
+    assert (sglang["--max-loras-per-batch"], sglang["--enable-lora"]) == ("4", True)
+    assert "no `lora.rank` of 24" in refusal("vllm", members.replace("32", "24"))
+    assert "no setting for `lora" in refusal("trtllm", members)
+
+
+def test_llama_cpp_gives_each_slot_room_for_a_request(export, refusal):
+    members = "engine = llama_cpp, model = llama_3_1_8b, shard.tensor = 1, serve.batch = 4"
+    script = export("llama_cpp", members, model="m.gguf")
+    assert "--parallel 4 " in script
+    assert f"--ctx-size {4 * 1792} " in script  # 1500 tokens and a tenth, in steps of 256.
+    assert "GGUF" in refusal("llama_cpp", members)
