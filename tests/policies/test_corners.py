@@ -40,3 +40,37 @@ def test_a_reply_of_two_tokens_takes_a_whole_step():
     drafted = "speculative : draft { model = llama_3_2_1b, lookahead = 4, acceptance = 80 % }"
     found = variant(f"workload.output = 2, serve.batch = 1, {drafted}")
     assert found["tpot"] == pytest.approx(found["decode_step"])
+
+
+OPEN = {
+    "experts at half of capacity": "model = gpt_oss_120b, chip = b200, shard.tensor = 2, serve.batch = none, "
+    "workload { input = 2000, output = 200, rate = 0.001 req/s }",
+    "ranks that hold prompts back": "model = qwen3_30b_a3b, shard { tensor = 1, attention_data = 4, expert = 4 }, "
+    "serve.batch = 256, engine { rank_alignment = 0.7, hold_steps = 15 }, workload.rate = 0.001 req/s",
+    "a deep pipeline": "shard { tensor = 1, pipeline = 8 }, serve { batch = 128, chunk = 512 }, "
+    "workload { input = 2000, rate = 0.001 req/s }",
+    "bursts": "serve.batch = 128, workload { input = 3000, burstiness = 0.3, rate = 0.001 req/s }",
+}
+
+
+@pytest.mark.parametrize("members", OPEN.values(), ids=OPEN)
+def test_an_open_load_follows_the_simulator(members):
+    rate = 0.55 * 0.001 / variant(members)["utilization"]
+    spec = infer.loads(f"{DENSE}\ndeployment it : base {{ {members.replace('0.001 req', f'{rate:.6f} req')} }}")
+    simulated = spec.simulate("it", requests=3000)
+    assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)
+    assert simulated.estimates["ttft"] == pytest.approx(simulated.classes["all"].ttft.mean, rel=0.3)
+
+
+def test_a_prompt_just_past_a_chunk_is_no_cheaper_in_a_pipeline():
+    members = "shard { tensor = 2, pipeline = 4 }, serve.chunk = 8192, workload { output = 128, concurrency = 16 }"
+    shorter, longer = (variant(f"{members}, workload.input = {tokens}") for tokens in (8000, 8300))
+    assert 1 <= longer["ttft"] / shorter["ttft"] < 1.1 and 1 <= longer["cost"] / shorter["cost"] < 1.1
+
+
+@pytest.mark.parametrize("policy", ["continuous", "static", "disaggregated"])
+def test_the_ideal_engine_has_no_stragglers(policy):
+    members = f"engine = ideal, shard {{ tensor = 2, attention_data = 4 }}, serve : {policy} {{ batch = 4 }}"
+    members += ", serve.prefill.shard { tensor = 2, attention_data = 4 }" * (policy == "disaggregated")
+    even, varied = (variant(f"{members}, workload.input_sigma = {sigma}")["throughput"] for sigma in (0, 0.5))
+    assert varied == pytest.approx(even, rel=1e-3)
