@@ -7,7 +7,7 @@ Requests are routed at random. Prefills take a share of a replica's time, which 
 import functools
 
 from infer.plugin import Admission, Number, Service, Workload, jax, jnp
-from infer.plugins.policies.continuous.open_steps import Steps, Stream, priced
+from infer.plugins.policies.continuous.open_steps import Steps, Stream, priced, stalling_load
 from infer.plugins.policies.continuous.open_tpot import request_itl, with_tail
 from infer.plugins.policies.continuous.open_ttft import Reorder, slot_wait, until_first_token
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, larger, pick
@@ -16,10 +16,13 @@ from infer.plugins.policies.queueing.queues import (
     Delay,
     in_burst,
     overload,
+    saturating,
 )
 from infer.plugins.policies.queueing.steps import decode_step
 
 _NEWTON_ROUNDS = 5
+_MOST_IN_RUN = 0.5
+"""Runs of prefills raise the batch that a request sees by at most this share of the mean batch. Tuned."""
 _MAX_LEAP = 4.0
 """A round goes to at most this many times the batch that the present step times give, so that it passes no root."""
 
@@ -27,7 +30,7 @@ _MAX_LEAP = 4.0
 def open_loop(admission: Admission, workload: Workload, offered: Number, reordered: Reorder) -> Service:
     stream, pool = Stream(admission, workload, offered), admission.replica.pool
     near, itl = _steady_state(stream)
-    batch = _batch(stream, itl)
+    batch = _batch(stream, near.at(itl.batch), itl)
     steps, peak = near.at(batch), pool.shard.replicas * stream.peak
     for_slot = slot_wait(stream, steps)
     ttft = Delay(pool.engine.handling(workload.input)) + for_slot + until_first_token(stream, steps, reordered)
@@ -63,17 +66,23 @@ def _steady_state(stream: Stream) -> tuple[Steps, LinearizedStep]:
             pick(near, 0).mix,
         )
         leap = _MAX_LEAP * (1 + stream.rate * stream.decode_steps * itl.time)
-        batch = jnp.minimum(_batch(stream, itl), leap)
+        batch = jnp.minimum(_batch(stream, pick(near, 0), itl), leap)
         return (batch, mix.chunks * mix.prompts, mix.count_variance, steps.aligned), (steps, itl)
 
     empty = tuple(jnp.asarray(value, float) for value in (1.0, 1.0, 0.0, 1.0))
     return pick(jax.lax.scan(one_round, empty, length=_NEWTON_ROUNDS)[1], -1)
 
 
-def _batch(stream: Stream, itl: LinearizedStep) -> Number:
-    """What a request decodes in: itself, the mean batch by Little's law, and those that came in its burst."""
+def _batch(stream: Stream, steps: Steps, itl: LinearizedStep) -> Number:
+    """What a request decodes in: itself, the mean batch by Little's law, and those that came with it.
+
+    They come in its burst, or in its run of prefills: a busy period of M/G/1 at the load u, whose size as one of its
+    members sees it is (1 + u² (m - 1)) / (1 - u)².
+    """
     step_rate = stream.rate * stream.decode_steps
     own = 1 + 2 * in_burst(step_rate * itl.time / 2, stream.gaps)
+    load = stalling_load(stream, steps)
+    own += saturating((1 + load**2 * (steps.mix.square - 1)) / (1 - load) ** 2 - 1, _MOST_IN_RUN * step_rate * itl.time)
     return jnp.clip(own + itl.occupancy(step_rate, own), 1.0, stream.admission.slots)
 
 

@@ -144,3 +144,8 @@ def priced(stream: Stream, batch: Number, requests: Number, variance: Number, al
 def mean_itl(stream: Stream, steps: Steps) -> Number:
     """1 / ITL = (1 - b) / t_decode + mixed steps a second, where those take the share b of the time."""
     return 1 / ((1 - steps.mix.busy) / steps.decode.time + stream.mixes * steps.mix.busy / steps.mix.time)
+
+
+def stalling_load(stream: Stream, steps: Steps) -> Number:
+    """The share of the time that prefills stall decoding, less the fixed costs that more of them would share."""
+    return (1 - steps.decode.time / mean_itl(stream, steps)) * jnp.minimum(steps.load / steps.mix.busy, 1.0)

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from infer.plugin import Number, Workload, jnp
 from infer.plugins.policies.continuous.mixed_steps import MixedSteps
-from infer.plugins.policies.continuous.open_steps import Steps, Stream, mean_itl
+from infer.plugins.policies.continuous.open_steps import Steps, Stream, stalling_load
 from infer.plugins.policies.queueing.queues import (
     Delay,
     on_arrival,
@@ -30,9 +30,8 @@ def slot_wait(stream: Stream, steps: Steps) -> Delay:
     # Where the KV cache sets the slots, a long prompt takes several.
     filled = jnp.minimum(admission.slots / admission.replica.room_for(admission.held_length), 1.0)
     sizes = 1 + filled**4 * (workload.prompts.square - 1) * (workload.input / admission.held_length) ** 2
-    stalled = 1 - steps.decode.time / mean_itl(stream, steps)
     # A prompt's work comes first and holds up the whole batch, which then varies more than in processor sharing.
-    peakedness = (1 - stalled * jnp.minimum(steps.load / steps.mix.busy, 1.0)) ** -_FRONT_LOADING
+    peakedness = (1 - stalling_load(stream, steps)) ** -_FRONT_LOADING
     square = workload.outputs.square * sizes
     slots, rate, peak = (stream.pooled * each for each in (admission.slots, stream.rate, stream.peak))
     return queue_wait(slots, rate, peak, square, elasticity, stream.gaps, peakedness)
