@@ -15,6 +15,6 @@ def step_variance(tokens: Number, gain: Number, queries: Number) -> Number:
     The first term is the renewal theorem's, for a gain that varies more than where tokens are accepted independently
     and less than where drafts are accepted whole. b is the deviation between requests.
     """
-    widest = abs((gain - 1) * (queries - gain)) / gain**2
+    widest = (gain - 1) * (queries - gain) * (queries > gain) / gain**2
     variance: Number = widest * (gain / (tokens * (queries - 1 + 1e-12) ** 0.5) + _BETWEEN_REQUESTS**2)
     return variance

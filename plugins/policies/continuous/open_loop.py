@@ -61,15 +61,16 @@ def _steady_state(stream: Stream) -> tuple[Steps, LinearizedStep]:
     def one_round(state: tuple[Number, ...], _: None) -> tuple[tuple[Number, ...], tuple[Steps, LinearizedStep]]:
         steps, batch = priced(stream, *state), state[0]
         near = jax.vmap(steps.at)(jnp.stack([batch, larger(batch)]))
+        times = jnp.asarray(jax.vmap(functools.partial(request_itl, stream))(near))
         itl, mix = (
-            LinearizedStep.through(batch, *jax.vmap(functools.partial(request_itl, stream))(near)),
+            LinearizedStep.through(batch, times[0], times[1]),
             pick(near, 0).mix,
         )
         leap = _MAX_LEAP * (1 + stream.rate * stream.decode_steps * itl.time)
         batch = jnp.minimum(_batch(stream, pick(near, 0), itl), leap)
         return (batch, mix.chunks * mix.prompts, mix.count_variance, steps.aligned), (steps, itl)
 
-    empty = tuple(jnp.asarray(value, float) for value in (1.0, 1.0, 0.0, 1.0))
+    empty: tuple[Number, ...] = tuple(jnp.asarray(value, float) for value in (1.0, 1.0, 0.0, 1.0))
     return pick(jax.lax.scan(one_round, empty, length=_NEWTON_ROUNDS)[1], -1)
 
 

@@ -66,7 +66,7 @@ def until_first_token(stream: Stream, steps: Steps, reordered: Reorder) -> Delay
     mean = entry * (busy * found + (1 - busy) * decoding * steps.decode.time) + own
     held = steps.held * mix.between * mix.chunks / mix.group * (1 + mix.busy)
 
-    def percentile(beyond: float, deviations: float) -> tuple[Number, Number]:
+    def percentile(beyond: float, deviations: Number) -> tuple[Number, Number]:
         """That share of requests waits longer. A long step in progress makes the next one long too."""
         longest = jnp.minimum(found + deviations * deviation, steps.full_time)
         crowded = jnp.minimum(deviations * deviation, steps.full_time - steps.own_time / mix.chunks)

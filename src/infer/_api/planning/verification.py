@@ -23,8 +23,11 @@ class Verification:
 
     @classmethod
     def of(cls, spec: "Spec", search: str, request: Request) -> "Verification":
+        from infer.compiler.simulation.report import Simulation
+
         limits = {name: limit for name, limit in (("ttft", request.ttft), ("tpot", request.tpot)) if limit}
         simulation = spec.simulate(search, limits=limits, method="local")
+        assert isinstance(simulation, Simulation)
         times = {name: getattr(simulation.classes["all"], name) for name in limits}
         above = {name: own.mean / simulation.limits[name] - 1 for name, own in times.items() if own}
         return cls(simulation, {name: share for name, share in above.items() if share > SLACK})
