@@ -49,13 +49,15 @@ OPEN = {
     "serve.batch = 256, engine { rank_alignment = 0.7, hold_steps = 15 }, workload.rate = 0.001 req/s",
     "a deep pipeline": "shard { tensor = 1, pipeline = 8 }, serve { batch = 128, chunk = 512 }, "
     "workload { input = 2000, rate = 0.001 req/s }",
+    "prefills first, which starve decoding": "model = qwen3_30b_a3b, shard.tensor = 2, engine.mixes_prefill = false, "
+    "serve { batch = 1024, chunk = 2048 }, workload { input = 200, output = 16, rate = 0.001 req/s }",
     "bursts": "serve.batch = 128, workload { input = 3000, burstiness = 0.3, rate = 0.001 req/s }",
 }
 
 
 @pytest.mark.parametrize("members", OPEN.values(), ids=OPEN)
 def test_an_open_load_follows_the_simulator(members):
-    rate = 0.55 * 0.001 / variant(members)["utilization"]
+    rate = 0.5 * 0.001 / variant(members)["utilization"]
     spec = infer.loads(f"{DENSE}\ndeployment it : base {{ {members.replace('0.001 req', f'{rate:.6f} req')} }}")
     simulated = spec.simulate("it", requests=3000)
     assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)

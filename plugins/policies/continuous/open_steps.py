@@ -60,7 +60,7 @@ class Steps:
 
     def at(self, batch: Number) -> "Steps":
         added = self.mixed_slope * (batch - self.decode.batch)
-        mix = attrs.evolve(self.mix, time=self.mix.time + added).settled()
+        mix = attrs.evolve(self.mix, time=self.mix.time + added, decode_time=self.decode(batch)).settled()
         decode = attrs.evolve(self.decode, batch=batch, time=self.decode(batch))
         return attrs.evolve(self, decode=decode, mix=mix, full_time=jnp.maximum(self.full_time + added, mix.time))
 
@@ -116,14 +116,15 @@ def priced(stream: Stream, batch: Number, requests: Number, variance: Number, al
     expected = arrivals * limit + followed * rate * time
     hold = Hold.until(wanted, expected + in_burst(expected, stream.gaps), limit)
     by_chance = arrivals / -jnp.expm1(-arrivals) - 1
-    group = 1 + decoding * jnp.maximum(stream.gaps * by_chance, mixed.side_by_side(1 + hold.joined) - 1)
     mix = StepMix(
         rate=rate,
         gaps=stream.gaps,
         square=workload.inputs.square,
         chunks=mixed.chunks,
         full=full,
-        group=jnp.minimum(group, full * mixed.chunks),
+        held=jnp.minimum(1 + decoding * (mixed.side_by_side(1 + hold.joined) - 1), full * mixed.chunks),
+        decode_time=decode.time,
+        decoding=decoding,
         prompts=fewer / mixed.chunks,
         time=time,
         slope=slope,

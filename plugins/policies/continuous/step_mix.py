@@ -25,8 +25,11 @@ class StepMix:
     chunks: Number
     full: Number
     """The prompts that fill a step."""
-    group: Number
-    """The requests that begin a prefill together, after decode steps."""
+    held: Number
+    """The requests that a hold makes begin a prefill together. It is 1 where prompts are not held."""
+    decode_time: Number
+    decoding: Number
+    """The chance that a replica without a prompt runs decode steps."""
     prompts: Number
     time: Number
     slope: Number
@@ -41,6 +44,13 @@ class StepMix:
         return self._at(solve(excess, 1 / self.chunks, self.full, rounds=6))
 
     @property
+    def group(self) -> Number:
+        """The requests that begin a prefill together after decode steps: the held ones, or those of the last step."""
+        during = self.rate * self.decode_time
+        by_chance = 1 + self.decoding * self.gaps * (during / -jnp.expm1(-during) - 1)
+        return jnp.minimum(jnp.maximum(by_chance, self.held), self.chunks * self.full)
+
+    @property
     def arrivals(self) -> Number:
         """During one mixed step."""
         return self.rate * self.time
@@ -52,15 +62,15 @@ class StepMix:
 
     @property
     def between(self) -> Number:
-        """For each mixed step, the arrivals during decode steps: a `group`, less those that came during the last."""
-        group, met = self.group, self.chunks * self.arrivals / self.group
+        """For each mixed step, the arrivals during decode steps: a `group`, unless the last step gathered one."""
+        group, met = self.held, self.chunks * self.arrivals / self.held
         # Uneven steps and gaps make an empty step likelier: (1 + r v)^(-1 / v) in place of Poisson's exp(-r).
         v = self.gaps - 1 + (self.slope / self.time) ** 2 * self.prompts / self.chunks * (self.square - 1)
         v = jnp.where(jnp.abs(v) < 1e-6, 1e-6, v / group)
         stretched = jnp.log1p(jnp.maximum(met * v, -0.999)) / v
         empty = jnp.exp(-stretched - _GROUP_SHARPNESS * (1 - 1 / group) * stretched**2)
         load = jnp.clip(self.arrivals / self.full, 1e-9, 1.0)
-        return group / self.chunks * empty * (1 - load ** (_BACKLOG_EXPONENT * self.chunks * self.full))
+        return self.group / self.chunks * empty * (1 - load ** (_BACKLOG_EXPONENT * self.chunks * self.full))
 
     @property
     def count_variance(self) -> Number:
