@@ -12,7 +12,8 @@ from support import deployments, reference, run
 HEADER = "model,chip,engine,tensor,input_tokens,output_tokens,concurrency,ttft_ms,tpot_ms,output_tokens_per_s\n"
 SLOWER = "chip.memory_efficiency = 62 %, chip.kernel_time = 7 us"
 GRID = [(t, i, 200, c) for t in (1, 2, 8) for i in (200, 4000) for c in (1, 8, 64)]
-FEW = GRID[::4]
+# Corners of the grid: what no run is near, such as a step that waits for the host, the fit cannot know.
+FEW = [(1, 200, 200, 1), (1, 4000, 200, 64), (2, 4000, 200, 1), (8, 200, 200, 64), (8, 4000, 200, 8)]
 
 
 def predicted(grid, changes="", preamble=""):
