@@ -14,7 +14,7 @@ from infer.compiler.registry import Registry, gathered
 from infer.compiler.runtime.evaluated import Points, cell, evaluate_all
 from infer.dsl.diagnostics import error, suggest
 from infer.dsl.document import Document
-from infer.dsl.resolution.nodes import Content, Members, Node
+from infer.dsl.resolution.nodes import Content, Members, Node, Series
 from infer.dsl.terms import evaluate
 from infer.dsl.text.source import Span
 
@@ -142,7 +142,7 @@ def _plain(content: Content) -> object:
         return content.label
     if isinstance(content, Members):
         return content.names
-    assert content is not None
+    assert content is not None and not isinstance(content, Series), "only a fleet has a series"
     return cell(evaluate(content, {}))
 
 
