@@ -16,8 +16,6 @@ _POOLED_SERIES = 6
 """An engine's or a chip's own residuals count as much as everyone's once they span this many series."""
 _NARROWEST_STEP = 0.03
 """Two runs of one server differ by about this much."""
-_LEAST_SHARE = 1 / 3
-"""Either side of the steps' interval gets this share of its span. A few sources' bias is no promise to others."""
 _FEWEST_RUNS = 20
 _LARGEST_ERROR = 3.0
 _PRIOR_RUNS, _WITHIN_A_SERIES = 3, 0.65
@@ -83,7 +81,8 @@ class FittedWidths:
         return fitted
 
     def steps(self, runs: Residuals) -> Array:
-        return np.hypot(self._sides("step", runs), runs.acceptance)
+        balanced = np.reshape([Width(*sides).balanced() for sides in self._sides("step", runs).T.tolist()], (-1, 2))
+        return np.hypot(balanced.T, runs.acceptance)
 
     def sides(self, name: str, runs: Residuals) -> Array:
         """Each run's interval for a column, with the queues taken as linear."""
@@ -107,7 +106,7 @@ class FittedWidths:
             own = pooled & (runs.engine == engine) & (runs.regime == regime)
             tail = _TAIL if source in ("step", "throughput") else _tail(len(set(runs.series[pooled].tolist())))
             low, high = _quantiles(needed, own, pooled, runs.series, (tail, 1 - tail))
-            floor = max(_NARROWEST_STEP, _LEAST_SHARE * (high - low)) * (source == "step")
+            floor = _NARROWEST_STEP * (source == "step")
             widths[source] = Width(max(-low, floor), max(high, floor))
 
 

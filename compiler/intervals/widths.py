@@ -29,6 +29,10 @@ class Width(NamedTuple):
         """Independent doubts add in quadrature."""
         return Width(*(math.hypot(side, *others) for side in self))
 
+    def balanced(self) -> "Width":
+        """With at least a third of the span on either side: the bias of a few sources is no promise to others."""
+        return Width(*(max(side, sum(self) / 3) for side in self))
+
     def times(self, factor: float) -> "Width":
         return Width(*(side * factor for side in self))
 
@@ -66,7 +70,7 @@ def _of_catalogue(deployment: Node, chip: Node, engine: Node) -> Widths:
         if name in widths and isinstance(factor := chip.at(f"evidence.{field}"), float):
             widths[name] = widths[name].times(factor)
     if "step" in widths:
-        widths["step"] = widths["step"].widened(acceptance_doubt(deployment))
+        widths["step"] = widths["step"].balanced().widened(acceptance_doubt(deployment))
     return widths
 
 

@@ -31,13 +31,8 @@ def residuals(step, elasticity=1.0, **labels):
 
 
 def test_the_steps_width_is_what_is_left_once_the_queues_magnification_is_taken_out():
-    widths = FittedWidths.of(residuals(0.03 + 0.1 * STEP, elasticity=2.0)).by_regime["vllm", "dense"]
-    assert widths["step"] == approx((0.1282 - 0.03, 0.1282 + 0.03), rel=0.08)
-
-
-def test_runs_that_all_beat_their_predictions_still_leave_room_above():
-    widths = FittedWidths.of(residuals(0.1 * STEP - 0.2)).by_regime["vllm", "dense"]
-    assert widths["step"] == approx((0.2 + 0.1282, 2 * 0.1282 / 3), rel=0.08)
+    widths = FittedWidths.of(residuals(0.05 + 0.1 * STEP, elasticity=2.0)).by_regime["vllm", "dense"]
+    assert widths["step"] == approx((0.1282 - 0.05, 0.1282 + 0.05), rel=0.08)
 
 
 def test_a_metrics_own_width_leaves_out_what_the_steps_explain():

@@ -68,3 +68,8 @@ def test_evidence_without_regimes_gives_a_symmetric_interval(compiled):
     results = compiled('engine : gpu_engine { evidence { runs = 9, chips = "h100_sxm", tpot_p90 = 20 % } }')
     low, high = results.intervals["it"]["decode_step"]
     assert high / low == approx(1.2 ** (2 * 1.282 / 1.645))
+
+
+def test_runs_that_all_beat_their_predictions_still_leave_room_above(compiled):
+    results = compiled("engine.evidence.regime.dense { step_low = 0.729, step_high = 1 }")
+    assert step_width(results) == approx(-math.log(0.9))
