@@ -58,7 +58,8 @@ def test_more_requests_a_second(setup, policy):
     rates = (f"{rate:.9f} req/s" for rate in np.linspace(0.02, 0.85, 80) * capacity(setup, policy))
     found = along(setup, "rate = 1 req/s", "workload.rate", rates, policy)
     assert len(found) == 80
-    assert_rises_smoothly(found.tpot, 1.3)
+    # Where prefills go first, decoding waits for a step in which no prompt arrives, and so slows exponentially.
+    assert_rises_smoothly(found.tpot, 1.3 if setup["mixes"] == "true" else 1.5)
     assert_rises_smoothly(found.ttft, 1.5)
 
 
