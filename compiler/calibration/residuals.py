@@ -82,7 +82,8 @@ class FittedWidths:
 
     def steps(self, runs: Residuals) -> Array:
         balanced = np.reshape([Width(*sides).balanced() for sides in self._sides("step", runs).T.tolist()], (-1, 2))
-        return np.hypot(balanced.T, runs.acceptance)
+        steps: Array = np.hypot(balanced.T, runs.acceptance)
+        return steps
 
     def sides(self, name: str, runs: Residuals) -> Array:
         """Each run's interval for a column, with the queues taken as linear."""
