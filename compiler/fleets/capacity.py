@@ -13,7 +13,7 @@ _RANGE = 1e5
 _HALVINGS = 16
 RESOLUTION = np.log(_RANGE) / 2**_HALVINGS
 """The relative error of a headroom: 0.018%."""
-_CALL_POINTS = 800  # A call's overhead is about that of this many points, so for few rows each call tries several.
+_CALL_POINTS = 2000  # A call's overhead is about that of this many points, so for few rows each call tries several.
 _NUDGE, _FLOOD = 0.05, 20.0
 """Work that is added to a mix, relative to its own: to find a tangent, and a chord to the added class alone."""
 _AMPLE = 64.0  # Times as many replicas in the other phase, so that only one phase binds.
@@ -131,4 +131,4 @@ class Capacities:
     def _binding(self, pool: Indices, phase: Indices) -> Floats:
         """Replica counts at which only that phase limits the pool."""
         is_binding = np.arange(self.pools.problem.phases) == phase[:, None]
-        return np.where(is_binding, self._sizes[pool], _AMPLE * self._sizes[pool, phase, None])
+        return np.asarray(np.where(is_binding, self._sizes[pool], _AMPLE * self._sizes[pool, phase, None]))

@@ -49,7 +49,7 @@ class EvaluatedFleet(Evaluated):
         if metric.name in ("fits", "why") or not fitting.any() or not np.isnan(self.raw(metric.name)).all():
             return None
         first = self.solved[int(fitting.argmax())]
-        return first and first.why_null(metric.name)
+        return first.why_null(metric.name) if first else None
 
     def why(self, index: int) -> str | None:
         solved = self.solved[index]

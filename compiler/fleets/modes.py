@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from infer.compiler.fleets.capacity import Capacities, Cut
-from infer.compiler.fleets.problem import Day, Flags, Floats
+from infer.compiler.fleets.problem import Day, Flags, Floats, Indices
 from infer.compiler.fleets.program import Mode, Plan, Program
 
 MAX_CHOICES = 160
@@ -15,7 +15,7 @@ MAX_CHOICES = 160
 _FEW_CLASSES = 3  # Beyond this many on a pool, a large fleet tries only nested sets.
 _PACES = 6  # The most nested sets on a pool.
 _COARSE_PERIODS = 4
-EXACT_GAP, _LARGE_GAP = 1e-4, 2e-3
+EXACT_GAP, _LARGE_GAP = 1e-4, 5e-3
 
 
 def program_of(capacities: Capacities, weights: Floats) -> tuple[Program, float | None]:
@@ -89,6 +89,9 @@ def _nested(eligible: Flags, strictness: Floats) -> Iterator[tuple[Flags, list[i
 def _coarser(day: Day, work: Floats) -> Day:
     """The busiest period, and the means of groups of the others. A plan for the whole day also serves this one."""
     busiest, *others = np.argsort(-work @ day.demand, kind="stable")
-    groups = [[busiest], *filter(len, np.array_split(np.array(others, int), _COARSE_PERIODS - 1))]
+    groups: list[Indices] = [
+        np.array([busiest]),
+        *filter(len, np.array_split(np.array(others, int), _COARSE_PERIODS - 1)),
+    ]
     demand = np.stack([day.demand[:, group].mean(axis=1) for group in groups], axis=1)
     return Day(demand, np.array([day.weights[group].sum() for group in groups]))

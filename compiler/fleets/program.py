@@ -177,7 +177,7 @@ class Program:
             if self.problem.deferrable[traffic]:
                 lp.equal(1, *zip(own, self.day.weights, strict=True))
             else:
-                for period in np.flatnonzero(self.day.demand[traffic]):
+                for period in np.flatnonzero(self.day.demand[traffic]).tolist():
                     lp.equal(1, (own[period], 1))
 
     def _most(self, period: int) -> Floats:

@@ -33,7 +33,8 @@ class Solved:
 
     @functools.cached_property
     def accounts(self) -> Accounts | None:
-        return self.solution.plan and Accounts(self.solution, self.solution.capacities.pools, self.solution.plan)
+        plan = self.solution.plan
+        return Accounts(self.solution, self.solution.capacities.pools, plan) if plan else None
 
     @functools.cached_property
     def metrics(self) -> Mapping[str, float]:
@@ -76,7 +77,7 @@ class Solved:
 
     @functools.cached_property
     def why_no_interval(self) -> str | None:
-        used = self.solution.plan.units.any(axis=(1, 2)) if self.solution.plan else itertools.repeat(True)
+        used = self.solution.plan.units.sum(axis=(1, 2)).tolist() if self.solution.plan else itertools.repeat(True)
         return next((doubt for doubt in itertools.compress(self._doubts, used) if isinstance(doubt, str)), None)
 
     @functools.cached_property

@@ -35,7 +35,7 @@ def _of_resources(accounts: Accounts) -> Iterator[Worth]:
     """From the linear program, in which traffic moves freely among the modes that the plan uses."""
     problem, program, used = accounts.problem, accounts.solution.program, {mode for mode, _ in accounts.plan.modes}
     assert program is not None
-    running = accounts.plan.rates.any(axis=(1, 2))
+    running = accounts.plan.rates.sum(axis=(1, 2)) > 0
     modes = [mode for mode in program.modes if mode in used or not running[mode.pool]]
     relaxed = attrs.evolve(program, modes=modes, is_whole=False, held_back=problem.spare_units * running[:, None])
     before = relaxed.solve() if problem.resources else None

@@ -178,7 +178,7 @@ class LazyBlock:
         return found
 
     def _default_of(self, name: str, field: Field) -> str | None:
-        block, derived = derived_fields(self.merged.kind).get(name, (None, None))
+        block, derived = derived_fields(self.merged.kind).get(name, (None, None))  # type: ignore[arg-type]  # Hashable.
         if block in self.merged.members:
             return derived
         return None if field.default is None or self._is_excluded(name) else field.default
