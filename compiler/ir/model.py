@@ -134,6 +134,11 @@ class Model(Block):
     )
     layers: tuple[Layers, ...] = group("layers", "Groups of layers. They follow one another unless `pattern` is set.")
     pattern: tuple[int, ...] | None = members("layers", "Groups in turn, repeated until their counts are used up.")
+    mtp_layers: Number = count(
+        "Multi-token prediction layers in the checkpoint. They count only under `speculative : mtp`.",
+        default=0,
+        minimum=0,
+    )
     vision: Vision | None = block("vision", "The vision tower, which a server loads with the model.", optional=True)
     checkpoint: Checkpoint = block("checkpoint", "The formats of the published weights.", default="checkpoint")
     scale_block: Number = count(

@@ -29,6 +29,7 @@ def translate(files: Files) -> str:
         context=_context(config),
         tied_embeddings=config.flag("tie_word_embeddings") or bool(drafter) or None,  # A drafter has only a head.
         other_parameters=None if other_parameters == hidden else other_parameters,
+        mtp_layers=_mtp_layers(config),
     )
     layers = list(map(Layer, family.attention.layers(config), family.ffn.layers(config)))
     groups, pattern = gather(layers)
@@ -54,6 +55,11 @@ def translate(files: Files) -> str:
     refuse_unknown_keys(name, family, config)
     source = re.sub(r'["\\]', "'", printable(files.source, most=200))
     return "\n".join([f'source = "{source}"', *lines]) + "\n"
+
+
+def _mtp_layers(config: Config) -> Value:
+    stated = (config.get(key) for key in ("num_nextn_predict_layers", "mtp_num_hidden_layers"))
+    return next((count for count in stated if type(count) is int and 0 < count <= MAX_SIZE), None)
 
 
 def _context(config: Config) -> Value:

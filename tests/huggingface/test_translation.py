@@ -96,7 +96,7 @@ def test_keys_that_change_no_size_pass(imported, configs):
     extras = {
         "rms_norm_eps": 1e-5,
         "num_beams": 4,
-        "num_nextn_predict_layers": 1,
+        "mtp_loss_scaling_factor": 1,
         "_sliding_window_pattern": 6,
         "sliding_window": None,
         "use_qk_norm": False,

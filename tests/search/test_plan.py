@@ -56,7 +56,7 @@ def test_one_chip_is_enough_for_a_plan_and_none_is_status_1():
 @pytest.mark.parametrize("traits", [Traits(True, False, True, 16, True), Traits(False, True, False, 8, False)])
 def test_the_spec_is_checked_and_formatted(traits):
     request = Request.of("deepseek_v3", chip="b200", input=10, output=10, max_chips=72, rate=5, engine="sglang")
-    text = deployments(request, None) + searches(request, traits)
+    text = deployments(request, None) + searches(request, "b200", traits)
     infer.loads(text)
     assert formatted(Source("plan", text)) == text
 
@@ -75,6 +75,12 @@ def test_the_spec_is_checked_and_formatted(traits):
         ("input", "4,000", "a positive whole number"),
         ("output", "1.5", "a positive whole number"),
         ("max-chips", "1e9", "the limit is 100,000"),
+        ("price", "b200=2", "one of the plan's chips"),
+        ("price", "2 GB", "as in `2.50`"),
+        ("percentile", "100", "from 50% to 99.9%"),
+        ("cached", "most", "as in `90%`"),
+        ("turns", "10", "needs `pause`"),
+        ("speculation", "medusa", "unknown speculation"),
         ("save", __file__, "exists already"),
     ],
 )
@@ -88,3 +94,32 @@ def test_a_wrong_flag_is_named(flag, value, message):
 def test_looser_limits_are_advised_only_where_a_layout_fits(fits, told):
     search = Search(method="local", evaluations=1, nearest=Nearest({}, {}, {"fits": fits}, ()))
     assert told in verdict({"aggregated": search}, None).lines[0].text
+
+
+def test_reuse_needs_fewer_chips_and_the_saved_answer_stands_alone():
+    job = {"input": 20_000, "output": 300, "rate": 12, "ttft": "2 s", "tpot": "40 ms", "percentile": "p90"}
+    cold = infer.plan("llama_3_1_8b", "h200_sxm", **job)
+    agent = infer.plan("llama_3_1_8b", "h200_sxm", **job, turns=20, pause="3 s")
+    without, found = (each.results.searches[each.best].points[0].metrics for each in (cold, agent))
+    assert found["chips"] < without["chips"]
+    assert found["attainment"] >= 0.9
+    assert infer.loads(agent.spec).compile(only="chosen").deployments["chosen"]["cost"] == pytest.approx(found["cost"])
+
+
+def test_the_price_decides_between_chips():
+    def planned(price):
+        prices = {"h100_sxm": 2, "h200_sxm": price}
+        return infer.plan("llama_3_1_8b", list(prices), price=prices, input=1000, output=100, max_chips=1)
+
+    cheap, dear = planned(1), planned("10 USD/h")
+    assert (cheap.best, dear.best) == ("aggregated_h200_sxm", "aggregated_h100_sxm")
+    costs = [each.results.searches["aggregated_h200_sxm"].points[0].metrics["cost"] for each in (cheap, dear)]
+    assert costs[1] == pytest.approx(10 * costs[0])
+
+
+def test_a_model_with_mtp_layers_speculates(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG | {"num_nextn_predict_layers": 1}))
+    job = {"input": 1000, "output": 500, "concurrency": 8, "max_chips": 1}
+    own, plain = (infer.plan(tmp_path, "h100_sxm", **job, speculation=each) for each in ("auto", "none"))
+    assert own.results.searches[own.best].points[0].settings["speculative.lookahead"] > 0
+    assert "speculative" not in plain.spec

@@ -19,11 +19,20 @@ FORMATS = ("table", "json", "csv", "markdown")
 
 @click.command("plan")
 @click.option("--model", required=True, help="A name in the catalogue, a config.json or its folder, or org/name.")
-@click.option("--chip", required=True, help="A name in the catalogue.")
+@click.option("--chip", required=True, multiple=True, help="A name in the catalogue. Give several to compare them.")
+@click.option("--price", multiple=True, metavar="[CHIP=]USD", help="What you pay for a chip and an hour.")
 @click.option("--input", required=True, metavar="TOKENS", help="The mean input length (ISL).")
 @click.option("--output", required=True, metavar="TOKENS", help="The mean output length (OSL).")
-@click.option("--ttft", metavar="TIME", help="The SLO on mean time to first token, as in 1s.")
-@click.option("--tpot", metavar="TIME", help="The SLO on mean time per output token, as in 25ms.")
+@click.option("--cached", metavar="SHARE", help="The share of the input that hits a prefix cache, as in 80%.")
+@click.option("--prefix", metavar="TOKENS", help="The length of a text that prompts start with and share.")
+@click.option("--prefixes", metavar="COUNT", help="How many such prefixes there are. By default one.")
+@click.option("--turns", metavar="COUNT", help="Requests in a conversation. --input is then the mean whole prompt.")
+@click.option("--pause", metavar="TIME", help="From a reply to its conversation's next turn, as in 5s.")
+@click.option("--ttft", metavar="TIME", help="The SLO on time to first token, as in 1s.")
+@click.option("--tpot", metavar="TIME", help="The SLO on time per output token, as in 25ms.")
+@click.option(
+    "--percentile", metavar="SHARE", help="The requests that must meet the SLOs, as in 90%. Unset, the means."
+)
 @click.option(
     "--safe", is_flag=True, help="Hold the SLOs, and keep up with --rate, at the bad end of the 80% interval."
 )
@@ -34,6 +43,12 @@ FORMATS = ("table", "json", "csv", "markdown")
 @click.option("--engine", help="The serving engine. By default the chip's.")
 @click.option("--weights", metavar="FORMAT", help="The weights' format. By default the checkpoint's.")
 @click.option("--kv-cache", metavar="FORMAT", help="The KV cache's format. By default 16 bits.")
+@click.option(
+    "--speculation",
+    default="auto",
+    metavar="DRAFTER",
+    help="none, mtp, eagle or a draft model in the catalogue. By default the model's own MTP layers, if it has any.",
+)
 @click.option("--format", "form", type=click.Choice(FORMATS), default="table", show_default=True)
 @click.option(
     "--save", type=click.Path(path_type=Path), metavar="PATH", help="Write the spec that it ran to this new file."
@@ -42,7 +57,7 @@ def command(model: str, form: str, save: Path | None, verify: bool, **given: Any
     """Find the cheapest layout for a model, with no spec to write.
 
     It searches both aggregated serving and disaggregated prefill and decode pools. The exit status is 1 when
-    neither search finds a layout within the limits, or `--verify` rejects the best.
+    no search finds a layout within the limits, or `--verify` rejects the best.
     """
     from infer._api.planning.plans import planned
     from infer._api.planning.request import Request
@@ -58,9 +73,16 @@ def command(model: str, form: str, save: Path | None, verify: bool, **given: Any
         write_atomically(save, plan.spec)
     write(_rendered(plan, form))
     if save is not None:
-        click.echo(printable(f"Wrote {save}. Next: infer compile --method local {shlex.quote(str(save))}"), err=True)
+        spec = shlex.quote(str(save))
+        then = f"infer explain {spec} chosen, or infer export {spec} chosen --to ENGINE"
+        then = then if plan.best else f"infer compile --method local {spec}"
+        click.echo(printable(f"Wrote {save}. Next: {then}"), err=True)
     misses = plan.verification.misses if plan.verification else {}
     for metric, share in misses.items():
+        if metric == "attainment":
+            short = f"In the simulator, the requests that meet the SLOs are {100 * share:.1f} points too few"
+            click.echo(f"{short}. Raise --percentile, and plan again.", err=True)
+            continue
         advice = f"Lower --{metric} by as much, and plan again"
         click.echo(f"In the simulator, mean {metric} is {share:.0%} above its SLO. {advice}.", err=True)
     raise click.exceptions.Exit(0 if plan.best and not misses else 1)

@@ -1,36 +1,39 @@
 """A plan for someone who has no spec yet: it writes one, and runs it."""
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 
-from infer._api.planning.request import Request
+from infer._api.planning.request import Price, Request
 from infer._api.planning.verification import Verification
-from infer._api.planning.writing import Traits, deployments, searches
-from infer._api.spec import checked
+from infer._api.planning.writing import SEARCHES, Traits, called, chosen, deployments, searches
+from infer._api.spec import Spec, checked
 from infer.compiler.questions.context import Progress, silent
 from infer.compiler.questions.results import Results
+from infer.dsl.diagnostics import error
+from infer.dsl.resolution.nodes import Node
+from infer.dsl.text.formatter import formatted
 from infer.dsl.text.source import Source
-
-SEARCHES = ("aggregated", "disaggregated")
 
 
 @attrs.frozen(eq=False)
 class Plan:
     spec: str
-    """The text that it ran."""
+    """The text that it ran, and the best layout as the deployment `chosen`."""
     results: Results
-    """With the searches `aggregated` and `disaggregated`."""
+    """With the searches `aggregated` and `disaggregated`; for several chips, `aggregated_h100_sxm` and so on."""
     best: str | None
-    """The one of the two that costs less, or None if neither found anything."""
+    """The search whose layout costs least, or None if none found anything."""
     verification: Verification | None = None
     """With `verify`: the `simulation` of that one, and the SLOs that it `misses`."""
 
 
 def plan(
     model: str | os.PathLike[str],
-    chip: str,
+    chip: str | Sequence[str],
     *,
     input: int | str,
     output: int | str,
@@ -44,28 +47,60 @@ def plan(
     kv_cache: str | None = None,
     safe: bool = False,
     verify: bool = False,
+    price: Price | Mapping[str, Price] | None = None,
+    cached: float | str | None = None,
+    prefix: int | str | None = None,
+    prefixes: int | None = None,
+    turns: int | None = None,
+    pause: float | str | None = None,
+    percentile: float | str | None = None,
+    speculation: str = "auto",
 ) -> Plan:
-    """The cheapest aggregated and disaggregated layouts that keep to the limits.
+    """The cheapest aggregated and disaggregated layouts that keep to the limits, on each chip.
 
     `model` is a name in the catalogue, a config.json or its folder, or a repository as org/name. A quantity is a
-    number in its JSON unit, or text as in a spec: `tpot=0.025` or `tpot="25 ms"`. With `safe`, the limits hold at
-    the bad end of each interval. With `verify`, the better layout is also simulated.
+    number in its JSON unit, or text as in a spec: `tpot=0.025` or `tpot="25 ms"`. `price` is in USD for a chip and an
+    hour, by name where there are several chips. The limits hold for the means, or for the `percentile` of requests;
+    with `safe`, at the bad end of each interval. With `verify`, the best layout is also simulated. `speculation` is
+    "auto" for the model's own MTP layers if it has any, "none", "mtp", "eagle" or a draft model in the catalogue.
     """
-    lengths = {"input": input, "output": output, "rate": rate, "concurrency": concurrency}
-    names = {"engine": engine, "weights": weights, "kv_cache": kv_cache}
-    request = Request.of(model, safe, chip=chip, ttft=ttft, tpot=tpot, max_chips=max_chips, **lengths, **names)
-    return planned(request, verify=verify)
+    load = {"input": input, "output": output, "rate": rate, "concurrency": concurrency}
+    reuse = {"cached": cached, "prefix": prefix, "prefixes": prefixes, "turns": turns, "pause": pause}
+    limits = {"ttft": ttft, "tpot": tpot, "percentile": percentile, "max_chips": max_chips}
+    names = {"engine": engine, "weights": weights, "kv_cache": kv_cache, "speculation": speculation}
+    given: dict[str, Any] = {**load, **reuse, **limits, **names}
+    return planned(Request.of(model, safe, chip=chip, price=price, **given), verify=verify)
 
 
 def planned(request: Request, path: Path | None = None, progress: Progress = silent, verify: bool = False) -> Plan:
     """The spec's own paths are written as seen from `path`."""
-    text = deployments(request, path)
-    bare = checked(Source("<plan>", text, path), progress=progress)._context().evaluated(["one_pool"])
-    text += searches(request, Traits.of(bare["one_pool"]))
-    spec = checked(Source("<plan>", text, path), progress=progress)
-    results = spec.compile(only=SEARCHES, method="local")
-    best = _better(results)
-    return Plan(text, results, best, Verification.of(spec, best, request) if verify and best else None)
+
+    def loaded(text: str) -> Spec:
+        return checked(Source("<plan>", text, path), progress=progress)
+
+    bases = {chip: called("one_pool", chip, request) for chip in request.chips}
+    context = loaded(text := deployments(request, path))._context()
+    if drafter := _drafter(request, context.document.node(context.point(next(iter(bases.values()))))):
+        context = loaded(text := deployments(request, path, drafter))._context()
+    bare = context.evaluated(list(bases.values()))
+    traits = {chip: Traits.of(bare[base]) for chip, base in bases.items()}
+    if len(traits) > 1 and (unpriced := [chip for chip, own in traits.items() if not own.has_price]):
+        advice = f"give it one, as in `--price {unpriced[0]}=2.50`"
+        raise error(f"chips are compared by cost, and `{unpriced[0]}` has no price", help=advice)
+    text += "".join(searches(request, chip, own) for chip, own in traits.items())
+    spec = loaded(text)
+    names = [called(search, chip, request) for chip in request.chips for search in SEARCHES]
+    results = spec.compile(only=names, method="local")
+    if best := _better(results):
+        text += chosen(request, best, results.searches[best].points[0].settings)
+    verification = Verification.of(spec, best, request) if verify and best else None
+    return Plan(formatted(Source("<plan>", text)), results, best, verification)
+
+
+def _drafter(request: Request, deployment: Node) -> str | None:
+    if request.speculation == "auto":
+        return "mtp" if deployment.number("model.mtp_layers") > 0 else None
+    return None if request.speculation == "none" else request.speculation
 
 
 def _better(results: Results) -> str | None:

@@ -1,18 +1,22 @@
 """The text of a plan's spec."""
 
-import json
-import os
-import textwrap
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 
-from infer._api.planning.request import Request
+from infer._api.planning.request import DRAFTERS, Request
+from infer._api.writing import block, declared_model, pairs
 from infer.compiler.runtime.evaluated import Evaluated
 from infer.dsl.resolution.nodes import Node
 
+SEARCHES = {"aggregated": "one_pool", "disaggregated": "two_pools"}
+"""Each search, and the deployment that it varies."""
+
 _MAX_TENSOR_PARALLEL = 16
+_LONGEST_DRAFT = 4
 _LARGEST_BATCH = 1024
 _ROOM_FOR_WEIGHTS = 0.75  # The share of memory that weights may fill and still leave a useful KV cache.
 
@@ -29,6 +33,7 @@ class Traits:
     """The largest tensor parallel size worth trying."""
     has_fabric: bool
     """Whether some link joins a limited number of chips, as a node's does. Chips without one form long pipelines."""
+    has_drafter: bool = False
 
     @classmethod
     def of(cls, on_one_chip: Evaluated) -> "Traits":
@@ -42,57 +47,100 @@ class Traits:
             needs_pipeline=bool(overflows or not spans),
             max_tensor=_MAX_TENSOR_PARALLEL if overflows else max(int(joined), 8),
             has_fabric=bool(spans),
+            has_drafter=node.at("speculative") is not None,
         )
 
 
-def deployments(request: Request, path: Path | None) -> str:
+def called(name: str, chip: str, request: Request) -> str:
+    """Each of several chips has deployments and searches of its own, so that the answer compares them."""
+    return name if len(request.chips) == 1 else f"{name}_{chip}"
+
+
+def deployments(request: Request, path: Path | None, drafter: str | None = None) -> str:
     """The spec's deployments, with file paths relative to `path`."""
-    model, declared = request.model, ""
+    model, blocks = request.model, ["# Written by `infer plan`. `infer compile --method local` repeats its searches.\n"]
     if isinstance(model, Path) or "/" in model:
-        field = "config" if isinstance(model, Path) else "repo"
-        place = json.dumps(_seen_from(path, model) if isinstance(model, Path) else model)
-        model, declared = "planned", f"model planned : huggingface {{ {field} = {place} }}\n\n"
-    workload = _fields(input=request.input, output=request.output, rate=request.rate, concurrency=request.concurrency)
-    formats = _fields(weights=request.weights, kv_cache=request.kv_cache)
-    members = [
-        f"model = {model}",
-        f"chip = {request.chip}",
-        _fields(engine=request.engine),
-        f"workload {{ {workload} }}",
-    ]
-    return (
-        "# Written by `infer plan`. `infer compile --method local` repeats its searches.\n\n"
-        + declared
-        + _block("deployment one_pool", [*members, formats and f"quantization {{ {formats} }}"])
-        + "\n"
-        + _block("deployment two_pools : one_pool", ["serve : disaggregated { prefill { shard { tensor = 1 } } }"])
-    )
+        blocks.append(declared_model("planned", model, path))
+        model = "planned"
+    first = next(iter(request.chips))
+    for chip, price in request.chips.items():
+        own, base = called("one_pool", chip, request), called("one_pool", first, request)
+        hardware = f"chip : {chip} {{ price = {price} }}" if price else f"chip = {chip}"
+        if chip == first:
+            blocks.append(block(f"deployment {own}", [f"model = {model}", hardware, *_job(request, drafter)]))
+        else:
+            blocks.append(block(f"deployment {own} : {base}", [hardware]))
+        prefill = pairs(engine=request.engine)
+        serve = f"serve : disaggregated {{ prefill {{ {prefill and f'{prefill}, '}shard {{ tensor = 1 }} }} }}"
+        blocks.append(block(f"deployment {called('two_pools', chip, request)} : {own}", [serve]))
+    return "\n".join(blocks)
 
 
-def searches(request: Request, traits: Traits) -> str:
+def _job(request: Request, drafter: str | None) -> Iterator[str]:
+    yield pairs(engine=request.engine)
+    yield f"workload {{ {pairs(**request.workload)} }}"
+    if formats := pairs(weights=request.weights, kv_cache=request.kv_cache):
+        yield f"quantization {{ {formats} }}"
+    if request.workload.keys() & {"prefix", "turns"}:
+        yield "router : cache_aware { }"
+    if request.percentile:
+        yield f"target {{ {pairs(ttft=request.ttft, tpot=request.tpot, share=request.percentile)} }}"
+    if drafter:
+        kind, own = (drafter, "") if drafter in DRAFTERS else ("draft", f"model = {drafter}, ")
+        yield "# Drafts are accepted at a typical rate. Set `acceptance` to that of your own traffic."
+        yield f"speculative : {kind} {{ {own}lookahead = 1 }}"
+
+
+def searches(request: Request, chip: str, traits: Traits) -> str:
     most = request.max_chips
-    limits: dict[str, object] = {"ttft": request.ttft, "tpot": request.tpot}
-    if request.safe:
-        limits["utilization"] = request.rate and 1
-        limits = {f"high({metric})": limit for metric, limit in limits.items()}
-    limits["chips"] = most
     goals = ["minimize cost" if traits.has_price else "maximize chip_throughput"]
-    goals += [f"require {metric} <= {limit}" for metric, limit in limits.items() if limit]
+    goals += [f"require {limit}" for limit in _limits(request)]
     # With a load, the batch is only a cap, and the engine's own will do. Without one, replicas only multiply.
-    batch = [] if request.has_load else [f"vary serve.batch in 1..{_LARGEST_BATCH * (8 if traits.has_experts else 1)}"]
+    both = [] if request.has_load else [f"vary serve.batch in 1..{_LARGEST_BATCH * (8 if traits.has_experts else 1)}"]
+    both += [f"vary speculative.lookahead in 0..{_LONGEST_DRAFT}"] * traits.has_drafter
     replicas = [f"vary shard.replicas in 1..{most}"] if request.has_load else []
-    one = [*_layout("shard", most, traits, True), *replicas, *batch, "vary serve.chunk in powers(1Ki, 16Ki)"]
+    one = [*_layout("shard", most, traits, True), *replicas, *both, "vary serve.chunk in powers(1Ki, 16Ki)"]
     two = [
         line
         for shard in ("shard", "serve.prefill.shard")
         for line in (*_layout(shard, most, traits, traits.needs_pipeline), f"vary {shard}.replicas in 1..{most}")
     ]
+    aggregated, disaggregated = (
+        f"search {called(search, chip, request)} of {called(base, chip, request)}" for search, base in SEARCHES.items()
+    )
     return (
         "\n# Every chip runs both prefill and decode.\n"
-        + _block("search aggregated of one_pool", [*one, *goals])
+        + block(aggregated, [*one, *goals])
         + "\n# `shard` is the decode pool, and `serve.prefill.shard` is the prefill pool.\n"
-        + _block("search disaggregated of two_pools", [*two, *batch, *goals])
+        + block(disaggregated, [*two, *both, *goals])
     )
+
+
+def chosen(request: Request, search: str, settings: Mapping[str, Any]) -> str:
+    """The answer as a plain deployment, which stays as it is when a search would no longer find it."""
+    kind, _, chip = search.partition("_")
+    members = []
+    for owner, paths in itertools.groupby(sorted(settings, key=_place), key=lambda path: path.rpartition(".")[0]):
+        values = ", ".join(f"{path.rpartition('.')[2]} = {settings[path]:.0f}" for path in paths)
+        members.append(f"{owner} {{ {values} }}")
+    header = f"deployment chosen : {called(SEARCHES[kind], chip, request)}"
+    return f"\n# What `{search}` found, to export, simulate or edit.\n" + block(header, members)
+
+
+def _place(path: str) -> tuple[bool, str]:
+    return not path.startswith("shard."), path.rpartition(".")[0]
+
+
+def _limits(request: Request) -> Iterator[str]:
+    high, low = ("high({})", "low({})") if request.safe else ("{}", "{}")
+    if request.percentile:
+        yield f"{low.format('attainment')} >= {request.percentile}"
+    else:
+        means = {"ttft": request.ttft, "tpot": request.tpot}
+        yield from (f"{high.format(metric)} <= {limit}" for metric, limit in means.items() if limit)
+    if request.safe and "rate" in request.workload:
+        yield "high(utilization) <= 1"
+    yield f"chips <= {request.max_chips}"
 
 
 def _layout(shard: str, most: int, traits: Traits, with_pipeline: bool) -> list[str]:
@@ -108,23 +156,6 @@ def _layout(shard: str, most: int, traits: Traits, with_pipeline: bool) -> list[
 
 def _powers(most: int) -> str:
     return str([2**exponent for exponent in range(most.bit_length())])
-
-
-def _fields(**values: str | None) -> str:
-    return ", ".join(f"{name} = {value}" for name, value in values.items() if value)
-
-
-def _block(header: str, members: Iterable[str]) -> str:
-    body = textwrap.indent("\n".join(filter(None, members)), "  ")
-    return f"{header} {{\n{body}\n}}\n"
-
-
-def _seen_from(spec: Path | None, config: Path) -> str:
-    """Relative where it can be, so that both can be checked in."""
-    try:
-        return Path(os.path.relpath(config, spec.resolve().parent if spec else Path.cwd())).as_posix()
-    except ValueError:  # On another drive.
-        return config.absolute().as_posix()
 
 
 def _of_each(node: Node, group: str, field: str) -> list[float]:
