@@ -12,6 +12,7 @@ import pluggy
 from infer.compiler.compatibility import Taken, added_names, is_outside, outside_first
 from infer.compiler.exporting import Exporter
 from infer.compiler.fleets import blocks as fleets
+from infer.compiler.importing import Importer
 from infer.compiler.intervals.setups import Factors, Setup
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.evidence import Evidence, Regime
@@ -79,6 +80,11 @@ class Hooks:
     @_declared_hook
     def infer_packagings(self) -> Iterable[type[Packaging]]:
         """What `infer export --as` offers."""
+        raise NotImplementedError
+
+    @_declared_hook
+    def infer_importers(self) -> Iterable[type[Importer]]:
+        """What `infer import` reads deployments with."""
         raise NotImplementedError
 
 

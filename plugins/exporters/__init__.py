@@ -1,6 +1,6 @@
 """From a deployment to what starts its servers: an engine makes a launch plan, and a packaging writes it."""
 
-from infer.plugin import Exporter, Packaging, hook
+from infer.plugin import Exporter, Importer, Packaging, hook
 from infer.plugins.exporters.engines.llama_cpp import LlamaCpp
 from infer.plugins.exporters.engines.sglang import SGLang
 from infer.plugins.exporters.engines.trtllm import TensorRtLlm
@@ -20,3 +20,10 @@ def infer_exporters() -> list[type[Exporter]]:
 @hook
 def infer_packagings() -> list[type[Packaging]]:
     return [Script, Kubernetes, Dynamo, LlmD, Benchmark]
+
+
+@hook
+def infer_importers() -> list[type[Importer]]:
+    from infer.plugins.exporters.importer.deployments import Launches  # No other command waits for a shell's parser.
+
+    return [Launches]

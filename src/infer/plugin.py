@@ -1,6 +1,7 @@
 """Everything that a plugin needs. This module is public: what it exports keeps working in later releases."""
 
 from infer.compiler.exporting import Exporter, ExportError, Ledger, Setup
+from infer.compiler.importing import Imported, Importer, KnownModel, LaunchFile
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.formats import Format
 from infer.compiler.ir.hardware import Chip, Link
@@ -68,7 +69,11 @@ __all__ = [
     "Format",
     "Gateway",
     "Image",
+    "Imported",
+    "Importer",
     "Kernel",
+    "KnownModel",
+    "LaunchFile",
     "LaunchPlan",
     "Ledger",
     "Limit",

@@ -17,6 +17,7 @@ PLUGIN = """
     Policy Admission admit Place Replica Cost Service Schedule Cluster Machine Request
     Loader LoadError Trace Reader Exporter Setup ExportError Ledger
     Packaging LaunchPlan Server Gateway Command
+    Importer Imported LaunchFile KnownModel
 """
 
 

@@ -1,0 +1,190 @@
+"""From one server's arguments to a deployment's fields. What no rule takes is left over, to be listed."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import attrs
+
+from infer.plugin import KnownModel, LaunchFile
+from infer.plugins.exporters.engines.flags import read
+from infer.plugins.exporters.importer.processes import unknowns
+from infer.plugins.exporters.importer.servers import Argument, Started
+from infer.plugins.exporters.importer.spellings import SYNONYMS
+
+Fields = dict[str, Any]
+
+_AS_PREDICTED = {
+    "backend": ("pytorch",),
+    "chunked_prefill": (True,),
+    "enable-chunked-prefill": (True,),
+    "async-scheduling": (True,),
+    "overlap_scheduler": (True,),
+    "graph_padding": (True,),
+    "exact_fraction": (True,),
+    "local_head": (True,),
+    "dense_tensor": (1,),
+    "draft_branches": (1,),
+    "ngram_branches": (1,),
+    "connector": ("nixl", "mooncake"),
+    "all_to_all": ("deepep", "deepep_low_latency", "deepep_high_throughput", "mori"),
+    "lora_modules": ("all",),
+    "distributed-executor-backend": ("mp",),
+}
+"""Values that every prediction assumes, and that therefore need no field."""
+_FORMATS = {"dtype": "quantization.weights", "kv_cache": "quantization.kv_cache", "state": "quantization.state"}
+
+
+@attrs.define
+class Translation:
+    server: Started
+    file: LaunchFile
+    left: dict[str, Argument] = attrs.field(init=False)
+    notes: list[str] = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.left, self.notes = dict(self.server.arguments), list(self.server.notes)
+
+    def role(self) -> str | None:
+        """vLLM's `kv_both` says nothing, so the manifest's label decides then."""
+        words = [self._take(key, "prefill", "decode") for key in ("disaggregation-mode", "role")]
+        words += [role for role in ("prefill", "decode") if self._take(f"is-{role}-worker", True)]
+        self._take("disaggregation-mode", "prefill_and_decode", "agg")
+        if "role" in self.left and self.left["role"].value == "kv_both":
+            del self.left["role"]
+        return next(filter(None, words), self.server.process.role)
+
+    def fields(self) -> Fields:
+        revision = self._take("revision")
+        model = self.file.model(self._checkpoint("model"), None if revision is None else str(revision))
+        length = None if self._take("context_length", -1, "auto") else self._count("context_length")
+        fields: Fields = {
+            "model": model.name,
+            "model.source": model.source,
+            "model.context": None if length == model.context else length,
+            "chip": self.server.process.chip,
+            "engine": self.server.engine,
+            "engine.overlap": 1 if self._take("overlap", True, False) else None,
+            "engine.mixes_prefill": self._take("mixes_prefill", True, False) or None,
+            **self._layout(model),
+            "serve.engine_fraction": self._fraction(),
+            **dict(self._formats(model)),
+            **self._speculation(),
+            **self._extras(),
+        }
+        for key, usual in _AS_PREDICTED.items():
+            self._take(key, *usual)
+        return {path: value for path, value in fields.items() if value is not None}
+
+    def _layout(self, model: KnownModel) -> Fields:
+        """Engines count a batch and a chunk for a replica, an attention rank or a pipeline stage."""
+        process, pipeline = self.server.process, self._count("pipeline") or 1
+        ranks, copies = self._count("attention_data") or 1, self._count("dp-size") or 1
+        if self._take("enable-dp-attention", True, False):
+            ranks, copies = max(ranks, copies), 1
+        if self.server.engine == "vllm" and not model.has_experts:  # Its ranks then share nothing.
+            ranks, copies = 1, ranks
+        chips = (
+            (self._count("tensor") or 1) * ranks if self.server.engine == "vllm" else self._count("stage_chips") or 1
+        )
+        ranks = chips if self._take("has_attention_data", True, False) else ranks
+        if chips % ranks:
+            raise process.refusal(f"{ranks} attention ranks do not divide {chips} chips", "correct one of the two")
+        is_spread = self._take("has_expert", True, False) or self._take("enable-ep-moe", True)
+        if self.server.engine == "sglang" and not self._take("all_to_all", "none") and "all_to_all" in self.left:
+            is_spread = True  # An all-to-all backend sets its `--ep-size` to `--tp-size`.
+        expert = max(self._count("expert") or 1, chips if is_spread else 1)
+        if process.gpus not in (None, used := chips * pipeline * copies):
+            self.notes.append(f"a replica is given {process.gpus} GPUs, and its flags use {used}")
+        sizes = {"attention_data": ranks, "pipeline": pipeline, "expert": expert if model.has_experts else 1}
+        sizes |= {"context": self._count("context") or 1, "replicas": copies * process.replicas}
+        shares = {"batch": 1, "rank_batch": ranks, "stage_batch": ranks * pipeline}
+        batch = next((count * times for key, times in shares.items() if (count := self._count(key))), None)
+        if batch and isinstance(graphs := self._peek("graph_batch"), int) and graphs * ranks * pipeline >= batch:
+            del self.left["graph_batch"]
+        is_unchunked = self._peek("all_chunks") == -1
+        chunk = self._count("chunk") or (None if is_unchunked else (self._count("all_chunks") or 0) // ranks)
+        layout = {f"shard.{name}": size for name, size in sizes.items() if size != 1}
+        return {"shard.tensor": chips // ranks, **layout, "serve.batch": batch, "serve.chunk": chunk or None}
+
+    def _formats(self, model: KnownModel) -> Iterator[tuple[str, Any]]:
+        for key, path in _FORMATS.items():
+            if not self._take(key, "auto") and (format := self._take(key)):
+                is_as_stored = key == "dtype" and (model.is_quantized or format == "bf16")
+                yield path, None if is_as_stored else format
+        if model.is_quantized:  # The flag then only names the checkpoint's own scheme.
+            self.left.pop("quantize", None)
+            if self.server.arguments.get("kv_cache", Argument("", "auto")).value == "auto":
+                self.notes.append("the KV cache is taken to be in 16 bits; a quantized checkpoint may ask for fp8")
+        elif self._take("quantize"):
+            yield "quantization.weights", "fp8"
+
+    def _speculation(self) -> Fields:
+        method, drafter = self._peek("speculative"), self.left.get("drafter")
+        if drafter and "speculative" not in self.left:  # vLLM tells it from the drafter's name.
+            method = "eagle" if "eagle" in str(drafter.value).lower() else "draft"
+        if method == "eagle" and (not drafter or "nextn" in str(drafter.value).lower()):  # As SGLang calls MTP.
+            method = "mtp"
+        if method is None or not self.left.keys() & {"lookahead", "mtp_lookahead", "verified_tokens"}:
+            return {}
+        counts = [self._count("mtp_lookahead"), self._count("lookahead")]
+        lookahead = next(filter(None, counts), None) or (self._count("verified_tokens") or 1) - 1
+        self._take("verified_tokens", lookahead + 1)
+        model = self.file.drafter(self._checkpoint("drafter")).name if method == "draft" else None
+        for key in ("speculative", "drafter"):
+            self.left.pop(key, None)
+        self.notes.append("the acceptance rate is a typical one; set `speculative.accepted_length` from your logs")
+        return {"speculative": method, "speculative.lookahead": lookahead, "speculative.model": model}
+
+    def _extras(self) -> Fields:
+        fields: Fields = {"deterministic": "deterministic" if self._take("deterministic", True, False) else None}
+        if (caches := self._take("prefix_caching", True, False)) is not False:
+            fields |= {f"prefix_cache.{name}": self._count(name) for name in ("block", "checkpoint")}
+        if caches:
+            self.notes.append("prefix caching is on; state the reuse with `workload.cached`, `prefix` or `turns`")
+        if self._take("has_lora", True, False):
+            usual = 8 if self.server.engine == "sglang" else 1  # The engines' own defaults.
+            fields |= {"lora.adapters": self._count("adapters") or usual, "lora.rank": self._count("lora_rank")}
+        return fields
+
+    def _checkpoint(self, key: str) -> str:
+        named = self.left.pop(key, None)
+        path = self.server.process.on_the_host(str(named.value)) if named else ""
+        for name in unknowns(path):  # Shown as written, so that `--model` can still stand in for it.
+            path = path.replace(f"\0{name}\0", f"${{{name}}}")
+        return path
+
+    def _peek(self, key: str) -> Any:
+        """In our words. None where it is absent, or has a word that the table lacks."""
+        argument = self.left.get(key)
+        if argument is None or argument.row is None:
+            return argument and argument.value
+        row, word = argument.row, argument.value
+        if row.words:
+            ours = "mtp" if str(word).endswith("_mtp") else SYNONYMS.get(str(word).lower(), str(word).lower())
+            word = row.words.get(ours, word)
+        value = read([row], {row.spelling: word})[0].get(row.setting)
+        return word if value is None and word == "auto" else value
+
+    def _take(self, key: str, *allowed: object) -> Any:
+        if key in self.left and self.left[key].row:
+            self.server.process.require_known(f"`{self.left[key].spelling}`", self.left[key].value)
+        value = self._peek(key)
+        if value is None or (allowed and value not in allowed):
+            return None
+        del self.left[key]
+        return value
+
+    def _count(self, key: str) -> Any:
+        return self._number(key, "a whole number above zero", lambda value: isinstance(value, int) and value > 0)
+
+    def _fraction(self) -> Any:
+        return self._number("engine_fraction", "a fraction above 0 and up to 1", lambda value: 0 < value <= 1)
+
+    def _number(self, key: str, wanted: str, is_valid: Callable[[float], bool]) -> Any:
+        argument = self.left.pop(key, None)
+        if argument is None:
+            return None
+        self.server.process.require_known(f"`{argument.spelling}`", argument.value)
+        if type(argument.value) not in (int, float) or not is_valid(argument.value):
+            raise self.server.process.refusal(f"`{argument.spelling}` takes {wanted}", "correct its value")
+        return argument.value

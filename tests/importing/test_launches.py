@@ -1,0 +1,156 @@
+"""Scripts and manifests as people write them. Each expected field is worked out by hand from the engine's flags."""
+
+import json
+
+import pytest
+
+import infer
+
+LLAMA, DEEPSEEK = "meta-llama/Llama-3.1-70B", "deepseek-ai/DeepSeek-V3"
+PLAIN = f"vllm serve {LLAMA} --tensor-parallel-size 4 --max-num-seqs 64 --max-model-len 8192\n"
+CONFIG = {
+    "model_type": "llama",
+    "hidden_size": 512,
+    "intermediate_size": 1024,
+    "num_hidden_layers": 2,
+    "vocab_size": 1000,
+    "num_attention_heads": 8,
+    "max_position_embeddings": 8192,
+}
+
+
+def pod(container, more=""):
+    return f"""apiVersion: apps/v1
+kind: Deployment
+metadata: {{name: imported}}
+spec:
+  template:
+    spec:
+      containers: [{container}]
+{more}"""
+
+
+def fields(result, *paths):
+    assert result.exit_code == 0, result.stderr
+    spec = infer.loads(result.stdout)
+    node = spec._document.node(spec._context().point("imported"))
+    return [getattr(node.at(path), "label", node.at(path)) for path in paths]
+
+
+SAME = {
+    "short and equals": f"vllm serve {LLAMA} -tp=4 --max_num_seqs=64 --max-model-len 8K",
+    "a paste": f"```bash\r\n$ vllm serve {LLAMA} \\  \r\n -tp 4 \\\r\n "
+    "\u2013max-num-seqs 64 --max-model-len 8192\r\n```",
+    "the module": f"nohup python -m vllm.entrypoints.openai.api_server --model {LLAMA} --tensor-parallel 4 "
+    "--max-num-seqs 64 --max-model-len 8192 --port <port> > log 2>&1 &",
+    "variables": f'M={LLAMA}; : "${{N:=2}}"\nA=(-tp $((N * 2)))\nA+=(--max-num-seqs "${{B:-64}}")\n'
+    'C="--max-model-len 8192"\n'
+    "echo vllm serve other\nCUDA_VISIBLE_DEVICES=0,1,2,3 vllm serve --trust-remote-code "
+    '"$M" "${A[@]}" $C "$@"',
+    "a function": f'up() {{ vllm serve {LLAMA} -tp "$1" --max-num-seqs 64 --max-model-len 8192; }}\nup 4',
+    "docker": f"docker run --gpus all -e HF_TOKEN vllm/vllm-openai:latest {PLAIN.removeprefix('vllm serve')}",
+    "a shell in docker": f"docker run -e N=4 some/image bash -lc '{PLAIN.replace(' 4 ', ' $N ')}'",
+    "a config": f"N=64\ncat > c.yaml <<EOF\nmodel: {LLAMA}\nmax_num_seqs: $N\nmax-model-len: 8192\n"
+    "tensor-parallel-size: 2\nEOF\nvllm serve --config c.yaml -tp 4",
+    "a second host": PLAIN + PLAIN.replace("\n", " --node-rank 1 --headless"),
+    "compose": "services:\n  imported:\n    image: vllm/vllm-openai\n    command: >\n"
+    f"      --model {LLAMA} -tp ${{N:-4}}\n      --max-num-seqs 64 --max-model-len 8192\n  db: {{image: redis}}",
+    "a pod": pod(
+        f"{{image: vllm/vllm-openai, env: [{{name: N, value: '4'}}], "
+        f"args: [{LLAMA}, -tp, $(N), --max-num-seqs, 64, --max-model-len=8192]}}"
+    ),
+}
+
+
+@pytest.mark.parametrize("text", SAME.values(), ids=SAME)
+def test_every_way_to_write_it_gives_the_same(imported, text):
+    assert fields(imported(PLAIN), "shard.tensor", "serve.batch", "model.context") == [4, 64, 8192]
+    assert imported(text).stdout == imported(PLAIN).stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        (
+            f"vllm serve {DEEPSEEK} -tp 2 -dp 4 -ep --max-num-seqs 10 --max-num-batched-tokens 512",
+            [2, 4, 8, 1, 40, 512],
+        ),
+        (f"vllm serve {LLAMA} -tp 2 -dp 4 --max-num-seqs 10 --max-num-batched-tokens 512", [2, 1, 1, 4, 10, 512]),
+        (
+            f"sglang serve --model {DEEPSEEK} --tp 8 --dp 4 --enable-dp-attention --moe-a2a-backend deepep "
+            "--max-running-requests 40 --chunked-prefill-size 2048",
+            [2, 4, 8, 1, 40, 512],
+        ),
+        (
+            f"python -m sglang.launch_server --model-path {DEEPSEEK} --tp 8 --dp 2 --max-running-requests 40 "
+            "--chunked-prefill-size 2048",
+            [8, 1, 1, 2, 40, 2048],
+        ),
+        (
+            "echo 'enable_attention_dp: true' > e.yml\n"
+            f"mpirun -n 1 trtllm-serve {DEEPSEEK} --tp_size 8 --ep_size 4 --max_batch_size 5 --max_num_tokens 512 "
+            "--extra_llm_api_options e.yml",
+            [1, 8, 4, 1, 40, 512],
+        ),
+    ],
+)
+def test_each_engine_counts_in_its_own_way(imported, command, expected):
+    layout = (f"shard.{name}" for name in ("tensor", "attention_data", "expert", "replicas"))
+    assert fields(imported(command), *layout, "serve.batch", "serve.chunk") == expected
+
+
+def test_flags_without_a_field_are_listed_and_no_secret_is(imported, tmp_path):
+    flags = "--enforce-eager --cpu-offload-gb 10 -q awq --kv-cache-dtype odd "
+    flags += "--api-key hush --new-flag hush --pin-key 123 $MORE"
+    result = imported(f"export HF_TOKEN=hush VLLM_API_KEY=hush\nVLLM_USE_X=0 vllm serve {LLAMA} $(touch ran) {flags}")
+    listed = ["--enforce-eager", "--cpu-offload-gb 10", "-q ...", "--kv-cache-dtype odd", "--new-flag ...", "${MORE}"]
+    assert [flag for flag in [*listed, "VLLM_USE_X=0"] if f"#   {flag}\n" not in result.stdout] == []
+    assert "--enforce-eager" in result.stderr
+    assert "hush" not in result.output and "123" not in result.output and not (tmp_path / "ran").exists()
+
+
+def test_a_model_is_found_by_source_then_as_a_folder(imported, tmp_path):
+    for folder in (LLAMA, "own/Small-1"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "config.json").write_text(json.dumps(CONFIG))
+    assert fields(imported(PLAIN), "model.hidden") == [8192]
+    assert fields(imported("vllm serve own/Small-1"), "model.hidden") == [512]
+    assert fields(imported("docker run -v $PWD/own:/m vllm/vllm-openai --model /m/Small-1"), "model.hidden") == [512]
+    assert fields(imported("vllm serve /absent", "--model=qwen3_8b"), "model") == ["qwen3_8b"]
+    cached = "vllm serve /hub/models--meta-llama--Llama-3.1-70B-Instruct/snapshots/0abc"
+    assert fields(imported(cached), "model.source") == [f"https://huggingface.co/{LLAMA}-Instruct"]
+
+
+def test_the_manifest_names_the_chip_and_a_variable_can_be_given(imported):
+    selector = "      nodeSelector: {cloud.google.com/gke-accelerator: nvidia-h100-80gb}"
+    text = pod(f"{{command: [vllm, serve, {LLAMA}, -tp, '${{N}}'], resources: {{limits: {{gpu: 8}}}}}}", selector)
+    result = imported(text, "--var=N=4")
+    assert fields(result, "chip", "shard.tensor") == ["h100_sxm", 4]
+    assert "given 8 GPUs, and its flags use 4" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        (f"vllm serve {LLAMA} -tp $TP", "--var TP=VALUE"),
+        (f"N=2\nif [ -e x ]; then N=4; fi\nvllm serve {LLAMA} -tp $N", "server:3: `-tp` depends on `$N`"),
+        (f"N=$(nvidia-smi -L | wc -l)\nvllm serve {LLAMA} -tp $N", "depends on `$N`"),
+        (f"vllm serve {LLAMA}\n  -tp 4", "server:2: a command starts with a flag"),
+        (f"vllm serve {LLAMA} -tp 0", "a whole number above zero"),
+        (f"vllm serve {LLAMA} --gpu-memory-utilization 90", "a fraction"),
+        (f"vllm serve {LLAMA} --config absent.yaml", "`absent.yaml` is not here"),
+        (f"vllm serve '{LLAMA}", "does not read as shell"),
+        ("vllm serve s3://user:hush@bucket/weights", "`weights` is not on this machine"),
+        (f"sglang serve --model {LLAMA} --disaggregation-mode prefill", "needs one kind of decode server"),
+        ("llama-server -m a.gguf", "starts no server"),
+        ("kind: Pod\nspec: {{ .Values.hush }}\n  a: b", "helm template"),
+        ("kind: Pod\na0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "values"),
+        ("A=xx\n" + "A=$A$A\n" * 40, "beyond 1 MiB"),
+        ("kind: Pod\nspec: " + "[" * 2000, "nested too deeply"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_what_cannot_be_known_is_refused_with_its_reason(imported, text, told):
+    result = imported(text)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert told in result.stderr and "hush" not in result.stderr
