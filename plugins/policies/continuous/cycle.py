@@ -52,11 +52,12 @@ def cycle(replica: Replica, workload: Workload, running: Number, is_queued: Numb
     followed = sharing.followed
     mixed_time, own_time = duration(mean, mean_cost, followed), duration(own, own_cost, followed)
     period = sharing.decode_only_steps() * decode_time + sharing.mixed_steps * mixed_time
-    prefill = (steps.chunks + sharing.queued_steps(decode_time)) * own_time + steps.lag(own, own_cost, followed)
+    found, missed = sharing.step_in_progress(mixed_time, decode_time)
+    queued = sharing.queued_steps(decode_time, jnp.where(is_queued, 0.0, missed))
+    prefill = (steps.chunks + queued) * own_time + steps.lag(own, own_cost, followed)
     first_time = duration(first, first_cost, 1 - steps.chunks / count.burst)
     first_lag = steps.lag(first, first_cost, 1 - steps.chunks / count.burst)
     added_work = jnp.maximum(device_time(own_cost) - count.mixes * device_time(decode), 0.0)
-    found, missed = sharing.step_in_progress(mixed_time, decode_time)
     return Cycle(
         decode=decode,
         solo_step=solo_time,
@@ -141,7 +142,7 @@ class _Sharing:
         beside = jnp.maximum(count.steps + self.held_steps - self.mixed_steps, 0.0)
         return jnp.where(count.mixes > 0, beside, count.decode_steps + self.held_steps)
 
-    def queued_steps(self, decode_time: Number) -> Number:
+    def queued_steps(self, decode_time: Number, missed: Number) -> Number:
         """The wait for the token budget: M/D/1's u / (2 (1 - u)), or a standing backlog if prefill is the bottleneck.
 
         Only n requests can queue, so 1 - u stops at 1 / sqrt(n).
@@ -153,7 +154,7 @@ class _Sharing:
         # Where prefills pause decodes, short outputs finish together, and a request waits for half of their prompts.
         together = jnp.maximum(self.seen_on_arrival, n / jnp.maximum(count.decode_steps, 0.5))
         paused = jnp.maximum(together / full - chunks, 0.0) / 2
-        backlog = count.steps - count.decode_steps - chunks
+        backlog = count.steps - count.decode_steps - chunks - missed  # It moves on during the `missed` steps too.
         # Decode steps go on while the first of a bunch is handled, and those that finish in them catch up with it.
         caught_up = count.pool.engine.handling(count.workload.input) / decode_time - 1
         bunched = jnp.minimum(caught_up, (count.burst - chunks) / 2) * count.burst / count.window

@@ -79,14 +79,22 @@ def until_first_token(stream: Stream, steps: Steps, reordered: Reorder) -> Delay
         return own + jnp.maximum(mixed, plain), jnp.minimum(holding, steps.longest_hold)
 
     (p99, held_p99), (p90, held_p90) = percentile(0.01, _STEP_P99 * steps.load), percentile(0.1, steps.load)
-    waits = Delay.of(mean, p99, p90) + Delay.of(held, held_p99, held_p90) + backlog(stream, steps, reordered)
-    return waits + _long_prompts(stream, steps)
+    waits = Delay.of(mean, p99, p90) + Delay.of(held, held_p99, held_p90)
+    (long_prompts, widening), behind = _long_prompts(stream, steps), backlog(stream, steps, reordered)
+    # The mean wait goes with E[work²], and its far tail with E[work³] / E[work²], which is that squared.
+    return (
+        waits + Delay(widening * behind.mean, widening**2 * behind.excess, widening * behind.excess_90) + long_prompts
+    )
 
 
-def _long_prompts(stream: Stream, steps: Steps) -> Delay:
-    """What the prompts at the 99th and the 90th percentile take beyond one of the mean length."""
+def _long_prompts(stream: Stream, steps: Steps) -> tuple[Delay, Number]:
+    """What the prompts at the 99th and the 90th percentile take beyond the mean one, and the factor on E[work²].
+
+    Attention makes the work grow with a power y of the length, so a log-normal's m = E[L²] / E[L]² becomes m^(y²).
+    """
     workload, replica, others = stream.workload, stream.admission.replica, steps.decode.batch - 1
     mixed, lengths = MixedSteps(replica, workload, others), (1.0, workload.inputs.p99, p90_prompt(workload))
     chunks, passes = zip(*(mixed.alone(stream.mixes * others, length) for length in lengths), strict=True)
     mean, p99, p90 = (cost.time.total * count for cost, count in zip(replica.costs(*chunks), passes, strict=True))
-    return Delay.of(0.0, p99 - mean, p90 - mean)
+    power = jnp.clip(jnp.log(p90 / mean) / jnp.maximum(jnp.log(lengths[2]), 1e-3), 1.0, 2.0)
+    return Delay.of(0.0, p99 - mean, p90 - mean), workload.inputs.square ** (power**2 - 1)
