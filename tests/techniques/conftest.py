@@ -1,4 +1,4 @@
-"""A toy whose figures can be worked out by hand. Its steps are priced directly, so nothing is compiled."""
+"""A deployment under an open load, and a toy whose steps are priced directly and can be worked out by hand."""
 
 import collections
 
@@ -8,6 +8,17 @@ from interpreter import points_of
 
 from infer.compiler.runtime.programs import deployment_of
 from infer.plugin import Replica, Step
+from support import variant
+
+OPEN = """
+deployment base {
+  model = llama_3_1_70b
+  chip = h200_sxm
+  workload { input = 2000, output = 500, rate = 1 req/s }
+  shard { tensor = 8 }
+  serve { batch = 32 }
+}
+"""
 
 TOY = """
 model toy {
@@ -57,3 +68,8 @@ class Toy:
 def toy():
     with jax.enable_x64(True):
         yield Toy
+
+
+@pytest.fixture(scope="session")
+def under_arrivals():
+    return lambda members="": variant(members, OPEN)
