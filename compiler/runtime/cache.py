@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from infer.dsl import schema
 from infer.dsl.files import cache_folder, write_atomically
 
 MAX_ENTRIES = 1000
@@ -31,8 +32,7 @@ def cached(key: str, sources: Sequence[object], make: Callable[[], tuple[Any, An
     `sources` are the classes and functions, beyond the core, whose code went into it.
     """
     code = [_code_of(module) for module in sorted({"infer.compiler.ir", *(source.__module__ for source in sources)})]
-    # A class that a function made may differ from another of its name.
-    if None in code or any(isinstance(source, type) and "<locals>" in source.__qualname__ for source in sources):
+    if None in code or not all(_is_named(source) for source in sources if isinstance(source, type)):
         return make()
     path = folder() / hashlib.sha256(repr((key, code)).encode()).hexdigest()[:40]
     with contextlib.suppress(Exception):
@@ -52,12 +52,18 @@ def cached(key: str, sources: Sequence[object], make: Callable[[], tuple[Any, An
     return tape, metadata
 
 
+def _is_named(kind: type) -> bool:
+    """A key holds only a class's name, and a function or a loop may make several classes of one name."""
+    return getattr(sys.modules.get(kind.__module__), kind.__qualname__, None) is kind
+
+
 def _code_of(module: str) -> str | None:
     """A digest of the package that holds a module. None where its files may not be the code that runs."""
     parts = module.split(".")
     if parts[:2] == ["infer", "compiler"]:
         root = Path(__file__).parent.parent
-        return _own_digest(*(root / stage for stage in dict.fromkeys((*_CORE, *parts[2:3]))))
+        stages = (root / stage for stage in dict.fromkeys((*_CORE, *parts[2:3])))
+        return _own_digest(*stages, Path(schema.__file__))
     package = sys.modules.get(".".join(parts[: 3 if parts[0] == "infer" else 1]))
     file = getattr(package, "__file__", None)
     if file is None or module == "__main__":

@@ -90,6 +90,12 @@ def test_an_edit_never_pairs_old_code_with_new_files(formula, tmp_path, reloads)
     assert importlib.reload(formula).run()[0] == [[10, 25]]
 
 
+def test_classes_of_one_name_do_not_share_an_entry(formula):
+    first, formula.Twin = (type("Twin", (), {"__module__": "formula"}) for _ in range(2))
+    found = [cache.cached("key", [kind], lambda kind=kind: (kind is first, None))[0] for kind in (formula.Twin, first)]
+    assert found == [False, True]
+
+
 def test_the_entries_used_longest_ago_go_first(formula, monkeypatch):
     monkeypatch.setattr(cache, "MAX_ENTRIES", 2)
     cache.folder().mkdir(parents=True)
