@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from infer.compiler.ir.added_fields import declarer, is_outside
 from infer.compiler.serving.deployment import Deployment, Technique
 from infer.dsl.schema import Block, Metric, fields_of
 
@@ -65,10 +66,6 @@ RELEASED_ADAPTERS = {"vllm", "sglang", "trtllm", "vllm bench serve", "SGLang's b
 """Exporters and readers."""
 
 
-def is_outside(kind: type) -> bool:
-    return not kind.__module__.startswith("infer.")
-
-
 @attrs.frozen
 class Taken:
     """The names that outside plugins use, and 0.1 did not have."""
@@ -83,7 +80,7 @@ class Taken:
     def among(cls, kinds: Collection[type[Block]]) -> "Taken":
         outside = list(filter(is_outside, kinds))
         # A kind that inherits its sort from a built-in base joins that sort.
-        founders = [kind for kind in outside if is_outside(_declarer(kind, "sort")) and kind.sort not in RELEASED]
+        founders = [kind for kind in outside if is_outside(declarer(kind, "sort")) and kind.sort not in RELEASED]
         built_in = {metric for kind in kinds if not is_outside(kind) for metric in kind.metrics}
         names = {metric.name for kind in outside for metric in kind.metrics if metric not in built_in}
         names |= {kind.sort for kind in founders if issubclass(kind, Technique)}
@@ -109,7 +106,7 @@ def added_names(providers: Collection[type[Block]], taken: Taken) -> frozenset[t
         for kind in providers
         if kind.sort in RELEASED
         for name in fields_of(kind).keys() - RELEASED[kind.sort]
-        if not is_outside(_declarer(kind, name))
+        if not is_outside(declarer(kind, name))
     }
     built_in = [kind for kind in providers if not is_outside(kind)]
     names = {metric.name for kind in built_in for metric in kind.metrics}
@@ -124,19 +121,3 @@ def outside_first(adapters: Mapping[Any, str]) -> dict[Any, str]:
     newer = [cls for cls in adapters if not is_outside(cls) and cls.name not in RELEASED_ADAPTERS]
     kept = [cls for cls in adapters if cls not in newer] + [cls for cls in newer if cls.name not in taken]
     return {cls: adapters[cls] for cls in kept}
-
-
-def added_field(block: Block, name: str) -> Any:
-    """A field that a base class gained after 0.1, or its default where an outside kind has a field of that name."""
-    owners = [cls for cls in type(block).__mro__ if _declares(cls, name)]
-    if not is_outside(owners[0]):
-        return getattr(block, name)
-    return attrs.fields_dict(owners[-1])[name].default
-
-
-def _declarer(kind: type, name: str) -> type:
-    return next(cls for cls in kind.__mro__ if _declares(cls, name))
-
-
-def _declares(cls: type, name: str) -> bool:
-    return name in vars(cls) or any(f.name == name and not f.inherited for f in vars(cls).get("__attrs_attrs__", ()))

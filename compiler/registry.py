@@ -9,11 +9,12 @@ from typing import TypeVar
 import attrs
 import pluggy
 
-from infer.compiler.compatibility import Taken, added_names, is_outside, outside_first
+from infer.compiler.compatibility import Taken, added_names, outside_first
 from infer.compiler.exporting import Exporter
 from infer.compiler.fleets import blocks as fleets
 from infer.compiler.importing import Importer
 from infer.compiler.intervals.setups import Factors, Setup
+from infer.compiler.ir.added_fields import is_outside
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.evidence import Evidence, Regime
 from infer.compiler.ir.formats import Checkpoint, Format

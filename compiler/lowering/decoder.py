@@ -6,6 +6,7 @@ from typing import TypeAlias, TypeVar
 
 import attrs
 
+from infer.compiler.ir.added_fields import added_field
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.model import Batch, Layers, Model, Site
@@ -67,7 +68,7 @@ class Decoder:
         embedding, head = 2 * table, self.precision.head.bytes * table
         apart = jnp.clip(shard.pipeline - 1, 0.0, 1.0)
         ends = (1 - apart) * (embedding + (1 - model.tied_embeddings) * head) + apart * jnp.maximum(embedding, head)
-        tower = model.vision.weight_bytes(shard.tensor) if model.vision else 0.0
+        tower = vision.weight_bytes(shard.tensor) if (vision := added_field(model, "vision")) else 0.0
         return self.layer_bytes + ends + 2 * model.other_parameters + tower
 
     def cache_bytes(self, length: Number) -> Number:

@@ -1,29 +1,49 @@
-"""Warnings about hit rates: one that is stated and cannot last, and one that rests on an unstated router or pause."""
+"""Warnings about hit rates: one that may not last, and one that rests on something unstated."""
 
 from collections.abc import Iterator, Mapping
 
-from infer.compiler.runtime.evaluated import Evaluated
+import attrs
+
+from infer.compiler.runtime.evaluated import Evaluated, evaluate_all
+from infer.compiler.serving.reuse.router import Router
 from infer.dsl import units
 from infer.dsl.resolution.nodes import Node
 
 _SHORT_PAUSE = 10.0
 """Seconds. Few people answer, and few tools return, sooner: a cache that forgets within this serves no conversation."""
+_NO_HITS = 1e-12
+"""Any stated `cached` above zero takes the place of the derived hit rate, in the same program."""
 
 
 def derives_hits(deployment: Node) -> bool:
     """Whether its hit rate follows from its traffic."""
     if any(deployment.at(f"workload.{name}") is not None for name in ("prefix", "turns")):
         return True
-    has_caches = any(deployment.at(name) is not None for name in ("prefix_cache", "router"))
+    router = deployment.at("router")
+    is_routed = isinstance(router, Node) and router.kind is not None and issubclass(router.kind, Router)
+    has_caches = is_routed or deployment.at("prefix_cache") is not None
     return has_caches and deployment.at("agent") is not None and deployment.at("workload.cached") == 0
 
 
 def cache_notes(deployments: Mapping[str, Evaluated]) -> Iterator[str]:
     for name, result in deployments.items():
         if "cache_lifetime" in result.outputs.metrics and result.fits[0]:
-            yield from (
-                f"{name}: {note}" for note in _notes(result.points.node, float(result.raw("cache_lifetime")[0]))
-            )
+            notes = _notes(result.points.node, float(result.raw("cache_lifetime")[0]))
+            yield from (f"{name}: {note}" for note in (*notes, *_collapse(result)))
+
+
+def _collapse(result: Evaluated) -> Iterator[str]:
+    """Under an open load, conversations have a second steady state where the deployment is too slow without hits."""
+    node = result.points.node
+    has_turns = node.at("workload.turns") not in (None, 1) or node.at("agent.growth") not in (None, 0)
+    if not (has_turns and derives_hits(node) and node.at("workload.rate") is not None):
+        return
+    (missing,) = evaluate_all([attrs.evolve(result.points, node=node.replaced({"workload.cached": _NO_HITS}))])
+    if (load := missing.raw("utilization")[0]) >= 1:
+        yield (
+            f"It keeps up only thanks to its cache hits: without them the load is {load:.0%} of its capacity. A burst "
+            "or a restart that empties the cache can leave it behind for good. Limit admission, or add replicas."
+        )
 
 
 def _notes(node: Node, lifetime: float) -> Iterator[str]:
@@ -41,6 +61,11 @@ def _notes(node: Node, lifetime: float) -> Iterator[str]:
         return
     if node.at("workload.turns") not in (None, 1) and node.at("workload.pause") is None:
         yield "No `workload.pause` is stated, so each turn follows the last reply at once, before much is evicted."
+    if node.number("workload.prefix", 0) and node.number("lora.adapters", 0) > node.number("workload.prefixes"):
+        yield (
+            "LoRA adapters share no KV cache, so the hit rate is too high: "
+            "count each pair of an adapter and a text in `workload.prefixes`."
+        )
     pools = ("shard", "serve.prefill.shard")
     if node.at("router") is None and any(node.at(f"{shard}.replicas") not in (None, 1) for shard in pools):
         yield "No `router` is stated, so requests do not follow their prefixes. Try `router : cache_aware { }`."

@@ -4,7 +4,7 @@ import contextlib
 import traceback
 from collections.abc import Iterator
 
-from infer.compiler.compatibility import is_outside
+from infer.compiler.ir.added_fields import is_outside
 from infer.compiler.runtime.structure import Structure
 from infer.dsl.diagnostics import SpecError, error
 from infer.dsl.schema import Block

@@ -2,7 +2,7 @@
 
 import attrs
 
-from infer.compiler.compatibility import added_field
+from infer.compiler.ir.added_fields import added_field
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import Number

@@ -134,8 +134,8 @@ class Deployment(Block):
         serve: Callable[[Deployment], Outcome] = _served
         for technique in self.techniques:
             serve = functools.partial(technique.serve, inner=serve)
-        outcome = serve(self).with_metrics(image_tokens=images.image_tokens(self.model, self.workload, self.rounding))
-        return attrs.evolve(outcome, limits=(*images.limits(self.model, self.workload), *outcome.limits))
+        outcome = serve(self)
+        return attrs.evolve(outcome, limits=(*images.limits(self.model, self.workload, self.rounding), *outcome.limits))
 
 
 def _served(deployment: Deployment) -> Outcome:
@@ -146,4 +146,9 @@ def _served(deployment: Deployment) -> Outcome:
     needs = (limit for technique in deployment.techniques for limit in technique.service_limits(deployment, service))
     outcome = Outcome.of(service, deployment.workload).with_limits(*needs)
     outcome = attrs.evolve(outcome, limits=(*hits.reuse_limits(deployment.workload), *outcome.limits))
-    return outcome.with_metrics(cache_lifetime=hits.cache_lifetime(deployment, service))
+    later = {
+        "cache_lifetime": hits.cache_lifetime(deployment, service),
+        "image_tokens": images.image_tokens(deployment.model, deployment.workload, deployment.rounding),
+    }
+    # An outside policy may have metrics of these names.
+    return outcome.with_metrics(**{name: value for name, value in later.items() if name not in service.extra})

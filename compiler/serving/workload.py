@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, ClassVar
 
 import attrs
 
+from infer.compiler.ir.added_fields import added_field
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Number
-from infer.dsl.schema import Block, count, fields_of, kind, quantity, share
+from infer.dsl.schema import Block, count, kind, quantity, share
 
 if TYPE_CHECKING:
     from infer.compiler.serving.reuse.sharing import SharedPrefixes
@@ -125,6 +126,13 @@ class Workload(Block):
         default=1,
         minimum=0.01,
     )
+    user_requests: "Workload | None" = None
+    """Where a technique has made these calls out of a user's requests. Only those prompts can hit a prefix cache."""
+
+    @property
+    def gap_variance(self) -> Number:
+        """The relative variance of the gaps between open arrivals. Poisson's is 1."""
+        return 1 / added_field(self, "burstiness")
 
     @property
     def length(self) -> Number:
@@ -177,8 +185,7 @@ class Workload(Block):
     @property
     def has_reuse(self) -> bool:
         """Whether the hit rate follows from the traffic. A plugin's own fields of these names do not count."""
-        own, built_in = fields_of(type(self)), fields_of(Workload)
-        return any(getattr(self, name) is not None and own[name] is built_in[name] for name in ("prefix", "turns"))
+        return any(added_field(self, name) is not None for name in ("prefix", "turns"))
 
     @property
     def shared(self) -> "SharedPrefixes | None":
@@ -188,9 +195,9 @@ class Workload(Block):
     @property
     def short_reply(self) -> Number:
         """The output at the 2.5th percentile, 1.96 standard deviations below the mean of its logarithm."""
-        sigma = self.output_sigma
+        sigma, stated = self.output_sigma, added_field(self, "short_output")
         assumed = self.output * (1 - 0.95 * self.spread) * jnp.exp(-1.96 * sigma - sigma**2 / 2)
-        return jnp.where(self.short_output > 0, self.short_output, assumed)
+        return jnp.where(stated > 0, stated, assumed)
 
     @property
     def mean_context(self) -> Number:

@@ -109,6 +109,9 @@ class Resolver:
             return self.root(own).walk(rest)
         if lazy is not None and lazy.is_partial and first.text in self.schema.root_fields:
             return Value("none", f"`{name.text}` is not known outside a deployment")
+        is_field = any(self.schema.sort_has(sort, first.text) for sort in self.schema.kinds)
+        if lazy is not None and lazy.is_partial and change.scope is BUILT_IN and is_field:
+            return Value("none", f"`{name.text}` is not known outside the block that has it")
         if not rest and any(first.text in kinds for kinds in self.schema.kinds.values()) and lazy is None:
             return Value("text", first.text)
         raise self._unknown(first, change.scope, lazy, asking)

@@ -45,7 +45,7 @@ class Tiled(Vision):
         columns = jnp.arange(1.0, MAX_TILES + 1)
         rows = jnp.floor(self.max_tiles / columns + 1e-6)
         scale = jnp.minimum(jnp.max(self.tile * jnp.minimum(columns / width, rows / height)), 1.0)
-        tiles = rounding.up(scale * width / self.tile - 1e-6) * rounding.up(scale * height / self.tile - 1e-6)
-        in_a_tile = (self.tile / self.patch) ** 2
+        across, down = (jnp.maximum(rounding.up(scale * side / self.tile - 1e-6), 1.0) for side in (width, height))
+        tiles, in_a_tile = across * down, (self.tile / self.patch) ** 2
         patches = (tiles + jnp.minimum(tiles - 1, 1.0)) * in_a_tile
         return Image(tokens=patches / self.merge**2, patches=patches, attended=in_a_tile)

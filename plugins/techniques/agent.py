@@ -12,6 +12,7 @@ from infer.plugin import (
     Metric,
     Number,
     Outcome,
+    Router,
     Technique,
     Workload,
     block,
@@ -123,7 +124,7 @@ class Agent(Technique):
     def _requests(self, deployment: Deployment) -> Workload:
         """A task is a conversation where the spec has a cache, a prefix or a router, and no turns of its own."""
         workload = deployment.workload
-        has_caches = any(technique.sort in ("prefix_cache", "router") for technique in deployment.techniques)
+        has_caches = Router.of(deployment) or any(own.sort == "prefix_cache" for own in deployment.techniques)
         if workload.turns is not None or not (has_caches or workload.has_reuse):
             return workload
         # Where the prompt does not grow, a step has nothing to do with the last one's.

@@ -90,6 +90,7 @@ class Refine(Technique):
         read = workspaces * self.workspace + self.rounds * self.width * workload.output
         prompt = workload.input + read / self.calls
         return workload.replaced(
+            user_requests=workload,
             input=prompt,
             output=self.generated(workload, self.width) / self.calls,
             cached=workload.cached * workload.input / prompt,

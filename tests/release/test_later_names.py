@@ -12,6 +12,7 @@ import infer
 from infer import plugin as p
 from infer._api.spec import registry
 from infer.compiler import compatibility
+from infer.compiler.ir.added_fields import added_field
 from infer.compiler.runtime.evaluated import Points
 from support import DENSE, run
 
@@ -109,8 +110,43 @@ def test_a_field_of_an_outside_kind_hides_a_later_one_of_its_base():
 
     datasheet = {"compute": None, "memory": (), "price_basis": None, "engine": None}
     assert Aging(**datasheet).lifetime == 3
-    assert compatibility.added_field(Aging(**datasheet), "lifetime") == 35_040 * 3600
-    assert compatibility.added_field(Plain(**datasheet, lifetime=5.0), "lifetime") == 5
+    assert added_field(Aging(**datasheet), "lifetime") == 35_040 * 3600
+    assert added_field(Plain(**datasheet, lifetime=5.0), "lifetime") == 5
+
+
+def test_outside_workloads_models_and_metrics_keep_the_names_of_images_and_conversations():
+    @p.kind("own")
+    class Load(p.Workload):
+        images, turns, prefix, short_output = (p.count("Its own.", default=2) for _ in range(4))
+        burstiness = p.count("Its own.", default=0, minimum=0)
+
+        @property
+        def length(self):
+            return self.input + self.output + self.images
+
+    @p.kind("own")
+    class Seeing(p.Model):
+        vision = p.flag("Its own.")
+
+    members = """
+    model : own {
+      hidden = 1024, vocabulary = 1000, context = 4096, vision = true
+      layers all { count = 2, attention : gqa { heads = 8 }, ffn : gated { width = 4096 } }
+    }
+    workload : own { input = 1000, output = 500, rate = 1 req/s }, router : random { }, marker.mark = 7
+    """
+    found = metrics(members, Plugin(Load, Seeing, technique("marker", "image_tokens")))
+    assert (found["why"], found["hit_rate"], found["image_tokens"]) == (None, 0, 7)
+    assert found["kv_per_sequence"] == 1502 * 2 * 2 * 1024 * 2
+
+
+def test_an_outside_layer_has_a_default_that_reads_its_model():
+    @p.kind("own")
+    class Own(p.Attention):
+        size = p.count("A number.", default="hidden / 2")
+
+    found = node("model { layers own { count = 1, attention = half } }", Plugin(Own), beside="attention half : own { }")
+    assert found.at("model.layers.own.attention.size") == 4096
 
 
 def test_an_exporter_takes_a_later_name_but_not_a_released_one():

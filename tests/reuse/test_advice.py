@@ -29,6 +29,17 @@ def test_a_stated_hit_rate_that_cannot_last_gets_a_warning(members, is_warned):
     assert ("cannot sustain `workload.cached`" in notes(members)) == is_warned
 
 
+@pytest.mark.parametrize(("rate", "is_warned"), [(0.5, False), (1.3, True)])
+def test_a_load_that_needs_its_hits_gets_a_warning(rate, is_warned):
+    """Without hits a request takes about a second: 390 TFLOP of prefill, and 500 reads of 2.7 GB."""
+    assert ("only thanks to its cache hits" in notes(f"workload.rate = {rate} req/s")) == is_warned
+
+
+def test_adapters_that_would_share_a_prefix_get_a_warning():
+    assert "share no KV cache" in notes("workload.prefix = 1000, lora.adapters = 8")
+    assert "share no KV cache" not in notes("workload { prefix = 1000, prefixes = 8 }, lora.adapters = 8")
+
+
 def test_explain_shows_what_more_cache_would_buy():
     chat = "deployment it : base { chip = h200_sxm, prefix_cache = none, workload.pause = 5 min, shard.replicas = 2 }"
     explanation = infer.loads(BASE + chat).explain("it")

@@ -112,3 +112,13 @@ def test_more_room_or_a_shorter_pause_never_loses_hits(hit_rate, pause, capacity
     assert 0 <= hit_rate(**here) < 1
     for change in ({"workload__pause": pause / 2}, {"chip__memory__host__capacity": 2 * capacity}):
         assert hit_rate(**here | change) >= hit_rate(**here) - 1e-3
+
+
+def test_refinement_hits_only_the_users_last_prompt():
+    """9 of 10 turns find the last prompt. The 11 calls of an answer read 5 workspaces and 8 drafts besides."""
+    quiet = "workload.rate = 0.001 req/s, refine { width = 4, workspace = 8000 }"
+    mean_call = 20_000 + (5 * 8000 + 8 * 500) / 11
+    assert found(f"{quiet}, refine.rounds = 2")["hit_rate"] == pytest.approx(
+        (4.5 * GROWTH - 0.9 * 500) / mean_call, rel=1e-3
+    )
+    assert found(f"{quiet}, refine.rounds = 0")["hit_rate"] == pytest.approx(4.5 * GROWTH / 20_000, rel=1e-3)

@@ -6,6 +6,8 @@ import json
 import pytest
 
 import infer
+from infer.plugin import Rounding
+from infer.plugins.layers.vision import Tiled
 from support import deployments, reference
 
 BASE = """
@@ -14,6 +16,7 @@ deployment text {
 }
 deployment pictures : text { workload { images = 4, image_width = 1024, image_height = 768 } }
 """
+TOWER = dict.fromkeys(("layers", "hidden", "width", "attention_width", "gated", "global_layers"), 1.0)
 
 
 @functools.cache
@@ -27,7 +30,7 @@ def results():
 @pytest.mark.parametrize(
     ("model", "sizes", "tokens"),
     [
-        ("gemma_3_27b", [(64, 64), (4000, 300)], [256, 256]),
+        ("gemma_3_27b", [(64, 64), (4000, 300), (1, 10**6)], [256] * 3),
         # Scaled to 280 tokens of 48 pixels, and rounded down: 19.3 x 14.5, and 16.7 x 16.7.
         ("gemma_4_26b_a4b", [(1024, 768), (100, 100)], [19 * 14, 16 * 16]),
         # To the nearest 32 pixels, but from 64 to 16,384 tokens.
@@ -60,6 +63,22 @@ def test_the_tower_adds_its_flops_to_the_first_token():
     matrices, patches = 27 * (4 * 1152**2 + 2 * 1152 * 4304), 4096
     flops = 4 * (2 * patches * matrices + 27 * 4 * patches**2 * 1152)
     assert results()["pictures"]["ttft"] - results()["as_long"]["ttft"] == pytest.approx(flops / 989e12, rel=0.01)
+
+
+def test_the_smooth_model_gives_a_small_image_a_whole_tile():
+    image = Tiled(tile=896.0, patch=14.0, merge=4.0, **TOWER).image(300.0, 300.0, Rounding(1.0))
+    assert image.tokens == 256
+
+
+def test_a_shared_prefix_is_text_and_spares_no_image():
+    found = deployments(f"""{BASE}
+    deployment shared : pictures {{ workload {{ input = 8300, prefix = 8192 }} }}
+    deployment as_long : shared {{ workload {{ images = 0, input = 8300 + 4 * 256 }} }}
+    deployment too_long : shared {{ workload.prefix = 9000 }}
+    """)
+    encoding = results()["pictures"]["ttft"] - results()["as_long"]["ttft"]
+    assert found["shared"]["ttft"] - found["as_long"]["ttft"] == pytest.approx(encoding, rel=0.01)
+    assert "`workload.input` is 8,300 tok" in found["too_long"]["why"]
 
 
 def test_a_model_without_a_tower_refuses_images():

@@ -24,6 +24,7 @@ class Conversations:
     @classmethod
     def of(cls, workload: Workload) -> "Conversations":
         """Without a `growth`, every turn adds u tokens, and the mean prompt is P + u (T + 1) / 2 + O (T - 1) / 2."""
+        workload = workload.user_requests or workload
         turns = 1.0 if workload.turns is None else workload.turns
         prefix = 0.0 if workload.prefix is None else workload.prefix
         own, earlier = workload.input - prefix, (turns - 1) / 2
@@ -48,6 +49,7 @@ class Conversations:
         return 1 + variance / workload.input**2
 
     def limits(self, workload: Workload) -> Iterator[Limit]:
+        workload = workload.user_requests or workload
         message = (
             "the prefix and the earlier turns make the mean prompt at least {need:tok}, and `workload.input` is "
             "{have:tok}; raise it, since it counts the whole prompt"
@@ -59,9 +61,14 @@ class Conversations:
 
     def longest(self, workload: Workload) -> Number:
         """The last turn with its reply. The prefix's length does not vary."""
-        last = self.first + (jnp.ceil(self.turns) - 1) * self.growth
+        last = self.first + (jnp.ceil(self.turns) - 1) * self.growth + unshared(workload)
         stated = jnp.where(workload.max_length > 0, jnp.maximum(workload.max_length - self.prefix, 1.0), 0.0)
         return self.prefix + workload.replaced(input=last, max_length=stated).longest
+
+
+def unshared(workload: Workload) -> Number:
+    """The tokens that a technique puts after the user's prompt, which no later request repeats."""
+    return workload.input - workload.user_requests.input if workload.user_requests else 0.0
 
 
 @attrs.frozen
@@ -72,6 +79,7 @@ class Visits:
     chance: Number
     lost: Number
     """What a turn cannot reuse of the last, besides its new tokens: a part of a block, or a reply in another pool."""
+    unshared: Number = 0.0
 
     @property
     def returning(self) -> Number:
@@ -106,7 +114,7 @@ class Visits:
         conversation is found, Y is 1 where the prefix is then missing too, and X counts the earlier turns that are
         computed again. `prefix_lost` is the mean of Y, and `square` the mean square of a conversation's size.
         """
-        shape, u, d, skipped = self.conversations, self._new, self.conversations.growth, self.skipped
+        shape, u, d, skipped = self.conversations, self._new + self.unshared, self.conversations.growth, self.skipped
         turns, earlier, prefix, opening = shape.turns, shape.earlier, shape.prefix, shape.first - self._new
         z, x = 1 - kept * self.returning, (1 - kept) * earlier + kept * skipped
         xz = (1 - kept) * earlier + kept * skipped * (1 - self.returning)
@@ -123,7 +131,7 @@ class Visits:
         turn_variance = (turns**2 - 1) / 12 * (1 - kept + kept * (skipped / (earlier + 1e-9)) ** 2)
         with_prompt = d * (d * turn_variance + start * (xz - z * earlier))
         with_prompt += (square - 1) * varying * shape.added
-        prompt = prefix + shape.first + earlier * d
+        prompt = prefix + shape.first + earlier * d + self.unshared
         second = jnp.maximum(second, mean**2)
         return Fresh(mean, second / mean**2, jnp.maximum(prompt + (with_prompt - second / 2) / mean, mean / 2))
 

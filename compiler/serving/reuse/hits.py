@@ -8,7 +8,7 @@ from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import Number
 from infer.compiler.serving.admission import admit
 from infer.compiler.serving.deployment import Deployment
-from infer.compiler.serving.reuse.conversations import Conversations, Fresh, Visits
+from infer.compiler.serving.reuse.conversations import Conversations, Fresh, Visits, unshared
 from infer.compiler.serving.reuse.eviction import Contents, Lru, Sizes
 from infer.compiler.serving.reuse.flow import FlowModel
 from infer.compiler.serving.reuse.prefix_cache import PrefixCache
@@ -77,8 +77,10 @@ class _HitRate:
         # A prefill pool never has the replies' KV cache.
         running, finished = (workload.input,) * 2 if prefiller else (admission.held_length, workload.length)
         granule = self._cache.granule(pool, finished)
-        lost = (granule - 1) / 2 + (self._shape.reply if prefiller else 0.0)
-        self._visits = Visits(self._shape, self._return_chance(pool.shard, is_separate=bool(prefiller)), lost)
+        # Nor does a reply hit whose KV cache lies behind tokens that the next turn lacks.
+        extra, chance = unshared(workload), self._return_chance(pool.shard, is_separate=bool(prefiller))
+        lost = (granule - 1) / 2 + self._shape.reply * (1.0 if prefiller else jnp.minimum(extra, 1.0))
+        self._visits = Visits(self._shape, chance, lost, extra)
         self._prefixes = _prefixes(workload, pool.shard, _affinity(deployment))
         self._sizes = Sizes.of(self._holder, self._visits, running, finished)
         whole = deployment.rounding.down(self._shape.prefix / granule) * granule

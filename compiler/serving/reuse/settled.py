@@ -1,11 +1,13 @@
 """A workload as a policy sees it, once the router and the caches have had their say."""
 
+import functools
+
 import attrs
 
 from infer.compiler.ir.numbers import Number
 from infer.compiler.serving.reuse.sharing import SharedPrefixes
 from infer.compiler.serving.workload import Lengths, Workload
-from infer.dsl.schema import fields_of, kind
+from infer.dsl.schema import kind
 
 
 @attrs.frozen
@@ -40,7 +42,8 @@ class Settled(Workload):
 
     @classmethod
     def of(cls, workload: Workload) -> "Settled":
-        return cls(**{name: getattr(workload, name) for name in fields_of(Workload)})
+        """An outside kind of workload keeps its own fields and formulas."""
+        return _settled_kind(type(workload))(**attrs.asdict(workload, recurse=False))
 
     @property
     def inputs(self) -> Lengths:
@@ -66,3 +69,10 @@ class Settled(Workload):
     @property
     def shared(self) -> SharedPrefixes | None:
         return self.prefixes_on_a_rank
+
+
+@functools.cache
+def _settled_kind(own: type[Workload]) -> type[Settled]:
+    if issubclass(own, Settled):
+        return own
+    return Settled if own is Workload else kind()(type("Settled", (Settled, own), {"__module__": __name__}))

@@ -98,7 +98,7 @@ def all_busy(servers: Number, load: Number) -> Number:
 
 def gap_variance(workload: Workload, queues: Number = 1.0) -> Number:
     """The relative variance of the gaps at one of the `queues` that arrivals pick at random. Poisson's is 1."""
-    return 1 + (1 / workload.burstiness - 1) / queues
+    return 1 + (workload.gap_variance - 1) / queues
 
 
 def pooled(workload: Workload, replicas: Number, unrouted: Number) -> Number:
