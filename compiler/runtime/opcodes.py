@@ -1,5 +1,6 @@
 """The scalar operations of a tape: how NumPy computes each, and its partial derivatives, which are those of JAX."""
 
+import importlib
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -27,6 +28,11 @@ def _share(result: Any, own: Any, other: Any) -> Any:
     return (own == result) / (1.0 + (other == result))
 
 
+def _special(name: str) -> Callable[[Any], Any]:
+    """SciPy is slow to import, and only plugins use these."""
+    return lambda value: getattr(importlib.import_module("scipy.special"), name)(value)
+
+
 _EXTREMUM = (_share, lambda y, a, b: _share(y, b, a))
 
 OPCODES: Mapping[str, Opcode] = {
@@ -48,6 +54,8 @@ OPCODES: Mapping[str, Opcode] = {
     "log": Opcode(np.log, (lambda y, a: 1 / a,)),
     "log1p": Opcode(np.log1p, (lambda y, a: 1 / (1 + a),)),
     "tanh": Opcode(np.tanh, (lambda y, a: 1 - y * y,)),
+    "erf": Opcode(_special("erf"), (lambda y, a: 2 / np.sqrt(np.pi) * np.exp(-a * a),)),
+    "erfc": Opcode(_special("erfc"), (lambda y, a: -2 / np.sqrt(np.pi) * np.exp(-a * a),)),
     "select_n": Opcode(_select, (None, lambda y, which, no, yes: which == 0, lambda y, which, no, yes: which != 0)),
     "stop_gradient": Opcode(lambda a: a),
     "to_float": Opcode(lambda a: a * np.float64(1)),

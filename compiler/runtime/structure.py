@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from infer.compiler.intervals.setups import measured_factors
 from infer.compiler.ir.numbers import Choice, Number, Rounding
 from infer.compiler.serving.deployment import Deployment, Technique
-from infer.dsl.resolution.nodes import Members, Node
+from infer.dsl.resolution.nodes import Members, Node, Series
 from infer.dsl.schema import Block, ChoiceField, FlagField, GroupField, NumberField, fields_of
 from infer.dsl.terms import Term, apply
 
@@ -80,7 +80,7 @@ def _slots(node: Node) -> Iterator[tuple[str, Slot, tuple[Term, ...]]]:
             yield name, content.positions, ()
         elif isinstance(field, ChoiceField) and isinstance(content, str):
             yield name, True, (float(field.options.index(content)),)
-        elif isinstance(field, NumberField | FlagField) and content is not None:
+        elif isinstance(field, NumberField | FlagField) and not isinstance(content, Series | None):
             yield name, True, (content,)
         elif isinstance(field, NumberField) and field.unset is not None:
             yield name, True, (field.unset,)

@@ -132,7 +132,8 @@ class Workload(Block):
     @property
     def gap_variance(self) -> Number:
         """The relative variance of the gaps between open arrivals. Poisson's is 1."""
-        return 1 / added_field(self, "burstiness")
+        burstiness: Number = added_field(self, "burstiness")
+        return 1 / burstiness
 
     @property
     def length(self) -> Number:

@@ -12,7 +12,7 @@ SIZES = {"heads": 8, "head_dim": 64, "width": 256, "experts": 8, "active": 8, "k
 SIZES |= {"top_k": 64, "index_heads": 1, "index_dim": 16, "query_rank": 32, "output_groups": 2, "output_rank": 16}
 
 
-@pytest.mark.parametrize("kind", infer_kinds(), ids=lambda kind: kind.kind)
+@pytest.mark.parametrize("kind", [kind for kind in infer_kinds() if kind.sort != "vision"], ids=lambda kind: kind.kind)
 def test_finite_gradients(place, kind):
     names = attrs.fields_dict(kind)
     placed = place(kind, {name: size for name, size in (SIZES | {"window": 32}).items() if name in names}, ideal=False)

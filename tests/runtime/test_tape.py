@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from interpreter import points_of
+from jax.scipy.special import ndtr
 
 import infer
 from infer.compiler.runtime.batched import Program
@@ -23,7 +24,12 @@ from support import DENSE, ROOT
 def arrays(x, y):
     table = jnp.stack([x, y, x * y]) ** jnp.arange(1.0, 3.0)[:, None]
     parts = jnp.concatenate([jnp.cumsum(table.T.reshape(-1))[::-1][:2], table.max(axis=0)])
-    return [parts.prod(), jnp.argmax(table[0]) * x, jax.nn.sigmoid(x - y), x**-3 + jnp.abs(-y) + jnp.round(y)]
+    return [
+        parts.prod(),
+        jnp.argmax(table[0]) * x,
+        jax.nn.sigmoid(x - y) * ndtr(x - y),
+        x**-3 + jnp.abs(-y) + jnp.round(y),
+    ]
 
 
 def control_flow(x, y):

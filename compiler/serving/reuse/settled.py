@@ -43,7 +43,8 @@ class Settled(Workload):
     @classmethod
     def of(cls, workload: Workload) -> "Settled":
         """An outside kind of workload keeps its own fields and formulas."""
-        return _settled_kind(type(workload))(**attrs.asdict(workload, recurse=False))
+        kind: type = type(workload)
+        return _settled_kind(kind)(**{field.alias: getattr(workload, field.name) for field in attrs.fields(kind)})
 
     @property
     def inputs(self) -> Lengths:

@@ -60,7 +60,7 @@ def until_first_token(stream: Stream, steps: Steps, reordered: Reorder) -> Delay
     mix, entry = steps.mix, jnp.maximum(stream.pool.engine.entry_steps, 0.5)
     # Where prefills go first, a full batch lets no more in, so its decode steps get the time that they need.
     needed = (1 - stream.mixes) * stream.rate * stream.decode_steps * steps.decode.time / stream.admission.slots
-    busy = jnp.minimum(mix.busy, jnp.maximum(1 - needed, 0.0))
+    busy: Number = jnp.minimum(mix.busy, jnp.maximum(1 - needed, 0.0))
     busy, deviation = on_arrival(busy, relative_variance(mix.gaps, mix.square)), root(steps.step_variance)
     # Without a prompt, a replica is in a decode step with probability 1 - exp(-mean batch), as in M/G/infinity.
     decoding = -jnp.expm1(1 - steps.decode.batch)
