@@ -7,6 +7,8 @@ from click.testing import CliRunner
 
 import infer
 from infer._cli import main
+from infer.compiler.questions.notes import notes_on
+from infer.dsl.resolution.points import Point
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -47,6 +49,12 @@ def deployments(text, **options):
 def variant(members="", base=DENSE):
     """The metrics of `base` with these members on top."""
     return infer.loads(f"{base}\ndeployment it : base {{ {members} }}").compile(only="it").deployments["it"]
+
+
+def notes_of(members):
+    """The notes on `DENSE` with these members on top. Nothing is evaluated."""
+    document = infer.loads(f"{DENSE}\ndeployment it : base {{ {members} }}")._document
+    return notes_on([("it", document.node(Point(document.find("it", "deployment"))))])
 
 
 def errors(text):

@@ -34,7 +34,9 @@ METRICS = (
     Metric("cache_lifetime", "s", "How long a prefix that is not used stays cached, in the last tier."),
     Metric("memory", "B", "Weights, KV cache and workspace on the fullest chip.", always=True),
     Metric("weight_memory", "B", "Weights on the fullest chip.", always=True),
-    Metric("kv_per_token", "B/tok", "What a token adds to the KV cache of the fullest chip.", always=True),
+    Metric(
+        "kv_per_token", "B/tok", "What a request's mean token adds to the KV cache of the fullest chip.", always=True
+    ),
     Metric("kv_capacity", "tok", "One replica's KV cache, in sequences of input + output tokens.", always=True),
     Metric(
         "kv_per_sequence", "B", "KV cache and state of an unsharded sequence of input + output tokens.", always=True

@@ -47,6 +47,7 @@ def _own_notes(deployment: Node) -> Iterator[str]:
             f"`workload.max_length` = {cap:,.0f} is below the mean request of {prompt + reply:,.0f} tokens, and "
             "shortens none: raise it, or lower `input` and `output`."
         )
+    yield from _refusals(deployment)
     for chip in chips_of(deployment):
         if chip.at("price") is None:
             yield f"Costs are null: `{chip.label}` has no price. Set `chip.price`."
@@ -54,6 +55,20 @@ def _own_notes(deployment: Node) -> Iterator[str]:
         if isinstance(caveat := block.at("caveat"), str) and caveat and path[:2] != ("model", "checkpoint"):
             yield f"`{block.label}`: {caveat}"
     yield from accuracy_notes(deployment)
+
+
+def _refusals(deployment: Node) -> Iterator[str]:
+    """Settings that have numbers here, and that a real engine does not start with."""
+    is_dense = all(group.at("ffn.experts") is None for group in deployment.children("model.layers"))
+    for path in ("shard.expert", "serve.prefill.shard.expert"):
+        if is_dense and deployment.at(path) not in (None, 1):
+            yield f"`{path}` has no effect, since the model has no MoE experts: remove it."
+    target, drafter = (deployment.at(f"{path}.vocabulary") for path in ("model", "speculative.model"))
+    if isinstance(target, float) and isinstance(drafter, float) and target != drafter:
+        yield (
+            f"The drafter has a vocabulary of {drafter:,.0f} tokens and the model {target:,.0f}. Unless only their "
+            "padding differs, it cannot draft for it: choose a `speculative.model` with the same tokenizer."
+        )
 
 
 def _basis(chip: Node) -> str:

@@ -158,7 +158,7 @@ def _sizes(service: Service, workload: Workload) -> dict[str, Number]:
         "running": service.running,
         "memory": service.memory,
         "weight_memory": replica.memory.weight_bytes,
-        "kv_per_token": pool.token_bytes,
+        "kv_per_token": (pool.cache_bytes(workload.length) - pool.cache_bytes(0.0)) / workload.length,
         "kv_capacity": decoder.site.rounding.down(replica.room_for(workload.length) * workload.length),
         "kv_per_sequence": decoder.sequence_bytes(workload.length),
         "parameters": decoder.parameters,

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from infer.plugins.layers.experts import MixtureOfExperts
+from support import notes_of
 
 MIXTRAL = {"experts": 8, "active": 2, "width": 14336}
 DEEPSEEK = {"experts": 256, "active": 8, "width": 2048, "shared_width": 2048}
@@ -88,3 +89,9 @@ def test_more_tokens_touch_more_experts_and_never_more_than_are_held(place, toke
     layer = place(MixtureOfExperts, DEEPSEEK, ideal=False, spread=spread, tensor=ranks, expert=ranks)
     fewer, more = (layer.step(sequences=count)["routed experts"].elements / SMALL for count in (tokens, 2 * tokens))
     assert 1 <= fewer <= more + 1e-4 <= np.ceil(256 / ranks) + 2e-4
+
+
+@pytest.mark.parametrize(("model", "is_warned"), [("llama_3_1_70b", True), ("deepseek_r1", False)])
+def test_expert_parallelism_on_a_dense_model_gets_a_warning(model, is_warned):
+    notes = notes_of(f"model = {model}, shard.expert = 8")
+    assert any("`shard.expert` has no effect" in note for note in notes) == is_warned

@@ -92,3 +92,10 @@ def test_a_tiers_price_is_paid_over_the_chips_lifetime(toy):
 def test_a_replica_admits_what_its_kv_cache_and_its_scheduler_allow(toy, members, slots):
     deployment = toy(f"chip.memory.hbm.capacity = 4.4 GB, {members}").deployment
     assert admit(deployment.serve, deployment).slots == slots
+
+
+@pytest.mark.parametrize(("window", "share"), [(1000, 1), (201, 1), (67, 1 / 3)])
+def test_a_full_window_takes_no_room_for_further_tokens(served, window, share):
+    """A request has 201 tokens, and one within the window caches 40 B."""
+    found = served(f"model.layers.all.attention.window = {window}")
+    assert found["kv_per_token"] == approx(40 * share)

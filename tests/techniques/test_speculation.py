@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import errors
+from support import errors, notes_of
 
 DRAFTS = "lookahead = 4, acceptance = 0.8"
 DRAFTERS = [f"draft {{ model = tiny, {DRAFTS} }}", *(f"{kind} {{ {DRAFTS} }}" for kind in ("eagle", "mtp", "ngram"))]
@@ -109,3 +109,11 @@ def test_verifying_touches_more_experts(toy):
 )
 def test_impossible_drafts_are_refused(toy, stated, message):
     assert message in errors(f"{toy.text}deployment it : base {{ speculative : mtp {{ {stated} }} }}")
+
+
+def test_a_drafter_with_another_vocabulary_gets_a_warning():
+    def notes(drafter):
+        return " ".join(notes_of(f"speculative : draft {{ model = {drafter}, {DRAFTS} }}"))
+
+    assert "vocabulary of 151,936 tokens and the model 128,256" in notes("qwen3_0_6b")
+    assert "vocabulary" not in notes("llama_3_2_1b")
