@@ -1,28 +1,19 @@
 """Errors on published figures that no coefficient was fitted to.
 
-    python benchmarks/published.py [SPECULATIVE_DISAGGREGATED.csv]
+    python benchmarks/published.py
 
 docs/accuracy.md gives the sources.
 """
 
-import csv
-import math
-import statistics
-import sys
-from collections import defaultdict
-from pathlib import Path
-
 import infer
-
-# DeepSeek-V3's MTP as SGLang measured it. The runs do not record their own draft length or acceptance.
-MTP = "speculative : mtp { lookahead = 3, accepted_length = 2.44 }"
-MEASURED = {"tpot": ("tpot_ms", 1e-3), "throughput": ("output_tokens_per_s", 1), "ttft": ("ttft_ms", 1e-3)}
 
 WIDE = """
 deployment wide {
   model = deepseek_v3, chip = h100_sxm
   # Two half batches take turns, tokens leave in fp8, and spare copies of the busiest experts level the ranks.
+  # DeepEP sends each rank's own tokens, unpadded, at nearly the NIC's rate.
   engine : sglang { overlap = 100 %, dispatch_bits = 8, expert_imbalance = 0 }
+  engine { rank_padding = 0, network_dispatch_factor = 1 }
   workload { input = 1, output = 100 }
   shard.expert = shard.attention_data
   serve.memory_fraction = 100 %
@@ -41,6 +32,29 @@ WIDE_PREFILL = [
     ("SGLang, 4k", "h100_sxm", 4096, 50_302),
     ("DeepSeek's profile, 4k", "h800", 4096, 62_713),
 ]
+
+# InferenceX's comparison. Its lengths and formats are assumed, and each chip gets the best layout of a grid.
+RACKS = """
+deployment pools {
+  model = deepseek_r1, chip = b200, engine = trtllm
+  workload { input = 922, output = 922, concurrency = 64 }
+  quantization { weights = bf16, experts = nvfp4, kv_cache = fp8 }
+  speculative : mtp { lookahead = 3 }
+  shard.expert = shard.tensor * shard.attention_data
+  serve : disaggregated { prefill { shard { attention_data = 4, expert = 4 } } }
+}
+search layouts of pools {
+  sweep chip in [b200, gb200]
+  vary shard.tensor in [1, 4, 8]
+  vary shard.attention_data in [1, 8, 16, 32]
+  vary shard.replicas in [1, 4]
+  vary serve.prefill.shard.replicas in [1, 2, 4]
+  vary workload.concurrency in [16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048]
+  maximize chip_throughput
+  require speed >= 125 tok/s
+}
+table best of layouts { show [chip_throughput] }
+"""
 
 EAGLE_3 = {2: 1.81, 4: 1.82, 8: 1.62, 16: 1.48, 24: 1.39, 32: 1.32, 48: 1.38, 56: 1.34, 64: 1.38}
 EAGLE = """
@@ -117,6 +131,12 @@ def wide_expert_parallelism():
         report(f"prefill: {name}", found["request_rate"] and found["request_rate"] * length / 4, published)
 
 
+def racks():
+    print("DeepSeek-R1 at 125 tok/s a user, GB200's throughput a chip over B200's: published, predicted, error")
+    found = infer.loads(RACKS).compile(only="best").tables["best"].rows
+    report("separate pools, MTP", found[1]["chip_throughput"] / found[0]["chip_throughput"], 4.4)
+
+
 def eagle():
     print("EAGLE-3's gain in throughput: published, predicted, error")
     bodies = [f"serve.batch = {batch}, speculative.lookahead = {chain}" for batch in EAGLE_3 for chain in (0, 3)]
@@ -125,57 +145,8 @@ def eagle():
         report(f"batch {batch}", drafted / plain, published)
 
 
-def layout(row, prefix, workers):
-    """None where it does not multiply out to the pool's chips."""
-    tensor, ranks, expert = (int(float(row[prefix + name])) for name in ("tensor", "attention_data", "expert"))
-    replicas = int(float(row[workers] or 1))
-    chips = int(float(row[workers.replace("workers", "chips")] or row["chips"]))
-    if tensor * ranks * replicas != chips or tensor * ranks % expert:
-        return None
-    return f"shard {{ tensor = {tensor}, attention_data = {ranks}, expert = {expert}, replicas = {replicas} }}"
-
-
-def deployment(row):
-    is_split = row["disaggregated"] == "1"
-    decode = layout(row, "", "decode_workers")
-    prefill = layout(row, "prefill_", "prefill_workers") if is_split else ""
-    if decode is None or prefill is None:
-        return None
-    formats = ", ".join(f"{role} = {row[role]}" for role in ("weights", "experts", "kv_cache") if row[role])
-    members = [
-        f"model = deepseek_r1, chip = {row['chip']}, engine = {row['engine']}, {decode}, quantization {{ {formats} }}",
-        f"workload {{ input = {row['input_tokens']}, output = {row['output_tokens']}, "
-        f"spread = {row['spread_percent']} %, concurrency = {row['concurrency']}, rounds = {row['rounds']} }}",
-        MTP if row["speculative"] == "mtp" else "speculative : mtp { lookahead = 0, acceptance = 0 }",
-    ]
-    return ", ".join(members + [f"serve : disaggregated {{ prefill {{ {prefill} }} }}"] * is_split)
-
-
-def speculative_and_disaggregated(path):
-    with path.open(newline="") as file:
-        rows = list(csv.DictReader(file))
-    usable = [(row, body) for row in rows if (body := deployment(row))]
-    print(f"{len(usable)} runs of DeepSeek-R1, and {len(rows) - len(usable)} whose layouts do not multiply out")
-    errors = defaultdict(lambda: defaultdict(list))
-    for (row, _), found in zip(usable, compiled("", "", [body for _, body in usable]), strict=True):
-        group = " and ".join(["MTP"] * (row["speculative"] == "mtp") + ["split"] * (row["disaggregated"] == "1"))
-        errors[group]["unfit"] += [] if found["fits"] else [row["id"]]
-        for metric, (column, scale) in MEASURED.items():
-            if row[column] and found["fits"]:
-                errors[group][metric].append(found[metric] / (float(row[column]) * scale) - 1)
-    for group, by_metric in errors.items():
-        print(f"  {group}: {len(by_metric['tpot'])} runs, and {len(by_metric['unfit'])} more said not to fit")
-        for metric in MEASURED:
-            sizes = sorted(map(abs, by_metric[metric]))
-            median, tail = statistics.median(sizes), sizes[math.ceil(0.9 * len(sizes)) - 1]
-            print(
-                f"    {metric:12}median {median:.0%}, p90 {tail:.0%}, bias {statistics.median(by_metric[metric]):+.0%}"
-            )
-
-
 if __name__ == "__main__":
     capacities()
     wide_expert_parallelism()
+    racks()
     eagle()
-    for argument in sys.argv[1:]:
-        speculative_and_disaggregated(Path(argument))

@@ -1,7 +1,7 @@
 """Fit the wafer kind and the fixed times of dataflow chips to published speeds, and print their errors.
 
 The coefficients that it prints belong in plugins/chips/wafer.py, specs/engines/compiled.infer and
-specs/chips/dataflow.infer.
+specs/chips/dataflow.infer. These are the services of 2024: hosted_fit.py fits today's.
 """
 
 import attrs
@@ -73,12 +73,13 @@ WAFERLLM = [
 
 # Artificial Analysis, September 2024 (sambanova.ai/blog/sn40l-chip-best-inference-solution). Lengths are assumed, and
 # so are the layouts on Groq and SambaNova.
-GROQ = "chip = groq_lpu, quantization.weights = int8"
-SAMBANOVA = "chip = sn40l, shard.tensor = 16"
+CEREBRAS = "chip = wse_3, engine = cerebras"
+GROQ = "chip = groq_lpu, engine = groq, quantization.weights = int8"
+SAMBANOVA = "chip = sn40l, engine = dataflow, shard.tensor = 16"
 SERVICES = {
     ("The engine cerebras", "engine.kernel_factor"): [
-        Run("llama_3_1_8b", "chip = wse_3", 1837),
-        Run("llama_3_1_70b", "chip = wse_3, shard.pipeline = 4", 445),
+        Run("llama_3_1_8b", CEREBRAS, 1837),
+        Run("llama_3_1_70b", f"{CEREBRAS}, shard.pipeline = 4", 445),
     ],
     ("Groq's LPU", "chip.kernel_time"): [
         Run("llama_3_1_8b", f"{GROQ}, shard {{ tensor = 8, pipeline = 16 }}", 751),
@@ -86,18 +87,6 @@ SERVICES = {
     ],
     ("The SN40L", "chip.kernel_time"): [Run("llama_3_1_8b", SAMBANOVA, 1042)],
 }
-
-# Later speeds, whose kernels, layouts and speculation are unknown. The runs here do not speculate.
-NOT_FITTED = [
-    Run("llama_3_1_70b", "chip = wse_3, shard.pipeline = 4", 2148),
-    Run("llama_3_1_405b", "chip = wse_3, shard.pipeline = 26", 969),
-    Run("gpt_oss_120b", "chip = wse_3, shard.pipeline = 4, quantization.weights = fp8", 2059),
-    Run("qwen3_235b_a22b", "chip = wse_3, shard.pipeline = 7, quantization.weights = fp8", 1400),
-    Run("glm_4_7", "chip = wse_3, shard.pipeline = 12, quantization.weights = fp8", 1201),
-    Run("kimi_k2_5", "chip = wse_3, shard.pipeline = 21", 981, prompt=10_000, output=500),
-    Run("llama_3_1_70b", SAMBANOVA, 457),
-    Run("llama_3_1_405b", SAMBANOVA, 129),
-]
 
 
 def fit(runs, start):
@@ -134,7 +123,6 @@ def main():
         print(f"  {model}, left out of the fit: decode {decode:+.0%}, prefill {prefill:+.0%}")
     for (title, coefficient), runs in SERVICES.items():
         report(title, runs, fit(runs, {coefficient: 0.5}))
-    report("Not fitted", NOT_FITTED, {})
 
 
 if __name__ == "__main__":

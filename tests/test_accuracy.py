@@ -19,7 +19,7 @@ SAMPLING_ERROR = 1.35
 def documented():
     """The median and the 90th percentile of each metric's error."""
     page = (ROOT / "docs" / "accuracy.md").read_text(encoding="utf-8")
-    (row,) = re.findall(r"^\| the fitted runs .*", page, re.MULTILINE)
+    (row,) = re.findall(r"^\| the fitted runs of older .*", page, re.MULTILINE)
     errors = [(float(median) / 100, float(p90) / 100) for median, p90 in re.findall(r"([\d.]+)% \(([\d.]+)%\)", row)]
     return dict(zip(("tpot", "throughput", "ttft"), errors, strict=True))
 

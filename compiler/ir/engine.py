@@ -38,68 +38,88 @@ class Engine(MemoryRules, LayerCosts):
     dispatch_bits: Number = quantity("", "Bits of a value in the MoE dispatch. The combine is in 16 bits.", default=16)
 
     slowdown: Number = quantity("", "Scales the whole time of every step.", default=1, positive=True)
-    step_time: Number = quantity("s", "CPU time for scheduling and sampling in each step.", default="0.2 ms", fit=0.6)
-    sequence_time: Number = quantity("s", "What each sequence of a step adds to `step_time`.", default="5 us", fit=0.8)
+    step_time: Number = quantity("s", "CPU time for scheduling and sampling in each step.", default="0.2 ms", fit=0.45)
+    sequence_time: Number = quantity("s", "What each sequence of a step adds to `step_time`.", default="5 us", fit=0.4)
     stream_time: Number = quantity(
-        "s", "Host time for each sequence of a step, which passes while the chip works.", default="20 us", fit=0.8
+        "s", "Host time for each sequence of a step, which passes while the chip works.", default="20 us", fit=0.55
     )
     launch_time: Number = quantity(
         "s",
         "CPU launch time per kernel in steps with prefill, which run outside CUDA graphs.",
         default="30 us",
-        fit=0.6,
+        fit=0.35,
     )
     request_time: Number = quantity(
-        "s", "The API server's time for a request, before it reaches the scheduler.", default="10 ms", fit=0.8
+        "s", "The API server's time for a request, before it reaches the scheduler.", default="10 ms", fit=0.5
     )
-    tokenize_time: Number = quantity("s", "What each prompt token adds to `request_time`.", default="2 us", fit=0.8)
+    tokenize_time: Number = quantity("s", "What each prompt token adds to `request_time`.", default="2 us", fit=0.35)
     handoff_time: Number = quantity(
         "s", "What separate pools take to hand a request over, besides moving its KV cache.", default=0, fit=0.8
     )
     prefill_pool_factor: Number = quantity(
-        "", "Scales the steps of a pool that only prefills, and is set up for that.", default=1, positive=True, fit=0.3
+        "", "Scales the steps of a pool that only prefills, and is set up for that.", default=1, positive=True, fit=0.12
+    )
+    decode_pool_factor: Number = quantity(
+        "", "Scales the steps of a pool that only decodes, and is set up for that.", default=1, positive=True, fit=0.06
     )
     entry_steps: Number = quantity(
-        "", "Steps that are under way or already planned when a request arrives.", default=0.5, fit=0.6
+        "", "Steps that are under way or already planned when a request arrives.", default=0.5, fit=1.0
     )
     arrival_steps: Number = quantity(
-        "", "Requests that are sent together reach the scheduler over this many more steps.", default=1, fit=0.7
+        "", "Requests that are sent together reach the scheduler over this many more steps.", default=1, fit=0.35
     )
     warmup_time: Number = quantity("s", "A stall in the first of a closed load's `rounds`.", default="100 ms", fit=1.5)
     client_warmup_time: Number = quantity(
         "s",
         "What each client of a replica, up to 256, adds to `warmup_time`, as new batch sizes compile.",
         default=0,
-        fit=1.5,
+        fit=0.6,
     )
     pool_warmup_time: Number = quantity(
-        "s", "What separate pools add to `warmup_time`, as they open their connections.", default=0, fit=1.5
+        "s", "The stall in the first round of separate pools, as they open their connections.", default=0, fit=1.0
     )
-    draft_time: Number = quantity("s", "Host time for each draft token of a step.", default=0, fit=0.8)
+    pool_client_time: Number = quantity(
+        "s", "What each client, up to 256, adds to `pool_warmup_time`.", default=0, fit=0.5
+    )
+    draft_time: Number = quantity("s", "Host time for each draft token of a step.", default=0, fit=0.5)
     verify_share: Number = quantity(
         "",
         "What each draft token adds to a decode step, as a share of it: slower kernels and rejection sampling.",
         default=0,
-        fit=0.7,
+        fit=0.5,
+    )
+    own_lookahead: Number | None = count(
+        "Tokens that a hosted service drafts by itself, unless the deployment has a `speculative` block.",
+        optional=True,
+        minimum=0,
+    )
+    own_accepted_length: Number = quantity(
+        "", "The tokens that a step gains with `own_lookahead`.", default=1, minimum=1
     )
     rank_alignment: Number = share(
-        "With DP attention, the share of the other ranks for whose prompts a prefill is delayed.", default=0.4, fit=0.6
+        "With DP attention, the share of the other ranks for whose prompts a prefill is delayed.", default=0.4, fit=1.1
+    )
+    rank_sync_time: Number = quantity(
+        "s",
+        "With DP attention, what a step with a prefill adds while the ranks agree on its shape.",
+        default=0,
+        fit=0.4,
     )
     hold_steps: Number = quantity(
-        "", "The most steps for which `rank_alignment` delays a prefill.", default=10, fit=0.6
+        "", "The most steps for which `rank_alignment` delays a prefill.", default=10, fit=0.8
     )
     kernel_factor: Number = quantity("", "Scales the chip's fixed time for a kernel.", default=1, fit=0.25)
-    matmul_factor: Number = quantity("", "Scales the compute time of dense GEMMs.", default=1, fit=0.12)
-    attention_factor: Number = quantity("", "Scales the time of attention.", default=1, fit=0.15)
+    matmul_factor: Number = quantity("", "Scales the compute time of dense GEMMs.", default=1, fit=0.06)
+    attention_factor: Number = quantity("", "Scales the time of attention.", default=1, fit=0.25)
     expert_factor: Number = quantity(
-        "", "Scales the compute time of the MoE experts' grouped GEMMs.", default=1, fit=0.25
+        "", "Scales the compute time of the MoE experts' grouped GEMMs.", default=1, fit=0.1
     )
-    stream_factor: Number = quantity("", "Scales the memory time of norms and the like.", default=1, fit=0.5)
+    stream_factor: Number = quantity("", "Scales the memory time of norms and the like.", default=1, fit=0.9)
     collective_factor: Number = quantity(
-        "", "Scales the time of all-reduces and other collectives.", default=1, fit=0.25
+        "", "Scales the time of all-reduces and other collectives.", default=1, fit=0.18
     )
     expert_traffic: Number = quantity(
-        "", "Times that a token is read or written on its way to an expert and back.", default=5, fit=0.5
+        "", "Times that a token is read or written on its way to an expert and back.", default=5, fit=0.2
     )
     routing_spread: Number = share(
         "T tokens touch as many experts as T to this power would under uniform routing.",
@@ -111,7 +131,7 @@ class Engine(MemoryRules, LayerCosts):
         "",
         "The busiest expert-parallel rank's extra tokens, for each doubling of `shard.expert`.",
         default=0.1,
-        fit=0.5,
+        fit=1.3,
     )
 
     def handling(self, prompt: Number) -> Number:
@@ -121,3 +141,7 @@ class Engine(MemoryRules, LayerCosts):
     def warmup(self, clients: Number) -> Number:
         """The stall in the first round of a replica with that many clients."""
         return self.warmup_time + self.client_warmup_time * jnp.minimum(clients, _MOST_BATCH_SIZES)
+
+    def pool_warmup(self, clients: Number) -> Number:
+        """The stall in the first round of separate pools with that many clients in all."""
+        return self.pool_warmup_time + self.pool_client_time * jnp.minimum(clients, _MOST_BATCH_SIZES)

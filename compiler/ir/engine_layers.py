@@ -12,31 +12,38 @@ class LayerCosts(Block):
     quantizes_head: Number = flag("The output head is as narrow as the other matrices, down to 6.6 bits.")
 
     latent_kernels: Number = quantity(
-        "", "Kernels around latent attention (MLA), without a query bottleneck's two.", default=7, fit=0.3
+        "", "Kernels around latent attention (MLA), without a query bottleneck's two.", default=7, fit=0.12
     )
     compressed_kernels: Number = quantity(
         "", "Kernels around compressed attention, without the three that pool tokens.", default=8, fit=0.4
     )
-    indexer_kernels: Number = quantity("", "Kernels of a sparse attention's indexer and its top-k.", default=6, fit=0.3)
-    indexer_factor: Number = quantity("", "Scales the bytes and FLOPs of that indexer.", default=1, minimum=1, fit=0.4)
+    indexer_kernels: Number = quantity("", "Kernels of a sparse attention's indexer and its top-k.", default=6, fit=0.5)
+    indexer_factor: Number = quantity("", "Scales the bytes and FLOPs of that indexer.", default=1, minimum=1, fit=0.15)
     gather_factor: Number = quantity(
-        "", "Scales the KV cache reads of sparse GQA, which gathers short rows.", default=1, minimum=1, fit=0.5
+        "", "Scales the KV cache reads of sparse GQA, which gathers short rows.", default=1, minimum=1, fit=0.2
     )
     sparse_heads: Number = quantity(
-        "", "Sparse MLA and compressed attention pad a chip's query heads to this many.", default=0, fit=0.4
+        "", "Sparse MLA and compressed attention pad a chip's query heads to this many.", default=0, fit=0.15
     )
+    recurrent_kernels: Number = quantity("", "Kernels around a recurrent layer's state.", default=3, fit=0.15)
     scan_factor: Number = quantity(
-        "", "Scales the bytes and FLOPs of a recurrent layer's chunked prefill.", default=1, minimum=1, fit=0.5
+        "", "Scales the bytes and FLOPs of a recurrent layer's chunked prefill.", default=1, minimum=1, fit=0.2
     )
 
     routing_kernels: Number = quantity(
-        "", "Kernels of an MoE layer's router, top-k, sorting and weighted sum.", default=4, fit=0.3
+        "", "Kernels of an MoE layer's router, top-k, sorting and weighted sum.", default=4, fit=0.2
     )
+    shared_kernels: Number = quantity("", "Kernels of an MoE layer's shared experts.", default=3, fit=0.15)
     dispatch_kernels: Number = quantity(
         "", "Kernels that DP attention with expert parallelism adds to each MoE layer.", default=0, fit=0.7
     )
     network_dispatch_factor: Number = quantity(
-        "", "Scales the bytes of an MoE all-to-all that leave the chip's first link.", default=1, minimum=1, fit=0.5
+        "",
+        "Scales the bytes of an MoE all-to-all that leave the chip's first link.",
+        default=1,
+        minimum=1,
+        maximum=5,
+        fit=0.9,
     )
     balanced_imbalance: Number = share(
         "What is left of `expert_imbalance` with DP attention, where servers balance their experts (EPLB).",
@@ -46,5 +53,5 @@ class LayerCosts(Block):
     rank_padding: Number = share(
         "With DP attention, how far the experts' batch is padded as if every rank had the busiest one's tokens.",
         default=0,
-        fit=0.5,
+        fit=0.2,
     )

@@ -143,6 +143,9 @@ class Replica:
         host = launches + engine.stream_time * on_a_rank
         waiting = on_chip * (jnp.sqrt(jnp.sqrt(1 + (host / on_chip) ** 4)) - 1)
         scheduling = engine.step_time + engine.sequence_time * on_a_rank / self.micro_batches(step.sequences)
+        scheduling += (
+            engine.rank_sync_time * jnp.minimum(shard.attention_data - 1, 1.0) * jnp.minimum(step.prefill, 1.0)
+        )
         parts = [("waiting for the host", Time(overhead=waiting)), ("engine", Time(overhead=scheduling))]
         if not isinstance(self.pool.queries, float) or self.pool.queries > 1:
             parts.append(("verifying drafts", Time(overhead=self._verifying(step, on_chip))))

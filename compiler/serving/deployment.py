@@ -18,6 +18,7 @@ from infer.compiler.lowering.precision import Precision
 from infer.compiler.lowering.replica import Replica
 from infer.compiler.metrics.declared import METRICS
 from infer.compiler.serving import images
+from infer.compiler.serving.hosted_drafts import with_own_drafts
 from infer.compiler.serving.outcome import Outcome
 from infer.compiler.serving.service import Schedule, Service
 from infer.compiler.serving.workload import Workload
@@ -123,6 +124,8 @@ class Deployment(Block):
         pool = Pool(self.chip, self.place, Decoder(self.model, site, Precision.published(self.model.checkpoint)))
         for technique in self.techniques:
             pool = technique.lower(pool, self)
+        if all(technique.sort != "speculative" for technique in self.techniques):
+            pool = with_own_drafts(pool, self.workload)
         return images.encoding(pool, self.workload)
 
     def with_image_tokens(self) -> "Deployment":

@@ -47,8 +47,12 @@ def _program(structure: Structure) -> Program:
         for pool, replica in enumerate(schedule.replicas):
             figures = _figures(replica, step) | _cache_figures(PrefixCache.of(deployment), replica, step.context)
             rows |= {(pool, name): value for name, value in figures.items()}
-        clients, engine = deployment.workload.concurrency / deployment.shard.replicas, deployment.engine
-        rows[0, "warmup_time"] = engine.warmup(clients) + (len(schedule.replicas) > 1) * engine.pool_warmup_time
+        clients, engine = deployment.workload.concurrency, deployment.engine
+        rows[0, "warmup_time"] = (
+            engine.pool_warmup(clients)
+            if len(schedule.replicas) > 1
+            else engine.warmup(clients / deployment.shard.replicas)
+        )
         if deployment.workload.has_reuse:
             shape = attrs.asdict(Conversations.of(deployment.workload))
             rows |= {(_CONVERSATIONS, name): value for name, value in shape.items()}

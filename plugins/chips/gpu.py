@@ -15,16 +15,16 @@ class Gpu(Chip):
 
     kernel_time: Number = quantity("s", "The fixed time of a kernel.", default="4.1 us", fit=0.3)
     kernel_growth: Number = share(
-        "The share by which `kernel_time` is shorter for one token, and longer for a large batch.", default=0, fit=0.5
+        "The share by which `kernel_time` is shorter for one token, and longer for a large batch.", default=0, fit=0.2
     )
     unpack_kernel_time: Number = quantity(
-        "s", "What dequantizing adds to each of the MoE experts' kernels.", default=0, fit=0.7
+        "s", "What dequantizing adds to each of the MoE experts' kernels.", default=0, fit=0.3
     )
     narrow_kernel_time: Number = quantity(
         "s",
         "What quantizing activations adds to a GEMM's `kernel_time`, for each halving of their width.",
         default="1.3 us",
-        fit=0.5,
+        fit=1.0,
     )
     memory_efficiency: Number = share("Bandwidth reached in reading weights.", default=0.83, positive=True, fit=0.08)
     expert_read_efficiency: Number = quantity(
@@ -34,38 +34,38 @@ class Gpu(Chip):
         "Scales `memory_efficiency` where weights must first be dequantized.", default=1, positive=True, fit=0.25
     )
     cache_efficiency: Number = share(
-        "Bandwidth reached in reading the KV cache.", default=0.75, positive=True, fit=0.12
+        "Bandwidth reached in reading the KV cache.", default=0.75, positive=True, fit=0.06
     )
     narrow_cache_efficiency: Number = share(
-        "Scales `cache_efficiency` for an 8-bit KV cache.", default=0.92, positive=True, fit=0.1
+        "Scales `cache_efficiency` for an 8-bit KV cache.", default=0.92, positive=True, fit=0.05
     )
-    stream_efficiency: Number = share("Bandwidth reached by norms and the like.", default=0.64, positive=True, fit=0.3)
-    compute_efficiency: Number = share("The peak reached by 16-bit GEMMs.", default=0.67, positive=True, fit=0.12)
+    stream_efficiency: Number = share("Bandwidth reached by norms and the like.", default=0.64, positive=True, fit=0.7)
+    compute_efficiency: Number = share("The peak reached by 16-bit GEMMs.", default=0.67, positive=True, fit=0.25)
     narrow_efficiency: Number = share(
         "Scales `compute_efficiency` for a format with twice the peak. Four times the peak loses twice the time.",
         default=0.87,
         positive=True,
-        fit=0.1,
+        fit=0.3,
     )
     unpack_efficiency: Number = share(
-        "Scales `compute_efficiency` where weights must first be dequantized.", default=0.82, positive=True, fit=0.2
+        "Scales `compute_efficiency` where weights must first be dequantized.", default=0.82, positive=True, fit=0.45
     )
     expert_efficiency: Number = share(
         "Scales `compute_efficiency` for the MoE experts' grouped GEMMs.", default=0.37, positive=True, fit=0.3
     )
-    attention_efficiency: Number = share("The 16-bit peak reached by attention.", default=0.64, positive=True, fit=0.2)
-    idle_rows: Number = quantity("", "Rows that partly filled tiles add to a GEMM.", default=32, fit=0.5)
+    attention_efficiency: Number = share("The 16-bit peak reached by attention.", default=0.64, positive=True, fit=0.6)
+    idle_rows: Number = quantity("", "Rows that partly filled tiles add to a GEMM.", default=32, fit=0.25)
     idle_weights: Number = quantity(
-        "", "A GEMM of this many weights leaves half of the SMs idle.", default=2.8e6, fit=1.0
+        "", "A GEMM of this many weights leaves half of the SMs idle.", default=2.8e6, fit=0.7
     )
     softness: Number = share("How poorly reads and arithmetic overlap.", default=0.94, fit=0.3)
     link_efficiency: Number = share("Bandwidth reached on links.", default=0.67, positive=True, fit=0.25)
     link_softness: Number = quantity(
         "", "How much slower a collective of middling size is than latency and bandwidth say.", default=3.5, fit=0.4
     )
-    collective_time: Number = quantity("s", "The fixed time of a collective.", default="2.9 us", fit=0.4)
+    collective_time: Number = quantity("s", "The fixed time of a collective.", default="2.9 us", fit=0.2)
     network_time: Number = quantity(
-        "s", "What leaving the chip's first link, for a NIC, adds to `collective_time`.", default=0, fit=0.6
+        "s", "What leaving the chip's first link, for a NIC, adds to `collective_time`.", default=0, fit=0.4
     )
     idle_draw: Number = share("The share of `power` that it draws with no work. Assumed.", default=0.17)
     waiting_draw: Number = share(

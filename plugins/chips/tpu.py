@@ -11,8 +11,7 @@ class Tpu(Gpu):
     engine: Engine = block("engine", "The engine of a deployment that names none.", default="xla")
     caveat: str | None = text(
         "A warning that is printed with every result on this chip.",
-        default="No serving measurements stand behind this chip: it runs at a generic GPU's efficiencies, "
-        "checked only against six timings on TPU v4.",
+        default="Few measurements stand behind chips on a torus: 45 runs of vLLM on TPUs, most of one small model.",
     )
     dimensions: Number = count("The torus's axes.", default=2, maximum=6)
     wraparound: Number = count("The length from which an axis closes into a ring.", default=16, minimum=3)

@@ -12,9 +12,9 @@ class Wafer(Chip):
     engine: Engine = block("engine", "The engine of a deployment that names none.", default="cerebras")
     caveat: str | None = text(
         "A warning that is printed with every result on this chip.",
-        default="Little data stands behind wafers: eight single-request timings from one paper, and two speeds of "
-        "Cerebras's service in August 2024. Later it ran about four times faster, with speculation and new kernels. "
-        "Batches, long contexts and experts are extrapolated, so throughput and cost may be off severalfold.",
+        default="Little data stands behind wafers: one user's speeds, and no batch or long context, so throughput and "
+        "cost may be off severalfold. The engine `cerebras_cloud` drafts only where the weights leave room for a "
+        "drafter: where `tokens_per_step` is 1, add a wafer.",
     )
     kernel_time: Number = quantity("s", "The fixed time of a kernel.", default="0.674 us", fit=0.5)
     reduction_time: Number = quantity(

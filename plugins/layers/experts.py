@@ -52,7 +52,8 @@ class MixtureOfExperts(FeedForward):
 
     def operations(self, site: Site, batch: Batch) -> Iterator[Operation | Collective]:
         shard, engine = site.shard, site.engine
-        kernels = 3 * jnp.minimum(self.shared_width, 1.0) + 2 * self.shared_gate + 2 * jnp.minimum(self.latent, 1.0)
+        kernels = engine.shared_kernels * jnp.minimum(self.shared_width, 1.0)
+        kernels += 2 * self.shared_gate + 2 * jnp.minimum(self.latent, 1.0)
         yield gemm("shared experts", batch.tokens, self._dense_matrices(site), kernels)
 
         touched = self._touched(site, batch.all_tokens)
@@ -68,8 +69,9 @@ class MixtureOfExperts(FeedForward):
             kernels=3.0,  # Up, the activation, down.
             matrices=(self._routed(site, self.experts / touched * self._slices(site)),),
         )
-        # The router, top-k, sorting and the weighted sum. Every chip that has a slice of an expert moves its tokens.
-        moved = engine.expert_traffic * visits * self._token_width(site)
+        # The router, top-k, sorting and the weighted sum. Every chip that has a slice of an expert moves its tokens,
+        # and its buffers have a row for each choice of its own rank's tokens, wherever those experts are.
+        moved = engine.expert_traffic * jnp.maximum(visits, batch.tokens * self.active) * self._token_width(site)
         has_ranks = jnp.minimum(shard.attention_data - 1, 1.0)
         kernels = engine.routing_kernels + engine.dispatch_kernels * has_ranks * jnp.minimum(shard.expert - 1, 1.0)
         yield Operation("expert routing", "plain", activations=moved, rows=batch.all_tokens, kernels=kernels)

@@ -83,7 +83,9 @@ def serving(model, setup):
 )
 def test_groq_in_september_2024(evaluate, model, shard, speed):
     """As Artificial Analysis measured it. The chip's `kernel_time` is fitted to these."""
-    found = evaluate(serving(model, f"chip = groq_lpu, quantization.weights = int8, shard {{ {shard} }}"))
+    found = evaluate(
+        serving(model, f"chip = groq_lpu, engine = groq, quantization.weights = int8, shard {{ {shard} }}")
+    )
     assert found["speed"] == approx(speed, rel=0.15)
 
 

@@ -54,7 +54,7 @@ def test_a_layer_has_its_share_of_the_sram_but_all_of_another_tier(price):
 
 @pytest.fixture(scope="module")
 def served(evaluate):
-    def metrics(model, wafers, batch=1, input=1000, output=1000, other="chip = wse_3"):
+    def metrics(model, wafers, batch=1, input=1000, output=1000, other="chip = wse_3, engine = cerebras"):
         workload = f"workload {{ input = {input}, output = {output} }}"
         return evaluate(f"model = {model}, shard.pipeline = {wafers}, serve.batch = {batch}, {workload}, {other}")
 
@@ -77,6 +77,20 @@ def test_cerebras_in_august_2024(served, model, wafers, speed):
     assert found["speed"] == approx(speed, rel=0.2)
     assert found["bound"] == "overhead"
     assert found["power"] == 25_000 * wafers
+
+
+@pytest.mark.parametrize(("model", "wafers", "speed"), [("llama_3_1_8b", 1, 2221), ("glm_4_7", 23, 1201)])
+def test_the_default_engine_is_todays_service(served, model, wafers, speed):
+    """As Artificial Analysis measured it in 2025 and 2026. The engine is fitted to these and 13 more."""
+    assert served(model, wafers, other="chip = wse_3")["speed"] == approx(speed, rel=0.1)
+
+
+def test_the_default_chunk_keeps_a_long_pipeline_busy(served):
+    def ttft(chunk):
+        return served("glm_4_7", 23, input=8192, other=f"chip = wse_3{chunk}")["ttft"]
+
+    assert ttft("") < 1.2 * min(ttft(f", serve.chunk = {size}") for size in (128, 512, 2048))
+    assert ttft("") < ttft(", serve.chunk = 8192") / 5
 
 
 def test_the_cache_shares_the_sram_with_the_weights(served):
@@ -102,7 +116,10 @@ def test_a_long_context_slows_decoding_by_its_arithmetic(served):
     assert long - short == approx(80 * 4 * 64 * 128 * 100_000 / (15.6e15 / 16), rel=1e-3)
 
 
-GLM = "chip = wse_3, quantization.weights = fp8, speculative : mtp {{ lookahead = {}, acceptance = 85 % }}"
+GLM = (
+    "chip = wse_3, engine = cerebras, quantization.weights = fp8, "
+    "speculative : mtp {{ lookahead = {}, acceptance = 85 % }}"
+)
 
 
 def test_every_expert_needs_sram_and_more_wafers_add_no_speed(served):

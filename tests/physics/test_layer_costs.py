@@ -25,6 +25,8 @@ WIDE = "model = sparse, shard { attention_data = 4, expert = 4 }"
         (COMPRESSED, "compressed_kernels = 12", 12 - 8),
         (SPARSE_GQA, "indexer_kernels = 9", 9 - 6),
         ("model = sparse", "routing_kernels = 5", 5 - 4),
+        ("model = sparse, model.layers.all.ffn.shared_width = 100", "shared_kernels = 5", 5 - 3),
+        (DELTA, "recurrent_kernels = 4", 4 - 3),
         (WIDE, "dispatch_kernels = 6", 6),
         (NARROW, "dispatch_kernels = 6", 0),  # Every chip has every token.
         ("model = sparse, shard.attention_data = 2", "dispatch_kernels = 6", 0),
@@ -72,6 +74,12 @@ def test_balancing_and_padding_set_the_busiest_ranks_visits(toy, members, visits
     assert toy(members).parts(**PREFILL)["routed experts"] == approx(1.2 * visits)
 
 
+def test_attention_ranks_agree_on_a_step_with_a_prefill(toy):
+    ranks, one = (toy(f"engine.rank_sync_time = 5 ms, shard.attention_data = {count}") for count in (2, 1))
+    assert ranks.parts(**PREFILL)["engine"] == approx(5000)
+    assert ranks.parts(**DECODE)["engine"] == one.parts(**PREFILL)["engine"] == 0
+
+
 def test_each_draft_token_adds_host_time_and_a_share_of_the_decodes(toy):
     """Four tokens are verified in 340.64 us. Beside a prompt they are 4 of 1004 tokens."""
     drafts = "speculative : ngram { lookahead = 3, acceptance = 1, lookup_time = 0 us }"
@@ -96,3 +104,17 @@ def test_an_engine_may_quantize_the_head(toy, weights, bits):
 def test_an_engine_that_dequantizes_gains_only_in_reads(toy):
     narrow = toy("engine.dequantizes = true, quantization.weights = fp8, chip.unpack_efficiency = 0.5")
     assert (narrow.parts(**DECODE)["feed-forward"], narrow.parts(**PREFILL)["feed-forward"]) == approx((60, 2400))
+
+
+@pytest.mark.parametrize(
+    ("members", "queries", "gain"),
+    [
+        ("chip.memory.hbm.capacity = 450 MB", 4, 2.5),  # 400 MB of weights, and an eighth more.
+        ("chip.memory.hbm.capacity = 449 MB", 1, 1),
+        ("speculative : ngram { lookahead = 1, acceptance = 0.5 }", 2, 1.5),
+        ("workload.output = 3", 4, 2),
+    ],
+)
+def test_a_hosted_service_drafts_by_itself_where_a_drafter_has_room(toy, members, queries, gain):
+    pool = toy(f"engine {{ own_lookahead = 3, own_accepted_length = 2.5 }}, {members}").pool
+    assert (pool.queries, pool.gain) == approx((queries, gain))

@@ -132,3 +132,9 @@ def test_two_accepted_tokens_halve_a_static_batchs_steps(served):
 def test_separate_pools_open_their_connections_in_the_first_of_the_rounds(served):
     load = f"{POOLS}, workload {{ concurrency = 1, rounds = 4 }}"
     assert served(f"{load}, engine.pool_warmup_time = 2 s")["ttft"] - served(load)["ttft"] == approx(2 / 4)
+    assert served(f"{load}, engine.pool_client_time = 1 s")["ttft"] - served(load)["ttft"] == approx(1 / 4)
+
+
+def test_a_pool_that_only_decodes_has_its_own_pace(served):
+    found = served(f"{POOLS}, workload.concurrency = 1, engine.decode_pool_factor = 0.5")
+    assert (found["tpot"], found["ttft"]) == approx((0.0101 / 2, 0.02 + 0.004), rel=1e-4)

@@ -138,10 +138,10 @@ def test_a_moe_reads_the_experts_that_its_tokens_touch(toy, spread, draws):
 
 
 def test_the_busiest_expert_rank_has_more_than_its_share_of_tokens(toy):
-    """2000 visits over four ranks, each 120 MFLOP, and 2 kB in each layer whenever it is moved."""
+    """2000 visits over four ranks, each 120 MFLOP. The prompt's own rank moves them all, at 2 kB in each layer."""
     skewed = "engine { expert_imbalance = 0.1, expert_traffic = 5 }"
     parts = toy(f"model = sparse, shard {{ attention_data = 4, expert = 4 }}, {skewed}").parts(**PREFILL)
-    assert (parts["routed experts"], parts["expert routing"]) == approx((500 * 1.2 * 1.2, 500 * 1.2 * 5 * 0.02))
+    assert (parts["routed experts"], parts["expert routing"]) == approx((500 * 1.2 * 1.2, 2000 * 5 * 0.02))
 
 
 @pytest.mark.parametrize(("bits", "there_and_back"), [(16, 4), (8, 3)])

@@ -3,6 +3,7 @@
 import attrs
 
 from infer.plugin import (
+    Admission,
     Block,
     Chip,
     Deployment,
@@ -74,7 +75,7 @@ class Disaggregated(Policy):
     )
 
     def serve(self, deployment: Deployment) -> Service:
-        workload, admission = deployment.workload, admit(self, deployment)
+        workload, admission = deployment.workload, self._admit(deployment)
         decoder, prefiller = admission.replica, self.prefill.replica(deployment)
         transfer = KVTransfer.between((prefiller.pool, decoder.pool), workload, self.transfer)
         pools = RateMatching(admission, workload, PrefillPool(prefiller, workload, transfer))
@@ -93,7 +94,7 @@ class Disaggregated(Policy):
         return self.prefill.replica(deployment)
 
     def schedule(self, deployment: Deployment) -> Schedule:
-        workload, admission, prefiller = deployment.workload, admit(self, deployment), self.prefill.replica(deployment)
+        workload, admission, prefiller = deployment.workload, self._admit(deployment), self.prefill.replica(deployment)
         transfer = attrs.asdict(KVTransfer.between((prefiller.pool, admission.replica.pool), workload, self.transfer))
         return Schedule(
             replicas=(admission.replica, prefiller),
@@ -101,6 +102,10 @@ class Disaggregated(Policy):
             settings={"batch": admission.cap, "size": prefiller.pool.cache_bytes(workload.input), **transfer},
             scheduler=disaggregated,
         )
+
+    def _admit(self, deployment: Deployment) -> Admission:
+        slowdown = deployment.engine.slowdown * deployment.engine.decode_pool_factor
+        return admit(self, deployment.replaced(engine=deployment.engine.replaced(slowdown=slowdown)))
 
     def _prefill_limits(self, prefiller: Replica, workload: Workload) -> list[Limit]:
         prompt = Limit.at_most(

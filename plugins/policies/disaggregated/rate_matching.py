@@ -6,7 +6,7 @@ import attrs
 
 from infer.plugin import Z_99, Admission, Cost, Number, Service, Workload, as_tree, jnp, solve
 from infer.plugins.policies.disaggregated.prefill_pool import PrefillPool
-from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, warmup
+from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, fixed_point, larger
 from infer.plugins.policies.queueing.queues import (
     MAX_LOAD,
@@ -93,11 +93,7 @@ class RateMatching:
         excess = root(in_prefill**2 + slot_tail(queued, self._slots, decoding, workload) ** 2)
 
         # A finite run begins with all prompts at once, and ends with the client whose outputs were the longest.
-        share, cold, queue = (
-            first_round_share(workload),
-            warmup(self._pool, clients, self._replicas) + self._pool.engine.pool_warmup_time,
-            prefill.queue,
-        )
+        share, cold, queue = first_round_share(workload), self._pool.engine.pool_warmup(clients), prefill.queue
         all_ahead += jnp.minimum(clients - 1, 1.0) * (queue.solo_time - 1 / queue.peak_rate)
         first = alone + jnp.maximum(all_ahead, queued * decoding) / 2  # The first round's mean, without the warm-up.
         mean, burst = waiting + share * (cold + first - waiting), jnp.maximum(first - waiting, 0.0)
