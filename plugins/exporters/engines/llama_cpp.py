@@ -75,8 +75,9 @@ class LlamaCpp(Launcher):
         if pool.nodes > 1 or (pool.tensor > 1 and pool.pipeline > 1):
             raise pool.refusal("it splits a model in one way, on one host", "keep `tensor` or `pipeline`", "shard")
         host_cache, kv_cache = scope.host_cache_bytes(setup), setup.values["quantization.kv_cache"]
+        unsplit = None if pool.vendor == "other" else "none"  # That asks for GPU 0, and fails where there is none.
         return {
-            "split_mode": "tensor" if pool.tensor > 1 else "layer" if pool.pipeline > 1 else "none",
+            "split_mode": "tensor" if pool.tensor > 1 else "layer" if pool.pipeline > 1 else unsplit,
             "attention_data": pool.attention_data > 1,
             "expert": pool.expert > 1,
             "context": pool.context > 1,
