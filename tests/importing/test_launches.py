@@ -55,6 +55,8 @@ SAME = {
     "a second host": PLAIN + PLAIN.replace("\n", " --node-rank 1 --headless"),
     "compose": "services:\n  imported:\n    image: vllm/vllm-openai\n    command: >\n"
     f"      --model {LLAMA} -tp ${{N:-4}}\n      --max-num-seqs 64 --max-model-len 8192\n  db: {{image: redis}}",
+    "a fenced pod without a name": "```yaml\nkind:\u00a0Pod\nspec:\n  containers:\n"
+    f"  - command: [sh, -c, {PLAIN.strip()}]\n```",
     "a pod": pod(
         f"{{image: vllm/vllm-openai, env: [{{name: N, value: '4'}}], "
         f"args: [{LLAMA}, -tp, $(N), --max-num-seqs, 64, --max-model-len=8192]}}"

@@ -14,6 +14,8 @@ from infer.plugins.exporters.importer.shell import Shell
 from infer.plugins.exporters.importer.translation import Fields, Translation
 
 _MOST_SERVERS = 256
+_FROM_A_PAGE = re.compile(r"^[ \t]*```\w*[ \t]*$|[\ufeff\u200b]", re.MULTILINE)
+"""Markdown's fences, and the invisible characters that come along with a paste."""
 _OF_A_POOL = re.compile(r"(chip|engine|shard)(\..*)?|serve\.(chunk|engine_fraction)")
 """The fields that a prefill pool has of its own."""
 
@@ -52,9 +54,10 @@ class Launches(Importer):
 
 
 def _processes(file: LaunchFile) -> list[Process]:
-    if manifests.is_a_manifest(file.text):
-        return list(manifests.processes(file))
-    return Shell(Process(place=file.name), file.variables, is_the_file=True).follow(file.text)
+    text = _FROM_A_PAGE.sub("", file.text).replace("\u00a0", " ")
+    if manifests.is_a_manifest(text):
+        return list(manifests.processes(attrs.evolve(file, text=text)))
+    return Shell(Process(place=file.name), file.variables, is_the_file=True).follow(text)
 
 
 def _pool(started: Started, file: LaunchFile) -> _Pool:

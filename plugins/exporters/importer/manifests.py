@@ -48,8 +48,8 @@ def processes(file: LaunchFile) -> Iterator[Process]:
         if "kind" not in document:
             yield from _composed(document, file)
         elif isinstance(document.get("spec"), dict):
-            name = str(_at(document, "metadata", "name"))[:63]
-            outer = Process(place=f"{file.name}, {str(document['kind'])[:63]} {name}", name=name)
+            name = str(_at(document, "metadata", "name") or "")[:63]
+            outer = Process(place=f"{file.name}, {str(document['kind'])[:63]} {name}".rstrip(), name=name)
             yield from _Cluster(maps, file.variables).walk(document, outer, 1)
 
 
@@ -80,7 +80,9 @@ def _composed(document: Any, file: LaunchFile) -> Iterator[Process]:
             words=tuple(words),
             environment={str(key): text(each) for key, each in pairs or _mapping(stated).items()},
             mounts={volume[1]: volume[0] for volume in volumes if len(volume) > 1},
-            replicas=_count(outer, "replicas", text(_first(_at(service, "deploy", "replicas"), 1))),
+            replicas=_count(
+                outer, "replicas", text(_first(_at(service, "deploy", "replicas"), _at(service, "scale"), 1))
+            ),
         )
         yield from Shell(process, file.variables).start(process)
 

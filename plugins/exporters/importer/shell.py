@@ -14,12 +14,12 @@ from infer.plugins.exporters.importer.words import BREAK, COMPUTED, Expander, so
 
 _MOST_STEPS = 100_000
 _PASTED = (
-    (r"^[ \t]*(```\w*$|\$ )", ""),  # A page's fences and prompts.
+    (r"^[ \t]*\$ ", ""),  # A prompt.
     (r"\\[ \t]+$", r"\\"),
     (r"(?<=[ =/])<([A-Za-z][\w-]*)>", lambda found: f"${{{found[1].replace('-', '_')}}}"),  # A placeholder.
     (r"(?<=\s)[\u2013\u2014](?=[a-z])", "--"),
 )
-_TYPOGRAPHY = str.maketrans("\u00a0\u2018\u2019\u201c\u201d", " ''\"\"", "\ufeff\u200b")
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _ONLY_MENTION = {"echo", "printf", "pkill", "pgrep", "grep", "pip", "pip3", "which", "log", "cat", "tee", ":"}
 
 
@@ -143,8 +143,9 @@ class Shell:
         elif words[:2] == ["printf", "%s\\n"]:
             self._printed = "".join(f"{word}\n" for word in words[2:])
         elif words and (body := self._functions.pop(words[0], None)):  # Popped, so that a recursion ends.
-            self.variables |= own | _positional(words[1:])
+            outside, self.variables = self.variables, _named(self.variables) | own | _positional(words[1:])
             self._visit(body)
+            self.variables = _named(self.variables) | {key: outside[key] for key in outside.keys() - _named(outside)}
             self._functions[words[0]] = body
         elif words and words[0] not in _ONLY_MENTION:
             environment = {**self.variables, **own, **self.given}
@@ -168,6 +169,10 @@ class Shell:
             if (sign := source(redirect.children[0])) in (">", ">>"):
                 name = self._expander.text(path)
                 self._files[name] = (self._files.get(name, "") if sign == ">>" else "") + self._printed
+
+
+def _named(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if name.isidentifier()}
 
 
 def _positional(arguments: Sequence[str]) -> dict[str, str]:

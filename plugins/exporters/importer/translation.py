@@ -111,8 +111,9 @@ class Translation:
             if not self._take(key, "auto") and (format := self._take(key)):
                 is_as_stored = key == "dtype" and (model.is_quantized or format == "bf16")
                 yield path, None if is_as_stored else format
-        if model.is_quantized:  # The flag then only names the checkpoint's own scheme.
-            self.left.pop("quantize", None)
+        if model.is_quantized:
+            if scheme := self.left.pop("quantize", None):
+                self.notes.append(f"`{scheme}` is taken to name the formats that `{model.name}` is stored in")
             if self.server.arguments.get("kv_cache", Argument("", "auto")).value == "auto":
                 self.notes.append("the KV cache is taken to be in 16 bits; a quantized checkpoint may ask for fp8")
         elif self._take("quantize"):

@@ -39,8 +39,16 @@ def is_name(word: str) -> bool:
 def free_name(title: str, sort: str) -> str:
     """A name after that title, which hides nothing in the catalogue or the language."""
     name, language = "_".join(re.findall(r"[a-z0-9]+", title.lower())), registry().language
-    taken = {*language.catalogue.names(), *language.schema.kinds, *language.schema.metrics}
-    return name if is_name(name) and name not in taken else f"{sort}_{name}"
+    taken = {
+        *language.catalogue.names(),
+        *language.schema.kinds,
+        *language.schema.metrics,
+        "none",
+        "true",
+        "false",
+        "not",
+    }
+    return name if is_name(name) and name not in taken else f"{sort}_{name or 1}"
 
 
 def _seen_from(spec: Path | None, config: Path) -> str:
