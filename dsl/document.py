@@ -96,7 +96,8 @@ class Document:
         found = self.scope.names.get(name)
         if found is None or found.sort not in sorts:
             known = [declared.name for declared in self.scope.names.values() if declared.sort in sorts]
-            message = f"{self.source.name} has no {' or '.join(sorts)} called `{name[:80]}`"
+            either = " or ".join(filter(None, [", ".join(sorts[:-1]), sorts[-1]]))
+            message = f"{self.source.name} has no {either} called `{name[:80]}`"
             raise error(message, help=suggest(name, known, "it has"))
         return found
 

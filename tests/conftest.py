@@ -1,3 +1,4 @@
+import gc
 import os
 
 from hypothesis import HealthCheck, settings
@@ -7,6 +8,7 @@ from support import ROOT
 # Tests share compiled programs with one another and with the commands that they start, but not with the user.
 os.environ.setdefault("INFER_CACHE", str(ROOT / ".cache"))
 os.environ["INFER_QUIET"] = "1"  # Or what a command prints would depend on how busy the machine is.
+gc.set_threshold(200_000, 20, 20)  # As the command does. Tracing makes many objects, and little garbage.
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)

@@ -325,11 +325,9 @@ class Merger:
         )
         if siblings:
             advice = f"it is a field of `{merged.sort} : {siblings[0]}`"
-        elif (
-            word.text in (self.schema.metrics if merged.kind is self.schema.root else own_metrics(merged.kind))
-            and not nested
-        ):
+        elif word.text in (self.schema.metrics if merged.kind is self.schema.root else own_metrics(merged.kind)):
             advice = f"`{word.text}` is a metric, which follows from the fields; a search can `require` a limit on it"
+            advice += f", or did you mean `{nested[0]}`?" if nested else ""
         return error(f"`{merged.kind.kind}` has no field `{word.text}`", word.span, help=advice)
 
     def _guard_inheritance(self, declaration: Declaration) -> None:

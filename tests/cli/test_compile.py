@@ -162,7 +162,9 @@ def test_a_reader_that_leaves_early_hides_no_failure():
     assert (done.returncode, done.stderr) == (1, b"")
 
 
-def test_progress_shows_only_on_a_terminal(monkeypatch):
+def test_a_progress_bar_shows_only_on_a_terminal(monkeypatch):
+    monkeypatch.delenv("INFER_QUIET")
+    monkeypatch.setattr(progress, "_FIRST_LINE", 600.0)
     monkeypatch.setenv("TERM", "xterm")
     for is_terminal in (True, False):
         monkeypatch.setattr(sys, "stderr", stream := io.StringIO())

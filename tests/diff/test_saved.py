@@ -113,7 +113,7 @@ def test_a_long_table_keeps_its_worst_rows_and_small_changes_show(saved):
 def test_text_stays_text(saved):
     name = "<img src=x> | [red]a[/red] \x1b[2J"
     paths = saved(deployment() | asserts(True, name), deployment(bound=name) | asserts(False, name))
-    assert run("diff", *paths).stdout.count("<img src=x> | [red]a[/red] \\x1b[2J") == 2
+    assert run("diff", *paths).stdout.count("<img src=x> | [red]a[/red] \\x1b[2J") == 3  # The verdict, a cell, a line.
     assert run("diff", *paths, "--format", "markdown").stdout.count("\\<img src=x\\> \\| \\[red\\]") == 2
 
 

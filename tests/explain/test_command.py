@@ -33,7 +33,7 @@ def test_what_does_not_fit_is_no_error(spec):
     assert "It does not fit" in result.stdout and "| hbm |" in result.stdout and "decode step" not in result.stdout
 
 
-@pytest.mark.parametrize(("name", "advice"), [("bsae", "`base`"), ("rows", "no deployment or search")])
+@pytest.mark.parametrize(("name", "advice"), [("bsae", "`base`"), ("rows", "no deployment, fleet or search")])
 def test_a_wrong_name_is_refused(spec, name, advice):
     result = run("explain", spec, name)
     assert result.exit_code == 2 and advice in result.stderr
