@@ -151,7 +151,7 @@ def measure(peer, successor, folder, runs, calibration):
     first("a first explain of DeepSeek-V3.2", [*INFER, "explain", folder / "pools.infer", "pools"], 3)
     print(f"  over {first('a first jax.grad', [sys.executable, '-c', OUR_GRADIENT, spec], 1.5).strip()} fields")
     if calibration:
-        first("calibrate", [*INFER, "calibrate", *calibration, "-o", folder / "fit.infer"], 40)
+        first("calibrate", [*INFER, "calibrate", "-o", folder / "fit.infer", *calibration], 40)
 
     plan, own = [*INFER, "plan", *PLAN.split(), *LIMITS.split()], cold()
     print(f"best layout, cold: {run(plan, own)[0]:.1f} s")

@@ -105,7 +105,7 @@ class FittedWidths:
             pooled = known & (runs.regime == regime)
             pooled = pooled if pooled.sum() >= _FEWEST_RUNS else known
             own = pooled & (runs.engine == engine) & (runs.regime == regime)
-            tail = _TAIL if source in ("step", "throughput") else _tail(len(set(runs.series[pooled].tolist())))
+            tail = _tail(len(set(runs.series[pooled].tolist())))
             low, high = _quantiles(needed, own, pooled, runs.series, (tail, 1 - tail))
             floor = _NARROWEST_STEP * (source == "step")
             widths[source] = Width(max(-low, floor), max(high, floor))
@@ -149,8 +149,7 @@ def coverage(runs: Residuals, folds: Sequence[str]) -> Iterator[tuple[str, Array
 def _tail(series: int) -> float:
     """A new series passes the quantile q of n others more often than 1 - q, so take q (1 + 1 / n) instead.
 
-    That is the correction of split conformal prediction. Step times and throughput go without it: nearly every
-    series measures them, and their intervals hold as they are.
+    That is the correction of split conformal prediction.
     """
     return max(1 - (1 - _TAIL) * (1 + 1 / series), _SMALLEST_TAIL)
 

@@ -54,7 +54,7 @@ class Percentiles:
         score = jnp.log(bent) / skew + skew / 2
         above, below = jnp.clip(score, 0.0, 7.0), jnp.maximum(-score, 0.0)
         odds = _ODDS_SLOPE * (above - 20 * jnp.log1p(below / 20)) + _ODDS_BEND * above**3
-        return 1 / (1 + jnp.exp(-odds))
+        return jnp.exp(jnp.minimum(odds, 0.0)) / (1 + jnp.exp(-jnp.abs(odds)))  # The logistic, which cannot overflow.
 
 
 @kind("target")

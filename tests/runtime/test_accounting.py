@@ -58,7 +58,7 @@ def test_the_books_critical_batches(formats, critical):
 
 def test_replicas_multiply_the_totals_and_change_nothing_else():
     one, three = (variant(f"shard.replicas = {n}, workload.concurrency = {12 * n}") for n in (1, 3))
-    totals = {"chips", "throughput", "request_rate", "hourly_cost", "power"}
+    totals = {"chips", "throughput", "total_throughput", "request_rate", "hourly_cost", "power", "drawn_power"}
     assert three == pytest.approx({name: 3 * value if name in totals else value for name, value in one.items()})
 
 

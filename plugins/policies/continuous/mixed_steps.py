@@ -64,7 +64,7 @@ class MixedSteps:
         # All but the last chunk of a prompt fill the budget, and one such chunk on any rank that is out of step with
         # the others sets the pace.
         unused = self._capacity - expected_min(longest, self._capacity, deviation)
-        unused /= self.chunks ** jnp.minimum(variance, busy - 1)
+        unused *= self.chunks ** -jnp.minimum(variance, busy - 1)
         fullest = self._pool.decoder.site.on_busiest_rank(
             tokens / busy, jnp.maximum(self._capacity - unused, tokens / busy)
         )

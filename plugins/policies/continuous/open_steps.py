@@ -76,7 +76,7 @@ class Steps:
         free = (mix.slope / mix.chunks) ** 2 * (mix.count_variance + mix.chunks * mix.prompts * (mix.square - 1))
         free /= 1 - (mix.busy * jnp.minimum(mix.rate * mix.slope, MAX_LOAD)) ** 2
         most = (self.full_time - mix.time) * mix.slope * mix.prompts
-        return free * most / (free + most + 1e-30)
+        return free * most / (free + most + 1e-16)
 
     @property
     def own_time(self) -> Number:

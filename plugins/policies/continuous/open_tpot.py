@@ -22,7 +22,7 @@ def request_itl(stream: Stream, steps: Steps) -> Number:
     waited = backlog(stream, steps, lambda fcfs, *_: fcfs).mean
     beside = (1 - 1 / mix.chunks) * (1 - 1 / stream.pool.shard.attention_data) / 2
     at_start = steps.own_time * (1 - beside) + waited - steps.lag
-    at_end = jnp.where(stream.mixes > 0, itl * (1 + waited / (mix.busy * mix.time)), decode_time)
+    at_end = jnp.where(stream.mixes > 0, itl * (1 + waited / (mix.busy * mix.time + 1e-15)), decode_time)
     # A renewal process has (gaps - 1) / 2 more arrivals after one of its own, and a held group's come late.
     stay = stream.decode_steps * itl + at_start
     waiting = mix.group - 1 + jnp.minimum(mix.chunks * mix.arrivals, mix.group - 1)
