@@ -134,11 +134,22 @@ class Evaluated:
             doubt = doubt_of(self.points.node)
             return self.absence(attrs.evolve(metric, name=name)) or (doubt if isinstance(doubt, str) else None)
         # An outside plugin's metric may have the name of a built-in one that came later.
-        namesakes = [own for kind in self.points.structure.kinds() for own in kind.metrics if own.name == metric.name]
+        namesakes = self._declared.get(metric.name)
         if metric.name not in (*self.outputs.metrics, "fits", "why") or (namesakes and metric not in namesakes):
             return f"it has no block that gives `{metric.name}`"
-        lacking = [chip.label for chip in chips_of(self.points.node) if metric.needs and chip.at(metric.needs) is None]
+        lacking = [chip.label for chip in self._chips if metric.needs and chip.at(metric.needs) is None]
         return f"the chip `{lacking[0]}` has no `{metric.needs}`" if lacking else None
+
+    @functools.cached_property
+    def _declared(self) -> Mapping[str, list[Metric]]:
+        declared: dict[str, list[Metric]] = {}
+        for metric in (metric for kind in self.points.structure.kinds() for metric in kind.metrics):
+            declared.setdefault(metric.name, []).append(metric)
+        return declared
+
+    @functools.cached_property
+    def _chips(self) -> list[Node]:
+        return chips_of(self.points.node)
 
     def why(self, index: int) -> str | None:
         if self.fits[index]:

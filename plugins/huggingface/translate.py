@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 
+from infer.plugin import LoadError
 from infer.plugins.huggingface.checkpoint import checkpoint, scale_block
 from infer.plugins.huggingface.config import MAX_SIZE, Config, printable
 from infer.plugins.huggingface.decoder import find_decoder
@@ -37,8 +38,12 @@ def translate(files: Files) -> str:
         lines += _group(group, read(family.norms, config), layer_parameters)
     if pattern:
         lines += _listing("pattern = [", pattern, "]", padding="")
-    if vision := tower(Config(files.config), hidden):
-        lines += _listing(f"vision : {vision[0]} {{", _fields(**vision[1]), "}")
+    caveats = []
+    try:
+        if vision := tower(Config(files.config), hidden):
+            lines += _listing(f"vision : {vision[0]} {{", _fields(**vision[1]), "}")
+    except LoadError:  # The text decoder is still of use.
+        caveats.append("Its `vision_config` is incomplete, so the vision tower's weights are not counted.")
     formats = checkpoint(config, files.quantization, layers, family)
     if "fp8" in "".join(formats) and (side := scale_block(config, files.quantization)) != 128:
         lines.append(f"scale_block = {side}")
@@ -47,11 +52,11 @@ def translate(files: Files) -> str:
     if formats:
         lines += ["checkpoint {", *_indented(formats), "}"]
     if drafter:
-        lines.append(f'caveat = "{drafter.caveat}"')
+        caveats.append(drafter.caveat)
     elif config.section("quantization").get("bits"):
-        lines.append(
-            'caveat = "MLX quantizes the embedding too. It is counted in 16 bits, so the weights are too large."'
-        )
+        caveats.append("MLX quantizes the embedding too. It is counted in 16 bits, so the weights are too large.")
+    if caveats:
+        lines.append(f'caveat = "{" ".join(caveats)}"')
     refuse_unknown_keys(name, family, config)
     source = re.sub(r'["\\]', "'", printable(files.source, most=200))
     return "\n".join([f'source = "{source}"', *lines]) + "\n"

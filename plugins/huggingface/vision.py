@@ -6,7 +6,6 @@ An image's size limits are in the preprocessor's own file, so they are each fami
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from infer.plugin import LoadError
 from infer.plugins.huggingface.config import Config
 
 Tower: TypeAlias = tuple[str, dict[str, int]]
@@ -17,13 +16,10 @@ _QWEN_MAX_TOKENS = 16_384
 
 
 def tower(config: Config, text_hidden: int) -> Tower | None:
-    """None for a tower that is not known. The text decoder still imports, and refuses images."""
-    try:
-        describe = _TOWERS.get(config.text("model_type"))
-        vision = config.section("vision_config")
-        return describe(vision, config, text_hidden) if describe and vision.values else None
-    except LoadError:
-        return None
+    """None for a family whose tower is not known. Raises `LoadError` for a config that does not describe its own."""
+    describe = _TOWERS.get(config.text("model_type"))
+    vision = config.section("vision_config") if describe else None
+    return describe(vision, config, text_hidden) if describe and vision and vision.values else None
 
 
 def _encoder(vision: Config, prefix: str = "") -> dict[str, int]:

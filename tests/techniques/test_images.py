@@ -8,7 +8,7 @@ import pytest
 import infer
 from infer.plugin import Rounding
 from infer.plugins.layers.vision import Tiled
-from support import deployments, reference
+from support import deployments, reference, run
 
 BASE = """
 deployment text {
@@ -94,3 +94,12 @@ def test_a_config_gives_the_tower_of_the_catalogue():
     config = json.dumps(str(reference("models", "configs", "google--gemma-3-27b-it.json")))
     text = f"model m : huggingface {{ config = {config} }}{BASE}deployment it : pictures {{ model = m }}"
     assert deployments(text)["it"]["weight_memory"] == results()["pictures"]["weight_memory"]
+
+
+def test_a_config_with_half_a_tower_says_that_it_is_left_out(tmp_path):
+    sizes = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 8}
+    text = {"model_type": "mistral", "vocab_size": 100, **sizes}
+    config = {"model_type": "mistral3", "text_config": text, "vision_config": {"hidden_size": 32}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    printed = run("import", tmp_path / "config.json", "--name", "m").stdout
+    assert "vision tower's weights are not counted" in printed and "vision :" not in printed
