@@ -17,6 +17,8 @@ _POOLED_SERIES = 6
 _NARROWEST_STEP = 0.03
 """Two runs of one server differ by about this much."""
 _FEWEST_RUNS = 20
+_MANY_RUNS = 500
+"""From here on, step times and throughput need no small-sample correction: with it they held on up to 91% of runs."""
 _LARGEST_ERROR = 3.0
 _PRIOR_RUNS, _WITHIN_A_SERIES = 3, 0.65
 """A user's runs weigh against this many of the catalogue's, whose scatter within a series is this share of all."""
@@ -105,7 +107,8 @@ class FittedWidths:
             pooled = known & (runs.regime == regime)
             pooled = pooled if pooled.sum() >= _FEWEST_RUNS else known
             own = pooled & (runs.engine == engine) & (runs.regime == regime)
-            tail = _tail(len(set(runs.series[pooled].tolist())))
+            is_well_measured = source in ("step", "throughput") and pooled.sum() >= _MANY_RUNS
+            tail = _TAIL if is_well_measured else _tail(len(set(runs.series[pooled].tolist())))
             low, high = _quantiles(needed, own, pooled, runs.series, (tail, 1 - tail))
             floor = _NARROWEST_STEP * (source == "step")
             widths[source] = Width(max(-low, floor), max(high, floor))
