@@ -58,7 +58,7 @@ def explained(context: Context, name: str, point: Point) -> Explanation:
 
     added = [m.name for m in declared.values() if m not in METRICS and m.type == "number" and not m.always]
     watched = [metric for metric in (*_WATCHED, *added) if metrics[metric]]
-    context.progress("Compiling gradients", 0, None)
+    context.progress("Computing sensitivities", 0, None)
     knobs = knobs_of(document, point)
     return attrs.evolve(
         explanation,
