@@ -101,6 +101,22 @@ def test_llm_d_puts_its_sidecar_before_the_decode_server(export, refusal):
     assert "llm-d runs vllm and sglang" in refusal("trtllm", form="llm-d")
 
 
+def test_llm_d_routers_of_one_fleet_share_no_config_map():
+    """The keys are those of llm-d-router-standalone's values.yaml, where both names default to `envoy`."""
+    text = infer.loads(DENSE + FLEET).export("site", to="vllm", form="llm-d")
+    for name in ("site-main", "site-spare"):
+        router = yaml.safe_load(by_name(text)[f"ConfigMap/{name}-router"]["data"]["values"])["router"]
+        envoy = router["proxy"]["presets"]["envoy"]
+        assert envoy["configMap"] == envoy["volumes"][0]["configMap"] == {"name": f"{name}-envoy"}
+    assert "Gateway API Inference Extension" in text
+
+
+@pytest.mark.parametrize("form", ["kubernetes", "llm-d", "dynamo"])
+def test_only_a_replica_that_spans_hosts_asks_for_a_controller(export, form):
+    assert "A replica spans hosts, so install" in export("vllm", "chip = gb200", form=form)
+    assert "spans hosts" not in export("vllm", "", form=form)
+
+
 def test_a_fleet_exports_each_pool_and_bounds_the_elastic_one():
     spec = infer.loads(DENSE + FLEET)
     found, pool = (

@@ -22,6 +22,7 @@ class Dynamo(Packaging):
         needs = [
             f"For Dynamo {VERSION}, whose image has {_BUNDLED[plans[0].engine]}.",
             f"It needs a Secret `{pods.TOKEN_SECRET}` with the key HF_TOKEN.",
+            *pods.multinode_needs(plans, "an orchestrator for Dynamo's `multinode`, such as Grove,"),
         ]
         return pods.document(plans, manifests, needs)
 

@@ -14,8 +14,7 @@ class Kubernetes(Packaging):
     name = "kubernetes"
 
     def package(self, plans: Sequence[LaunchPlan]) -> str:
-        spans = any(server.nodes > 1 for plan in plans for server in plan.servers)
-        needs = ["A replica spans hosts, so install the LeaderWorkerSet controller first."] * spans
+        needs = pods.multinode_needs(plans, "the LeaderWorkerSet controller")
         return pods.document(plans, [each for plan in plans for each in _manifests(plan)], needs)
 
 

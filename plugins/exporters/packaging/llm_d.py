@@ -25,7 +25,11 @@ class LlmD(Packaging):
 
     def package(self, plans: Sequence[LaunchPlan]) -> str:
         manifests = [each for plan in plans for each in _manifests(plan)]
-        instructions = [f"For llm-d's router {VERSION}. Apply this, then install the router, which adds the Service:"]
+        instructions = [
+            *pods.multinode_needs(plans, "the LeaderWorkerSet controller"),
+            "The router's chart creates an InferencePool, so install the Gateway API Inference Extension's CRDs first.",
+            f"For llm-d's router {VERSION}. Apply this, then install the router, which adds the Service:",
+        ]
         instructions += [
             f"  kubectl get configmap {name}-router -o jsonpath='{{.data.values}}' | "
             f"helm install {name} {_CHART} --version {VERSION} -f -"
@@ -54,8 +58,17 @@ def _manifests(plan: LaunchPlan) -> Iterator[Manifest]:
         "extraServicePorts": [{"name": "http", "port": PORT, "protocol": "TCP", "targetPort": 8081}],
         "epp": {"replicas": 1, **picker},
         "modelServers": {"matchLabels": serving},
+        "proxy": {"presets": {"envoy": _envoy(f"{name}-envoy")}},
     }
     yield pods.manifest("v1", "ConfigMap", f"{name}-router", data={"values": pods.as_yaml({"router": router})})
+
+
+def _envoy(config_map: str) -> Manifest:
+    """The chart calls this ConfigMap `envoy` in every release, so Helm would refuse a namespace's second router.
+
+    Older charts repeat that name in the volume instead of reading it from `configMap`.
+    """
+    return {"configMap": {"name": config_map}, "volumes": [{"name": "config", "configMap": {"name": config_map}}]}
 
 
 def _sidecar(plan: LaunchPlan) -> Manifest:

@@ -65,6 +65,11 @@ def document(plans: Sequence[LaunchPlan], manifests: Iterable[Manifest], instruc
     return "\n".join([*comments([*remarks, *instructions]), as_yaml(*manifests)])
 
 
+def multinode_needs(plans: Sequence[LaunchPlan], controller: str) -> Iterator[str]:
+    if any(server.nodes > 1 for plan in plans for server in plan.servers):
+        yield f"A replica spans hosts, so install {controller} first."
+
+
 def as_yaml(*values: object) -> str:
     import yaml
 
