@@ -7,7 +7,10 @@ from infer.compiler.lowering.pool import Pool
 from infer.compiler.serving.workload import Workload
 
 _DRAFTER_SHARE = 1 / 8
-"""A drafter's size over the model's active weights. Assumed, after Llama 8B, which drafts for 70B."""
+"""A drafter's size over the model's active weights. Assumed, after Llama 8B, which drafts for 70B.
+
+No measurement sets it. It was chosen so that Llama 70B in 16 bits on four wafers keeps its speed of August 2024.
+"""
 
 
 def with_own_drafts(pool: Pool, workload: Workload) -> Pool:

@@ -114,7 +114,7 @@ def test_text_stays_text(saved):
     name = "<img src=x> | [red]a[/red] \x1b[2J"
     paths = saved(deployment() | asserts(True, name), deployment(bound=name) | asserts(False, name))
     assert run("diff", *paths).stdout.count("<img src=x> | [red]a[/red] \\x1b[2J") == 3  # The verdict, a cell, a line.
-    assert run("diff", *paths, "--format", "markdown").stdout.count("\\<img src=x\\> \\| \\[red\\]") == 2
+    assert run("diff", *paths, "--format", "markdown").stdout.count("\\<img src=x\\> \\| \\[red\\]") == 3
 
 
 def test_results_that_powershell_saved(saved):

@@ -54,9 +54,10 @@ def test_set_reaches_a_pool(path, field):
 
 
 def test_json_has_the_metrics_the_day_and_the_intervals(path):
-    saved = json.loads(run("compile", path, "--format", "json").stdout)
+    load = "traffic.chat.workload.rate = 200 req/s"  # Enough replicas that doubt changes their number.
+    saved = json.loads(run("compile", path, "--format", "json", "--only", "it", "--set", load).stdout)
     metrics, (night, day) = saved["fleets"]["it"], saved["days"]["it"]
-    assert day["hours"] == "12:00 to 24:00" and night["pools"]["main"]["rates"] == {"chat": pytest.approx(5)}
+    assert day["hours"] == "12:00 to 24:00" and night["pools"]["main"]["rates"] == {"chat": pytest.approx(50)}
     assert day["pools"]["main"]["chips"] == metrics["chips"] > night["pools"]["main"]["chips"]
     for name in ("monthly_cost", "traffic.chat.tpot"):
         low, high = saved["intervals"]["it"][name]

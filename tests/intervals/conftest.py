@@ -15,7 +15,9 @@ engine tried : gpu_engine {
     regime disaggregated { runs = 0, step_low = 0.8, step_high = 1.25 }
   }
 }
-chip card : h100_sxm { evidence : evidence { runs = 9, chips = "h100_sxm", datasheets = "9.89e+14/3.35e+12" } }
+chip card : h100_sxm {
+  evidence { runs = 9, chips = "h100_sxm", datasheets = "9.89e+14/3.35e+12", step_widening = 1, ttft_widening = 1 }
+}
 deployment known : base { chip = card, engine = tried }
 deployment arriving : known { serve.batch = 64, workload.rate = 2 req/s }
 """

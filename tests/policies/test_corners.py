@@ -59,7 +59,8 @@ OPEN = {
 def test_an_open_load_follows_the_simulator(members):
     rate = 0.5 * 0.001 / variant(members)["utilization"]
     spec = infer.loads(f"{DENSE}\ndeployment it : base {{ {members.replace('0.001 req', f'{rate:.6f} req')} }}")
-    simulated = spec.simulate("it", requests=3000)
+    # Where decoding starves, the mean of 3,000 requests moves by a tenth from seed to seed.
+    simulated = spec.simulate("it", requests=30_000 if "mixes_prefill" in members else 3000)
     assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)
     assert simulated.estimates["ttft"] == pytest.approx(simulated.classes["all"].ttft.mean, rel=0.3)
 
