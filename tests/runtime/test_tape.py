@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from interpreter import points_of
-from jax.scipy.special import ndtr
 
 import infer
 from infer.compiler.runtime.batched import Program
@@ -27,7 +26,7 @@ def arrays(x, y):
     return [
         parts.prod(),
         jnp.argmax(table[0]) * x,
-        jax.nn.sigmoid(x - y) * ndtr(x - y),
+        jax.nn.sigmoid(x - y) * jax.lax.erf(x) * jax.lax.erfc(y / 4),
         x**-3 + jnp.abs(-y) + jnp.round(y),
     ]
 
