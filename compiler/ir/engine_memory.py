@@ -31,10 +31,23 @@ class MemoryRules(Block):
     )
     draft_states: Number = flag("Speculative decoding keeps a copy of the recurrent state for each verified token.")
     window_slack: Number = quantity("tok", "Tokens past a sliding window that wait to be evicted.", default=0)
-    window_pool: Number = flag("Sliding-window layers have a pool of their own, with room for one prefill chunk.")
+    window_pool: Number = flag(
+        "Sliding-window layers have a pool of their own, with room for one prefill chunk. "
+        "A model without full attention gets no such pool, and keeps its whole KV cache."
+    )
+
+    batch_within_chunk: Number = flag("An attention rank runs no more sequences than its chunk has tokens.")
+    dispatch_tokens: Number = quantity(
+        "tok", "The most that a chip sends into the MoE all-to-all of a decode step (DeepEP).", unset=0.0
+    )
 
     needs_whole_blocks: Number = flag("Tensor parallelism must not cut through a checkpoint's blocks of scales.")
     needs_full_expert_parallel: Number = flag("Expert parallelism spans all of a stage's chips, or is off.")
     needs_one_attention_split: Number = flag("Attention is tensor-parallel or data-parallel, never both.")
     needs_experts_for_attention_data: Number = flag("Only MoE models run with DP attention.")
     needs_one_stage_to_speculate: Number = flag("Speculative decoding does not run with pipeline parallelism.")
+    needs_head_for_attention_data: Number = flag("With DP attention, only MTP and EAGLE heads draft.")
+    needs_repeated_heads_for_context: Number = flag(
+        "Decode context parallelism splits a sequence only among ranks that would hold the same KV head."
+    )
+    needs_fp8_compressed_cache: Number = flag("Compressed attention (DeepSeek-V4) keeps its KV cache only in fp8.")

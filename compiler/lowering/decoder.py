@@ -75,8 +75,7 @@ class Decoder:
         """The KV cache and recurrent state of one sequence, on the fullest chip."""
 
         def room(state: State) -> Number:
-            engine = self.site.engine
-            window = jnp.where(engine.reserves_windows > 0, UNLIMITED, state.window + engine.window_slack)
+            window = jnp.where(self._reserves_windows, UNLIMITED, state.window + self.site.engine.window_slack)
             return attrs.evolve(state, window=window).elements(length) / state.split
 
         return self._in_fullest_stage(self._state_bytes(room))
@@ -128,6 +127,13 @@ class Decoder:
     def _stacks(self) -> list[Layers]:
         """The layer groups, with those of the same kinds stacked into one."""
         return [stacked(groups).replaced(count=_counts(groups)) for groups in by_structure(self.model.layers)]
+
+    @functools.cached_property
+    def _reserves_windows(self) -> Number:
+        """Whether sliding-window layers keep the KV cache of the full length."""
+        engine = self.site.engine
+        unwindowed = self._in_all_layers(self._state_bytes(lambda state: state.per_token * (state.window >= UNLIMITED)))
+        return (engine.reserves_windows > 0) | ((engine.window_pool > 0) & (unwindowed <= 0))
 
     def _for_each_group(self, formula: Callable[[Layers], _Result]) -> list[_Result]:
         return [vectorized(formula, layers) for layers in self._stacks]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from infer.compiler.ir.formats import Format
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
-from infer.compiler.ir.numbers import Number
+from infer.compiler.ir.numbers import UNLIMITED, Number
 from infer.compiler.ir.operations import Weights
 from infer.compiler.lowering.pool import Pool
 
@@ -40,6 +40,18 @@ def window_chunk_bytes(pool: Pool, length: Number, chunk: Number) -> Number:
     """Sliding-window layers hold a whole chunk of the prompt that is being prefilled, and not only their window."""
     unwindowed = pool.cache_bytes(0.0) + pool.token_bytes * length
     return pool.engine.window_pool * (unwindowed - pool.cache_bytes(length)) * jnp.minimum(chunk / length, 1.0)
+
+
+def most_sequences(pool: Pool, chunk: Number) -> Iterator[tuple[Number, str]]:
+    """What keeps an attention rank's batch below the `max_num_seqs` that it is given, each with the reason."""
+    engine, shard = pool.engine, pool.shard
+    yield (
+        jnp.where(engine.batch_within_chunk > 0, chunk, UNLIMITED),
+        "the engine runs no more sequences than `serve.chunk` has tokens",
+    )
+    dispatches = engine.dispatch_tokens * (shard.attention_data - 1) * (shard.expert >= shard.stage_chips) > 0
+    sent = pool.decoder.site.rounding.down(engine.dispatch_tokens * shard.tensor / pool.queries)
+    yield jnp.where(dispatches, sent, UNLIMITED), "the MoE all-to-all takes no more tokens in a decode step"
 
 
 def start_up_limits(pool: Pool) -> Iterator[Limit]:

@@ -63,12 +63,21 @@ def _refusals(deployment: Node) -> Iterator[str]:
     for path in ("shard.expert", "serve.prefill.shard.expert"):
         if is_dense and deployment.at(path) not in (None, 1):
             yield f"`{path}` has no effect, since the model has no MoE experts: remove it."
+    if needs_fp8_cache(deployment):
+        yield "The engine keeps this model's KV cache only in fp8: set `quantization.kv_cache = fp8`."
     target, drafter = (deployment.at(f"{path}.vocabulary") for path in ("model", "speculative.model"))
     if isinstance(target, float) and isinstance(drafter, float) and target != drafter:
         yield (
             f"The drafter has a vocabulary of {drafter:,.0f} tokens and the model {target:,.0f}. Unless only their "
             "padding differs, it cannot draft for it: choose a `speculative.model` with the same tokenizer."
         )
+
+
+def needs_fp8_cache(deployment: Node) -> bool:
+    """Whether it plans another KV cache than the only one that its engine has for compressed attention."""
+    is_compressed = any(group.at("attention.output_rank") for group in deployment.children("model.layers"))
+    is_other = deployment.number("quantization.kv_cache.bits", 8) != 8
+    return is_compressed and is_other and bool(deployment.at("engine.needs_fp8_compressed_cache"))
 
 
 def _basis(chip: Node) -> str:

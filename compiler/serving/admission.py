@@ -6,6 +6,7 @@ from infer.compiler.ir.added_fields import added_field
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import Number
+from infer.compiler.lowering import loading
 from infer.compiler.lowering.replica import Replica
 from infer.compiler.serving.deployment import Deployment, Policy
 from infer.compiler.serving.reuse.sharing import SharedPrefixes, room_for, saved_bytes
@@ -45,6 +46,11 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
     is_the_load = is_stated & ~is_loaded
     must_fit = is_stated if whole_batch else is_the_load & (policy.batch != engine.max_batch * ranks)
     cap = jnp.where(is_stated, policy.batch, engine.max_batch * ranks)
+    refused = []
+    for most, reason in loading.most_sequences(pool, policy.chunk):
+        message = f"a batch of {{need}} is too large, since {reason}; lower `serve.batch` to {{have}}"
+        refused.append(Limit.at_most(cap, most * ranks, message).only_if(must_fit))
+        cap = jnp.where(must_fit, cap, jnp.minimum(cap, most * ranks))
     clients = jnp.maximum(workload.concurrency / pool.shard.replicas, 1.0)
 
     # A paged KV cache grows on demand, so it holds half of each output on average. Long outputs stay longer.
@@ -96,5 +102,5 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
         clients=jnp.where(is_closed, clients, slots),
         held_length=held_length,
         shared=workload.shared,
-        limits=(*replica.limits(), one, batch.only_if(must_fit), decoding.only_if(engine.mixes_prefill > 0)),
+        limits=(*replica.limits(), one, batch.only_if(must_fit), decoding.only_if(engine.mixes_prefill > 0), *refused),
     )

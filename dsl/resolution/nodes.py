@@ -49,6 +49,8 @@ class Node:
     """Where the fields that have no default value were set."""
     conditions: tuple[Condition, ...]
     """The run-time checks of this block and of all blocks nested in it."""
+    unset: Mapping[str, Span] = attrs.field(factory=dict)
+    """Where fields were set to `none`."""
 
     def at(self, path: str) -> Content:
         """The value at a dotted path, or None if there is none."""

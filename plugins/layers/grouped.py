@@ -75,6 +75,13 @@ class Grouped(Softmax):
             ranks=ranks,
             heads=self.kv_heads,
         )
+        yield Limit(
+            site.engine.needs_repeated_heads_for_context * (site.shard.context - 1) * (self.kv_heads - ranks) - 1e-6,
+            "the engine splits a sequence only among ranks that hold the same one of the {heads} KV heads; "
+            "keep `shard.context` within `shard.tensor` / {heads}",
+            {"heads": self.kv_heads},
+            smooth=False,
+        )
 
     def _reach(self, site: Site, batch: Batch) -> Reach:
         raise NotImplementedError

@@ -87,6 +87,12 @@ class Speculation(Technique):
     def drafting(self, pool: Pool) -> Pool:
         raise NotImplementedError
 
+    def service_limits(self, deployment: Deployment, service: Service) -> Iterator[Limit]:
+        for pool in () if isinstance(self, Head) else (service.replica.pool, *service.other_pools):
+            refused = pool.engine.needs_head_for_attention_data * (pool.shard.attention_data - 1) * self._is_on
+            message = "with DP attention, the engine drafts only with `mtp` or `eagle`; set `attention_data` to 1"
+            yield Limit(refused - 1e-6, message, {}, smooth=False)
+
     def _with_drafter(self, pool: Pool, drafter: Decoder, weight_bytes: Number) -> Pool:
         passes = jnp.maximum(self.lookahead, 1.0)
 
@@ -121,6 +127,7 @@ class Draft(Speculation):
         return self._with_drafter(pool, drafter, drafter.weight_bytes)
 
     def service_limits(self, deployment: Deployment, service: Service) -> Iterator[Limit]:
+        yield from super().service_limits(deployment, service)
         message = (
             "a request of {need:tok} is longer than the drafter's context of {have:tok}; "
             "shorten it or choose another `speculative.model`"

@@ -3,7 +3,7 @@
 import pytest
 
 import infer
-from support import DENSE, variant
+from support import DENSE, notes_of, variant
 
 SGLANG = "engine = sglang, shard.tensor = 1, serve.memory_fraction = 90 %"
 HYBRID = "model = qwen3_5_397b_a17b, chip = h200_sxm, shard.tensor = 8"
@@ -85,10 +85,58 @@ def test_sglangs_attention_ranks_run_the_layout_that_was_priced(export, start, r
     assert flags["--chunked-prefill-size"] == "8192"  # Its default, which the ranks share.
     assert "export SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK=256\n" in script
     short = "workload { input = 10, output = 10 }"
-    assert "at most 1024 tokens" in refusal("sglang", f"{RANKS}, {short}, serve.batch = 16 * 1025")
+    crowded = f"{RANKS}, {short}, serve.batch = 16 * 1025"
+    assert "lower `serve.batch` to 16,384" in refusal("sglang", crowded)
+    assert "at most 1024 tokens" in refusal("sglang", f"{crowded}, engine.dispatch_tokens = none")
     assert "warning: it gathers every token" in export("sglang", RANKS.replace("expert = 16", "expert = 1"))
     assert "it would leave 96 GiB" in export("sglang", f"{RANKS}, serve.chunk = 4096")
     assert "only for MoE models" in refusal("sglang", "shard { tensor = 4, attention_data = 2 }")
+
+
+def test_moris_buffer_holds_a_ranks_chunk(export):
+    ranks = "engine = sglang, model = deepseek_v3, chip = mi300x, shard { tensor = 4, attention_data = 2, expert = 8 }"
+    assert "export SGLANG_MORI_NUM_MAX_DISPATCH_TOKENS_PER_RANK=8192\n" in export("sglang", ranks)
+    assert "SGLANG_MORI" not in export("sglang", f"{ranks}, serve.chunk = 4096")
+
+
+def test_vllms_cap_on_sequences_stays_within_its_chunk(export):
+    script = export("vllm", "workload.concurrency = 8, serve { batch = 1024, chunk = 512 }")
+    assert "--max-num-seqs 512 " in script
+    assert "warning: it runs at most 512 sequences, not 1024" in script
+
+
+def test_a_dropped_vision_tower_is_not_loaded(launch, export):
+    text_only = "model = gemma_3_27b, model.vision = none"
+    assert launch("vllm", text_only).flags["--language-model-only"] is True
+    assert "--language-model-only" not in launch("vllm", "model = gemma_3_27b").flags
+    assert "warning: it loads a checkpoint's vision tower" in export("sglang", text_only)
+
+
+@pytest.mark.parametrize(
+    ("engine", "members", "question"),
+    [
+        ("vllm", "", "vary shard.context in [1, 2, 4], maximize shard.context"),
+        (
+            "vllm",
+            "shard.pipeline = 4, serve.chunk = 128",
+            "vary serve.batch in [64, 128, 256, 512], maximize running",
+        ),
+        (
+            "sglang",
+            f"{RANKS}, workload {{ input = 10, output = 10 }}",
+            "vary serve.batch in [8Ki, 16Ki, 32Ki], maximize running",
+        ),
+        (
+            "sglang",
+            f"{RANKS}, speculative : ngram {{ lookahead = 1, acceptance = 99 % }}",
+            "vary speculative.lookahead in 0..3, maximize tokens_per_step",
+        ),
+    ],
+)
+def test_a_search_stops_at_what_the_engine_starts_with(engine, members, question):
+    """Each objective is best at a point that the engine refuses."""
+    spec = infer.loads(f"{DENSE}deployment it : base {{ {members} }}\nsearch best of it {{ {question} }}")
+    assert f"{engine} serve" in spec.export("best", to=engine)
 
 
 def test_sglangs_chunk_is_whole_pages(export):
@@ -102,7 +150,12 @@ def test_a_sixteen_bit_kv_cache_is_spelled_out_where_auto_may_mean_fp8(launch, e
     assert [launch(engine, sparse).flags["--kv-cache-dtype"] for engine in ("vllm", "sglang")] == ["bfloat16"] * 2
     assert launch("vllm", model="org/any").flags["--kv-cache-dtype"] == "bfloat16"
     assert "warning: its KV cache is in fp8" in export("trtllm", sparse)
-    assert "need a KV cache in fp8" in refusal("vllm", "model = deepseek_v4_flash, chip = b200")
+    compressed = "model = deepseek_v4_flash, chip = b200"
+    assert launch("vllm", compressed).flags["--kv-cache-dtype"] == "fp8"
+    assert "warning: its kernels for DeepSeek V4" in export("vllm", compressed)
+    assert "only in fp8" in " ".join(notes_of(compressed))
+    assert "only in fp8" not in " ".join(notes_of(f"{compressed}, quantization.kv_cache = fp8"))
+    assert "need a KV cache in fp8" in refusal("vllm", f"{compressed}, quantization.kv_cache = bf16")
 
 
 def test_remote_code_is_the_users_to_allow(export, start):

@@ -8,6 +8,7 @@ from infer.plugin import admit
 RUNTIME = "engine { reserved_memory = 2 GB, activation_copies = 50 }"  # And 1 GB for a chunk's activations.
 STATE = "model.layers.all.attention : mamba2 { heads = 10, head_dim = 50, state_dim = 100, convolution = 1 }"  # 1 MB.
 WINDOW = "model.layers.all.attention.window = 100"
+FULL = "model.layers.full { count = 1, attention : gqa { heads = 1, head_dim = 1 } }"  # Too small to count.
 DRAFTS = "speculative : ngram { lookahead = 3, acceptance = 0.5 }"
 BLOCKS = "engine.needs_whole_blocks = true, model { checkpoint.weights = fp8, scale_block = 500 }"
 
@@ -27,7 +28,7 @@ def admitted(toy, members):
         ("engine { engine_fraction = 0.5, free_fraction = true }, serve.memory_fraction = 0.8", 80 - 0.4 - 3),
         ("engine.headroom = 10 GB", 90 - 0.4 - 3),
         ("engine.headroom = 10 GB, serve.memory_fraction = 0.8", 80 - 0.4 - 3),
-        (f"{WINDOW}, engine.window_pool = true", 100 - 0.4 - 3 - (1050 - 100) * 40e-6),
+        (f"{WINDOW}, {FULL}, engine.window_pool = true", 100 - 0.4 - 3 - (1050 - 100) * 40e-6),
     ],
 )
 def test_the_kv_cache_that_a_fraction_gives(toy, members, gigabytes):
@@ -42,6 +43,7 @@ def test_the_kv_cache_that_a_fraction_gives(toy, members, gigabytes):
         (f"{STATE}, engine.prefix_states = 4, workload.cached = 0.5", 5),
         (f"{STATE}, {DRAFTS}, engine.draft_states = true", 4),
         (f"{WINDOW}, engine.window_slack = 50", 150 * 0.04),
+        (f"{WINDOW}, engine.window_pool = true", 1000 * 0.04),
     ],
 )
 def test_the_room_that_a_running_sequence_takes(toy, members, megabytes):
@@ -82,6 +84,21 @@ def test_layouts_that_an_engine_does_not_start_with(toy, members, refused, accep
 def test_a_batch_that_restates_the_engines_limit_is_only_a_cap(toy, batch, fits, slots):
     admission = admitted(toy, f"chip.memory.hbm.capacity = 4.4 GB, serve.batch = {batch}")
     assert (all(limit.excess <= 0 for limit in admission.limits), admission.slots) == (fits, slots)
+
+
+@pytest.mark.parametrize(
+    ("rule", "most"),
+    [
+        ("engine.batch_within_chunk = true, shard.pipeline = 2, serve.chunk = 30", 30),
+        (f"model = sparse, engine.dispatch_tokens = 50, {DRAFTS}, shard {{ attention_data = 2, expert = 2 }}", 2 * 12),
+    ],
+)
+def test_an_engines_limit_on_the_batch_caps_a_load_and_refuses_a_batch_that_is_the_load(toy, rule, most):
+    def fits(batch):
+        return all(limit.excess <= 0 for limit in admitted(toy, f"{rule}, serve.batch = {batch}").limits)
+
+    assert (fits(most), fits(most + 2)) == (True, False)
+    assert admitted(toy, f"{rule}, serve.batch = 64, workload.concurrency = 64").running == most
 
 
 def test_attention_ranks_may_share_a_default_chunk(toy):

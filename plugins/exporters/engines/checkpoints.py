@@ -90,7 +90,7 @@ def repo(setup: Setup, path: str) -> str:
     if source is None:
         raise ExportError("the spec does not say where the weights are", advice, path)
     for field, origin in setup.origins.items():
-        is_own = re.fullmatch(rf"{path}\.(?!context$)(\w+|layers\..+)", field)
+        is_own = re.fullmatch(rf"{path}\.(?!(context|vision|caveat)$)(\w+|layers\..+)", field)
         if is_own and origin != setup.origins.get(f"{path}.source"):
             raise ExportError(f"`{field}` makes it another model than {source[1]}", advice, field)
     return source[1]

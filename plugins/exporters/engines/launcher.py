@@ -58,6 +58,10 @@ class Job:
         return None if is_sure and format in ("bf16", "fp16") else format
 
     @property
+    def drops_vision(self) -> bool:
+        return "model.vision" in self.setup.origins and "model.vision" not in self.setup.kinds
+
+    @property
     def overlaps(self) -> bool:
         """Whether to use two-batch overlap (vLLM's DBO), which engines offer only around the MoE all-to-all."""
         pool = self.pool
@@ -166,6 +170,8 @@ class Launcher(Exporter):
             if self.name not in engine:
                 yield f"the predictions are for the engine `{engine}`; set `engine = {self.name}` to plan for this one"
         yield from jobs[0].checkpoint.warnings
+        if jobs[0].drops_vision and all(flag.setting != "text_only" for flag in self.flags):
+            yield "it loads a checkpoint's vision tower even so, and holds that much less KV cache than planned"
         if jobs[0].setup.draft_model is not None and jobs[0].drafter is None:
             yield "`--draft-model` is not used, since no draft model or EAGLE head is on"
 

@@ -23,6 +23,7 @@ FLAGS = (
     Flag("overlap", "--enable-two-batch-overlap", switch=True),
     Flag("all_to_all", "--moe-a2a-backend"),
     Flag("dispatch_tokens", "$SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"),
+    Flag("mori_tokens", "$SGLANG_MORI_NUM_MAX_DISPATCH_TOKENS_PER_RANK"),
     Flag("dense_tensor", "--moe-dense-tp-size"),
     Flag("local_head", "--enable-dp-lm-head", switch=True),
     Flag("batch", "--max-running-requests"),
@@ -63,6 +64,8 @@ _PAGE, _SPARSE_PAGE = 64, 256
 """The largest page that its attention backends choose by themselves, and that for sparse or compressed attention."""
 _DISPATCH_TOKENS = range(128, 1025)
 """What DeepEP's low-latency kernels take from a rank: their default, and their limit (token_dispatcher/deepep.py)."""
+_MORI_TOKENS = 4096
+"""What MoRI takes from a rank by default (environ.py)."""
 _EVICTION_INTERVAL = 128
 _STATE_SLOTS = 5
 """Recurrent states for each running request while the radix cache is on (mem_cache/kv_cache_configurator.py)."""
@@ -132,8 +135,11 @@ def _layout(job: Job, batch: int) -> tuple[Settings, int]:
             f"it gathers every token on every rank, where the plan has an all-to-all; set `expert = {pool.stage_chips}`"
         )
         return settings, batch
-    if pool.vendor == "amd" or pool.role == "prefill":
-        return settings | {"all_to_all": "mori" if pool.vendor == "amd" else "deepep"}, batch
+    if pool.vendor == "amd":  # It will not start unless MoRI's buffer holds a chunk (arg_groups/moe_hook.py).
+        sent = max(batch * (1 + job.lookahead), 0 if pool.role == "decode" else _chunk(job))
+        return settings | {"all_to_all": "mori", "mori_tokens": sent if sent > _MORI_TOKENS else None}, batch
+    if pool.role == "prefill":
+        return settings | {"all_to_all": "deepep"}, batch
     most = _DISPATCH_TOKENS[-1] * pool.tensor // (1 + job.lookahead)
     if job.setup.metrics["running"] / pool.attention_data > most:
         problem = f"DeepEP takes at most {_DISPATCH_TOKENS[-1]} tokens from a rank in a decode step"
@@ -183,7 +189,7 @@ def _window_pool(job: Job) -> Settings:
     if not windows:
         return {}
     if len(windows) == len(layers):
-        if ledger.length > min(windows) and not pool["engine.reserves_windows"]:
+        if ledger.length > min(windows) and not (pool["engine.reserves_windows"] or pool["engine.window_pool"]):
             problem = "it keeps the whole KV cache of a model whose layers all have a sliding window"
             raise pool.refusal(problem, "plan with `engine.reserves_windows = true`", "engine")
         return {}

@@ -40,6 +40,7 @@ FLAGS = (
     Flag("role", "--kv-transfer-config.kv_role", words={"prefill": "kv_producer", "decode": "kv_consumer"}),
     Flag("deterministic", "$VLLM_BATCH_INVARIANT", switch=True),
     Flag("images", "--limit-mm-per-prompt.image"),
+    Flag("text_only", "--language-model-only", switch=True),
     Flag("has_lora", "--enable-lora", switch=True),
     Flag("adapters", "--max-loras"),
     Flag("lora_rank", "--max-lora-rank", words={rank: rank for rank in (1, 8, 16, 32, 64, 128, 256, 320, 512)}),
@@ -60,27 +61,34 @@ class Vllm(Launcher):
         setup, pool, kv_cache = job.setup, job.pool, job.kv_cache
         # It will not start with more sequences than it has blocks for recurrent state (config/compilation.py).
         batch = pool.held_batch if pool.ledger.state else pool.rank_batch
-        if batch > pool.chunk:
-            problem = f"it needs a chunk of at least its {batch} sequences, not {pool.chunk}"
+        if pool.role != "prefill" and (running := setup.metrics["running"] / pool.attention_data) > pool.chunk:
+            problem = f"it needs a chunk of at least its {running:.0f} sequences, not {pool.chunk}"
             raise ExportError(problem, "raise `serve.chunk` or lower `serve.batch`", "serve.batch")
+        if batch > pool.chunk and "serve.batch" in setup.values:
+            job.warnings.append(f"it runs at most {pool.chunk} sequences, not {batch}: one for each token of its chunk")
         if kv_cache != "fp8" and has_layers(setup, "compressed"):
             problem = "its kernels for DeepSeek V4's compressed attention need a KV cache in fp8"
-            raise ExportError(problem, "set `quantization.kv_cache = fp8`", "quantization.kv_cache")
+            if "quantization.kv_cache" in setup.origins:
+                raise ExportError(problem, "set `quantization.kv_cache = fp8`", "quantization.kv_cache")
+            job.warnings.append(f"{problem}, so it gets that, and holds more than planned")
+            kv_cache = "fp8"
         host_cache = scope.host_cache_bytes(setup)
         if host_cache and pool.role:
             problem = "its offloading of prefixes takes the place of the connector between the pools"
             raise ExportError(problem, "remove `prefix_cache`", "prefix_cache.tier")
         return _layout(job) | {
-            "rank_batch": batch,
+            "rank_batch": min(batch, pool.chunk),
             "chunk": pool.chunk,
             "context_length": job.context_length,
             "engine_fraction": share(pool.ledger.usable, pool.ledger.capacity),
+            "kv_cache": kv_cache,
             "dtype": kv_cache if kv_cache in TORCH_TYPES else job.checkpoint.dtype,  # The two must agree.
             # It is on by default, at the price of a second copy of the recurrent state.
             "prefix_caching": scope.caches_prefixes(setup) or (False if pool.ledger.state else None),
             "rank_host_cache": host_cache and host_cache * pool.tensor * pool.pipeline,
             "connector": pool.role and "nixl",
             "role": pool.role,
+            "text_only": job.drops_vision,
         }
 
     def router(self, routing: str | None, has_two_pools: bool) -> Gateway:

@@ -61,6 +61,7 @@ class Translation:
             "model": model.name,
             "model.source": model.source,
             "model.context": None if length == model.context else length,
+            "model.vision": "none" if self._take("text_only", True, False) else None,
             "chip": self.server.process.chip,
             "engine": self.server.engine,
             "engine.overlap": 1 if self._take("overlap", True, False) else None,

@@ -127,7 +127,7 @@ def _named(name: str, registry: Registry, base: type[_Adapter]) -> _Adapter:
 def _fields(node: Node) -> Iterator[tuple[str, Content, Span | None]]:
     for path, block in node.blocks():
         for name, content in block.fields.items():
-            span = block.spans.get(name)
+            span = block.spans.get(name) or (block.unset.get(name) if content is None else None)
             is_the_users = span is not None and not span.source.name.startswith(("<default>", "<catalogue>"))
             yield ".".join((*path, name)), content, span if is_the_users else None
 

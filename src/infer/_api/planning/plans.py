@@ -12,6 +12,7 @@ from infer._api.planning.verification import Verification
 from infer._api.planning.writing import SEARCHES, Traits, called, chosen, deployments, searches
 from infer._api.spec import Spec, checked
 from infer.compiler.questions.context import Progress, silent
+from infer.compiler.questions.notes import needs_fp8_cache
 from infer.compiler.questions.results import Results
 from infer.dsl.diagnostics import error
 from infer.dsl.resolution.nodes import Node
@@ -80,7 +81,10 @@ def planned(request: Request, path: Path | None = None, progress: Progress = sil
 
     bases = {chip: called("one_pool", chip, request) for chip in request.chips}
     context = loaded(text := deployments(request, path))._context()
-    if drafter := _drafter(request, context.document.node(context.point(next(iter(bases.values()))))):
+    nodes = [context.document.node(context.point(base)) for base in bases.values()]
+    if narrowed := request.kv_cache is None and any(map(needs_fp8_cache, nodes)):
+        request = attrs.evolve(request, kv_cache="fp8")
+    if (drafter := _drafter(request, nodes[0])) or narrowed:
         context = loaded(text := deployments(request, path, drafter))._context()
     bare = context.evaluated(list(bases.values()))
     traits = {chip: Traits.of(bare[base]) for chip, base in bases.items()}
