@@ -3,7 +3,7 @@
 import pytest
 
 import infer
-from support import DENSE, notes_of, variant
+from support import DENSE, variant
 
 SGLANG = "engine = sglang, shard.tensor = 1, serve.memory_fraction = 90 %"
 HYBRID = "model = qwen3_5_397b_a17b, chip = h200_sxm, shard.tensor = 8"
@@ -153,8 +153,6 @@ def test_a_sixteen_bit_kv_cache_is_spelled_out_where_auto_may_mean_fp8(launch, e
     compressed = "model = deepseek_v4_flash, chip = b200"
     assert launch("vllm", compressed).flags["--kv-cache-dtype"] == "fp8"
     assert "warning: its kernels for DeepSeek V4" in export("vllm", compressed)
-    assert "only in fp8" in " ".join(notes_of(compressed))
-    assert "only in fp8" not in " ".join(notes_of(f"{compressed}, quantization.kv_cache = fp8"))
     assert "need a KV cache in fp8" in refusal("vllm", f"{compressed}, quantization.kv_cache = bf16")
 
 

@@ -4,6 +4,7 @@ import pytest
 from pytest import approx
 
 from infer.plugin import admit
+from support import notes_of
 
 RUNTIME = "engine { reserved_memory = 2 GB, activation_copies = 50 }"  # And 1 GB for a chunk's activations.
 STATE = "model.layers.all.attention : mamba2 { heads = 10, head_dim = 50, state_dim = 100, convolution = 1 }"  # 1 MB.
@@ -70,6 +71,11 @@ def test_mxfp4_experts_are_padded_to_whole_tiles(toy, format, padded):
         ("model = sparse, engine.needs_full_expert_parallel = true, shard.attention_data = 4", "shard.expert = 2", ""),
         ("engine.needs_one_attention_split = true, shard.attention_data = 2", "shard.tensor = 2", "shard.pipeline = 2"),
         ("engine.needs_experts_for_attention_data = true, shard.attention_data = 2", "", "model = sparse"),
+        (
+            "engine.needs_repeated_heads_for_context = true, shard { tensor = 10, context = 2 }",
+            "",
+            "model.layers.all.attention.kv_heads = 5",
+        ),
         (f"engine.needs_one_stage_to_speculate = true, {DRAFTS}", "shard.pipeline = 2", "shard.tensor = 2"),
     ],
 )
@@ -99,6 +105,19 @@ def test_an_engines_limit_on_the_batch_caps_a_load_and_refuses_a_batch_that_is_t
 
     assert (fits(most), fits(most + 2)) == (True, False)
     assert admitted(toy, f"{rule}, serve.batch = 64, workload.concurrency = 64").running == most
+
+
+@pytest.mark.parametrize(("drafts", "fits"), [(DRAFTS, False), ("speculative : mtp { lookahead = 3 }", True)])
+def test_an_engine_may_draft_only_with_a_head_on_attention_ranks(served, drafts, fits):
+    assert served(f"engine.needs_head_for_attention_data = true, shard.attention_data = 2, {drafts}")["fits"] == fits
+
+
+@pytest.mark.parametrize(
+    ("members", "is_noted"),
+    [("", True), ("quantization.kv_cache = fp8", False), ("engine.needs_fp8_compressed_cache = false", False)],
+)
+def test_a_kv_cache_that_the_engine_lacks_for_compressed_attention_is_noted(members, is_noted):
+    assert any("only in fp8" in note for note in notes_of(f"model = deepseek_v4_flash, {members}")) == is_noted
 
 
 def test_attention_ranks_may_share_a_default_chunk(toy):

@@ -128,8 +128,14 @@ def _fields(node: Node) -> Iterator[tuple[str, Content, Span | None]]:
     for path, block in node.blocks():
         for name, content in block.fields.items():
             span = block.spans.get(name) or (block.unset.get(name) if content is None else None)
-            is_the_users = span is not None and not span.source.name.startswith(("<default>", "<catalogue>"))
-            yield ".".join((*path, name)), content, span if is_the_users else None
+            if span and isinstance(content, Node) and block.kind and block.label == block.kind.kind:
+                # A block that was chosen by name has its declaration's span. Without a base, its parent chose it.
+                span = _the_users(span) or block.span
+            yield ".".join((*path, name)), content, _the_users(span)
+
+
+def _the_users(span: Span | None) -> Span | None:
+    return None if span is None or span.source.name.startswith(("<default>", "<catalogue>")) else span
 
 
 def _nearest(spans: Mapping[str, Span], path: str) -> Span | None:
