@@ -88,6 +88,8 @@ def _trace(name: str, columns: Columns, timed: bool) -> Trace:
     )
     if columns.prefixes and columns.prefixes.has_bad_ids:
         notes.append(f"The `hash_ids` of {name} are not lists of whole numbers, and are not used.")
+    elif not columns.prefixes and (hashes := [each for each in columns.headings if each.endswith("hash_ids")]):
+        notes.append(f"The `{hashes[0]}` of {name} are not used: save it as JSON lines, with `hash_ids` as lists.")
     times = columns.times
     if times is None and timed:
         notes.append(f"{name} has no column of times, such as `time_s`, so the load is the deployment's.")

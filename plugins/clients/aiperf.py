@@ -1,4 +1,4 @@
-"""AIPerf's profile_export_aiperf.json and .csv, up to 0.13, and those of GenAI-Perf, which it grew from.
+"""AIPerf's profile_export_aiperf.json and .csv, up to 0.13, and those of GenAI-Perf (0.0.16), which it grew from.
 
 Its inter-token latency is what others call TPOT. Its output sequence length includes reasoning tokens, which its
 output token count does not.
@@ -28,8 +28,7 @@ class AIPerf(Reader):
             yield {"skip": "the benchmark was stopped before its end"}
             return
         config = record.get("input_config") or {}
-        endpoint = config["endpoint"] if isinstance(config.get("endpoint"), dict) else {}
-        model = next(iter(config.get("model_names") or endpoint.get("model_names") or ()), None)
+        model = next(iter(config.get("model_names") or _section(config, "endpoint").get("model_names") or ()), None)
         yield _row(metrics, config) | {"model_id": model}
 
     def from_table(self, lines: Sequence[Sequence[str | float]]) -> Iterator[Mapping[str, object]]:
@@ -60,6 +59,8 @@ def _row(metrics: Metrics, config: Mapping[str, Any]) -> dict[str, object]:
         "output_tokens_per_s": _mean(metrics, "output_token_throughput"),
         **drafts(_mean(metrics, "spec_decode_acceptance_length")),
     }
+    if False in (config.get("streaming"), _section(config, "endpoint").get("streaming")):
+        figures |= {"ttft_ms": None, "tpot_ms": None}  # GenAI-Perf then saves the whole latency as the TTFT.
     if cached := _mean(metrics, "usage_prompt_cache_read_tokens"):
         # The server's count of the prompt includes the chat template, as its count of cached tokens does.
         figures["cached_percent"] = min(
@@ -75,7 +76,11 @@ def _load(config: Mapping[str, Any], completed: float, in_flight: float) -> dict
         for phase in config.get("phases", ())
         if not phase.get("exclude_from_results") and "warmup" not in (phase.get("kind"), phase.get("name"))
     ]
-    stimulus = (config.get("perf_analyzer") or {}).get("stimulus")
+    stimulus = _section(_section(config, "perf_analyzer"), "stimulus")
+    if stimulus and not stimulus.keys() & {"concurrency", "request_rate"}:
+        return {"skip": "it replays a schedule or sessions; measure at one steady load"}
+    if config.get("subcommand") == "analyze":  # GenAI-Perf saves each point of a sweep with the default load.
+        stimulus = {}
     stated = phases[0] if phases else stimulus or config.get("loadgen") or config
     settings = {**(config.get("input") or {}), **stated}
     unsteady = [key for key, value in settings.items() if value and _UNSTEADY.fullmatch(key)]
@@ -90,6 +95,10 @@ def _load(config: Mapping[str, Any], completed: float, in_flight: float) -> dict
     clients = max(round(in_flight), 1)
     warning = f"it states no load, so it is taken as {clients} clients, the mean of its requests in flight"
     return load(completed, in_flight, clients) | {"warning": f"{warning}; AIPerf's JSON file has the load"}
+
+
+def _section(config: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    return config[key] if isinstance(config.get(key), dict) else {}
 
 
 def _mean(metrics: Metrics, name: str) -> Any:

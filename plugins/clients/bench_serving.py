@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from infer.plugin import Reader
+from infer.plugins.clients import sglang_server
 from infer.plugins.clients.load import drafts, load, spread_percent
 
 _AT_ONCE = 0.8
@@ -37,9 +38,11 @@ class SGLangBench(Reader):
         if record.get("request_rate") == "trace":
             yield {"skip": "it replays a trace; measure at a steady load"}
             return
-        server = record.get("server_info") or {}
-        row = run_of(record, sum(map(bool, record.get("errors", ())))) | _layout(server) | _drafter(server)
-        if record.get("dataset_name") == "random" and "random_range_ratio" in record:
+        servers = record.get("server_info") or {}
+        server = next(iter(servers.get("decode") or ()), servers)
+        row = run_of(record, sum(map(bool, record.get("errors", ())))) | sglang_server.columns(servers, record)
+        row["cached_percent"] = (record.get("cache_report") or {}).get("cache_hit_rate_pct")
+        if record.get("dataset_name") in ("random", "random-ids") and "random_range_ratio" in record:
             shortest = record["random_range_ratio"]  # Lengths are uniform from this share of the longest.
             row["spread_percent"] = round(100 * (1 - shortest) / (1 + shortest), 1)
         yield row | {"model_id": server.get("model_path"), "engine_version": server.get("version")}
@@ -63,9 +66,6 @@ def run_of(record: Mapping[str, Any], failed: int) -> dict[str, object]:
         "tpot_ms": tpot,
         "output_tokens_per_s": record["output_throughput"],
     }
-    steps = record.get("spec_decode_num_drafts")
-    drafted = round(record.get("spec_decode_draft_tokens", 0) / steps) or None if steps else None
-    speculation = drafts(record.get("spec_decode_acceptance_length") or record.get("accept_length"), drafted)
     in_flight = completed / record["duration"] * latency
     rate, cap = float(record["request_rate"] or "inf"), record.get("max_concurrency")
     # A replayed trace is saved with the default rate, `inf`. Only its peak shows that requests were held back.
@@ -73,32 +73,17 @@ def run_of(record: Mapping[str, Any], failed: int) -> dict[str, object]:
     if math.isinf(rate) and peak and peak < _AT_ONCE * sent:
         cause = f"at most {peak:g} of {sent:g} requests were in flight, so they followed a trace's times"
         return {"skip": f"{cause}; measure at a steady load"}
-    return counts | figures | speculation | load(completed, in_flight, cap, rate, float(record.get("burstiness", 1)))
+    own = load(completed, in_flight, cap, rate, float(record.get("burstiness", 1)))
+    return counts | figures | _speculation(record) | own
 
 
-def _drafter(server: Mapping[str, Any]) -> dict[str, object]:
-    """SGLang's count of draft tokens includes the model's own. Its EAGLE without a draft model runs the MTP layer."""
-    algorithm = str(server.get("speculative_algorithm") or "").lower()
-    if not algorithm:
-        return {}
-    is_mtp = algorithm == "nextn" or (
-        algorithm == "eagle" and server.get("speculative_draft_model_path") in (None, server.get("model_path"))
-    )
-    drafted = (server.get("speculative_num_draft_tokens") or 1) - 1
-    return {"speculative": "mtp" if is_mtp else algorithm.removesuffix("3"), "draft_tokens": drafted or None}
-
-
-def _layout(server: Mapping[str, Any]) -> dict[str, object]:
-    """SGLang saves the server's arguments too. Its `tp_size` includes the attention ranks."""
-    if "tp_size" not in server:
-        return {}
-    data = server.get("dp_size") or 1
-    ranks = max(server.get("attn_dp_size") or 1, data if server.get("enable_dp_attention") else 1)
-    return {
-        "tensor": server["tp_size"] / ranks,
-        "attention_data": ranks,
-        "replicas": 1 if server.get("enable_dp_attention") else data,
-        "pipeline": server.get("pp_size"),
-        "expert": server.get("ep_size"),
-        "kv_cache": "fp8" if str(server.get("kv_cache_dtype")).startswith("fp8") else None,
-    }
+def _speculation(record: Mapping[str, Any]) -> dict[str, object]:
+    """vLLM counts only the steps that had a draft. An n-gram lookup often finds none, or a short one."""
+    length = record.get("spec_decode_acceptance_length") or record.get("accept_length")
+    steps, positions = record.get("spec_decode_num_drafts"), record.get("spec_decode_per_position_acceptance_rates")
+    if not (length and steps):
+        return drafts(length)
+    if not positions:
+        return drafts(length, math.ceil(record.get("spec_decode_draft_tokens", 0) / steps) or None)
+    undrafted = max(record["total_output_tokens"] - record["completed"] - steps * length, 0)
+    return drafts((steps * length + undrafted) / (steps + undrafted), len(positions))

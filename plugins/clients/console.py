@@ -25,6 +25,8 @@ _KEYS = {
     "Mean TTFT (ms)": "mean_ttft_ms",
     "Mean TPOT (ms)": "mean_tpot_ms",
     "Acceptance length": "accept_length",
+    "Drafts": "spec_decode_num_drafts",
+    "Draft tokens": "spec_decode_draft_tokens",
     "Accept length": "accept_length",
 }
 _LINE = re.compile(rf"({'|'.join(map(re.escape, _KEYS))}):[^\S\r\n]+(\S+)")

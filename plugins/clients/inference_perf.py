@@ -1,10 +1,14 @@
-"""The stage_N_lifecycle_metrics.json of the Kubernetes project's inference-perf. Its times are in seconds."""
+"""The stage_N_lifecycle_metrics.json of the Kubernetes project's inference-perf (0.7). Its times are in seconds."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from infer.plugin import Reader
 from infer.plugins.clients.load import load
+
+_OFF_THE_RATE = 0.2
+"""How far the rate that was sent may be from the stated one, unless three deviations of a Poisson count are more."""
 
 
 class InferencePerf(Reader):
@@ -26,15 +30,26 @@ def _row(stage: Mapping[str, Any], successes: Mapping[str, Any], failures: Mappi
         times = successes["latency"].get(name)  # Null where the server did not stream.
         return 1e3 * times["mean"] if times else None
 
-    prompts = successes.get("prompt_tokens") or successes["prompt_len"]
+    def tokens(side: str) -> Any:
+        """The server's count, or else the client's."""
+        return (successes.get(f"{side}_tokens") or {}).get("mean") or successes[f"{side}_len"]["mean"]
+
+    prompts = successes.get("prompt_tokens") or {}
     figures = {
-        "input_tokens": prompts["mean"],
-        "output_tokens": (successes.get("output_tokens") or successes["output_len"])["mean"],
+        "input_tokens": tokens("prompt"),
+        "output_tokens": tokens("output"),
         "cached_percent": 100 * prompts["cached"] / prompts["total"] if prompts.get("cached") else None,
         "ttft_ms": milliseconds("time_to_first_token"),
         "tpot_ms": milliseconds("time_per_output_token"),
         "output_tokens_per_s": successes["throughput"]["output_tokens_per_sec"],
     }
-    # A stage of fixed concurrency states a rate too, which only fills its queue. The file names no arrival process.
-    cap = stage.get("concurrency")
-    return counts | figures | load(successes["count"], 0, cap, None if cap else stage["requested_rate"], None)
+    if cap := stage.get("concurrency"):  # Its rate only fills its queue.
+        return counts | figures | load(successes["count"], 0, cap)
+    # A replayed trace and one adapter's part of a stage are saved with a rate that they did not follow.
+    rate, sent = stage["requested_rate"], stage.get("achieved_rate", stage["requested_rate"])
+    if abs(sent - rate) > max(_OFF_THE_RATE, 3 / math.sqrt(successes["count"])) * rate:
+        return {
+            "skip": f"it sent {sent:.3g} requests a second, and its stage states {rate:g}; measure at a steady load"
+        }
+    # Both its `constant` and its `poisson` load draw exponential gaps (loadgen/load_timer.py).
+    return counts | figures | load(successes["count"], 0, rate=rate)

@@ -37,19 +37,22 @@ def checkpoint(config: Config, sibling: dict[str, Any] | None, layers: list[Laye
 def scale_block(config: Config, sibling: dict[str, Any] | None) -> int:
     """The side of the square blocks that share an fp8 scale, or 1. ModelOpt's algorithms have blocks of 128."""
     text = json.dumps([config.get("quantization_config"), config.get("compression_config"), sibling])
-    side = re.search(r'"(?:weight_block_size|block_structure)": [\["]([1-9]\d{0,3})\D', text)
+    side = re.search(r'"(?:weight_block_size|block_structure|block_size|group_size)": [\["]([1-9]\d{0,3})\D', text)
     return int(side[1]) if side else 128 if re.search("FP8_PB_WO|FP8_BLOCK_SCALES", text) else 1
 
 
 def _rules(config: Config, sibling: dict[str, Any] | None) -> list[Rule]:
-    blocks = [config.section(key) for key in ("quantization_config", "compression_config", "quantization")]
+    keys = ["quantization_config", "compression_config"]
+    # MLX's own block comes first, since a converted model may still have its source's.
+    keys.insert(0 if config.section("quantization").get("bits") else len(keys), "quantization")
+    blocks = [config.section(key) for key in keys]
     beside = Config(sibling or {}, path=f"{QUANTIZATION}: ")
     blocks += [beside.section("quantization"), beside]
     block = next((block for block in blocks if block.values), None)
     if block is None:
         return []
-    keys = [(config, "expert_dtype"), (block, "expert_dtype"), (block, "store_dtype")]
-    experts = [(["experts"], chosen(holder, key, _EXPERT_TYPES)) for holder, key in keys if holder.text(key)]
+    dtypes = [(config, "expert_dtype"), (block, "expert_dtype"), (block, "store_dtype")]
+    experts = [(["experts"], chosen(holder, key, _EXPERT_TYPES)) for holder, key in dtypes if holder.text(key)]
     is_native = block.text("quant_method") in ("fp8", "mxfp8") or config.get("expert_dtype")
     if is_native and (changed := next(filter(None, map(converted, blocks)), None)):
         # ModelOpt converted some modules of an 8-bit checkpoint. Those that it ignores keep their format.

@@ -2,15 +2,21 @@
 
 import attrs
 
-from infer.plugins.huggingface.config import Config
+from infer.plugin import LoadError
+from infer.plugins.huggingface.config import BY_HAND, Config, shown
 from infer.plugins.huggingface.description import read
 from infer.plugins.huggingface.families.parts import GQA
 
 _EAGLE_3_TAPS = 3
 """EAGLE-3 fuses a low, a middle and a high layer's states (Li et al. 2025, arXiv:2503.01840)."""
+_BLOCK_DRAFTERS = ("dflash", "dspark", "xpress")
+"""The last two add small heads to the first, which are not counted."""
+_TAPPED_LAYERS = ("eagle_aux_hidden_state_layer_ids", "aux_hidden_state_layer_ids", "target_layer_ids")
 _SETTINGS = (
+    *_TAPPED_LAYERS,
+    *("norm_before_residual", "norm_before_fc", "fc_norm", "norm_output"),
+    "num_aux_hidden_states",
     "num_target_layers",
-    "norm_before_residual",
     "vocab_size",
     "draft_vocab_size",
     "block_size",
@@ -30,27 +36,42 @@ class Drafter:
 
 def find_drafter(outer: Config, config: Config) -> Drafter | None:
     """The layouts are SpecForge's and, with the layer in `transformer_layer_config`, those of vLLM's speculators."""
-    names = " ".join([*(outer.items("architectures", str) or ()), outer.text("speculators_model_type")]).lower()
-    is_dflash = "dflash" in names or outer.get("dflash_config") is not None
-    if not is_dflash and "eagle" not in names and outer.get("draft_vocab_size") is None:
-        return None
+    method = outer.text("speculators_model_type")
+    # NVIDIA's Eagle, a `ForConditionalGeneration`, is a vision-language model.
+    classes = [name for name in outer.items("architectures", str) or () if "ForConditionalGeneration" not in name]
+    names = " ".join([*classes, method]).lower()
+    drafts_blocks = any(name in names for name in _BLOCK_DRAFTERS) or outer.get("dflash_config") is not None
+    if not drafts_blocks and "eagle" not in names:
+        if method:
+            raise LoadError(f"the drafter {shown(method)} (`speculators_model_type`) is not known", BY_HAND)
+        if outer.get("draft_vocab_size") is None:
+            return None
     for key in _SETTINGS:
         config.get(key)
     hidden = config.size("hidden_size")
     target = outer.maybe("target_hidden_size") or hidden
     vocabulary = outer.maybe("draft_vocab_size") or config.size("vocab_size")
-    if is_dflash:
-        taps = len(outer.section("dflash_config").items("target_layer_ids", int) or ()) or config.depth
-        caveat = "DFlash drafts a whole block in one pass. A `draft` is priced at a pass a token, which is too slow."
+    if drafts_blocks:
+        taps = _taps(outer) or config.depth
+        caveat = "It drafts a whole block in one pass. A `draft` is priced at a pass a token, which is too slow."
         return Drafter(vocabulary=vocabulary, parameters=taps * target * hidden + 2 * hidden, caveat=caveat)
     caveat = f"An EAGLE head is better priced as `speculative : eagle {{ vocabulary = {vocabulary} }}`."
     if "eagle3" not in names and outer.get("draft_vocab_size") is None:
         return Drafter(vocabulary=vocabulary, parameters=2 * hidden * hidden, caveat=caveat)
-    # Its queries, keys and values read the token's embedding beside the state, and the state has its own norm.
+    # The first layer's queries, keys and values read the token's embedding beside the state, which has its own norm.
     heads, kv_heads, head_dim = (read(GQA.fields[name], config) or 0 for name in ("heads", "kv_heads", "head_dim"))
+    widened = hidden * (heads + 2 * kv_heads) * head_dim
+    fuses = outer.section("eagle_config").get("use_aux_hidden_state") is not False
     return Drafter(
         vocabulary=vocabulary,
-        parameters=_EAGLE_3_TAPS * target * hidden + hidden,
-        layer_parameters=hidden * (heads + 2 * kv_heads) * head_dim + hidden,
+        parameters=fuses * (_taps(outer) or _EAGLE_3_TAPS) * target * hidden + hidden,
+        layer_parameters=widened // config.depth + hidden,
         caveat=caveat,
     )
+
+
+def _taps(outer: Config) -> int | None:
+    """How many of the target's layers it reads, if the config says."""
+    holders = (outer, outer.section("eagle_config"), outer.section("dflash_config"))
+    listed = (holder.items(key, int) for holder in holders for key in _TAPPED_LAYERS)
+    return outer.maybe("num_aux_hidden_states") or len(next(filter(None, listed), ())) or None

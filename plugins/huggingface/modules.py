@@ -26,8 +26,8 @@ _SPELLINGS = {
     r"\bswitch_mlp\b": "experts",
     r"\b(input_linear|w13)$": "gate_up_proj",
     r"\bw1$": "gate_proj",
-    r"\bw3$": "up_proj",
-    r"\b(w2|output_linear)$": "down_proj",
+    r"\b(w3|fc1)$": "up_proj",
+    r"\b(w2|fc2|output_linear)$": "down_proj",
 }
 _FUSED = dict.fromkeys(("gate_proj", "up_proj"), "gate_up_proj") | dict.fromkeys(
     ("q_proj", "k_proj", "v_proj"), "qkv_proj"

@@ -1,5 +1,6 @@
 """Reads each method's `quantization_config` into number formats and the modules that have them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
@@ -47,17 +48,31 @@ def _fp8(block: Config) -> Iterator[Rule]:
 
 
 def _packed(block: Config) -> Iterator[Rule]:
-    """AWQ and GPTQ. Both store zero points, even symmetric ones."""
-    overrides = block.section("dynamic")
-    for pattern, override in overrides.values.items():
-        if pattern.startswith("-:"):
-            yield [f"re:{pattern[2:]}"], BF16
-        elif override:
-            raise unknown(overrides, pattern)
-    if block.get("modules_in_block_to_quantize"):
-        raise unknown(block, "modules_in_block_to_quantize")
-    stored = integers(block.size("bits", minimum=2, maximum=8), group_size(block), zero_points=True)
-    yield EVERY_LAYER + ["lm_head"] * block.flag("lm_head"), stored
+    """AWQ and GPTQ. Both store zero points, even symmetric ones. A pattern in `dynamic` overrides the block's keys."""
+
+    def stored(of: Config) -> Stored:
+        return integers(of.size("bits", minimum=2, maximum=8), group_size(of), zero_points=True)
+
+    dynamic = block.section("dynamic")
+    for pattern in dynamic.values:
+        own = BF16 if pattern.startswith("-:") else stored(_overriding(block, dynamic.section(pattern)))
+        yield [f"re:{pattern.removeprefix('-:').removeprefix('+:')}"], own
+    modules = _names(block, "modules_in_block_to_quantize") or EVERY_LAYER
+    yield modules + ["lm_head"] * block.flag("lm_head"), stored(block)
+
+
+def _overriding(block: Config, override: Config) -> Config:
+    return attrs.evolve(override, defaults=block.values)
+
+
+def _names(block: Config, key: str) -> list[str]:
+    """Modules in a list, in a list of lists, or between commas."""
+    stated = block.get(key) or []
+    entries = stated.split(",") if isinstance(stated, str) else stated if isinstance(stated, list) else [stated]
+    names = [name for entry in entries for name in (entry if isinstance(entry, list) else [entry])]
+    if not all(isinstance(name, str) for name in names):
+        raise block.wrong(key, "a list of modules' names")
+    return [name.strip() for name in names]
 
 
 def _auto_round(block: Config) -> Iterator[Rule]:
@@ -67,23 +82,25 @@ def _auto_round(block: Config) -> Iterator[Rule]:
         bits, data_type = of.size("bits", minimum=2, maximum=32), of.text("data_type") or "int"
         if bits >= 16:
             return BF16
-        if data_type == "int":
-            return integers(bits, group_size(of), zero_points=True)
+        # A type may go on with its width, its exponent's bits or its rounding, as in `mx_fp4e2m1` or `mx_fp_rceil`.
         floats = {("mx_fp", 4): MXFP4, ("nv_fp", 4): NVFP4, ("mx_fp", 8): MXFP8, ("fp", 8): FP8}
-        if not (found := floats.get((data_type.rstrip("48"), bits))):
+        found = next(
+            (own for (name, width), own in floats.items() if data_type.startswith(name) and bits == width), None
+        )
+        if data_type == "int":
+            found = integers(bits, group_size(of), zero_points=True)
+        if found is None:
             raise unknown(of, "data_type")
-        activations = of.maybe("act_bits") or 16
-        return found if activations <= bits else found.computed_in("fp8" if activations == 8 else "bf16")
+        family = "int" if "int" in (of.text("act_data_type") or data_type) else "fp"
+        return _with_activations(found, f"{family}{of.maybe('act_bits') or 16}")
 
     extra = block.section("extra_config")
-    overrides = {_as_pattern(name): attrs.evolve(extra.section(name), defaults=block.values) for name in extra.values}
-    yield from _by_module({name: stored(override) for name, override in overrides.items()})
-    yield EVERY_LAYER, stored(block)
-
-
-def _as_pattern(name: str) -> str:
-    """AutoRound names a module in full, or by a regular expression that may match anywhere."""
-    return f"re:.*{name.removeprefix('.*')}" if ".*" in name or "\\" in name else name
+    overrides = {name: stored(_overriding(block, extra.section(name))) for name in extra.values}
+    expressions = {name: own for name, own in overrides.items() if re.search(r"[*+?^$()\[\]{}|\\]", name)}
+    yield from _by_module({name: own for name, own in overrides.items() if name not in expressions})
+    yield from _by_module({f"re:.*{name.removeprefix('.*')}": own for name, own in expressions.items()})
+    blocks = _names(block, "block_name_to_quantize") or _names(block, "to_quant_block_names")
+    yield blocks if blocks and all(name[-1:].isdigit() for name in blocks) else EVERY_LAYER, stored(block)
 
 
 def _mlx(block: Config) -> Iterator[Rule]:
@@ -92,7 +109,7 @@ def _mlx(block: Config) -> Iterator[Rule]:
     def stored(of: Config) -> Stored:
         if of.text("mode") not in ("", "affine"):
             return chosen(of, "mode", {"mxfp4": MXFP4, "nvfp4": NVFP4, "mxfp8": MXFP8}).computed_in("bf16")
-        return attrs.evolve(integers(of.size("bits", 2, 8), of.size("group_size"), False), scale_bits=32)
+        return attrs.evolve(integers(of.size("bits", 2, 8), of.maybe("group_size") or 64, False), scale_bits=32)
 
     overrides = {name: value for name, value in block.values.items() if value is False or isinstance(value, dict)}
     yield from _by_module({name: stored(block.section(name)) if value else BF16 for name, value in overrides.items()})
@@ -181,16 +198,27 @@ def _modelopt(block: Config) -> Iterator[Rule]:
 
 def _quark(block: Config) -> Iterator[Rule]:
     def stored(of: Config) -> Stored:
-        weight = of.section("weight")
+        if "weight" in of.values and of.get("weight") is None:  # Only the KV cache is quantized.
+            return BF16
+        weight = _narrowest_stage(of, "weight")
         packed = integers(4, group_size(weight), zero_points=True)
         fp4 = NVFP4 if group_size(weight) == 16 else MXFP4
-        known = {"fp4": fp4, "fp8_e4m3": MXFP8 if group_size(weight) == 32 else FP8, "int8": INT8}
-        found = chosen(weight, "dtype", known | {"int4": packed, "uint4": packed})
-        return _with_activations(found, of.section("input_tensors").text("dtype").partition("_")[0])
+        known = dict.fromkeys(("fp8_e4m3", "fp8_e5m2"), MXFP8 if group_size(weight) == 32 else FP8)
+        found = chosen(weight, "dtype", known | {"fp4": fp4, "int8": INT8, "int4": packed, "uint4": packed})
+        return _with_activations(found, _narrowest_stage(of, "input_tensors").text("dtype").partition("_")[0])
 
     for overrides in map(block.section, ("layer_quant_config", "layer_type_quant_config")):
         yield from (([pattern], stored(overrides.section(pattern))) for pattern in overrides.values)
     yield EVERY_LAYER, stored(block.section("global_quant_config"))
+
+
+def _narrowest_stage(of: Config, key: str) -> Config:
+    """Quark lists two stages where it quantizes the scales too (NVFP4), or goes through fp8 to int4."""
+    stages = of.get(key)
+    if not isinstance(stages, list) or not stages:
+        return of.section(key)
+    each = [Config({key: stage}, path=of.path).section(key) for stage in stages]
+    return next((stage for stage in each if stage.text("dtype").endswith(("fp4", "int4"))), each[0])
 
 
 _EXCLUSIONS = (
@@ -202,7 +230,7 @@ _EXCLUSIONS = (
     "llm_int8_skip_modules",
 )
 _METHODS: dict[str, Callable[[Config], Iterator[Rule]]] = {
-    "auto-round": _auto_round,
+    **dict.fromkeys(("auto-round", "auto_round", "intel/auto-round"), _auto_round),
     "awq": _packed,
     "bitsandbytes": _bitsandbytes,
     "compressed-tensors": _compressed_tensors,

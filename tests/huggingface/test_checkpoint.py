@@ -72,6 +72,57 @@ def test_formats_by_role(imported, configs, block, expected):
     assert formats(imported(configs["deepseek_v3"] | {"quantization_config": block})) == expected
 
 
+def quark(weight, inputs=None, **keys):
+    return {"quant_method": "quark", "global_quant_config": {"weight": weight, "input_tensors": inputs}, **keys}
+
+
+def auto_round(**keys):
+    return {"quant_method": "auto-round", "bits": 4, "group_size": 128, **keys}
+
+
+FP8 = {"dtype": "fp8_e4m3"}
+TWO_STAGES = [{"dtype": "fp4", "group_size": 16}, FP8 | {"is_scale_quant": True}]
+GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128}
+MLP = [["mlp.gate_proj", "mlp.up_proj"], ["mlp.down_proj"]]
+
+
+@pytest.mark.parametrize(
+    ("block", "expected"),
+    [
+        (quark(TWO_STAGES, TWO_STAGES), ["weights = nvfp4"]),
+        (quark([FP8, {"dtype": "int4"}], FP8), ["weights : int4 { group = 1, scale_bits = 0, arithmetic = fp8 }"]),
+        (quark(None), []),
+        (quark(FP8, FP8, layer_quant_config={"*self_attn*": {"weight": None}}), ["weights = fp8", "attention = bf16"]),
+        (auto_round(data_type="mx_fp4e2m1", act_bits=4, act_data_type="mx_fp_rceil"), ["weights = mxfp4"]),
+        (auto_round(data_type="nv_fp", act_bits=4, act_data_type="nv_fp4_with_static_gs"), ["weights = nvfp4"]),
+        (auto_round(bits=8, group_size=-1, act_bits=8, act_data_type="int"), ["weights = int8"]),
+        (auto_round(bits=8, data_type="fp", group_size=[128, 128], act_bits=8), ["weights = fp8"]),
+        (auto_round(extra_config={"(q|k|v|o)_proj": {"bits": 16}}), ["weights = int4", "attention = bf16"]),
+        (
+            auto_round(block_name_to_quantize="model.layers.1,model.layers.2,model.layers.3"),
+            ["weights : int4 { bits = 6.96 }  # About 25% bf16, 75% int4."],  # (16 + 3 * 4.156) / 4 - 0.156
+        ),
+        (auto_round(block_name_to_quantize="thinker.model.layers"), ["weights = int4"]),
+        (
+            GPTQ | {"dynamic": {"+:.*attn.*": {"bits": 8}}},
+            ["weights = int4", "attention : int8 { group = 128, scale_bits = 24, arithmetic = bf16 }"],
+        ),
+        (GPTQ | {"modules_in_block_to_quantize": MLP}, ["weights = int4", "attention = bf16"]),
+    ],
+)
+def test_variants_as_quark_and_auto_round_write_them(imported, configs, block, expected):
+    assert formats(imported(configs["llama"] | {"quantization_config": block})) == expected
+
+
+def test_mlxs_block_comes_before_that_of_the_model_that_it_was_converted_from(imported, configs):
+    own = {"bits": 4, "group_size": 32, "mode": "mxfp4", "lm_head": {"bits": 4, "group_size": None, "mode": "affine"}}
+    members = imported(configs["llama"] | {"quantization_config": {"quant_method": "fp8"}, "quantization": own})
+    assert formats(members)[:2] == [
+        "weights : mxfp4 { arithmetic = bf16 }",
+        "head : int4 { group = 64, scale_bits = 32 }",
+    ]
+
+
 @pytest.mark.parametrize("target", ["NovelBlock", "re:.*novel_proj"])
 def test_a_target_that_is_not_known_is_not_left_in_16_bits(imported, configs, target):
     with pytest.raises(LoadError, match="names no known module"):
@@ -145,6 +196,8 @@ def test_what_is_not_understood_is_named(imported, configs, block, message):
         (tensors(8, "float", ["lm_head"], {"num_bits": 8}, block_structure=[128, 128]), None),
         (tensors(8, "float", ["lm_head"], {"num_bits": 8}, strategy="channel"), "1"),
         ({"quant_algo": "FP8"}, "1"),
+        (quark(FP8 | {"qscheme": "per_block", "block_size": [128, 128]}, FP8), None),
+        (auto_round(bits=8, data_type="fp", group_size=[128, 128], act_bits=8), None),
     ],
 )
 def test_only_a_checkpoint_with_blocks_of_scales_keeps_the_default(configs, imported, block, side):

@@ -3,6 +3,8 @@
 import pytest
 from model_sizes import sizes
 
+from infer.plugin import LoadError
+
 SMALL = {
     "hidden_size": 64,
     "intermediate_size": 160,
@@ -57,6 +59,30 @@ CASES = {
         | {"num_hidden_layers": 1, "draft_vocab_size": 100},
         6400 + 64 + 3 * 64 * 64 + 3 * 64 + MLP + GQA + 64 * 96,
     ),
+    "eagle3 with two layers and five taps": (
+        {
+            "speculators_model_type": "eagle3",
+            "draft_vocab_size": 100,
+            "eagle_aux_hidden_state_layer_ids": [1, 2, 3, 4, 5],
+        }
+        | {"transformer_layer_config": SMALL | {"model_type": "llama"}},
+        6400 + 64 + 5 * 64 * 64 + 2 * (3 * 64 + MLP + GQA) + 64 * 96,
+    ),
+    "eagle3 that reads only the last layer": (
+        SMALL
+        | {"model_type": "llama", "num_hidden_layers": 1, "draft_vocab_size": 100, "norm_before_fc": True}
+        | {"eagle_config": {"use_aux_hidden_state": False}},
+        6400 + 64 + 3 * 64 + MLP + GQA + 64 * 96,
+    ),
+    "dspark": (
+        {"speculators_model_type": "dspark", "draft_vocab_size": 100, "aux_hidden_state_layer_ids": [1, 5, 9]}
+        | {"transformer_layer_config": SMALL | {"model_type": "llama"}},
+        6400 + 2 * 64 + 3 * 64 * 64 + 2 * (NORMS + MLP + GQA),
+    ),
+    "a vision-language model that is called Eagle": (
+        {"architectures": ["Eagle2_5_VLForConditionalGeneration"], "text_config": SMALL | {"model_type": "llama"}},
+        ENDS + 2 * (NORMS + MLP + GQA),
+    ),
     "dflash": (
         SMALL | {"model_type": "qwen3", "block_size": 16, "dflash_config": {"target_layer_ids": [1, 5, 9]}},
         64_000 + 2 * 64 + 3 * 64 * 64 + 2 * (NORMS + 16 + MLP + GQA),
@@ -68,3 +94,8 @@ CASES = {
 def test_parameters(imported, name):
     config, parameters = CASES[name]
     assert sizes("m", f"model m {{\n{imported(config)}}}")[0] == parameters
+
+
+def test_a_drafter_of_an_unknown_method_is_not_taken_for_a_whole_model(imported):
+    with pytest.raises(LoadError, match='"mtp"'):
+        imported({"speculators_model_type": "mtp", "transformer_layer_config": SMALL | {"model_type": "llama"}})

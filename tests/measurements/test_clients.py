@@ -151,6 +151,9 @@ def aiperf(**phase):
         (CONSOLE.replace("Maximum request concurrency", "Other").replace("Traffic", "Other"), "shows no load"),
         ("Traffic ramp-up strategy: linear.\n" + CONSOLE, "ramps up"),
         (STAGE | {"load_summary": {"count": 40}}, "states no load"),
+        (STAGE | {"load_summary": {"requested_rate": 1, "achieved_rate": 8}}, "its stage states 1"),
+        (AIPERF | {"input_config": {"perf_analyzer": {"stimulus": {"fixed_schedule": None}}}}, "a schedule"),
+        (AIPERF | {"input_config": {"perf_analyzer": {"stimulus": {"session_concurrency": 8}}}}, "or sessions"),
     ],
 )
 def test_a_load_that_is_not_steady_is_left_out(read, content, cause):
@@ -170,9 +173,65 @@ def test_genai_perf_gives_its_rate_and_paces_evenly(read):
     assert (run.settings["workload.rate"], run.settings["workload.burstiness"]) == ("8 req/s", "100")
 
 
+def test_genai_perf_without_streaming_has_no_ttft(read):
+    config = {"endpoint": {"streaming": False}, "perf_analyzer": {"stimulus": {"concurrency": 8}}}
+    (run,) = read(AIPERF | {"input_config": config}).runs
+    assert list(run.measured) == ["throughput"]
+
+
+def test_a_point_of_genai_perfs_sweep_does_not_get_the_default_load(read):
+    config = {"subcommand": "analyze", "perf_analyzer": {"stimulus": {"concurrency": 1}}}
+    assert read(AIPERF | {"input_config": config}).runs[0].settings == SETTINGS
+
+
 def test_arrivals_of_an_unknown_shape_give_no_ttft(read):
-    (run,) = read(STAGE | {"load_summary": {"requested_rate": 8}}).runs
+    (run,) = read(aiperf(type="gamma", rate=8)).runs
     assert (run.settings["workload.rate"], sorted(run.measured)) == ("8 req/s", ["tpot"])
+
+
+def test_inference_perfs_open_loads_are_poisson(read):
+    successes = STAGE["successes"] | {"prompt_tokens": {"total": 20_000, "cached": 5000}}
+    (run,) = read({"load_summary": {"requested_rate": 8, "achieved_rate": 8.9}, "successes": successes}).runs
+    assert [run.settings[f"workload.{name}"] for name in ("rate", "burstiness", "cached")] == ["8 req/s", "1", "25 %"]
+    assert sorted(run.measured) == ["tpot", "ttft"]
+
+
+@pytest.mark.parametrize(("steps", "gain"), [(1600, 2.5), (800, 4000 / 2800)])
+def test_vllms_acceptance_length_counts_the_steps_without_a_draft(read, steps, gain):
+    """Of 4000 decoded tokens, 800 drafted steps give 2000, and the other 2000 take a step each."""
+    counts = {"acceptance_length": 2.5, "num_drafts": steps, "draft_tokens": 2 * steps}
+    counts["per_position_acceptance_rates"] = [0.8, 0.4, 0.2, 0.1]
+    (run,) = read(VLLM | {f"spec_decode_{name}": value for name, value in counts.items()}).runs
+    assert float(run.settings["speculative.accepted_length"]) == pytest.approx(gain)
+    assert run.settings["speculative.lookahead"] == "4"
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "path", "drafter"),
+    [
+        ("EAGLE", "org/target", "mtp"),
+        ("EAGLE", "org/Target-NextN", "mtp"),
+        ("FROZEN_KV_MTP", "org/assistant", "mtp"),
+        ("EAGLE", "org/head", "eagle"),
+        ("STANDALONE", "org/small", "unknown"),
+    ],
+)
+def test_sglangs_drafters(read, algorithm, path, drafter):
+    server = {"model_path": "org/target", "speculative_algorithm": algorithm, "speculative_draft_model_path": path}
+    assert read(SGLANG | {"server_info": server, "accept_length": 2}).runs[0].drafter == drafter
+
+
+def test_sglang_gives_its_cache_hits_and_its_limits(read):
+    server = {"max_running_requests": 8, "chunked_prefill_size": 2048}
+    (run,) = read(SGLANG | {"server_info": server, "cache_report": {"cache_hit_rate_pct": 62.5}}).runs
+    assert [run.settings[path] for path in ("workload.cached", "serve.batch", "serve.chunk")] == ["62.5 %", "8", "2048"]
+
+
+def test_sglangs_router_gives_both_pools(read):
+    servers = {"prefill": [{"tp_size": 4}] * 3, "decode": [{"tp_size": 8, "attn_dp_size": 8, "ep_size": 8}]}
+    (run,) = read(SGLANG | {"server_info": servers}).runs
+    paths = ("serve.prefill.shard.tensor", "serve.prefill.shard.replicas", "shard.attention_data", "shard.replicas")
+    assert [run.policy, *map(run.settings.get, paths)] == ["disaggregated", "4", "3", "8", "1"]
 
 
 @pytest.mark.parametrize(
@@ -212,6 +271,8 @@ def test_sglang_gives_its_layout_and_the_spread_of_its_lengths(read):
         (VLLM | {"ramp_up_strategy": "linear"}, 0, "ramps up"),
         (VLLM | {"total_output_tokens": None}, 0, "in place of a number"),
         (VLLM | {"mean_tpot_ms": 0.009}, 0, "is it in seconds"),
+        (SGLANG | {"server_info": {"speculative_algorithm": "DFLASH"}}, 0, "drafts with DFLASH"),
+        (SGLANG | {"server_info": {"speculative_algorithm": "EAGLE3", "speculative_eagle_topk": 8}}, 0, "a tree"),
         (AIPERF | {"was_cancelled": True}, 0, "stopped before its end"),
         (AIPERF | {"inter_token_latency": {"unit": "tokens", "avg": 9}}, 0, "not a unit of time"),
     ],

@@ -157,3 +157,9 @@ def test_a_workloads_trace_fails_at_its_place():
     assert "<text>:9" in problem
     with pytest.raises(infer.SpecError, match="needs a file"):
         infer.loads(DENSE + "deployment it : base { workload : trace { } }")
+
+
+def test_block_hashes_in_a_table_are_said_to_be_unused(tmp_path):
+    path = tmp_path / "trace.csv"
+    path.write_text('arrived_at,num_prefill_tokens,num_decode_tokens,block_hash_ids\n0.5,32,3,"[1, 2]"\n')
+    assert "`block_hash_ids` of trace.csv are not used" in Trace.read(path).notes[0]
