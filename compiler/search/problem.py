@@ -35,6 +35,8 @@ Scores: TypeAlias = NDArray[np.void]
 Sources: TypeAlias = Mapping[Node | None, Evaluated]
 """The subject at some points, under None, and each other deployment at the same points."""
 
+_OF_A_RUNNING_SERVER = ("chips", "running", "kv_capacity")
+"""They have a value even where a deployment does not fit, as the sizes of its model do."""
 _NEXT_LIMITS = 3
 _MAX_MARGIN = 30.0  # Margins are log ratios, so this clips them at a factor of 1e13.
 
@@ -139,9 +141,14 @@ class Problem:
         return scores
 
     def _must_fit(self, criteria: Criteria) -> list[Node | None]:
-        """The subject, and the other deployments from which it reads a metric that is null unless they fit."""
-        read = (ref for ref in criteria.metric_refs if ref.metric not in ("fits", "why"))
-        return list(dict.fromkeys([None, *(ref.node for ref in read if not self.metrics[ref.metric].always)]))
+        """The subject, and the other deployments from which it reads a metric that means nothing unless they fit."""
+        judged = {ref.node for ref in criteria.metric_refs if ref.metric == "fits"}
+        running = (
+            ref.node
+            for ref in criteria.metric_refs
+            if not self.metrics[ref.metric].always or (ref.metric in _OF_A_RUNNING_SERVER and ref.node not in judged)
+        )
+        return list(dict.fromkeys([None, *running]))
 
     def _inputs(self, criteria: Criteria, sources: Sources) -> dict[Any, Any]:
         inputs: dict[Any, Any] = {**sources[None].points.inputs}

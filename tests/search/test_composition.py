@@ -165,6 +165,12 @@ def test_a_varied_let_reaches_every_deployment_that_is_read(search, method):
     assert found.points[0].required["side.tpot"] == variant(f"shard.tensor = {least}")["tpot"]
 
 
+def test_chips_are_not_saved_by_a_deployment_that_cannot_run(search):
+    least = next(n for n in range(1, 9) if variant(f"shard.tensor = {n}")["fits"])
+    assert search("vary n in 1..8; minimize chips + side.chips", before=SIDE).points[0].settings == {"n": least}
+    assert search("vary n in 1..8; maximize side.weight_memory", before=SIDE).points[0].settings == {"n": 1}
+
+
 def test_where_the_other_deployment_never_fits_the_search_says_why(search):
     assert "`side` does not fit" in search("vary n in [1, 3]; minimize side.cost", before=SIDE).why
 
