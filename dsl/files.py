@@ -1,6 +1,7 @@
 """Atomic file writes, and the location of the on-disk cache."""
 
 import contextlib
+import hashlib
 import os
 import secrets
 import shutil
@@ -58,6 +59,23 @@ def _removed_on_signal(path: Path) -> Iterator[None]:
 def write_atomically(path: Path, content: str | bytes) -> None:
     with replacing(path) as stream:
         stream.write(content.encode() if isinstance(content, str) else content)
+
+
+@contextlib.contextmanager
+def checksummed(path: Path) -> Iterator[Path]:
+    """A cache file that a library reads and writes. It is removed first unless it is as the library last left it."""
+    record = path.with_suffix(".sha256")
+
+    def digest() -> bytes:
+        return hashlib.sha256(path.read_bytes()).digest() if path.is_file() else b""
+
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    recorded = record.read_bytes() if record.is_file() else None
+    if digest() != recorded:
+        path.unlink(missing_ok=True)
+    yield path
+    if (left := digest()) != recorded:
+        write_atomically(record, left)
 
 
 def cache_folder() -> Path:

@@ -11,7 +11,7 @@ import lark
 from lark import Token
 
 from infer.dsl.diagnostics import Problems, error
-from infer.dsl.files import cache_folder
+from infer.dsl.files import cache_folder, checksummed
 from infer.dsl.text import syntax
 from infer.dsl.text.source import Source, Span
 from infer.dsl.text.syntax_hints import blank_member, explain, grouped_thousands
@@ -193,8 +193,8 @@ class _Parser:
         )
         # Building the tables takes a fifth of a short run. Lark checks that saved ones are of this grammar.
         try:
-            cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lark = build(cache=str(cache_folder() / "grammar"))
+            with checksummed(cache_folder() / "grammar") as tables:
+                self._lark = build(cache=str(tables))
         except Exception:
             self._lark = build()
 

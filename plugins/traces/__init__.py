@@ -24,13 +24,10 @@ class TraceLengths(Loader):
     def load(self) -> str:
         if self.file is None:
             raise LoadError("a `trace` workload needs a file", 'add `file = "requests.csv"`')
-        with contextlib.suppress(OSError, ValueError):  # Reading the file reports these.
-            if stat.S_IFMT(Path(self.file).stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
-                raise LoadError(f"the trace {self.file} is a pipe or a device", "name a regular file")
-        trace = Trace.read(Path(self.file), timed=False)
+        trace = _read(self.file, timed=False)
         if trace.hashes is not None:
             with contextlib.suppress(LoadError):  # Lengths and prefixes need no timestamps.
-                trace = Trace.read(Path(self.file))
+                trace = _read(self.file)
         fields = {"max_length": float((trace.inputs + trace.outputs).max()), **reuse_fields(trace)}
         fields |= {"input": trace.inputs.mean(), "output": trace.outputs.mean()}
         # The turns explain a part of the prompts' variance. Only the tokens that users add bring the rest.
@@ -53,7 +50,15 @@ class TraceTraffic(Loader):
     def load(self) -> str:
         if self.file is None:
             raise LoadError("a `trace` traffic class needs a file", 'add `file = "requests.csv"`')
-        return f"{daily_fields(Trace.read(Path(self.file)))}\nworkload {{\n{TraceLengths(file=self.file).load()}\n}}"
+        return f"{daily_fields(_read(self.file))}\nworkload {{\n{TraceLengths(file=self.file).load()}\n}}"
+
+
+def _read(file: str, timed: bool = True) -> Trace:
+    """A spec may be a stranger's, and reading a pipe or a device can wait forever."""
+    with contextlib.suppress(OSError, ValueError):  # Reading the file reports these.
+        if stat.S_IFMT(Path(file).stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+            raise LoadError(f"the trace {file} is a pipe or a device", "name a regular file")
+    return Trace.read(Path(file), timed=timed)
 
 
 def _sigma(variance: float, mean: float) -> float:

@@ -26,6 +26,7 @@ PRIVATE = [
 NAMING = [
     'import "{}"',
     'workload w : trace {{ file = "{}" }}',
+    'traffic t : trace {{ file = "{}" }}',
     'model m : huggingface {{ config = "{}" }}',
 ]
 

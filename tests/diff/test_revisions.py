@@ -109,6 +109,16 @@ def test_a_new_file_is_all_added_and_a_forgotten_import_is_an_error(repository):
         repository.fields()
 
 
+@pytest.mark.parametrize("named", ["private.txt", "link.infer"])
+def test_a_committed_file_of_another_kind_is_not_quoted(repository, named):
+    repository.write({"specs/private.txt": "TOKEN = hunter_two:x"})
+    (repository.root / "specs/link.infer").symlink_to("private.txt")
+    repository.commit({"specs/main.infer": f'import "{named}"\n{DENSE}'})
+    repository.write({"specs/main.infer": DENSE})
+    result = run("diff", "--revision", "HEAD", repository.spec)
+    assert (result.exit_code, "is not shown" in result.output, "hunter_two" in result.output) == (2, True, False)
+
+
 def test_saved_results_have_revisions_too(repository):
     repository.write({"specs/main.infer": DENSE})
     results = repository.root / "results.json"

@@ -3,6 +3,7 @@
 import pytest
 
 import infer
+from infer.dsl.files import checksummed
 from support import DENSE
 
 CLEAN = DENSE.lstrip() + "deployment a : base { chip.price = 2.5 USD/h, serve { batch = 4 } }\n"
@@ -46,3 +47,15 @@ def test_what_is_not_text_is_named(tmp_path, content, told):
     (path := tmp_path / "spec.infer").write_bytes(content)
     with pytest.raises(infer.SpecError, match=told):
         infer.load(path)
+
+
+def test_a_cache_file_that_changed_behind_a_librarys_back_is_removed(tmp_path):
+    def found(path=tmp_path / "cache" / "tables"):
+        with checksummed(path):
+            before = path.read_bytes() if path.exists() else None
+            path.write_bytes(b"whole")
+        return before
+
+    assert [found(), found()] == [None, b"whole"]
+    (tmp_path / "cache" / "tables").write_bytes(b"whale")
+    assert [found(), found()] == [None, b"whole"]

@@ -10,7 +10,7 @@ import attrs
 from infer._api.loaders import Load, paths
 from infer.dsl.diagnostics import error
 from infer.dsl.schema import Loader, LoadError
-from infer.dsl.text.source import Source, UnreadableError, read_text
+from infer.dsl.text.source import SUFFIX, Source, UnreadableError, read_text
 
 _LINK, _FOLDER, _SUBMODULE = "120000", "040000", "160000"
 _MAX_LINKS = 40
@@ -47,7 +47,8 @@ class Revision:
             raise UnreadableError("it is a folder; name a file in it")
         copy = self._scratch / "spec"
         self._copy(real, copy)
-        return Source(f"{self.name}:{real.relative_to(self._root).as_posix()}", read_text(copy), real)
+        name = f"{self.name}:{real.relative_to(self._root).as_posix()}"
+        return Source(name, read_text(copy), real, is_quotable=real.suffix.lower() == SUFFIX)
 
     def load(self, loader: Loader, load: Load) -> str:
         """Run a loader on the revision's copies of its files."""
