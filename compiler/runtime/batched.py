@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from infer.compiler.ir.lazy import jax, jnp
 from infer.compiler.runtime import cache
 from infer.compiler.runtime.plugin_errors import blaming_plugins
+from infer.compiler.runtime.ranges import ValueRecorder
 from infer.compiler.runtime.structure import Structure
-from infer.compiler.runtime.tape import Tape
+from infer.compiler.runtime.tape import Recorder, Tape
 
 Matrix: TypeAlias = NDArray[np.float64]
 """One column for each point."""
@@ -85,15 +86,16 @@ class Program:
             return self.tape
         fixed = _fixed(inputs, free)
         self._spent[hash(fixed)] += _CALL + count
-        return self._specialized(fixed) if self._spent[hash(fixed)] > _SPECIALIZING else self.tape
+        is_worth_it = self._spent[hash(fixed)] > _SPECIALIZING
+        return self._specialized(fixed, Recorder if free else ValueRecorder) if is_worth_it else self.tape
 
     @functools.cached_property
     def _spent(self) -> collections.Counter[int]:
         return collections.Counter()
 
     @functools.cached_property
-    def _specialized(self) -> Callable[[_Fixed], Tape]:
-        return functools.lru_cache(maxsize=32)(lambda fixed: self.tape.specialized(dict(fixed)))
+    def _specialized(self) -> Callable[[_Fixed, type[Recorder]], Tape]:
+        return functools.lru_cache(maxsize=32)(lambda fixed, kind: self.tape.specialized(dict(fixed), kind))
 
     @functools.cached_property
     def _jitted(self) -> Callable[[_Fixed, tuple[int, ...]], Callable[[Sequence[Any], int], Matrix]]:
@@ -101,7 +103,7 @@ class Program:
 
         def compiled(fixed: _Fixed, results: tuple[int, ...]) -> Jitted:
             free = sorted(set(range(self.tape.inputs)) - dict(fixed).keys())
-            return Jitted(self.tape.specialized(dict(fixed), results), free)
+            return Jitted(self.tape.specialized(dict(fixed), ValueRecorder, results), free)
 
         return functools.lru_cache(maxsize=32)(compiled)
 

@@ -26,15 +26,6 @@ def simplified(function: Callable[..., Any]) -> Callable[..., Any]:
     return replay
 
 
-def operation_count(jaxpr: Any) -> int:
-    """Those inside calls and loops included. A loop's body counts once."""
-    count = 0
-    for equation in jaxpr.eqns:
-        values = [value for each in equation.params.values() for value in (each if type(each) is tuple else [each])]
-        count += sum(operation_count(value) for value in values if hasattr(value, "eqns")) or 1
-    return count
-
-
 @attrs.frozen(eq=False)
 class _Value:
     """A result of an operation, or with none, an argument or a constant."""

@@ -4,6 +4,7 @@ Each value is one number, or an array with an entry for each point. So what no s
 """
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -17,6 +18,7 @@ Instruction: TypeAlias = tuple[str, tuple[int, ...]]
 """An opcode, and the slots of its operands."""
 
 _COMMUTATIVE = frozenset(("add", "mul", "max", "min", "eq", "ne", "and", "or"))
+_IDENTITIES = {"add": 0.0, "sub": 0.0, "mul": 1.0, "div": 1.0, "pow": 1.0}
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -35,7 +37,7 @@ class Tape:
 
     def run_on_arrays(self, inputs: Sequence[Any]) -> list[Any]:
         """As `run`, but each array is dropped after its last use, so that the rest stay in the processor's cache."""
-        values = [*inputs, *self._constants, *[None] * len(self.instructions)]
+        values = [*inputs, *self._array_constants, *[None] * len(self.instructions)]
         steps, outputs = self._with_registers
         with np.errstate(all="ignore"):
             for function, target, first, second, third in steps:
@@ -79,13 +81,16 @@ class Tape:
             jacobian[:, column] = 0.0 if adjoints[slot] is None else adjoints[slot]
         return [values[slot] for slot in self.outputs], jacobian
 
-    def specialized(self, fixed: Mapping[int, float], outputs: Sequence[int] | None = None) -> "Tape":
-        """With some inputs at fixed values, and without all that these make constant or unused."""
-        recorder = Recorder(self.inputs)
+    def specialized(
+        self, fixed: Mapping[int, float], kind: "type[Recorder]", outputs: Sequence[int] | None = None
+    ) -> "Tape":
+        """Recorded again with some inputs at fixed values, and without all that these make constant or unused."""
+        recorder = kind(self.inputs)
         inputs = [recorder.constant(fixed[slot]) if slot in fixed else slot for slot in range(self.inputs)]
         slots = [*inputs, *map(recorder.constant, self.constants)]
-        for opcode, operands in self.instructions:
-            slots.append(recorder.record(opcode, *[slots[operand] for operand in operands]))
+        with np.errstate(all="ignore"):
+            for opcode, operands in self.instructions:
+                slots.append(recorder.record(opcode, *map(slots.__getitem__, operands)))
         kept = self.outputs if outputs is None else [self.outputs[output] for output in outputs]
         return recorder.finish([slots[slot] for slot in kept])
 
@@ -93,6 +98,11 @@ class Tape:
     def _constants(self) -> list[np.float64]:
         """Python's own floats would raise on a division by zero."""
         return list(np.array(self.constants, float))
+
+    @functools.cached_property
+    def _array_constants(self) -> list[NDArray[np.float64]]:
+        """NumPy would otherwise make an array of a scalar operand in each call, which takes a third of a short one."""
+        return list(map(np.asarray, self._constants))
 
     def _values(self, inputs: Sequence[Any], functions: Mapping[str, Callable[..., Any]] | None = None) -> list[Any]:
         values = [*inputs, *(self._constants if functions is None else self.constants)]
@@ -134,7 +144,11 @@ class Tape:
 
 
 class Recorder:
-    """Builds a tape. It folds constants and records nothing twice, but never rounds differently for that."""
+    """Builds a tape. It folds constants and records nothing twice, but never rounds differently for that.
+
+    It takes 0 * x and 0 / x for 0, which drops the formulas of whatever a deployment does not use. So a tape differs
+    from JAX only at a point where JAX computes a NaN on the way. Callers silence NumPy's warnings.
+    """
 
     def __init__(self, inputs: int) -> None:
         self._inputs = inputs
@@ -177,18 +191,18 @@ class Recorder:
         )
 
     def _folded(self, opcode: str, operands: tuple[int, ...]) -> int | None:
-        known = list(map(self.constants.get, operands))
-        if None not in known:
-            with np.errstate(all="ignore"):
-                return self.constant(OPCODES[opcode].function(*np.array(known)))
+        """The slot that already holds the result, if any does."""
+        first, last = self.constants.get(operands[0]), self.constants.get(operands[-1])
         if opcode == "select_n":
-            which, no, yes = known[0], *operands[1:]
-            return no if which == 0 or no == yes else None if which is None else yes
-        if opcode in ("max", "min") and operands[0] == operands[1]:
-            return operands[0]
-        if opcode in ("mul", "div") and (known[0] == 0 or (opcode == "mul" and known[1] == 0)):
+            _, no, yes = operands
+            return no if first == 0 or no == yes else None if first is None else yes
+        if first is None and last is None:
+            return operands[0] if opcode in ("max", "min") and operands[0] == operands[1] else None
+        if first is not None and last is not None:
+            return self.constant(OPCODES[opcode].function(*map(np.float64, (first, last)[: len(operands)])))
+        if opcode in ("mul", "div") and (first == 0 or (opcode == "mul" and last == 0)):
             return self.constant(0.0)
-        identity = {"add": 0.0, "sub": 0.0, "mul": 1.0, "div": 1.0, "pow": 1.0}.get(opcode)
-        if identity is not None and known[1] == identity:
-            return operands[0]
-        return operands[1] if opcode in ("add", "mul") and known[0] == identity else None
+        identity = _IDENTITIES.get(opcode, math.nan)
+        return (
+            operands[0] if last == identity else operands[1] if first == identity and opcode in _COMMUTATIVE else None
+        )

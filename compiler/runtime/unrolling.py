@@ -57,7 +57,8 @@ _REARRANGEMENTS: Mapping[str, Callable[..., Any]] = {
 def unrolled(closed: Any) -> Tape:
     """For a jaxpr whose arguments and results are scalars."""
     unroller = _Unroller(Recorder(len(closed.in_avals)))
-    outputs = unroller.call(closed, list(np.arange(len(closed.in_avals))))
+    with np.errstate(all="ignore"):
+        outputs = unroller.call(closed, list(np.arange(len(closed.in_avals))))
     return unroller.recorder.finish([int(slot) for slot in outputs])
 
 
@@ -167,6 +168,13 @@ class _Unroller:
         """(1 + tanh(x / 2)) / 2, which overflows nowhere."""
         half = self._constant(0.5)
         return self._each("add", half, self._each("mul", half, self._each("tanh", self._each("mul", half, slots))))
+
+    def _on_custom_jvp_call(self, equation: Any, *operands: Any) -> list[Any]:
+        """JAX 0.12 computes the normal distribution from a float's bits, and earlier releases from `erfc`."""
+        if equation.params["call_jaxpr"].jaxpr.debug_info.func_name != "_ndtr":
+            raise UnsupportedError("a derivative of the plugin's own")
+        scaled = self._each("mul", self._constant(-np.sqrt(0.5)), *operands)
+        return [self._each("mul", self._constant(0.5), self._each("erfc", scaled))]
 
     def _on_iota(self, equation: Any) -> Any:
         return self._constant(np.indices(equation.params["shape"])[equation.params["dimension"]])

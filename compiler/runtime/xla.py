@@ -1,5 +1,6 @@
 """What XLA compiles: the tapes of very large sweeps, and formulas that no tape can hold."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,20 +9,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxpr_as_fun
 from numpy.typing import NDArray
 
 from infer.compiler.runtime.opcodes import OPCODES
-from infer.compiler.runtime.tape import Tape
+from infer.compiler.runtime.tape import Recorder, Tape
 
-_CPU_WIDTH = 1000  # A power of two would put all of a column in one set of the processor's cache.
-_DEVICE_WIDTH = 65_536
-_ONE_KERNEL: dict[str, Any] = {
-    "xla_disable_hlo_passes": "fusion",
-    "xla_llvm_disable_expensive_passes": True,
-    "xla_backend_optimization_level": 1,
-}
+_CPU_WIDTH, _DEVICE_WIDTH = 8000, 64_000
+"""The points of one call. Both divide a table's chunk."""
 _NOT_IN_LAX: Mapping[str, Callable[..., Any]] = {
     "select_n": lambda which, no, yes: jnp.where(which, yes, no),
     "to_float": lambda value: value * 1.0,
@@ -34,36 +29,20 @@ _FUNCTIONS = {name: _NOT_IN_LAX.get(name) or getattr(jax.lax, name) for name in 
 
 
 class Jitted:
-    """A tape whose inputs are all fixed, but for the `free` ones.
-
-    On an accelerator the points are one `vmap`. On a CPU that would become hundreds of small kernels, which take five
-    times as long to compile as one loop over the points, and run slower. XLA emits a call that is marked as small as a
-    single kernel.
-    """
+    """A tape whose inputs are all fixed, but for the `free` ones."""
 
     def __init__(self, tape: Tape, free: Sequence[int]) -> None:
-        def column(numbers: jax.Array) -> jax.Array:
-            inputs = dict(zip(free, jnp.unstack(numbers), strict=True))
+        def point(numbers: Sequence[jax.Array]) -> list[jax.Array]:
+            inputs = dict(zip(free, numbers, strict=True))
             found = tape.run([inputs.get(slot) for slot in range(tape.inputs)], _FUNCTIONS)
-            return jnp.stack([jnp.asarray(row, float) for row in found])
-
-        @jax.jit
-        def loop(matrix: jax.Array) -> Any:
-            def one(index: jax.Array, results: jax.Array) -> Any:
-                numbers = jax.lax.dynamic_index_in_dim(matrix, index, 1, keepdims=False)
-                return jax.lax.dynamic_update_index_in_dim(results, column(numbers), index, 1)
-
-            return jax.lax.fori_loop(0, _CPU_WIDTH, one, jnp.zeros((len(tape.outputs), _CPU_WIDTH)))
-
-        def one_kernel(matrix: jax.Array) -> Any:
-            return set_xla_metadata(loop(matrix), xla_cpu_small_call="true", inlineable="false")
+            return [jnp.asarray(row, float) for row in found]
 
         on_cpu = jax.default_backend() == "cpu"
         self._free, self._outputs, self._width = free, len(tape.outputs), _CPU_WIDTH if on_cpu else _DEVICE_WIDTH
         self._workers = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+        function = functools.partial(_in_one_kernel, point, self._outputs) if on_cpu else jax.vmap(point, 1)
         with jax.enable_x64(True):
-            lowered = jax.jit(one_kernel if on_cpu else jax.vmap(column, 1, 1)).lower(np.ones((len(free), self._width)))
-            self._function = lowered.compile(compiler_options=_ONE_KERNEL if on_cpu else None)
+            self._function = jax.jit(function).lower(np.ones((len(free), self._width))).compile()
 
     def __call__(self, inputs: Sequence[Any], count: int) -> NDArray[np.float64]:
         numbers = np.ones((len(self._free), count + -count % self._width))
@@ -73,10 +52,27 @@ class Jitted:
         def run(start: int) -> None:
             own = slice(start, start + self._width)
             with jax.enable_x64(True):
-                results[:, own] = self._function(numbers[:, own])
+                np.stack(self._function(numbers[:, own])[-self._outputs :], out=results[:, own])
 
         list(self._workers.map(run, range(0, count, self._width)))
         return results[:, :count]
+
+
+def _in_one_kernel(point: Callable[[Any], list[jax.Array]], outputs: int, numbers: jax.Array) -> Any:
+    """The rows of `numbers`, and then those of `vmap(point)`.
+
+    On a CPU, XLA splits a `vmap` into hundreds of kernels, and a loop over the points is not vectorized. But it emits
+    a reduction as one loop with the reducer inlined, which LLVM does vectorize. So this reduces two copies of each
+    point x by the associative (x, _), (x', _) -> (max(x, x'), point(max(x, x'))).
+    """
+
+    def reducer(first: Any, second: Any) -> tuple[jax.Array, ...]:
+        inputs = list(map(jax.lax.max, first[:-outputs], second[:-outputs]))
+        return *inputs, *point(inputs)
+
+    copies = tuple(jnp.broadcast_to(row, (2, numbers.shape[1])) for row in (*numbers, *[0.0] * outputs))
+    # Every result is kept: XLA takes exponential time to remove an unused one from a reducer.
+    return jax.lax.reduce(copies, (-np.inf,) * len(copies), reducer, (0,))
 
 
 class Untaped:
@@ -101,7 +97,7 @@ class Untaped:
     ) -> tuple[list[Any], NDArray[np.float64]]:
         return self.run(inputs), np.moveaxis(_on_points(self._slopes, inputs)[:, list(of)][:, :, list(by)], 0, -1)
 
-    def specialized(self, fixed: Mapping[int, float]) -> "Untaped":
+    def specialized(self, fixed: Mapping[int, float], kind: type[Recorder]) -> "Untaped":
         return self
 
 

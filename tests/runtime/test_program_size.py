@@ -5,7 +5,7 @@ import numpy as np
 from interpreter import points_of
 
 from infer.compiler.runtime.programs import trace
-from infer.compiler.runtime.simplify import operation_count, simplified
+from infer.compiler.runtime.simplify import simplified
 from support import DENSE, deployments
 
 GROUP = (
@@ -17,6 +17,15 @@ def spec(*groups, members=""):
     layers = "".join(GROUP.format(index, *group) for index, group in enumerate(groups))
     model = f"model m {{ hidden = 4096, vocabulary = 32_000\n{layers} }}"
     return f"{model}{DENSE}deployment it : base {{ model = m, {members} }}"
+
+
+def operation_count(jaxpr):
+    """Those inside calls and loops included. A loop's body counts once."""
+    count = 0
+    for equation in jaxpr.eqns:
+        values = [value for each in equation.params.values() for value in (each if type(each) is tuple else [each])]
+        count += sum(operation_count(value) for value in values if hasattr(value, "eqns")) or 1
+    return count
 
 
 def operations(text):

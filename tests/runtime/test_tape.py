@@ -10,10 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from interpreter import points_of
+from jax.scipy.special import ndtr
 
 import infer
 from infer.compiler.runtime.batched import Program
+from infer.compiler.runtime.opcodes import OPCODES
 from infer.compiler.runtime.programs import evaluator
+from infer.compiler.runtime.ranges import ValueRecorder
 from infer.compiler.runtime.structure import Structure
 from infer.compiler.runtime.tape import Tape
 from infer.plugin import solve
@@ -26,7 +29,7 @@ def arrays(x, y):
     return [
         parts.prod(),
         jnp.argmax(table[0]) * x,
-        jax.nn.sigmoid(x - y) * jax.lax.erf(x) * jax.lax.erfc(y / 4),
+        jax.nn.sigmoid(x - y) * jax.lax.erf(x) * jax.lax.erfc(y / 4) + ndtr(x - y),
         x**-3 + jnp.abs(-y) + jnp.round(y),
     ]
 
@@ -76,6 +79,46 @@ def test_a_point_gives_the_same_alone_and_among_others(settings):
     points = points_of(DENSE, "base", {"serve.batch": batches, "workload.input": inputs})
     program = evaluator(points.structure)
     assert (program(points.rows())[:, :1] == program(points.numbers()[:, :1])).all()
+
+
+@st.composite
+def tapes(draw):
+    """Of two inputs. Every slot is an output."""
+    constants, instructions = (0.0, 1.0, -1.0, 0.5, 3.0), []
+    numbers = list(range(2 + len(constants)))
+    opcodes = "add sub mul div max max min min pow neg abs sqrt exp expm1 log log1p tanh ceil floor gt ge lt le"
+    for opcode in draw(st.lists(st.sampled_from(opcodes.split()), min_size=10, max_size=30)):
+        a, b, c, d = (draw(st.sampled_from(numbers[::-1])) for _ in range(4))
+        is_test = opcode in ("gt", "ge", "lt", "le")
+        instructions.append((opcode, (a, b)[: 2 if is_test else len(OPCODES[opcode].partials) or 1]))
+        if is_test:
+            instructions.append(("select_n", (1 + len(constants) + len(instructions), c, d)))
+        numbers.append(1 + len(constants) + len(instructions))
+    return Tape(2, constants, tuple(instructions), tuple(numbers))
+
+
+@given(tapes())
+def test_ranges_change_no_value_where_all_are_finite(tape):
+    inputs = list(np.random.default_rng(0).choice([-7, -1, -0.3, 0, 0.5, 1, 2, 3, 40], (2, 200)))
+    plain, short = (
+        np.stack([np.broadcast_to(row, 200) for row in each.run(inputs)])
+        for each in (tape, tape.specialized({}, ValueRecorder))
+    )
+    is_finite_so_far = np.logical_and.accumulate(np.isfinite(plain))
+    np.testing.assert_allclose(short[is_finite_so_far], plain[is_finite_so_far], rtol=1e-9)
+
+
+def test_ranges_drop_idle_guards_but_keep_a_nan_that_is_meant():
+    def guarded(x, y):
+        return [
+            jnp.clip(x, 1.0, y) * jnp.maximum(1 + x * x, 0.0),
+            jnp.where(x > 0, jnp.nan, y),
+            jnp.where(x > 0, y, jnp.nan),
+        ]
+
+    tape = program_of(guarded).tape
+    assert [opcode for opcode, _ in tape.specialized({1: 1.0}, ValueRecorder, [0]).instructions] == ["mul", "add"]
+    np.testing.assert_array_equal(tape.specialized({1: 1.0}, ValueRecorder).run([np.float64(2), 1]), [5, np.nan, 1])
 
 
 def test_xla_gives_a_large_table_what_numpy_does(monkeypatch):
