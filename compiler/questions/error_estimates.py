@@ -1,9 +1,8 @@
 """How far to trust a deployment's predictions: their intervals, and the errors on runs that the fit did not see."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
-
-import numpy as np
 
 from infer.compiler.intervals.coverage import acceptance_doubt, gaps_of
 from infer.compiler.intervals.doubt import doubt_of
@@ -15,23 +14,38 @@ from infer.dsl.schema import ENDS, Metric
 _METRICS = ("tpot", "throughput", "ttft")
 
 ErrorBars: TypeAlias = dict[str, dict[str, float]]
-Intervals: TypeAlias = dict[str, tuple[float, float] | None]
+Interval: TypeAlias = tuple[float, float]
+Intervals: TypeAlias = dict[str, Interval | None]
 
 
 def intervals_of(deployments: Mapping[str, Evaluated], metrics: Mapping[str, Metric]) -> dict[str, Intervals | None]:
+    """Those that have the same metrics and the same doubt are worked out together, as the columns of one matrix."""
     evaluate_ends(deployments.values())
+    alike: dict[tuple[tuple[str, ...], str], dict[str, Evaluated]] = {}
+    for name, result in deployments.items():
+        if result.ends:
+            alike.setdefault((result.outputs.metrics, repr(doubt_of(result.points.node))), {})[name] = result
     numeric = [metric for metric in metrics.values() if metric.type == "number"]
-    return {
-        name: {metric.name: interval_of(result, metric) for metric in numeric} if result.ends else None
-        for name, result in deployments.items()
-    }
+    found: dict[str, Intervals | None] = dict.fromkeys(deployments)
+    for group in alike.values():
+        together = Evaluated.joined(list(group.values()))
+        ends = {metric.name: _ends(together, metric) for metric in numeric if metric.name in together.outputs.metrics}
+        for index, (name, result) in enumerate(group.items()):
+            found[name] = {each.name: None if _is_null(result, each) else ends[each.name][index] for each in numeric}
+    return found
 
 
-def interval_of(result: Evaluated, metric: Metric) -> tuple[float, float] | None:
-    if np.isnan(result.column(metric)[0]):
-        return None
-    low, high = (float(result.raw(f"{end}({metric.name})")[0]) for end in ENDS)
-    return (low, high) if np.isfinite(high - low) else None
+def interval_of(result: Evaluated, metric: Metric) -> Interval | None:
+    return None if _is_null(result, metric) else _ends(result, metric)[0]
+
+
+def _is_null(result: Evaluated, metric: Metric) -> bool:
+    return math.isnan(result.column(metric)[0])
+
+
+def _ends(result: Evaluated, metric: Metric) -> list[Interval | None]:
+    lows, highs = (result.raw(f"{end}({metric.name})").tolist() for end in ENDS)
+    return [(low, high) if math.isfinite(high - low) else None for low, high in zip(lows, highs, strict=True)]
 
 
 def error_bars(deployment: Node) -> ErrorBars | None:

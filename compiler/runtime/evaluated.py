@@ -1,6 +1,7 @@
 """Runs checked deployments through their programs, and reads the results as metrics, nulls and reasons."""
 
 import functools
+import math
 import string
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -75,6 +76,14 @@ class Evaluated:
     rows: Matrix
     ends: "list[Evaluated]" = attrs.field(factory=list)
     """The same points with faster and with slower steps, once an interval has been asked for."""
+
+    @classmethod
+    def joined(cls, results: "Sequence[Evaluated]") -> "Evaluated":
+        """The `raw` metrics of single points that have the same ones, side by side. The first stands for their node."""
+        first, count = results[0], len(results[0].outputs.metrics)
+        ends = [cls.joined(each) for each in zip(*(result.ends for result in results), strict=True)]
+        rows = np.hstack([result.rows[:count] for result in results])
+        return cls(Points(first.points.node, count=len(results)), first.outputs, rows, ends)
 
     @property
     def excess(self) -> Matrix:
@@ -186,13 +195,9 @@ def _sentence(message: str, figures: tuple[tuple[str, float], ...]) -> str:
 def cell(value: Any) -> Cell:
     """A column's entry as plain data: None for null, and an int for a whole number."""
     if isinstance(value, float):
-        return (
-            None
-            if not np.isfinite(value)
-            else int(value)
-            if value.is_integer() and abs(value) < 2**53
-            else float(value)
-        )
+        if not math.isfinite(value):
+            return None
+        return int(value) if value.is_integer() and abs(value) < 2**53 else float(value)
     found: Cell = value.item() if isinstance(value, np.generic) else value
     return found
 

@@ -1,5 +1,6 @@
 """Splits a checked block into its structure, which decides the program, and its numbers, which are the arguments."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
@@ -55,8 +56,13 @@ def paths(node: Node) -> list[str]:
     found = []
     for name, slot, terms in _slots(node):
         content = slot and node.fields[name]
-        found += [f"{name}.{path}" for path in paths(content)] if isinstance(content, Node) else [name] * len(terms)
+        found += _paths_under(name, content) if isinstance(content, Node) else [name] * len(terms)
     return found
+
+
+@functools.lru_cache(maxsize=256)  # Deployments share most of their blocks.
+def _paths_under(name: str, node: Node) -> tuple[str, ...]:
+    return tuple(f"{name}.{path}" for path in paths(node))
 
 
 def _slots(node: Node) -> Iterator[tuple[str, Slot, tuple[Term, ...]]]:

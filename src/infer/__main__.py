@@ -9,7 +9,7 @@ from infer._symlinks import NoSymlinksError
 
 def start() -> None:
     # Imports make many objects that live to the end, and looking through them for garbage would slow a short run.
-    gc.set_threshold(200_000, 20, 20)
+    gc.set_threshold(1_000_000, 20, 20)
     # CUDA's JAX would take three quarters of a GPU's memory, where a sweep needs some megabytes.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     try:

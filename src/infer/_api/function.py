@@ -67,11 +67,17 @@ class Function:
         # The smooth model takes 7.5 sequences.
         conditions = [own for own in node.conditions if not (self._smooth and own.wants_whole)]
 
+        @jax.jit
+        def in_range(values: jax.Array) -> jax.Array:
+            inputs = dict(zip(names, jnp.unstack(values), strict=True))
+            return jnp.all(jnp.array([True, *(evaluate(own.holds, inputs, jnp) for own in conditions)]))
+
         def formulas(values: jax.Array) -> Metrics:
             inputs = dict(zip(names, jnp.unstack(values), strict=True))
             numbers = jnp.array([evaluate(terms[row], inputs, jnp) for row in free], float)
             metrics, fits = model(numbers)
-            fits &= jnp.all(jnp.array([True, *(evaluate(own.holds, inputs, jnp) for own in conditions)]))
+            # JAX would take longer to differentiate the arithmetic of these checks than to trace the model.
+            fits &= in_range(jax.lax.stop_gradient(values))
             found = {name: metrics[name] for name in known if name in metrics}
             if doubt:
                 fast, slow = (model(numbers * by)[0].__getitem__ for by in factors[:, free])

@@ -91,7 +91,7 @@ def command(model: str, form: str, save: Path | None, verify: bool, **given: Any
 def _rendered(plan: "Plan", form: str) -> Iterable[str | bytes]:
     import attrs
 
-    from infer._render import as_csv, as_json, simulation
+    from infer._render import as_csv, as_json
     from infer._render.results import sections
     from infer._render.searches import verdict
 
@@ -100,5 +100,9 @@ def _rendered(plan: "Plan", form: str) -> Iterable[str | bytes]:
         return as_json.written(plan.results, **more)
     if form == "csv":
         return as_csv.written(plan.results)
-    simulated = simulation.sections(plan.verification.simulation) if plan.verification else ()
-    return drawn([*sections(plan.results), verdict(plan.results.searches, plan.best), *simulated], form)
+    shown = [*sections(plan.results), verdict(plan.results.searches, plan.best)]
+    if plan.verification:
+        from infer._render import simulation
+
+        shown += simulation.sections(plan.verification.simulation)
+    return drawn(shown, form)

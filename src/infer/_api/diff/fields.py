@@ -1,6 +1,8 @@
 """The fields behind some results, by their paths."""
 
+import functools
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import attrs
 
@@ -12,6 +14,8 @@ from infer.dsl.resolution.nodes import Members, Node, Series
 from infer.dsl.resolution.points import Point
 from infer.dsl.resolution.search_bases import subjects_of
 from infer.dsl.schema import NumberField, Schema, TextField
+
+_Leaf: TypeAlias = tuple[str, Cell, str, bool]
 
 
 @attrs.frozen
@@ -35,7 +39,8 @@ def fields_behind(results: Results) -> Fields:
         node = document.node(Point(document.scope.names[name]))
         for path, value, unit, is_stated in _leaves(document.schema, node):
             (stated if is_stated else defaults)[path] = value
-            fields.units.update({path: unit} if unit and is_stated else {})
+            if unit and is_stated:
+                fields.units[path] = unit
     for name in results.searches:
         axes = document.question(document.scope.names[name], context.answers).axes
         fields.units.update({axis.name: axis.unit for axis in axes if axis.unit})
@@ -50,7 +55,7 @@ def _subjects(document: Document, questions: list[str]) -> Iterator[str]:
             yield from _subjects(document, [word.text]) if document.scope.find("search", word.text) else [word.text]
 
 
-def _leaves(schema: Schema, node: Node, prefix: str = "", is_own: bool = True) -> Iterator[tuple[str, Cell, str, bool]]:
+def _leaves(schema: Schema, node: Node, prefix: str = "", is_own: bool = True) -> Iterator[_Leaf]:
     """Each path with its value, its unit and whether it is stated. Text fields are left out."""
     declared = schema.fields(node.kind) if node.kind else {}
     for name, content in node.fields.items():
@@ -62,10 +67,15 @@ def _leaves(schema: Schema, node: Node, prefix: str = "", is_own: bool = True) -
                 yield path, content.label, "", is_stated
             # The fields of `chip.engine` count once, under `engine`, whose default it is.
             is_copied = bool(prefix) and any(path == own.default for own in schema.root_fields.values())
-            yield from _leaves(schema, content, f"{path}.", is_stated and not is_copied)
+            yield from _inner_leaves(schema, content, f"{path}.", is_stated and not is_copied)
         elif isinstance(content, Series):
             yield path, ", ".join(f"{share:.6g}" for share in content), "", is_stated
         elif isinstance(content, Members):
             yield path, ", ".join(content.names), "", is_stated
         elif content is not None and not isinstance(field, TextField):
             yield path, cell(content), field.unit if isinstance(field, NumberField) else "", is_stated
+
+
+@functools.lru_cache(maxsize=256)  # Deployments share most of their blocks.
+def _inner_leaves(schema: Schema, node: Node, prefix: str, is_own: bool) -> tuple[_Leaf, ...]:
+    return tuple(_leaves(schema, node, prefix, is_own))
