@@ -18,6 +18,29 @@ WEIGHTS = {
     "model = qwen2_5_14b, shard.tensor = 2": 13.95,
     "model = gpt_oss_120b": 65.2,
 }
+# KV cache tokens in logs of releases up to 0.15, with the fraction and what else they state. From vLLM's issues 21348,
+# 10517 and 13061, its pull requests 4454 and 2031, inference-sim's validation and LMCache's FAQ. Before V1, a release
+# profiled a whole prompt of `max_model_len`.
+KNOWN = "serve { chunk = 2048, batch = 128 }"
+OLDER = {
+    f"model = llama_2_7b, chip = h100_sxm, {KNOWN}": (0.9, 119_408),
+    f"model = code_llama, chip = h100_sxm, shard.tensor = 2, {KNOWN}": (0.9, 425_648),
+    "model = qwen3_8b, chip = h100_sxm": (0.9, 366_400),
+    "model = qwen3_32b, chip = h100_sxm, shard.tensor = 2": (0.9, 275_760),
+    "model = llama_3_1_70b, chip = h100_sxm, shard.tensor = 4": (0.9, 420_208),
+    "model = qwen3_235b_a22b, chip = h100_sxm, shard.tensor = 4, quantization.weights = fp8": (0.9, 178_880),
+    "model = llama_3_1_8b, chip = rtx_3090, serve.chunk = 20_000": (0.9, 31_232),
+    "model = llama_3_1_8b, chip = rtx_3090, serve.chunk = 29_000": (0.9, 23_648),
+    "model = qwen2_5_14b, chip = rtx_4090, shard.tensor = 2": (0.98, 81_536),
+    "model = llama_3_1_8b, chip = rtx_a6000, serve.chunk = 8192": (0.9, 211_968),
+    "model = mistral_7b, chip = rtx_a6000, serve.chunk = 32_768, engine.reserves_windows = true": (0.9, 203_760),
+    "model = llama_2_7b, chip = rtx_a6000, serve.chunk = 4096, quantization.weights = int4": (0.9, 78_032),
+    "model = llama_2_7b, chip = a100_sxm_80gb, serve.chunk = 4096": (0.9, 117_616),
+    "model = llama_2_70b, chip = a100_sxm_80gb, shard.tensor = 4, serve.chunk = 4096": (0.9, 333_840),
+}
+BESIDES = """model code_llama : llama_2_70b { layers.decoder { count = 48, ffn.width = 22_016 } }
+chip rtx_a6000 : rtx_3090 { memory.gddr.capacity = 48 GiB }
+"""
 LEAST_CACHE, CACHE_ERROR, WEIGHT_ERROR = 0.1, 0.05, 0.03
 
 
@@ -78,6 +101,11 @@ def main(table, *folders):
         )
         misses += abs(predicted / logged - 1) > CACHE_ERROR and found.kv_cache >= LEAST_CACHE * found.capacity
         print(f"  {name:74}{logged:10.6g}{predicted:10.6g}  {predicted / logged - 1:+.1%}")
+    print("KV cache of older releases, which kept no headroom. These do not count as misses")
+    for members, (fraction, logged) in OLDER.items():
+        settings = f"serve.engine_fraction = {fraction}, engine.headroom = 0 B, workload.rate = 0.01 req/s"
+        predicted = ledger(f"{members}, {settings}", BESIDES).tokens
+        print(f"  {members[:73]:74}{logged:10.6g}{predicted:10.6g}  {predicted / logged - 1:+.1%}")
     print(f"{misses} beyond {WEIGHT_ERROR:.0%} for weights or {CACHE_ERROR:.0%} for a KV cache")
     return int(misses > 0)
 

@@ -19,6 +19,8 @@ class MemoryRules(Block):
         "The engine's fraction is the KV cache's share of what weights and workspace leave (TensorRT-LLM)."
     )
     headroom: Number = quantity("B", "Memory that the engine leaves free at any fraction.", default=0)
+    collective_memory: Number = quantity("B", "NCCL's and other buffers, where a replica has several chips.", default=0)
+    expert_copies: Number = quantity("", "Vectors kept for each expert that a token of a chunk uses.", default=0)
 
     padded_width: Number = count("A chip's slice of an mxfp4 expert is padded to a multiple of this width.", default=1)
     padded_hidden: Number = count("An mxfp4 expert's hidden size is padded to a multiple of this.", default=1)

@@ -25,6 +25,8 @@ class Weights:
     inputs: Number = 0.0
     outputs: Number = 0.0
     """The unsharded shape, K x N, of each matrix among them. Both are zero for vectors, or where it is not stated."""
+    routed: Number = 0.0
+    """The activations that one token sends to these MoE experts, in elements."""
 
     @classmethod
     def matrix(cls, role: Role, inputs: Number, outputs: Number, split: Number = 1.0, count: Number = 1.0) -> "Weights":

@@ -29,6 +29,12 @@ def padding_bytes(pool: Pool) -> Number:
     return jnp.where(is_mxfp4, decoder.on_a_stage(added) * format.bytes, 0.0)
 
 
+def buffer_bytes(pool: Pool, chunk: Number) -> Number:
+    """What the collectives and the MoE kernels keep allocated."""
+    engine, others = pool.engine, jnp.minimum(pool.shard.replica_chips - 1, 1.0)
+    return engine.collective_memory * others + 2 * chunk * pool.decoder.routed_elements * engine.expert_copies
+
+
 def spare_state_bytes(pool: Pool, caches_prefixes: Number) -> Number:
     """The copies of its recurrent state that a running sequence holds besides the live one."""
     engine = pool.engine

@@ -51,7 +51,8 @@ class Replica:
         activations = 2 * chunk * model.hidden * engine.activation_copies
         sampled = jnp.maximum(on_a_rank, cap / pool.shard.attention_data)
         logits = 4 * sampled / pool.shard.pipeline * model.vocabulary * engine.logit_copies
-        workspace = sum((each.workspace for each in pool.reservations), engine.reserved_memory + activations + logits)
+        buffers = engine.reserved_memory + loading.buffer_bytes(pool, chunk)
+        workspace = sum((each.workspace for each in pool.reservations), buffers + activations + logits)
         first = (sequences if claimed is None else claimed) / pool.shard.attention_data
         spare = loading.spare_state_bytes(pool, caches_prefixes)
         size = pool.cache_bytes(length) + spare

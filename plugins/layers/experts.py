@@ -44,7 +44,8 @@ class MixtureOfExperts(FeedForward):
     def weights(self, site: Site) -> Iterator[Weights]:
         each = self._expert_size(site)
         split = self.experts / self._on_a_rank(site) * self._slices(site)
-        yield attrs.evolve(self._routed(site, split), idle=(self.experts - self.active) * each)
+        routed = self.active * self._token_width(site)
+        yield attrs.evolve(self._routed(site, split), idle=(self.experts - self.active) * each, routed=routed)
         yield from self._dense_matrices(site)
         biases = self.bias * ((1 + self.gated) * self.width + self._token_width(site))
         yield Weights("plain", self.experts * biases, split, idle=(self.experts - self.active) * biases)

@@ -27,6 +27,9 @@ def admitted(toy, members):
         ("serve.engine_fraction = 1, engine.static_fraction = true", 100 - 0.4 - 3),  # Activations still need room.
         ("engine { engine_fraction = 0.5, free_fraction = true }", 0.5 * (100 - 0.4 - 3)),
         ("engine { engine_fraction = 0.5, free_fraction = true }, serve.memory_fraction = 0.8", 80 - 0.4 - 3),
+        ("engine.collective_memory = 5 GB", 100 - 0.4 - 3),
+        ("engine.collective_memory = 5 GB, shard.tensor = 2", 100 - 0.2 - 3 - 5),
+        ("model = sparse, engine.expert_copies = 25", 100 - 1.24016 - 3 - 2 * 10_000 * 2 * 1000 * 25e-9),
         ("engine.headroom = 10 GB", 90 - 0.4 - 3),
         ("engine.headroom = 10 GB, serve.memory_fraction = 0.8", 80 - 0.4 - 3),
         (f"{WINDOW}, {FULL}, engine.window_pool = true", 100 - 0.4 - 3 - (1050 - 100) * 40e-6),
