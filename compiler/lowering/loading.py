@@ -61,7 +61,13 @@ def most_sequences(pool: Pool, chunk: Number) -> Iterator[tuple[Number, str]]:
 
 
 def start_up_limits(pool: Pool) -> Iterator[Limit]:
-    engine, shard = pool.engine, pool.shard
+    engine, shard, cache = pool.engine, pool.shard, pool.decoder.precision.kv_cache
+    yield _refused(engine.lacks_chip, "the engine does not run on this chip; choose another `engine`")
+    is_integer = cache.arithmetic.equals("int8") | (cache.bits < cache.arithmetic_bits)
+    yield _refused(
+        engine.needs_float_cache * is_integer,
+        "the engine has no KV cache in integers; set `quantization.kv_cache = fp8`",
+    )
     yield _refused(
         engine.needs_full_expert_parallel * (shard.expert - 1) * jnp.maximum(shard.stage_chips - shard.expert, 0.0),
         "the engine spreads experts over all {ranks} ranks or over none, not over {expert}; "

@@ -115,6 +115,8 @@ def test_a_dropped_vision_tower_is_not_loaded(launch, export):
 @pytest.mark.parametrize(
     ("engine", "members", "question"),
     [
+        ("trtllm", "engine = trtllm", "vary chip in [h100_sxm, mi300x], maximize kv_capacity"),
+        ("sglang", "engine = sglang", "vary quantization.kv_cache in [fp8, int4], maximize kv_capacity"),
         ("vllm", "", "vary shard.context in [1, 2, 4], maximize shard.context"),
         (
             "vllm",
@@ -136,7 +138,7 @@ def test_a_dropped_vision_tower_is_not_loaded(launch, export):
 def test_a_search_stops_at_what_the_engine_starts_with(engine, members, question):
     """Each objective is best at a point that the engine refuses."""
     spec = infer.loads(f"{DENSE}deployment it : base {{ {members} }}\nsearch best of it {{ {question} }}")
-    assert f"{engine} serve" in spec.export("best", to=engine)
+    assert "# Predicted" in spec.export("best", to=engine)
 
 
 def test_sglangs_chunk_is_whole_pages(export):

@@ -4,6 +4,7 @@ import pytest
 from pytest import approx
 
 from infer.plugin import admit
+from support import variant
 
 DECODE = {"sequences": 1, "context": 1000}
 DRAM = "chip { memory dram { capacity = 100 GB, bandwidth = 100 GB/s, latency = 1 us, energy = 10 pJ/B } }"
@@ -99,3 +100,9 @@ def test_a_full_window_takes_no_room_for_further_tokens(served, window, share):
     """A request has 201 tokens, and one within the window caches 40 B."""
     found = served(f"model.layers.all.attention.window = {window}")
     assert found["kv_per_token"] == approx(40 * share)
+
+
+def test_deepseek_v4_caches_little_but_its_pooled_rows_at_a_million_tokens():
+    """20 layers pool 128 tokens into a row of 512 bytes, and 21 pool 4 into one with an index key of 128 more."""
+    found = variant("model = deepseek_v4_flash, chip = b200, workload.input = 1M, quantization.kv_cache = fp8")
+    assert found["kv_per_token"] == approx(20 * 512 / 128 + 21 * 640 / 4, rel=0.01)

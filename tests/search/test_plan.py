@@ -123,3 +123,15 @@ def test_a_model_with_mtp_layers_speculates(tmp_path):
     own, plain = (infer.plan(tmp_path, "h100_sxm", **job, speculation=each) for each in ("auto", "none"))
     assert own.results.searches[own.best].points[0].settings["speculative.lookahead"] > 0
     assert "speculative" not in plain.spec
+
+
+def test_a_plan_has_the_only_kv_cache_that_its_engine_starts_with(monkeypatch):
+    class WrittenError(Exception):
+        """Stops the plan before its searches run."""
+
+    def stop(request, *_):
+        raise WrittenError(request.kv_cache)
+
+    monkeypatch.setattr("infer._api.planning.plans.searches", stop)
+    with pytest.raises(WrittenError, match="fp8"):
+        infer.plan("deepseek_v4_flash", "b200", input=1000, output=100)

@@ -103,6 +103,16 @@ def test_a_technique_that_is_not_simulated_is_named():
     assert simulation.estimates == {}
 
 
+@pytest.mark.parametrize(
+    "members",
+    ["speculative : draft { model = llama_3_2_1b, lookahead = 2 }", "prefix_cache { }, workload.cached = 50 %"],
+)
+def test_a_technique_that_is_simulated_has_its_estimates_beside_it(members):
+    simulation = simulated(members, requests=16)
+    assert "is not simulated" not in " ".join(simulation.notes)
+    assert simulation.estimates["tpot"] == variant(members)["tpot"]
+
+
 def test_a_policy_without_a_scheduler_of_its_own_is_refused():
     @kind("other")
     class Other(Continuous):
