@@ -1,6 +1,6 @@
 """Print how often each method finds enumeration's optimum, and how long it takes.
 
-python benchmarks/search.py [--seed N] [FAMILY ...]
+python benchmarks/search.py [--seed N] [--methods gradient,local,exhaustive] [FAMILY ...]
 """
 
 import argparse
@@ -26,9 +26,6 @@ class Trial(NamedTuple):
     """How far above the optimum its answer is. Infinite if it found none."""
     evaluations: int
     seconds: float
-
-
-METHODS = ("gradient", "local")
 
 
 def problem_of(case):
@@ -68,12 +65,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", default=list(SPACES))
     parser.add_argument("--seed", type=int, default=2, help="the methods are tuned on 0 and 1")
-    arguments, trials = parser.parse_args(), {name: [] for name in METHODS}
+    parser.add_argument("--methods", default="gradient,local")
+    parser.add_argument("--problems", type=int, default=6, help="in each space")
+    arguments = parser.parse_args()
+    trials = {name: [] for name in arguments.methods.split(",")}
     for family in arguments.families:
         for space in SPACES[family]:
-            for index, case in enumerate(cases(family, space, arguments.seed)):
+            for index, case in enumerate(cases(family, space, arguments.seed, arguments.problems)):
                 # Whichever method runs first pays for specializing the program, so they take turns.
-                for method in METHODS[:: 1 if index % 2 else -1]:
+                for method in list(trials)[:: 1 if index % 2 else -1]:
                     trials[method].append(tried(case, method))
             print(f"{family}: {space[1]}, {case.size:,} points", file=sys.stderr)
     report(trials)

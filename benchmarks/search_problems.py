@@ -7,7 +7,6 @@ import numpy as np
 
 import infer
 
-PROBLEMS_IN_A_SPACE = 6
 UNITS = {"ttft": "s", "tpot": "s", "latency": "s", "cost": "USD/Mtok", "energy": "J/tok", "chips": ""}
 
 GPUS = "chip in [h100_sxm, h200_sxm, b200]"
@@ -78,7 +77,7 @@ class Case(NamedTuple):
     optimum: float
 
 
-def cases(family, space, seed, count=PROBLEMS_IN_A_SPACE):
+def cases(family, space, seed, count):
     settings, model, prompt, reply, knobs = space
     start = f"deployment start {{ model = {model}, workload {{ input = {prompt}, output = {reply} }}, {settings} }}\n"
     axes = [axis for knob in knobs for axis in knob.split("; ")]

@@ -1,5 +1,6 @@
 """Runs a search, and reports its optimum, its runners-up and its binding constraints."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import attrs
@@ -37,7 +38,9 @@ def searched(question: Question, context: Context, method: str) -> tuple[Search,
     if not any(problem.criteria):
         return attrs.evolve(search, why="; ".join(nulls)), ()
 
-    scores, evaluations = methods.run(method, problem, lambda done, total: context.progress(question.name, done, total))
+    scores, evaluations = methods.run(
+        method, problem, functools.partial(context.progress, question.name), question.span
+    )
     left_out = tuple(f"Some choices were left out: {reason}." for reason in nulls)
     search = attrs.evolve(search, evaluations=evaluations, proven=method == "exhaustive", warnings=left_out)
     if not len(feasible(scores)):

@@ -20,7 +20,7 @@ class Opcode:
 
 
 def _select(condition: Any, no: Any, yes: Any) -> Any:
-    return np.where(condition, yes, no) if type(condition) is np.ndarray else yes if condition else no
+    return np.where(condition, yes, no) if getattr(condition, "ndim", 0) else yes if condition else no
 
 
 def _share(result: Any, own: Any, other: Any) -> Any:

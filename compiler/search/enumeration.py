@@ -1,37 +1,42 @@
-"""Every point of a discrete space, a chunk at a time."""
+"""Every point of a discrete space that bounds do not rule out, a chunk at a time."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
+from infer.compiler.search import branching, starts
+from infer.compiler.search.archive import Archive
+from infer.compiler.search.boxes import Boxes
+from infer.compiler.search.driver import optimize
 from infer.compiler.search.goals import Goal, feasible, frontier, nearest
 from infer.compiler.search.problem import Problem, Scores
-from infer.compiler.search.space import Floats, Space, firsts
+from infer.compiler.search.space import firsts
 
 KEPT_LAYOUTS = 8
 _CHUNK = 16_000
 
 
-def enumerated(problem: Problem, on_progress: Callable[[int], None]) -> Scores:
+def narrowed(archive: Archive) -> Boxes:
+    """What is left to enumerate. In a large space, local search first fills the archive with the points to beat."""
+    problem, parts = archive.problem, []
+    for variant in range(len(problem.space.variants)):
+        boxes = Boxes.of(problem.space, variant)
+        if branching.can_be_bounded(problem, variant):
+            if not archive.evaluations:
+                optimize(archive, starts.by_sampling(archive), are_descended=False)
+            boxes = branching.undecided(problem, variant, archive.scores)
+        parts.append(boxes)
+    return Boxes.joined(parts)
+
+
+def enumerated(problem: Problem, boxes: Boxes, found: Scores, on_progress: Callable[[int], None]) -> Scores:
     """Score every point, and keep those that the report needs: the best, the runners-up and the nearest miss."""
-    kept, done = np.zeros(0, problem.record), 0
-    for points in every_point(problem.space):
+    kept, done = found, 0
+    for points in boxes.points(_CHUNK):
         on_progress(done)
         kept = _notable(problem, np.concatenate([kept, problem.scores(points)]))
         done += len(points)
     return kept
-
-
-def every_point(space: Space) -> Iterator[Floats]:
-    """The choices run slowest, so that a chunk holds few variants."""
-    order = sorted(range(len(space.knobs)), key=lambda index: space.knobs[index].is_ordered)
-    sizes = [space.knobs[index].last + 1 for index in order]
-    for start in range(0, math.prod(sizes), _CHUNK):
-        flat = np.arange(start, min(start + _CHUNK, math.prod(sizes)))
-        points = np.empty((len(flat), len(sizes)))
-        points[:, order] = np.stack(np.unravel_index(flat, sizes), axis=1)
-        yield points[(space.canonical(points) == points).all(axis=1)]
 
 
 def _notable(problem: Problem, scores: Scores) -> Scores:

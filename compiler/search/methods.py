@@ -7,7 +7,7 @@ from infer.compiler.fleets.evaluated import MAX_FLEETS
 from infer.compiler.search import compass, starts
 from infer.compiler.search.archive import Archive
 from infer.compiler.search.driver import optimize
-from infer.compiler.search.enumeration import enumerated
+from infer.compiler.search.enumeration import enumerated, narrowed
 from infer.compiler.search.problem import Problem, Scores
 from infer.compiler.search.space import Space
 from infer.dsl.diagnostics import error, suggest
@@ -17,6 +17,8 @@ from infer.dsl.text.source import Span
 METHODS = ("auto", "gradient", "exhaustive", "local")
 ENUMERATED_UP_TO = 100_000
 _FLEETS_ENUMERATED = 300
+_BOUNDED_BELOW = 10 * MAX_ROWS
+_TOO_MANY = "use `--method local`, or shorten its ranges"
 
 
 def check_method(method: str) -> None:
@@ -43,24 +45,30 @@ def chosen(method: str, space: Space, span: Span) -> str:
         raise error(
             f"`{axis.name}` is continuous, so it cannot be enumerated", axis.placeholder.value.span, help=advice
         )
-    if method == "exhaustive" and size is not None and size > MAX_ROWS:
-        message = f"this search has {size:,} points, and the limit for `exhaustive` is {MAX_ROWS:,}"
-        raise error(message, span, help="use `--method local`, or shorten its ranges")
+    if method == "exhaustive" and size is not None and size >= _BOUNDED_BELOW:
+        message = f"this search has {size:,} points, and `exhaustive` takes fewer than {_BOUNDED_BELOW:,}"
+        raise error(message, span, help=_TOO_MANY)
     return method
 
 
-def run(method: str, problem: Problem, on_progress: Callable[[int, int | None], None]) -> tuple[Scores, int]:
+def run(
+    method: str, problem: Problem, on_progress: Callable[[int, int | None], None], span: Span | None = None
+) -> tuple[Scores, int]:
     """The scores of the best points, among others, and the number of evaluations.
 
     `on_progress` is called with the points evaluated so far, and their total if that is known.
     """
+    archive = Archive(problem, lambda done: on_progress(done, None))
     if method == "exhaustive":
-        size = problem.space.size or 0
-        return enumerated(problem, lambda done: on_progress(done, size)), size
+        boxes = narrowed(archive)
+        if (left := int(boxes.sizes.sum())) > MAX_ROWS:
+            message = f"bounds leave {left:,} of this search's points, and `exhaustive` evaluates at most {MAX_ROWS:,}"
+            raise error(message, span, help=_TOO_MANY)
+        scores = enumerated(problem, boxes, archive.scores, lambda done: on_progress(done, left))
+        return scores, archive.evaluations + left
     if _solves_fleets(problem.space):
         scores = compass.searched(problem, lambda done: on_progress(done, None))
         return scores, len(scores)
-    archive = Archive(problem, lambda done: on_progress(done, None))
     descends = method == "gradient"
     optimize(archive, starts.by_descent(archive) if descends else starts.by_sampling(archive), descends)
     return archive.scores, archive.evaluations

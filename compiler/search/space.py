@@ -83,6 +83,11 @@ class Knob:
     def nearest(self, positions: Floats) -> Floats:
         return np.clip(positions if self.is_continuous else np.round(positions), 0, self.last)
 
+    @property
+    def log_span(self) -> float:
+        """The logarithm of the ratio between its ends."""
+        return self._scale[1]
+
     @functools.cached_property
     def _scale(self) -> tuple[float, float]:
         """The shift that makes its values positive, and the logarithm of their span."""

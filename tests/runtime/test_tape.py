@@ -14,6 +14,7 @@ from jax.scipy.special import ndtr
 
 import infer
 from infer.compiler.runtime.batched import Program
+from infer.compiler.runtime.bounds import Bounds
 from infer.compiler.runtime.opcodes import OPCODES
 from infer.compiler.runtime.programs import evaluator
 from infer.compiler.runtime.ranges import ValueRecorder
@@ -86,10 +87,10 @@ def tapes(draw):
     """Of two inputs. Every slot is an output."""
     constants, instructions = (0.0, 1.0, -1.0, 0.5, 3.0), []
     numbers = list(range(2 + len(constants)))
-    opcodes = "add sub mul div max max min min pow neg abs sqrt exp expm1 log log1p tanh ceil floor gt ge lt le"
+    opcodes = "add sub mul div max max min min pow neg abs sqrt exp expm1 log log1p tanh ceil floor gt ge lt le eq ne"
     for opcode in draw(st.lists(st.sampled_from(opcodes.split()), min_size=10, max_size=30)):
         a, b, c, d = (draw(st.sampled_from(numbers[::-1])) for _ in range(4))
-        is_test = opcode in ("gt", "ge", "lt", "le")
+        is_test = opcode in ("gt", "ge", "lt", "le", "eq", "ne")
         instructions.append((opcode, (a, b)[: 2 if is_test else len(OPCODES[opcode].partials) or 1]))
         if is_test:
             instructions.append(("select_n", (1 + len(constants) + len(instructions), c, d)))
@@ -106,6 +107,16 @@ def test_ranges_change_no_value_where_all_are_finite(tape):
     )
     is_finite_so_far = np.logical_and.accumulate(np.isfinite(plain))
     np.testing.assert_allclose(short[is_finite_so_far], plain[is_finite_so_far], rtol=1e-9)
+
+
+@given(tapes())
+def test_bounds_hold_at_every_point_of_a_box(tape):
+    random = np.random.default_rng(0)
+    low, point, high = np.sort(random.choice([-800, -2, -1, -0.3, -0.0, 0, 0.5, 1, 2, 800], (3, 2, 300)), axis=0)
+    with np.errstate(all="ignore"):
+        boxes = map(Bounds.of, tape.run(list(map(Bounds.between, low, high))))
+        for value, bounds in zip(tape.run(list(point)), boxes, strict=True):
+            assert np.where(np.isnan(value), bounds.may_be_nan, (bounds.low <= value) & (value <= bounds.high)).all()
 
 
 def test_ranges_drop_idle_guards_but_keep_a_nan_that_is_meant():

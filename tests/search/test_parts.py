@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import infer
 from infer.compiler.runtime.evaluated import Points
 from infer.compiler.runtime.programs import evaluator
-from infer.compiler.search.enumeration import every_point
+from infer.compiler.search.boxes import Boxes
 from infer.compiler.search.margins import margin
 from infer.compiler.search.quadratic import best_steps, updated
 from infer.compiler.search.smooth import smoothed
@@ -48,7 +48,8 @@ def test_a_block_that_is_unset_has_no_knobs():
     """Five batches without the block, and five times four with it."""
     axes = "vary speculative in [none, guess]; vary speculative.lookahead in 1..4; vary serve.batch in 1..5"
     space = space_of(axes, "speculative guess : ngram { lookahead = 1, acceptance = 50 % }")
-    assert space.size == len(np.unique(np.vstack(list(every_point(space))), axis=0)) == 25
+    every = Boxes.joined([Boxes.of(space, variant) for variant in range(len(space.variants))]).points(7)
+    assert space.size == len(np.unique(np.vstack(list(every)), axis=0)) == 25
 
 
 @given(st.lists(st.floats(-3, 3).map(lambda value: round(value, 2)), min_size=3, max_size=3))

@@ -146,7 +146,10 @@ def _binding(binding: Binding, search: Search) -> Line:
 def _method(search: Search) -> Iterator[Line]:
     if search.proven:
         proof = ", so this is proven" if search.points else ""
-        yield Line(f"Exhaustive: evaluated all {counted(search.evaluations, 'point')}{proof}.", "faint")
+        covered = f"evaluated all {counted(search.evaluations, 'point')}"
+        if search.size and search.evaluations != search.size:
+            covered = f"{counted(search.evaluations, 'evaluation')} and bounds cover all {search.size:,} points"
+        yield Line(f"Exhaustive: {covered}{proof}.", "faint")
     elif search.evaluations:
         space = "a continuous space" if search.size is None else f"a space of {counted(search.size, 'point')}"
         spent = counted(search.evaluations, "evaluation")
