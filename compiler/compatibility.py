@@ -11,7 +11,8 @@ import attrs
 
 from infer.compiler.ir.added_fields import declarer, is_outside
 from infer.compiler.serving.deployment import Deployment, Technique
-from infer.dsl.schema import Block, Metric, fields_of
+from infer.dsl.metrics import Metric
+from infer.dsl.schema import Block, fields_of
 
 # Each sort, its `:kinds`, and their fields. A deployment's metrics share the names of its fields.
 _WORDS_OF_0_1 = """

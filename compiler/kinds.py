@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from infer.dsl import units
 from infer.dsl.diagnostics import SpecError
 from infer.dsl.document import Document, Language
-from infer.dsl.schema import Block, BlockField, GroupField, Loader, NumberField, fields_of
+from infer.dsl.fields import BlockField, GroupField, NumberField
+from infer.dsl.schema import Block, Loader, fields_of
 from infer.dsl.text.parser import parse_expression
 from infer.dsl.text.source import Source
 

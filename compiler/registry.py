@@ -31,8 +31,10 @@ from infer.compiler.serving.target import Target
 from infer.compiler.serving.workload import Workload
 from infer.dsl.diagnostics import SpecError, error
 from infer.dsl.document import Language
+from infer.dsl.fields import BlockField, Field
+from infer.dsl.metrics import Metric, Metrics
 from infer.dsl.resolution.scopes import Catalogue
-from infer.dsl.schema import Block, BlockField, Field, Loader, Metric, Metrics, Schema, fields_of, own_metrics
+from infer.dsl.schema import Block, Loader, Schema, fields_of, own_metrics
 
 GROUP = "infer"
 SHOWN = "[chips, ttft, tpot, speed, chip_throughput, cost, memory, bound]"

@@ -9,6 +9,7 @@ from pathlib import Path
 import attrs
 
 from infer.dsl.diagnostics import Problems, SpecError, error, suggest
+from infer.dsl.fields import NumberField
 from infer.dsl.resolution.axes import field_at, placeholder
 from infer.dsl.resolution.changes import misplaced
 from infer.dsl.resolution.dependencies import Dependencies, named_in
@@ -21,7 +22,7 @@ from infer.dsl.resolution.resolver import Resolver
 from infer.dsl.resolution.scopes import QUESTIONS, Catalogue, Declaration, Module, Scope, load_modules
 from infer.dsl.resolution.search_bases import require_one_result, subjects_of
 from infer.dsl.resolution.values import MetricRef, Value
-from infer.dsl.schema import NumberField, Schema
+from infer.dsl.schema import Schema
 from infer.dsl.terms import inputs_of
 from infer.dsl.text import syntax
 from infer.dsl.text.parser import parse_expression

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import attrs
 
 from infer.compiler.intervals.setups import FACTOR_SPREADS, setups_of, shape_of
+from infer.dsl.fields import NumberField
 from infer.dsl.resolution.nodes import Node
-from infer.dsl.schema import NumberField, fields_of
+from infer.dsl.schema import fields_of
 
 OWN_SPREAD = 0.6
 """The prior spread of a chip's or an engine's own factor, as a share of the field's spread."""

@@ -13,21 +13,9 @@ from infer.compiler.serving.deployment import Deployment
 from infer.compiler.serving.target import Target
 from infer.compiler.serving.workload import Workload
 from infer.dsl.diagnostics import SpecError, error
+from infer.dsl.fields import block, choice, count, flag, group, members, quantity, shares
 from infer.dsl.resolution.nodes import Node, Series
-from infer.dsl.schema import (
-    Block,
-    Measured,
-    block,
-    choice,
-    count,
-    fields_of,
-    flag,
-    group,
-    kind,
-    members,
-    quantity,
-    shares,
-)
+from infer.dsl.schema import Block, Measured, fields_of, kind
 
 MAX_PERIODS = 288
 """Five minutes each. A fleet cannot follow a finer curve, since a replica takes that long to start."""

@@ -11,8 +11,8 @@ from infer.compiler.fleets.problem import Flags, Floats
 from infer.compiler.fleets.solved import Solved
 from infer.compiler.runtime.evaluated import Column, Evaluated, Points, evaluate_all
 from infer.compiler.runtime.programs import Outputs, Rule
+from infer.dsl.metrics import Metric
 from infer.dsl.resolution.nodes import Node
-from infer.dsl.schema import Metric
 
 MAX_FLEETS = 10_000
 """The most points of one table or enumeration. Each takes a tenth of a second or more."""

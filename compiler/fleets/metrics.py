@@ -1,6 +1,6 @@
 """The metrics of a fleet, of each of its pools and of each of its traffic classes."""
 
-from infer.dsl.schema import Metric
+from infer.dsl.metrics import Metric
 
 OF_A_FLEET = (
     Metric("fits", "", "Whether every class can meet its target in every period.", always=True, type="flag"),

@@ -16,7 +16,8 @@ from infer.compiler.serving.deployment import Deployment
 from infer.compiler.serving.outcome import Outcome
 from infer.compiler.serving.target import Target
 from infer.compiler.serving.workload import Z_99
-from infer.dsl.schema import kind, quantity
+from infer.dsl.fields import quantity
+from infer.dsl.schema import kind
 
 _MAX_SIGMA = 2.0  # The widest log-normal that a workload takes.
 

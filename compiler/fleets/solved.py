@@ -15,8 +15,8 @@ from infer.compiler.fleets.problem import Problem
 from infer.compiler.fleets.solver import Solution, needed, solve
 from infer.compiler.intervals.doubt import Doubt, doubt_of
 from infer.compiler.runtime.evaluated import chips_of
+from infer.dsl.metrics import end_of
 from infer.dsl.resolution.nodes import Node
-from infer.dsl.schema import end_of
 
 
 @attrs.frozen(eq=False, slots=False)

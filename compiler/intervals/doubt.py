@@ -19,8 +19,8 @@ from infer.compiler.intervals.coverage import is_open
 from infer.compiler.intervals.setups import pools_of
 from infer.compiler.intervals.widths import Width, Widths, widths_of
 from infer.compiler.serving.target import Target
+from infer.dsl.metrics import end_of
 from infer.dsl.resolution.nodes import Node
-from infer.dsl.schema import end_of
 
 Reader: TypeAlias = Callable[[str], Any]
 """From a metric's name to its values."""

@@ -6,8 +6,9 @@ from typing import Any
 
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.evidence import Evidence
+from infer.dsl.fields import NumberField, block, quantity, text
 from infer.dsl.resolution.nodes import Node
-from infer.dsl.schema import Block, NumberField, block, fields_of, kind, quantity, text
+from infer.dsl.schema import Block, fields_of, kind
 
 _SLOWDOWN_SPREAD = 0.12
 """The prior spread of log `slowdown`: about the catalogue's typical error on a whole series that it did not see."""

@@ -5,7 +5,8 @@ from infer.compiler.ir.engine_memory import MemoryRules
 from infer.compiler.ir.evidence import Evidence
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Number
-from infer.dsl.schema import block, count, flag, kind, quantity, share, text
+from infer.dsl.fields import block, count, flag, quantity, share, text
+from infer.dsl.schema import kind
 
 _MOST_BATCH_SIZES = 256
 

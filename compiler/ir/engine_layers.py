@@ -1,7 +1,8 @@
 """What an engine's kernels cost for each kind of layer, beyond what the chip makes of their bytes and FLOPs."""
 
 from infer.compiler.ir.numbers import Number
-from infer.dsl.schema import Block, flag, kind, quantity, share
+from infer.dsl.fields import flag, quantity, share
+from infer.dsl.schema import Block, kind
 
 
 @kind()

@@ -1,7 +1,8 @@
 """An engine's rules for memory, and the layouts that it will not start with."""
 
 from infer.compiler.ir.numbers import Number
-from infer.dsl.schema import Block, count, flag, kind, quantity, share
+from infer.dsl.fields import count, flag, quantity, share
+from infer.dsl.schema import Block, kind
 
 
 @kind()

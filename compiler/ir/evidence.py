@@ -3,7 +3,8 @@
 from typing import Any
 
 from infer.compiler.ir.numbers import Number
-from infer.dsl.schema import Block, count, group, kind, quantity, text
+from infer.dsl.fields import count, group, quantity, text
+from infer.dsl.schema import Block, kind
 
 
 def _low(what: str) -> Any:

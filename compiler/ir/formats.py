@@ -3,7 +3,8 @@
 from typing import Literal, TypeAlias
 
 from infer.compiler.ir.numbers import Choice, Number
-from infer.dsl.schema import Block, block, choice, count, kind, quantity, text
+from infer.dsl.fields import block, choice, count, quantity, text
+from infer.dsl.schema import Block, kind
 
 Role: TypeAlias = Literal["attention", "weights", "experts", "head", "unquantized", "plain", "kv_cache", "state"]
 """What a tensor is for, which decides its format and its memory tier.

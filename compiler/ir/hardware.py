@@ -7,7 +7,8 @@ from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import UNLIMITED, Choice, Number
 from infer.compiler.ir.operations import Collective, Kernel, Time
 from infer.compiler.ir.ownership import Ownership
-from infer.dsl.schema import Block, block, choice, count, deriving_block, group, kind, quantity, text
+from infer.dsl.fields import block, choice, count, deriving_block, group, quantity, text
+from infer.dsl.schema import Block, kind
 
 PRICE_BASES = ("on_demand", "reserved", "spot", "owned", "estimate")
 

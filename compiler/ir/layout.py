@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import Number
-from infer.dsl.schema import Block, count, kind, members
+from infer.dsl.fields import count, members
+from infer.dsl.schema import Block, kind
 
 
 @kind("shard")

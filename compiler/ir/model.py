@@ -13,7 +13,8 @@ from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import UNLIMITED, Number, Rounding
 from infer.compiler.ir.operations import Collective, Operation, State, Weights
 from infer.compiler.ir.vision import Vision
-from infer.dsl.schema import Block, block, count, flag, group, kind, members, quantity, text
+from infer.dsl.fields import block, count, flag, group, members, quantity, text
+from infer.dsl.schema import Block, kind
 
 
 @attrs.frozen

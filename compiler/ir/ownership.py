@@ -1,7 +1,8 @@
 """What it costs to own a chip. The formulas are defaults in the language, so sweeps and gradients go through them."""
 
 from infer.compiler.ir.numbers import Number
-from infer.dsl.schema import Block, kind, quantity, share
+from infer.dsl.fields import quantity, share
+from infer.dsl.schema import Block, kind
 
 # An annuity: purchase * i / (1 - (1 + i)^-years) a year. At no interest that is 0 / 0, so i stays just above 0.
 _RATE = "max(interest, 2 ^ -30)"

@@ -7,7 +7,8 @@ import attrs
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Number, Rounding
 from infer.compiler.ir.operations import Collective, Operation, Weights, gemm
-from infer.dsl.schema import Block, count, flag, kind
+from infer.dsl.fields import count, flag
+from infer.dsl.schema import Block, kind
 
 
 @attrs.frozen(kw_only=True)

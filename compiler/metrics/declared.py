@@ -1,6 +1,6 @@
 """The metrics that every deployment has."""
 
-from infer.dsl.schema import Metric
+from infer.dsl.metrics import Metric
 
 METRICS = (
     Metric("fits", "", "Whether the deployment can run.", always=True, type="flag"),

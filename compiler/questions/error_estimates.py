@@ -8,8 +8,8 @@ from infer.compiler.intervals.coverage import acceptance_doubt, gaps_of
 from infer.compiler.intervals.doubt import doubt_of
 from infer.compiler.intervals.setups import own_evidence, pools_of
 from infer.compiler.runtime.evaluated import Evaluated, chips_of, evaluate_ends
+from infer.dsl.metrics import ENDS, Metric
 from infer.dsl.resolution.nodes import Node
-from infer.dsl.schema import ENDS, Metric
 
 _METRICS = ("tpot", "throughput", "ttft")
 

@@ -94,7 +94,7 @@ class Program:
         return collections.Counter()
 
     @functools.cached_property
-    def _specialized(self) -> Callable[[_Fixed, type[Recorder]], Tape]:
+    def _specialized(self) -> Callable[..., Tape]:
         return functools.lru_cache(maxsize=32)(lambda fixed, kind: self.tape.specialized(dict(fixed), kind))
 
     @functools.cached_property

@@ -33,7 +33,7 @@ class Bounds(NDArrayOperatorsMixin):
         low, high = np.fmax(low, -np.inf), np.fmin(high, np.inf)
         return cls(low, high, may_be_nan | ~np.isfinite(high - low))
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any) -> "Bounds":  # type: ignore[override]
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any) -> "Bounds":
         rule = _RULES.get(ufunc.__name__)
         return rule(*map(Bounds.of, operands)) if rule else Bounds()
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from infer.dsl import schema
+from infer.dsl import fields, schema
 from infer.dsl.files import cache_folder, write_atomically
 
 MAX_ENTRIES = 1000
@@ -63,7 +63,7 @@ def _code_of(module: str) -> str | None:
     if parts[:2] == ["infer", "compiler"]:
         root = Path(__file__).parent.parent
         stages = (root / stage for stage in dict.fromkeys((*_CORE, *parts[2:3])))
-        return _own_digest(*stages, Path(schema.__file__))
+        return _own_digest(*stages, Path(fields.__file__), Path(schema.__file__))
     package = sys.modules.get(".".join(parts[: 3 if parts[0] == "infer" else 1]))
     file = getattr(package, "__file__", None)
     if file is None or module == "__main__":

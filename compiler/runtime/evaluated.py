@@ -17,8 +17,8 @@ from infer.compiler.runtime.batched import Matrix, Program
 from infer.compiler.runtime.programs import Outputs, evaluator
 from infer.compiler.runtime.structure import Structure, paths, split
 from infer.dsl import units
+from infer.dsl.metrics import Metric, end_of
 from infer.dsl.resolution.nodes import Node
-from infer.dsl.schema import Metric, end_of
 from infer.dsl.terms import Apply, Input, evaluate
 
 Inputs: TypeAlias = Mapping[str, NDArray[np.float64]]

@@ -8,8 +8,9 @@ from weakref import WeakKeyDictionary
 from infer.compiler.intervals.setups import measured_factors
 from infer.compiler.ir.numbers import Choice, Number, Rounding
 from infer.compiler.serving.deployment import Deployment, Technique
+from infer.dsl.fields import ChoiceField, FlagField, GroupField, NumberField
 from infer.dsl.resolution.nodes import Members, Node, Series
-from infer.dsl.schema import Block, ChoiceField, FlagField, GroupField, NumberField, fields_of
+from infer.dsl.schema import Block, fields_of
 from infer.dsl.terms import Term, apply
 
 Slot: TypeAlias = "Structure | tuple[int, ...] | bool | None"
@@ -53,7 +54,7 @@ def split(node: Node) -> tuple[Structure, tuple[Term, ...]]:
 
 def paths(node: Node) -> list[str]:
     """The field behind each of its numbers."""
-    found = []
+    found: list[str] = []
     for name, slot, terms in _slots(node):
         content = slot and node.fields[name]
         found += _paths_under(name, content) if isinstance(content, Node) else [name] * len(terms)

@@ -7,7 +7,7 @@ import attrs
 
 from infer.compiler.runtime.evaluated import Evaluated, Points, evaluate_all
 from infer.compiler.runtime.programs import evaluator
-from infer.dsl.schema import end_of
+from infer.dsl.metrics import end_of
 
 WORTH_JITTING = 1_000_000
 """From this many points on, XLA's speed and its threads make up for importing JAX and compiling."""

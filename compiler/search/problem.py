@@ -13,10 +13,10 @@ from infer.compiler.search.margins import Bound, margin
 from infer.compiler.search.smooth import smoothed
 from infer.compiler.search.space import Floats, Indices, Space
 from infer.dsl.document import metric_refs
+from infer.dsl.metrics import Metric
 from infer.dsl.resolution.clauses import Clause
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.values import MetricRef
-from infer.dsl.schema import Metric
 from infer.dsl.terms import Term, apply, evaluate
 
 Scores: TypeAlias = NDArray[np.void]

@@ -22,7 +22,8 @@ from infer.compiler.serving.hosted_drafts import with_own_drafts
 from infer.compiler.serving.outcome import Outcome
 from infer.compiler.serving.service import Schedule, Service
 from infer.compiler.serving.workload import Workload
-from infer.dsl.schema import Block, block, count, kind, quantity, share
+from infer.dsl.fields import block, count, quantity, share
+from infer.dsl.schema import Block, kind
 
 
 @kind()

@@ -10,8 +10,10 @@ from infer.compiler.ir.numbers import UNLIMITED, Number
 from infer.compiler.serving.deployment import Deployment, Technique
 from infer.compiler.serving.outcome import Outcome
 from infer.compiler.serving.workload import Z_99, Workload
+from infer.dsl.fields import quantity, share
+from infer.dsl.metrics import Metric
 from infer.dsl.resolution.nodes import Node
-from infer.dsl.schema import Metric, kind, quantity, share
+from infer.dsl.schema import kind
 
 _TTFT_SKEW, _TPOT_SKEW = 0.6, 0.25
 """Where a policy gives no p90: an exponential wait's skew for TTFT, and for TPOT that of a sum of several stalls."""

@@ -7,7 +7,8 @@ import attrs
 from infer.compiler.ir.added_fields import added_field
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Number
-from infer.dsl.schema import Block, count, kind, quantity, share
+from infer.dsl.fields import count, quantity, share
+from infer.dsl.schema import Block, kind
 
 if TYPE_CHECKING:
     from infer.compiler.serving.reuse.sharing import SharedPrefixes

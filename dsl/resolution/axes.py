@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from infer.dsl import units
 from infer.dsl.diagnostics import Problems, error
+from infer.dsl.fields import BlockField, Field, NumberField
 from infer.dsl.resolution import numbers
 from infer.dsl.resolution.changes import Change
 from infer.dsl.resolution.expressions import mismatch
@@ -16,7 +17,6 @@ from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.points import PointChecker, Setting
 from infer.dsl.resolution.scopes import Scope
 from infer.dsl.resolution.values import ExternalValue, Value
-from infer.dsl.schema import BlockField, Field, NumberField
 from infer.dsl.terms import Input
 from infer.dsl.text import syntax
 

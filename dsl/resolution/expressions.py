@@ -10,8 +10,8 @@ import attrs
 
 from infer.dsl import units
 from infer.dsl.diagnostics import Problems, SpecError, error, suggest
+from infer.dsl.metrics import ENDS, end_of
 from infer.dsl.resolution.values import MetricRef, Value
-from infer.dsl.schema import ENDS, end_of
 from infer.dsl.terms import Input, Term, apply, depth_of
 from infer.dsl.text import syntax
 from infer.dsl.units import PLAIN, TOKENS, Dimension

@@ -7,10 +7,11 @@ from typing import TypeAlias
 import attrs
 
 from infer.dsl.diagnostics import Problems, SpecError, a, error, suggest
+from infer.dsl.fields import BlockField, Field, GroupField
 from infer.dsl.resolution.changes import Change, built_in, changes_of
 from infer.dsl.resolution.scopes import BUILT_IN, QUESTIONS, Catalogue, Declaration, Scope, bases_first
 from infer.dsl.resolution.search_bases import require_one_result, subjects_of
-from infer.dsl.schema import Block, BlockField, Field, GroupField, Loader, Schema, fields_of, own_metrics
+from infer.dsl.schema import Block, Loader, Schema, fields_of, own_metrics
 from infer.dsl.text import syntax
 from infer.dsl.text.source import Span
 

@@ -8,12 +8,7 @@ import attrs
 
 from infer.dsl import units
 from infer.dsl.diagnostics import SpecError, error, suggest
-from infer.dsl.resolution import numbers
-from infer.dsl.resolution.changes import DEFAULTS, Change, built_in
-from infer.dsl.resolution.inheritance import BROKEN, Alias, MergedBlock, Merger
-from infer.dsl.resolution.nodes import Condition, Members, Node, Series
-from infer.dsl.resolution.values import ExternalValue, Value
-from infer.dsl.schema import (
+from infer.dsl.fields import (
     BlockField,
     ChoiceField,
     Field,
@@ -23,10 +18,13 @@ from infer.dsl.schema import (
     NumberField,
     SharesField,
     TextField,
-    derived_fields,
-    fields_of,
-    own_metrics,
 )
+from infer.dsl.resolution import numbers
+from infer.dsl.resolution.changes import DEFAULTS, Change, built_in
+from infer.dsl.resolution.inheritance import BROKEN, Alias, MergedBlock, Merger
+from infer.dsl.resolution.nodes import Condition, Members, Node, Series
+from infer.dsl.resolution.values import ExternalValue, Value
+from infer.dsl.schema import derived_fields, fields_of, own_metrics
 from infer.dsl.terms import Term
 from infer.dsl.text import syntax
 from infer.dsl.text.source import Span

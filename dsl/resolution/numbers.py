@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from infer.dsl import units
 from infer.dsl.diagnostics import error
+from infer.dsl.fields import NumberField
 from infer.dsl.resolution.expressions import mismatch
 from infer.dsl.resolution.nodes import Condition
 from infer.dsl.resolution.values import Value
-from infer.dsl.schema import NumberField
 from infer.dsl.terms import Apply, Term, apply
 from infer.dsl.text import syntax
 

@@ -6,6 +6,7 @@ import attrs
 
 from infer.dsl import units
 from infer.dsl.diagnostics import SpecError, error, suggest
+from infer.dsl.metrics import Metric
 from infer.dsl.resolution.changes import Change
 from infer.dsl.resolution.dependencies import Dependencies
 from infer.dsl.resolution.expressions import Checker
@@ -16,7 +17,7 @@ from infer.dsl.resolution.resolver import Resolver, as_value
 from infer.dsl.resolution.scopes import QUESTIONS, Declaration, Scope
 from infer.dsl.resolution.search_bases import require_one_result
 from infer.dsl.resolution.values import MetricRef, Value
-from infer.dsl.schema import Metric, own_metrics
+from infer.dsl.schema import own_metrics
 from infer.dsl.terms import Input
 from infer.dsl.text import syntax
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from infer.dsl.diagnostics import Problems, SpecError, error
+from infer.dsl.fields import NumberField
 from infer.dsl.resolution import axes as axis_rules
 from infer.dsl.resolution.axes import Axis, Numbers, Options
 from infer.dsl.resolution.clauses import Clause, WrittenAxes, axes_and_clauses, text_of
@@ -16,7 +17,6 @@ from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.points import Point, PointChecker
 from infer.dsl.resolution.scopes import Declaration
 from infer.dsl.resolution.values import MetricRef, Value
-from infer.dsl.schema import NumberField
 from infer.dsl.terms import inputs_of
 from infer.dsl.text import syntax
 from infer.dsl.text.source import Span

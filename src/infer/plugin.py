@@ -29,21 +29,9 @@ from infer.compiler.serving.service import Schedule, Service
 from infer.compiler.serving.workload import Z_99, Workload
 from infer.compiler.simulation.caches import BlockCache
 from infer.compiler.simulation.cluster import Cluster, Machine, Request
-from infer.dsl.schema import (
-    Block,
-    Loader,
-    LoadError,
-    Metric,
-    block,
-    choice,
-    count,
-    flag,
-    kind,
-    members,
-    quantity,
-    share,
-    text,
-)
+from infer.dsl.fields import block, choice, count, flag, members, quantity, share, text
+from infer.dsl.metrics import Metric
+from infer.dsl.schema import Block, Loader, LoadError, kind
 
 __all__ = [
     "UNLIMITED",

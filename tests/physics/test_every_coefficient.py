@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from infer._api.spec import registry
-from infer.dsl.schema import FlagField, NumberField, fields_of
+from infer.dsl.fields import FlagField, NumberField
+from infer.dsl.schema import fields_of
 
 
 def test_each_number_of_an_engine_a_chip_a_tier_and_a_link_is_set_by_a_test_here():

@@ -14,9 +14,10 @@ from infer.compiler.runtime.evaluated import Points
 from infer.compiler.runtime.structure import split
 from infer.dsl.diagnostics import SpecError
 from infer.dsl.document import Document
+from infer.dsl.fields import NumberField
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.points import Point
-from infer.dsl.schema import NumberField, fields_of
+from infer.dsl.schema import fields_of
 from infer.dsl.terms import Apply, Input, evaluate, inputs_of
 
 _STEP = 1e-6

@@ -16,7 +16,8 @@ from infer.compiler.serving.reuse.settled import Settled, TierReads
 from infer.compiler.serving.reuse.sharing import shareable_bytes
 from infer.compiler.serving.service import Service
 from infer.compiler.serving.workload import Workload
-from infer.dsl.schema import kind, members, quantity, share
+from infer.dsl.fields import members, quantity, share
+from infer.dsl.schema import kind
 
 _NO_CHECKPOINT = 1e-3
 """A sequence whose own state is less than this share of its KV cache has none: the rest is rounding."""

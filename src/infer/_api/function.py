@@ -14,8 +14,8 @@ from infer.compiler.runtime.structure import paths, split
 from infer.compiler.runtime.transformable import transformable
 from infer.dsl.diagnostics import error
 from infer.dsl.document import Document
+from infer.dsl.metrics import ENDS
 from infer.dsl.resolution.points import Point
-from infer.dsl.schema import ENDS
 from infer.dsl.terms import evaluate, inputs_of
 
 Metrics: TypeAlias = dict[str, jax.Array]

@@ -6,7 +6,8 @@ from typing import TypeAlias
 import attrs
 
 from infer.dsl.document import Language
-from infer.dsl.schema import Block, Loader, TextField, fields_of
+from infer.dsl.fields import TextField
+from infer.dsl.schema import Block, Loader, fields_of
 
 Load: TypeAlias = Callable[[Loader], str]
 

@@ -13,19 +13,11 @@ from infer._lsp.cursor import Cursor
 from infer._lsp.outline import Outline
 from infer._lsp.symbols import Symbol
 from infer.dsl import units
+from infer.dsl.fields import BlockField, ChoiceField, Field, FlagField, MembersField, NumberField, TextField
 from infer.dsl.resolution.expressions import FUNCTIONS
 from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.scopes import QUESTIONS
-from infer.dsl.schema import (
-    BlockField,
-    ChoiceField,
-    Field,
-    FlagField,
-    MembersField,
-    NumberField,
-    TextField,
-    own_metrics,
-)
+from infer.dsl.schema import own_metrics
 
 _TOP_LEVEL = {
     "import": 'Use the declarations of another file: `import "relative/path.infer"`.',

@@ -10,11 +10,11 @@ import attrs
 from infer._lsp.cursor import Header
 from infer.dsl.diagnostics import Problems, SpecError
 from infer.dsl.document import Language
+from infer.dsl.fields import BlockField, GroupField
 from infer.dsl.resolution.inheritance import MergedBlock, Merger
 from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.resolver import Resolver
 from infer.dsl.resolution.scopes import QUESTIONS, Declaration, load_modules
-from infer.dsl.schema import BlockField, GroupField
 from infer.dsl.text import syntax
 from infer.dsl.text.parser import parse
 from infer.dsl.text.source import Source, UnreadableError

@@ -11,9 +11,11 @@ import attrs
 from infer._render.kinds import takes
 from infer.dsl import units
 from infer.dsl.diagnostics import SpecError
+from infer.dsl.fields import Field, GroupField, NumberField
+from infer.dsl.metrics import Metric
 from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.scopes import BUILT_IN, Declaration
-from infer.dsl.schema import Block, Field, GroupField, Metric, NumberField
+from infer.dsl.schema import Block
 from infer.dsl.text.source import Span
 
 _MAX_LINES = 30

@@ -6,10 +6,11 @@ from infer._render.sections import Cell, Column, Line, Section, column, listing
 from infer.dsl import units
 from infer.dsl.diagnostics import Problems
 from infer.dsl.document import Language
+from infer.dsl.fields import Field, FlagField, NumberField, TextField
 from infer.dsl.resolution.inheritance import Merger
 from infer.dsl.resolution.nodes import Content, Members, Node
 from infer.dsl.resolution.resolver import Resolver
-from infer.dsl.schema import Field, FlagField, NumberField, TextField, fields_of
+from infer.dsl.schema import fields_of
 
 
 def resolved(language: Language, names: list[str]) -> list[Node]:

@@ -6,8 +6,19 @@ from collections.abc import Iterable, Mapping
 
 from infer._render.sections import Line, Section, listing
 from infer.compiler.registry import Registry
-from infer.dsl import schema, units
-from infer.dsl.schema import Block, Field, Metric
+from infer.dsl import units
+from infer.dsl.fields import (
+    BlockField,
+    ChoiceField,
+    Field,
+    FlagField,
+    GroupField,
+    MembersField,
+    NumberField,
+    SharesField,
+)
+from infer.dsl.metrics import Metric
+from infer.dsl.schema import Block, own_metrics
 
 
 def kinds(declared: Iterable[type[Block]]) -> Section:
@@ -29,7 +40,7 @@ def metrics(declared: Iterable[Metric], title: str = "metrics") -> Section:
 def kind_sections(kind: type[Block], registry: Registry) -> list[Section]:
     about = [Line(summary_of(kind)), Line(f"From {registry.providers[kind]}.", "faint")]
     sections = [Section(heading_of(kind), lines=about), fields("", registry.language.schema.fields(kind), rules(kind))]
-    declared = schema.own_metrics(kind).values() or kind.metrics
+    declared = own_metrics(kind).values() or kind.metrics
     return [*sections, metrics(declared, "")] if declared else sections
 
 
@@ -57,22 +68,22 @@ def default_of(field: Field) -> str:
 
 def takes(field: Field) -> str:
     match field:
-        case schema.NumberField():
+        case NumberField():
             return _numbers(field)
-        case schema.SharesField():
+        case SharesField():
             return "list of shares"
-        case schema.ChoiceField():
+        case ChoiceField():
             return ", ".join(field.options)
-        case schema.BlockField():
+        case BlockField():
             return f"{field.sort} block"
-        case schema.GroupField():
+        case GroupField():
             return f"named {field.sort} blocks"
-        case schema.MembersField():
+        case MembersField():
             return f"names from {'.'.join(field.group)}"
-    return "true or false" if isinstance(field, schema.FlagField) else "text"
+    return "true or false" if isinstance(field, FlagField) else "text"
 
 
-def _numbers(field: schema.NumberField) -> str:
+def _numbers(field: NumberField) -> str:
     if (field.unit, field.minimum, field.maximum) == ("", 0, 1):
         return "share"
     limits = ["> 0"] if field.positive else [f">= {field.minimum:g}"] if 0 < abs(field.minimum) < math.inf else []

@@ -10,10 +10,11 @@ from infer.compiler.ir.evidence import Evidence
 from infer.compiler.questions.results import Results
 from infer.compiler.runtime.evaluated import Cell, cell
 from infer.dsl.document import Document
+from infer.dsl.fields import NumberField, TextField
 from infer.dsl.resolution.nodes import Members, Node, Series
 from infer.dsl.resolution.points import Point
 from infer.dsl.resolution.search_bases import subjects_of
-from infer.dsl.schema import NumberField, Schema, TextField
+from infer.dsl.schema import Schema
 
 _Leaf: TypeAlias = tuple[str, Cell, str, bool]
 
