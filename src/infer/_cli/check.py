@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from infer._cli import options
+from infer._render import progress
 from infer.dsl.diagnostics import Diagnostic, SpecError
 
 
@@ -29,11 +30,13 @@ def command(paths: tuple[Path, ...], form: str, settings: tuple[str, ...]) -> No
 
     # Files that import the same wrong file report it once.
     found: dict[str, tuple[Diagnostic, Path]] = {}
-    for path in paths:
-        try:
-            checked(read_source(path), settings)
-        except SpecError as failure:
-            found |= {diagnostic.render(): (diagnostic, path) for diagnostic in failure.diagnostics}
+    with progress.in_lines("Checking") as on_progress:
+        for path in paths:
+            on_progress(f"Checking {path}", 0, None)
+            try:
+                checked(read_source(path), settings)
+            except SpecError as failure:
+                found |= {diagnostic.render(): (diagnostic, path) for diagnostic in failure.diagnostics}
     if found and form == "github":
         click.echo("\n".join(annotation(diagnostic, str(path)) for diagnostic, path in found.values()))
         raise click.exceptions.Exit(2)

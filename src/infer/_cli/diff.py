@@ -7,6 +7,7 @@ import click
 
 from infer._cli import options
 from infer._cli.output import format_for, refuse_to_replace_an_input, show, write
+from infer._render import progress
 
 FORMATS = ("table", "markdown", "json")
 
@@ -35,7 +36,8 @@ def command(before: Path, after: Path | None, form: str | None, output: Path | N
 
     form = format_for(form, output, FORMATS)
     refuse_to_replace_an_input(output, before, after)
-    found = diff(before, after, **arguments)
+    with progress.shown("Evaluating both sides"):
+        found = diff(before, after, **arguments)
     if form == "json":
         write([document(found)], output)
     else:

@@ -44,10 +44,11 @@ def command(
     pictures.check(output, plots, plot_format)
     with options.loaded(path, settings) as spec:
         explanation = spec.explain(name, method=method)
+        page = pictures.page(report.of_explanation(explanation), path, settings) if form == "html" else []
     if form == "json":
         write([as_json.document(**attrs.asdict(explanation))], output)
     elif form == "html":
-        write(pictures.page(report.of_explanation(explanation), path, settings), output)
+        write(page, output)
     else:
         show(sections(explanation), form, output)
     if plots:

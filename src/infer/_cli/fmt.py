@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from infer._render import progress
 from infer.dsl.diagnostics import SpecError, error, printable
 from infer.dsl.files import write_atomically
 from infer.dsl.text.source import MAX_FILE_BYTES, SUFFIX, Source
@@ -24,13 +25,14 @@ def command(paths: tuple[str, ...], check: bool) -> None:
     PATHS are files, folders of .infer files, or - to filter standard input.
     """
     status = 0
-    for path in dict.fromkeys(_files(paths)):
-        try:
-            if _format(path, check) and check:
-                status = max(status, 1)
-        except SpecError as failure:
-            click.echo(str(failure), err=True)
-            status = 2
+    with progress.in_lines("Formatting"):
+        for path in dict.fromkeys(_files(paths)):
+            try:
+                if _format(path, check) and check:
+                    status = max(status, 1)
+            except SpecError as failure:
+                click.echo(str(failure), err=True)
+                status = 2
     raise click.exceptions.Exit(status)
 
 

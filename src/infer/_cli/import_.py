@@ -10,6 +10,7 @@ import click
 
 from infer._api.sources import repository
 from infer._cli.output import is_a_config, write
+from infer._render import progress
 from infer.dsl.diagnostics import error, printable
 from infer.dsl.files import write_atomically
 
@@ -62,10 +63,11 @@ def command(
     path = path if is_a_server or output is None else Path(output)
     if path is not None and is_a_config(path):
         raise error(f"{path} is a model's config, and the block would replace it", help="give `-o` another name")
-    if is_a_server:
-        text, unexpressed = _deployments(source, name, variables, path, output=output, **server)
-    else:
-        text, unexpressed = _model(source, name, revision), []
+    with progress.in_lines(f"Importing {source}"):
+        if is_a_server:
+            text, unexpressed = _deployments(source, name, variables, path, output=output, **server)
+        else:
+            text, unexpressed = _model(source, name, revision), []
     if path is None:
         write([text])
     elif force or not path.is_file() or path.stat().st_size == 0 or path.read_bytes() == text.encode():

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from infer._cli import options
+from infer._render import progress
 from infer.dsl.diagnostics import printable
 
 if TYPE_CHECKING:
@@ -37,8 +38,9 @@ def page(report: "Report", spec: Path, settings: Sequence[str]) -> list[str]:
 
 
 def save(report: "Report", plots: Path, plot_format: str | None) -> None:
-    from infer._render.pictures import files
+    with progress.shown("Drawing the pictures"):
+        from infer._render.pictures import files
 
-    files.save(report.charts, plots, plot_format or "svg")
+        files.save(report.charts, plots, plot_format or "svg")
     for remark in report.omissions if report.charts else ["there is nothing to draw"]:
         click.echo(printable(f"warning: {remark}"), err=True)

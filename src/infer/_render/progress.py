@@ -5,24 +5,26 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from infer.compiler.questions.context import Progress, silent
 from infer.dsl.diagnostics import printable
+
+if TYPE_CHECKING:
+    from infer.compiler.questions.context import Progress
 
 _FIRST_LINE, _LATER_LINES = 2.0, 15.0
 """Seconds until a line goes to a pipe or a log."""
 
 
-def shown() -> contextlib.AbstractContextManager[Progress]:
+def shown(first: str = "Reading the input") -> "contextlib.AbstractContextManager[Progress]":
     """Print results after its block has ended."""
-    if os.environ.get("INFER_QUIET"):
-        return contextlib.nullcontext(silent)
-    return _on_a_terminal() if sys.stderr.isatty() else _in_lines()
+    return _on_a_terminal(first) if sys.stderr.isatty() and not os.environ.get("INFER_QUIET") else in_lines(first)
 
 
 @contextlib.contextmanager
-def _in_lines() -> Iterator[Progress]:
-    line, ended, stream = "Reading the input", threading.Event(), sys.stderr
+def in_lines(first: str) -> "Iterator[Progress]":
+    """On a terminal too, for work that is seldom long or that prints as it goes."""
+    line, ended, stream = first, threading.Event(), sys.stderr
 
     def on_progress(task: str, done: int, total: int | None) -> None:
         nonlocal line
@@ -30,7 +32,7 @@ def _in_lines() -> Iterator[Progress]:
 
     def report() -> None:
         delay = _FIRST_LINE
-        while not ended.wait(delay):
+        while not os.environ.get("INFER_QUIET") and not ended.wait(delay):
             with contextlib.suppress(OSError):
                 print(f"infer: {printable(line)} ...", file=stream, flush=True)
             delay = _LATER_LINES
@@ -45,7 +47,7 @@ def _in_lines() -> Iterator[Progress]:
 
 
 @contextlib.contextmanager
-def _on_a_terminal() -> Iterator[Progress]:
+def _on_a_terminal(first: str) -> "Iterator[Progress]":
     """One line, which is gone once the block ends."""
     from rich import progress
     from rich.console import Console
@@ -71,4 +73,5 @@ def _on_a_terminal() -> Iterator[Progress]:
         display.update(display.task_ids[0], completed=done, total=total)
 
     with display:
+        on_progress(first, 0, None)
         yield on_progress

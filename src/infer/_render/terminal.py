@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -27,7 +28,7 @@ def drawn(sections: Iterable[Section], width: int, *, coloured: bool = False) ->
                 console.print(_text(section.title, "bold"))
             for index, columns in enumerate(_parts(section, width)):
                 console.line(min(index, 1))
-                console.print(_table(columns, width))
+                _print_table(columns, console)
             console.line(1 if section.columns and section.lines else 0)
             for line in section.lines:
                 console.print(_paragraph(line, console))
@@ -67,18 +68,30 @@ def _parts(section: Section, width: int) -> Iterator[Sequence[Column]]:
         yield [*keys, *part]
 
 
-def _table(columns: Sequence[Column], width: int) -> Table:
+def _print_table(columns: Sequence[Column], console: Console) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="")
-    has_units = any(column.unit for column in columns)
-    has_room = sum(min(_width(column), _PROSE) + _GAP for column in columns) <= width + _GAP
-    for column in columns:
+    widths, has_units = list(map(_width, columns)), any(column.unit for column in columns)
+    has_room = sum(min(width, _PROSE) + _GAP for width in widths) <= console.width + _GAP
+    wraps = not has_room or max(widths) > _PROSE
+    for column, width in zip(columns, widths, strict=True):
         heading = _text(column.heading, "bold")
         table.add_column(
             Text.assemble(heading, "\n", _text(column.unit, "dim")) if has_units else heading,
             justify="right" if column.is_numeric else "left",
             overflow="fold",
-            no_wrap=has_room and _width(column) <= _PROSE,
+            no_wrap=has_room and width <= _PROSE,
+            min_width=None if wraps else width,
         )
-    for cells in zip(*(column.cells for column in columns), strict=True):
-        table.add_row(*map(_text, cells))
-    return table
+    if wraps:
+        for cells in zip(*(column.cells for column in columns), strict=True):
+            table.add_row(*map(_text, cells))
+    console.print(table)
+    if not wraps:  # Rich takes a millisecond over a row, and a sweep may have a million.
+        rows = map((" " * _GAP).join, zip(*map(_padded, columns, widths), strict=True))
+        console.print(Segments(Segment(f"{row}\n") for row in rows), crop=False)
+
+
+def _padded(column: Column, width: int) -> Iterator[str]:
+    for text in map(printable, column.cells):
+        room = " " * (width - cell_len(text))
+        yield room + text if column.is_numeric else text + room
