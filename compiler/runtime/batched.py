@@ -1,6 +1,5 @@
 """Traces a function of one point into a program that runs over any number of them, in float64."""
 
-import collections
 import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +13,7 @@ from infer.compiler.ir.lazy import jax, jnp
 from infer.compiler.runtime import cache
 from infer.compiler.runtime.plugin_errors import blaming_plugins
 from infer.compiler.runtime.ranges import ValueRecorder
+from infer.compiler.runtime.specializations import Fixed, Specializations
 from infer.compiler.runtime.structure import Structure
 from infer.compiler.runtime.tape import Recorder, Tape
 
@@ -21,15 +21,10 @@ Matrix: TypeAlias = NDArray[np.float64]
 """One column for each point."""
 Rows: TypeAlias = Matrix | Sequence[Any]
 """A matrix, or its rows, where a plain number stands for a row that is the same at every point."""
-_Fixed: TypeAlias = tuple[tuple[int, float], ...]
 
 _POINTS_AT_ONCE = 4096
 _SAVED_VALUES = 30_000_000
 """Reverse mode keeps every value of every point, so it takes no more points at once than fit in this many."""
-_SPECIALIZING = 2000
-"""Specializing a tape costs this many points more than allocating its registers, and halves the time of later runs."""
-_CALL = 1000
-"""Running a tape at all takes as long as this many points do."""
 _NO_FORMULAS = ("builtins", "infer.dsl.schema")
 
 
@@ -54,7 +49,7 @@ class Program:
 
     def __call__(self, *matrices: Rows) -> Matrix:
         inputs, count = _inputs(matrices)
-        tape = self._tape_for(inputs, count)
+        tape = self._for_values.tape_for(_fixed(inputs), count)
         results = np.empty((len(tape.outputs), count))
         for own, part in _in_parts(inputs, count, _POINTS_AT_ONCE):
             _fill(results[:, own], tape.run(part) if count == 1 else tape.run_on_arrays(part))
@@ -73,43 +68,34 @@ class Program:
         It runs in reverse mode: the time grows with the results, and hardly with the numbers.
         """
         inputs, count = _inputs([numbers])
-        tape = self._tape_for(inputs, count, frozenset(by))
+        tape = self._for_derivatives.tape_for(_fixed(inputs, frozenset(by)), count)
         results, slopes = np.empty((len(tape.outputs), count)), np.empty((len(of), len(by), count))
         for own, part in _in_parts(inputs, count, max(_SAVED_VALUES // (len(tape.instructions) + 1), 1)):
             found, slopes[:, :, own] = tape.jacobian(part, own.stop - own.start, of, by)
             _fill(results[:, own], found)
         return results, slopes
 
-    def _tape_for(self, inputs: Sequence[Any], count: int, free: frozenset[int] = frozenset()) -> Tape:
-        """Specialized on the numbers that do not vary, once as much time as that takes has gone without."""
-        if count == 1 and not free:
-            return self.tape
-        fixed = _fixed(inputs, free)
-        self._spent[hash(fixed)] += _CALL + count
-        is_worth_it = self._spent[hash(fixed)] > _SPECIALIZING
-        return self._specialized(fixed, Recorder if free else ValueRecorder) if is_worth_it else self.tape
+    @functools.cached_property
+    def _for_values(self) -> Specializations:
+        return Specializations(self.tape, ValueRecorder)
 
     @functools.cached_property
-    def _spent(self) -> collections.Counter[int]:
-        return collections.Counter()
+    def _for_derivatives(self) -> Specializations:
+        return Specializations(self.tape, Recorder)
 
     @functools.cached_property
-    def _specialized(self) -> Callable[..., Tape]:
-        return functools.lru_cache(maxsize=32)(lambda fixed, kind: self.tape.specialized(dict(fixed), kind))
-
-    @functools.cached_property
-    def _jitted(self) -> Callable[[_Fixed, tuple[int, ...]], Callable[[Sequence[Any], int], Matrix]]:
+    def _jitted(self) -> Callable[[Fixed, tuple[int, ...]], Callable[[Sequence[Any], int], Matrix]]:
         from infer.compiler.runtime.xla import Jitted
 
-        def compiled(fixed: _Fixed, results: tuple[int, ...]) -> Jitted:
+        def compiled(fixed: Fixed, results: tuple[int, ...]) -> Jitted:
             free = sorted(set(range(self.tape.inputs)) - dict(fixed).keys())
             return Jitted(self.tape.specialized(dict(fixed), ValueRecorder, results), free)
 
         return functools.lru_cache(maxsize=32)(compiled)
 
 
-def _fixed(inputs: Sequence[Any], free: frozenset[int] = frozenset()) -> _Fixed:
-    return tuple((slot, float(row)) for slot, row in enumerate(inputs) if not row.ndim and slot not in free)
+def _fixed(inputs: Sequence[Any], free: frozenset[int] = frozenset()) -> Fixed:
+    return frozenset((slot, float(row)) for slot, row in enumerate(inputs) if not row.ndim and slot not in free)
 
 
 def _traced(structure: Structure, point: Callable[..., tuple[Any, Any]], rows: Sequence[int]) -> tuple[Any, Any]:
