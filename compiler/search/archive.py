@@ -36,11 +36,12 @@ class Archive:
         new = {key: index for index, key in enumerate(keys) if key not in self._rows}
         if new:
             if held + len(new) > len(self._store):
-                self._store = np.resize(self._store, 2 * (held + len(new)))
+                self._store, earlier = np.zeros(4 * (held + len(new)), self.problem.record), self.scores
+                self._store[:held] = earlier
             self._store[held : held + len(new)] = self.problem.scores(flat[list(new.values())])
             self._rows.update(zip(new, range(held, held + len(new)), strict=True))
             self.count(len(new))
-        return self._store[np.array([self._rows[key] for key in keys], np.int64)].reshape(points.shape[:-1])
+        return self._store.take([self._rows[key] for key in keys]).reshape(points.shape[:-1])
 
     def smoothed(self, points: Floats) -> Scores:
         """Score points on the smooth model, where discrete knobs may lie between their values. None is kept."""

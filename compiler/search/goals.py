@@ -1,5 +1,7 @@
 """Ranks scored points: by constraint violation, then by objective. Also finds the Pareto frontier."""
 
+import functools
+
 import attrs
 import numpy as np
 from numpy.typing import NDArray
@@ -49,9 +51,8 @@ class Goal:
 
     def violation(self, scores: Scores) -> Floats:
         """The total constraint violation. It is zero exactly where a point is feasible."""
-        missed: Floats = np.where(self.holds(scores), 0.0, np.maximum(self.margins(scores), _MIN_VIOLATION)).sum(
-            axis=-1
-        )
+        each = np.where(self.holds(scores), 0.0, np.maximum(self.margins(scores), _MIN_VIOLATION))
+        missed = functools.reduce(np.add, np.moveaxis(each, -1, 0))  # `sum` is slow along so short an axis.
         return np.where(scores["invalid"], missed + _INVALID, missed)
 
     def merit(self, scores: Scores) -> Floats:
@@ -67,11 +68,11 @@ class Goal:
         """The `count` best points. With `distinct`, no two of them agree in all of those knobs."""
         if count == 1 and len(scores):
             misses = self.violation(scores)
-            scores = scores[misses == misses.min()]
+            scores = scores.compress(misses == misses.min())
         order = self.order(scores)
         if distinct is not None:
             order = order[firsts(scores["at"][:, distinct][order])]
-        return scores[order[:count]]
+        return scores.take(order[:count])
 
 
 @attrs.frozen(eq=False)
@@ -94,7 +95,7 @@ class Elite:
 
     def joined(self, scores: Scores) -> "Elite":
         is_full = len(firsts(self.scores["at"][:, self.space.topology])) == _TOPOLOGIES and len(self.scores) >= _LAYOUTS
-        rivals = scores[self.goal.merit(scores) <= self.goal.merit(self.scores[-1:])] if is_full else scores
+        rivals = scores.compress(self.goal.merit(scores) <= self.goal.merit(self.scores[-1:])) if is_full else scores
         return Elite.of(self.goal, self.space, np.concatenate([self.scores, rivals]))
 
     def cutoffs(self, points: Floats) -> Floats:

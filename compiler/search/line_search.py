@@ -33,10 +33,10 @@ class Gaps:
     @classmethod
     def of(cls, space: Space, index: int, scores: Scores, lines: Indices) -> "Gaps":
         order = np.lexsort((scores["at"][:, index], lines))
-        samples, is_joined = scores[order], np.diff(lines[order]) == 0
+        samples, is_joined = scores.take(order), np.diff(lines[order]) == 0
         narrowest = _FINEST if space.knobs[index].is_continuous else 1.0
         lefts = np.flatnonzero(is_joined & (np.diff(samples["at"][:, index]) > narrowest))
-        hopes = samples[lefts]
+        hopes = samples.take(lefts)
         hopes["invalid"] &= samples["invalid"][lefts + 1]
         hopes["objectives"] = _floors(samples["objectives"], is_joined)[lefts]
         for margins, holds in (("margins", "holds"), ("relaxed_margins", "relaxed_holds")):

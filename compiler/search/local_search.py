@@ -89,7 +89,7 @@ class LocalSearch:
         if space.line is None or not len(new):
             return scores["at"][:0]
         rows = np.flatnonzero(np.isin(self._lines, touched))
-        gaps = Gaps.of(space, space.line, scores[rows], self._lines[rows])
+        gaps = Gaps.of(space, space.line, scores.take(rows), self._lines[rows])
         if len(gaps.lefts):
             self._is_varying = gaps.is_varying() | (False if self._is_varying is None else self._is_varying)
         chosen = [gaps.promising(elite.goal, elite.cutoffs(gaps.hopes["at"])) for elite in self._elites]

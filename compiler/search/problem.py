@@ -30,6 +30,8 @@ Scores: TypeAlias = NDArray[np.void]
 - `relaxed_margins` and `relaxed_holds`: `margins` and `holds` with each requirement's limit relaxed.
 - `invalid`: whether it fails in a way that no margin measures, such as a layout that does not divide.
 - `chips`: the number of chips, which breaks ties.
+
+NumPy indexes records a field at a time, and `take` and `compress` copy them ten times as fast.
 """
 
 Sources: TypeAlias = Mapping[Node | None, Evaluated]
@@ -89,7 +91,7 @@ class Problem:
             *((name, bool, (count + 1,)) for name in ("holds", "relaxed_holds")),
             *(("limits", float, (_NEXT_LIMITS,)), ("invalid", bool, ()), ("chips", float, ())),
         ]
-        return cls(space, tuple(criteria), metrics, known, np.dtype(fields))
+        return cls(space, tuple(criteria), metrics, known, np.dtype(fields, align=True))
 
     @property
     def objectives(self) -> int:
@@ -117,7 +119,7 @@ class Problem:
         results = iter(evaluate_all(every, reads, smoothed) if smooth else evaluate_subjects(every, reads))
         for rows, criteria, _ in located:
             scores[rows] = self._filled(
-                scores[rows], criteria, {node: next(results) for node in (None, *criteria.others)}
+                scores.take(rows), criteria, {node: next(results) for node in (None, *criteria.others)}
             )
         return scores
 
