@@ -1,6 +1,7 @@
 """Finds the plugins, and gathers their kinds into the language's schema."""
 
 import contextlib
+import functools
 import importlib.metadata
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
@@ -103,8 +104,9 @@ class Registry:
         """The installed plugins, and any `extra` modules."""
         manager = pluggy.PluginManager(GROUP)
         manager.add_hookspecs(Hooks)
+        name_of = functools.cache(lambda package: package.name)  # That parses all of a package's metadata.
         for entry in sorted(importlib.metadata.entry_points(group=GROUP), key=lambda entry: entry.value):
-            name = f"{entry.name} ({entry.dist.name if entry.dist else entry.value})"
+            name = f"{entry.name} ({name_of(entry.dist) if entry.dist else entry.value})"
             with _loading(name):
                 manager.register(entry.load(), name)
                 manager.check_pending()

@@ -18,7 +18,7 @@ from infer.compiler.questions.fleets import day_of, fleet_intervals
 from infer.compiler.questions.notes import notes_on
 from infer.compiler.questions.tables import Table
 from infer.compiler.runtime.evaluated import Cell
-from infer.compiler.search.methods import check_method
+from infer.dsl.diagnostics import error, suggest
 from infer.dsl.resolution.scopes import QUESTIONS, Declaration
 from infer.dsl.schema import own_metrics
 
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from infer.compiler.fleets.schedule import Period
+
+METHODS = ("auto", "gradient", "exhaustive", "local")
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -137,7 +139,8 @@ def compile_document(context: Context, only: Sequence[str] = (), method: str = "
 
 
 def run_searches(context: Context, order: Sequence[Declaration], method: str = "auto") -> dict[str, Search]:
-    check_method(method)
+    if method not in METHODS:
+        raise error(f"unknown method `{str(method)[:80]}`", help=suggest(str(method), METHODS, "choose one of"))
     found = {}
     for declaration in order:
         from infer.compiler.questions.searches import searched  # A file without a search need not wait for it.

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 import attrs
 import numpy as np
 
-from infer.compiler.fleets.evaluated import evaluate_subjects
+from infer.compiler.fleets.blocks import is_fleet
+from infer.compiler.fleets.evaluated import EvaluatedFleet
 from infer.compiler.questions.binding_constraints import Analysis
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.findings import Nearest, Objective, Search, Standing
-from infer.compiler.runtime.evaluated import Cell, cell
+from infer.compiler.runtime.evaluated import Cell, Evaluated, cell
 from infer.compiler.search import methods
 from infer.compiler.search.goals import RUNNERS_UP, Goal, feasible, frontier, nearest, thinned
 from infer.compiler.search.problem import Problem, Scores
@@ -101,7 +102,11 @@ def _nulls(question: Question, space: Space, context: Context) -> Iterator[str |
     """For each variant, why an objective or a requirement is null at all of its points."""
     metrics = context.document.schema.metrics
     samples = space.rounded(space.drawn(np.arange(len(space.variants)), np.random.default_rng(0)))
-    results = evaluate_subjects([points for _, _, points in space.located(samples)])
+    # A fleet's nulls show only once it is solved. A deployment's follow from its blocks.
+    results = [
+        EvaluatedFleet.of(points) if is_fleet(points.node) else Evaluated.blank(points)
+        for _, _, points in space.located(samples)
+    ]
     for variant, result in zip(space.variants, results, strict=True):
         absent = (
             f"`{'.'.join(filter(None, (ref.subject, ref.metric)))}` is null, because {why}"

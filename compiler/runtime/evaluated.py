@@ -78,6 +78,11 @@ class Evaluated:
     """The same points with faster and with slower steps, once an interval has been asked for."""
 
     @classmethod
+    def blank(cls, points: Points) -> "Evaluated":
+        """Without running anything: it has no rows, and knows only of each metric's `absence`."""
+        return cls(points, evaluator(points.structure).metadata, np.empty((0, points.count)))
+
+    @classmethod
     def joined(cls, results: "Sequence[Evaluated]") -> "Evaluated":
         """The `raw` metrics of single points that have the same ones, side by side. The first stands for their node."""
         first, count = results[0], len(results[0].outputs.metrics)

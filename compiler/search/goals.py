@@ -1,17 +1,13 @@
 """Ranks scored points: by constraint violation, then by objective. Also finds the Pareto frontier."""
 
-import functools
-
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from infer.compiler.search.margins import excess
-from infer.compiler.search.problem import Scores
+from infer.compiler.search.problem import INVALID, LEAST_VIOLATION, Scores
 from infer.compiler.search.space import Floats, Indices, Space, firsts
 
-_INVALID = 1e3  # The violation of an invalid point: far above any margin.
-_MIN_VIOLATION = 1e-12
 _INFEASIBLE = 1e250  # Times the least violation, it is still far above any objective.
 _LAYOUTS, _TOPOLOGIES = 12, 8  # The size of an elite. Tuned on benchmarks/search.py.
 RUNNERS_UP = 3
@@ -35,25 +31,22 @@ class Goal:
         margins: Floats = scores["margins"].copy()
         if self.relaxed is not None:
             margins[..., self.relaxed] = scores["relaxed_margins"][..., self.relaxed]
-        if self.cap is None:
-            return margins
-        other = excess(scores["objectives"][..., 1 - self.objective], self.cap)
-        return np.concatenate([margins, np.fmin(other, _INVALID)[..., None]], axis=-1)
+        return margins if self.cap is None else np.concatenate([margins, self._over_cap(scores)[..., None]], axis=-1)
 
     def holds(self, scores: Scores) -> NDArray[np.bool_]:
-        """Whether each constraint is met, in the order of `margins`."""
+        """Whether each requirement is met, and last whether the point fits."""
         holds: NDArray[np.bool_] = scores["holds"].copy()
         if self.relaxed is not None:
             holds[..., self.relaxed] = scores["relaxed_holds"][..., self.relaxed]
-        if self.cap is None:
-            return holds
-        return np.concatenate([holds, scores["objectives"][..., [1 - self.objective]] <= self.cap], axis=-1)
+        return holds
 
     def violation(self, scores: Scores) -> Floats:
         """The total constraint violation. It is zero exactly where a point is feasible."""
-        each = np.where(self.holds(scores), 0.0, np.maximum(self.margins(scores), _MIN_VIOLATION))
-        missed = functools.reduce(np.add, np.moveaxis(each, -1, 0))  # `sum` is slow along so short an axis.
-        return np.where(scores["invalid"], missed + _INVALID, missed)
+        missed: Floats = scores["violations"][..., -1 if self.relaxed is None else self.relaxed]
+        if self.cap is None:
+            return missed
+        is_under = scores["objectives"][..., 1 - self.objective] <= self.cap
+        return missed + np.where(is_under, 0.0, np.maximum(self._over_cap(scores), LEAST_VIOLATION))
 
     def merit(self, scores: Scores) -> Floats:
         """One number for each point, where less is better: the objective if it is feasible."""
@@ -73,6 +66,9 @@ class Goal:
         if distinct is not None:
             order = order[firsts(scores["at"][:, distinct][order])]
         return scores.take(order[:count])
+
+    def _over_cap(self, scores: Scores) -> Floats:
+        return np.asarray(np.fmin(excess(scores["objectives"][..., 1 - self.objective], self.cap), INVALID))
 
 
 @attrs.frozen(eq=False)
@@ -96,7 +92,7 @@ class Elite:
     def joined(self, scores: Scores) -> "Elite":
         is_full = len(firsts(self.scores["at"][:, self.space.topology])) == _TOPOLOGIES and len(self.scores) >= _LAYOUTS
         rivals = scores.compress(self.goal.merit(scores) <= self.goal.merit(self.scores[-1:])) if is_full else scores
-        return Elite.of(self.goal, self.space, np.concatenate([self.scores, rivals]))
+        return Elite.of(self.goal, self.space, np.concatenate([self.scores, rivals])) if len(rivals) else self
 
     def cutoffs(self, points: Floats) -> Floats:
         """For each point, the merit that it must beat to join the best layouts or the runners-up."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infer.compiler.search.goals import Goal
-from infer.compiler.search.problem import Scores
+from infer.compiler.search.problem import Scores, with_violations
 from infer.compiler.search.space import Floats, Indices, Space
 
 _FINEST = 1e-10  # The narrowest gap of a continuous knob, as a share of its range.
@@ -42,7 +42,7 @@ class Gaps:
         for margins, holds in (("margins", "holds"), ("relaxed_margins", "relaxed_holds")):
             hopes[margins] = _floors(samples[margins], is_joined)[lefts]
             hopes[holds] = hopes[margins] <= 0
-        return cls(samples, np.concatenate([[0], np.cumsum(~is_joined)]), lefts, hopes)
+        return cls(samples, np.concatenate([[0], np.cumsum(~is_joined)]), lefts, with_violations(hopes))
 
     def promising(self, goal: Goal, cutoffs: Floats) -> NDArray[np.bool_]:
         """Whether each gap could hold a point with less merit than its cutoff and than every sample of its line."""

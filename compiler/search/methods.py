@@ -10,20 +10,14 @@ from infer.compiler.search.driver import optimize
 from infer.compiler.search.enumeration import enumerated, narrowed
 from infer.compiler.search.problem import Problem, Scores
 from infer.compiler.search.space import Space
-from infer.dsl.diagnostics import error, suggest
+from infer.dsl.diagnostics import error
 from infer.dsl.resolution.questions import MAX_ROWS
 from infer.dsl.text.source import Span
 
-METHODS = ("auto", "gradient", "exhaustive", "local")
 ENUMERATED_UP_TO = 100_000
 _FLEETS_ENUMERATED = 300
 _BOUNDED_BELOW = 10 * MAX_ROWS
 _TOO_MANY = "use `--method local`, or shorten its ranges"
-
-
-def check_method(method: str) -> None:
-    if method not in METHODS:
-        raise error(f"unknown method `{str(method)[:80]}`", help=suggest(str(method), METHODS, "choose one of"))
 
 
 def chosen(method: str, space: Space, span: Span) -> str:

@@ -37,13 +37,13 @@ def _near(knob: Knob, position: float) -> Floats:
 @functools.lru_cache(maxsize=1024)
 def _far(knob: Knob, position: float) -> Floats:
     if not knob.is_ordered or knob.last < SHORT // 2:
-        return np.setdiff1d(np.arange(knob.last + 1.0), [position])
+        return np.delete(np.arange(knob.last + 1.0), int(position))
     return _others(knob, position, np.array([-knob.last, -3, -2, -1, 1, 2, 3, knob.last], float), _FACTORS)
 
 
 def _others(knob: Knob, position: float, steps: Floats, factors: Floats) -> Floats:
     scaled = knob.position(knob.value(np.array([position])) * factors)
-    return np.setdiff1d(knob.nearest(np.concatenate([position + steps, scaled])), [position])
+    return np.array(sorted({*knob.nearest(np.concatenate([position + steps, scaled])).tolist()} - {position}))
 
 
 def _with(point: Floats, knobs: list[int], positions: Floats) -> Floats:

@@ -29,6 +29,7 @@ Scores: TypeAlias = NDArray[np.void]
 - `holds`: whether each of those is met.
 - `relaxed_margins` and `relaxed_holds`: `margins` and `holds` with each requirement's limit relaxed.
 - `invalid`: whether it fails in a way that no margin measures, such as a layout that does not divide.
+- `violations`: the sum of the missed margins, with each requirement relaxed in turn and last with none.
 - `chips`: the number of chips, which breaks ties.
 
 NumPy indexes records a field at a time, and `take` and `compress` copy them ten times as fast.
@@ -39,6 +40,8 @@ Sources: TypeAlias = Mapping[Node | None, Evaluated]
 
 _OF_A_RUNNING_SERVER = ("chips", "running", "kv_capacity")
 """They have a value even where a deployment does not fit, as the sizes of its model do."""
+INVALID = 1e3  # The violation of an invalid point: far above any margin.
+LEAST_VIOLATION = 1e-12
 _NEXT_LIMITS = 3
 _MAX_MARGIN = 30.0  # Margins are log ratios, so this clips them at a factor of 1e13.
 
@@ -87,7 +90,7 @@ class Problem:
         count = sum(clause.role == "require" for clause in clauses)
         fields = [
             *(("at", float, (len(space.knobs),)), ("objectives", float, (len(clauses) - count,))),
-            *((name, float, (count + 1,)) for name in ("margins", "relaxed_margins")),
+            *((name, float, (count + 1,)) for name in ("margins", "relaxed_margins", "violations")),
             *((name, bool, (count + 1,)) for name in ("holds", "relaxed_holds")),
             *(("limits", float, (_NEXT_LIMITS,)), ("invalid", bool, ()), ("chips", float, ())),
         ]
@@ -121,7 +124,7 @@ class Problem:
             scores[rows] = self._filled(
                 scores.take(rows), criteria, {node: next(results) for node in (None, *criteria.others)}
             )
-        return scores
+        return with_violations(scores)
 
     def _filled(self, scores: Scores, criteria: Criteria, sources: Sources) -> Scores:
         inputs, here = self._inputs(criteria, sources), sources[None]
@@ -164,6 +167,16 @@ class Problem:
         scores["at"], scores["objectives"], scores["invalid"] = points, np.inf, True
         scores["margins"] = scores["relaxed_margins"] = _MAX_MARGIN
         return scores
+
+
+def with_violations(scores: Scores) -> Scores:
+    """Fills them in from the margins."""
+    strict, relaxed = (
+        np.where(scores[f"{kind}holds"], 0.0, np.maximum(scores[f"{kind}margins"], LEAST_VIOLATION))
+        for kind in ("", "relaxed_")
+    )
+    scores["violations"] = strict @ (1 - np.eye(strict.shape[1])) + relaxed + INVALID * scores["invalid"][:, None]
+    return scores
 
 
 def _signed(role: str, term: Term) -> Term:

@@ -32,7 +32,7 @@ class Knob:
     @classmethod
     def of(cls, axis: Axis) -> "Knob":
         if isinstance(axis, Numbers) and axis.listed is not None:
-            return cls(attrs.evolve(axis, listed=np.unique(axis.listed)))
+            return cls(attrs.evolve(axis, listed=np.array(sorted(set(axis.listed.tolist())))))
         return cls(axis)
 
     @property
