@@ -24,6 +24,7 @@ class Admission:
     held_length: Number
     """The tokens of KV cache that the mean running sequence occupies."""
     limits: tuple[Limit, ...]
+    """Those of the batch. The core enforces those of the layout and the memory."""
     shared: SharedPrefixes | None = None
 
     @property
@@ -74,17 +75,9 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
     room = ranks * jnp.maximum(rounding.down(room_for(replica, workload.shared, held_length) / ranks), 1.0)
     slots = jnp.where(must_fit, cap, jnp.minimum(cap, room))
 
-    have = replica.memory.cache_room
-    one = Limit.at_most(
-        pool.cache_bytes(workload.longest),
-        have,
-        "one request of {length:tok} needs {need:B} of KV cache on a chip, and the weights leave {have:B}; "
-        "shard over more chips, quantize or shorten it",
-        length=workload.longest,
-    )
     batch = Limit.at_most(
         replica.cache_bytes(cap, workload.length) - saved_bytes(replica, workload.shared, cap, workload.length),
-        have,
+        replica.memory.cache_room,
         "a batch of {batch} needs {need:B} of KV cache on a chip, and the weights leave {have:B}; "
         "lower `serve.batch` to {room} or shard over more chips",
         batch=cap,
@@ -102,5 +95,5 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
         clients=jnp.where(is_closed, clients, slots),
         held_length=held_length,
         shared=workload.shared,
-        limits=(*replica.limits(), one, batch.only_if(must_fit), decoding.only_if(engine.mixes_prefill > 0), *refused),
+        limits=(batch.only_if(must_fit), decoding.only_if(engine.mixes_prefill > 0), *refused),
     )

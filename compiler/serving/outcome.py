@@ -111,7 +111,7 @@ def _enforced_limits(service: Service, workload: Workload) -> Iterator[Limit]:
         prompt = Limit.at_most(
             prefiller.pool.cache_bytes(workload.longest - workload.output * (1 + workload.spread)),
             prefiller.memory.cache_room,
-            "one prompt needs {need:B} of KV cache on a chip, and the weights leave {have:B}; shard it over more chips",
+            "one prompt needs {need:B} of KV cache on a chip, and the weights leave {have:B}; shard over more chips",
         )
         yield from (limit.about("prefill pool") for limit in (*prefiller.limits(), prompt))
     for pool in service.other_pools:

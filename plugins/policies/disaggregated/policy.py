@@ -16,7 +16,6 @@ from infer.plugin import (
     Schedule,
     Service,
     Shard,
-    Workload,
     admit,
     block,
     jnp,
@@ -81,11 +80,11 @@ class Disaggregated(Policy):
         pools = RateMatching(admission, workload, PrefillPool(prefiller, workload, transfer))
         service = pools.closed_loop() if workload.rate is None else pools.open_loop(workload.rate)
         money = [pool.chips * (pool.chip.hourly_cost + 1e-12) for pool in (prefiller.pool, decoder.pool)]
-        own_limits = (limit.about("prefill pool") for limit in self._prefill_limits(prefiller, workload))
+        linked = Limit.at_most(2.0, prefiller.pool.chip.reach, "its chip has no link to another; add a `link`")
         return attrs.evolve(
             service,
             prefill_share=money[0] / sum(money),
-            limits=(*admission.limits, *own_limits, *service.limits),
+            limits=(*admission.limits, linked.only_if(self.transfer == 0).about("prefill pool"), *service.limits),
             other_pools=(prefiller.pool,),
             prefiller=prefiller,
         )
@@ -106,12 +105,3 @@ class Disaggregated(Policy):
     def _admit(self, deployment: Deployment) -> Admission:
         slowdown = deployment.engine.slowdown * deployment.engine.decode_pool_factor
         return admit(self, deployment.replaced(engine=deployment.engine.replaced(slowdown=slowdown)))
-
-    def _prefill_limits(self, prefiller: Replica, workload: Workload) -> list[Limit]:
-        prompt = Limit.at_most(
-            prefiller.pool.cache_bytes(workload.longest - workload.output * (1 + workload.spread)),
-            prefiller.memory.cache_room,
-            "one prompt needs {need:B} of KV cache on a chip, and the weights leave {have:B}; shard over more chips",
-        )
-        linked = Limit.at_most(2.0, prefiller.pool.chip.reach, "its chip has no link to another; add a `link`")
-        return [*prefiller.limits(), prompt, linked.only_if(self.transfer == 0)]
