@@ -23,37 +23,31 @@ BOUNDS = {"tpot": (0.15, 1.0), "throughput": (0.15, 1.0), "ttft": (0.3, 0.95)}
 """An error, and the share of all deployments below `BUSY` that must keep to it."""
 BUSY = 0.9
 GROUPS = {
-    "continuous/closed": 4,
+    "continuous/closed": 5,
     "continuous/open": 6,
     "static/closed": 1,
     "static/open": 1,
     "disaggregated/closed": 2,
     "disaggregated/open": 2,
-    "picked/closed": 1,
-    "picked/open": 1,
+    "picked/closed": 2,
+    "picked/open": 2,
+    "continuous/full": 1,
 }
-"""Each with its weight among the cases."""
-LAYOUTS = (
-    ("llama_3_1_8b", "h100_sxm", "tensor = 1"),
-    ("llama_3_1_8b", "l40s", "tensor = 1"),
-    ("llama_3_1_70b", "h100_sxm", "tensor = 4"),
-    ("llama_3_1_70b", "h100_sxm", "tensor = 8"),
-    ("llama_3_1_70b", "h100_sxm", "tensor = 4, pipeline = 2"),
-    ("llama_3_1_70b", "h100_sxm", "tensor = 2, pipeline = 3"),
-    ("llama_3_1_70b", "h100_sxm", "pipeline = 8"),
-    ("qwen3_30b_a3b", "h100_sxm", "tensor = 2"),
-    ("qwen3_30b_a3b", "h100_sxm", "attention_data = 2, expert = 2"),
-    ("qwen3_235b_a22b", "h100_sxm", "tensor = 8"),
-    ("qwen3_235b_a22b", "h100_sxm", "attention_data = 8, expert = 8"),
-    ("gpt_oss_120b", "b200", "tensor = 2"),
-    ("deepseek_r1", "b200", "attention_data = 8, expert = 8"),
-)
+"""Each with its weight among the cases. A `full` load takes every slot, and so lies outside `BOUNDS`."""
+DENSE = ("llama_3_1_8b", "llama_3_1_70b", "qwen2_5_32b", "llama_3_1_405b", "gemma_3_27b", "nemotron_h_56b")
+MOE = ("qwen3_30b_a3b", "qwen3_235b_a22b", "mixtral_8x7b", "gpt_oss_120b", "deepseek_r1", "qwen3_next_80b_a3b")
+DRAFTED = ("llama_3_1_8b", "llama_3_1_70b", "qwen3_30b_a3b", "qwen3_235b_a22b")
+"""These get speculative decoding at times. Each further kind of model costs a trace of its own."""
+CHIPS = ("h100_sxm", "h100_sxm", "h200_sxm", "b200", "mi300x", "a100_sxm_80gb", "l40s")
+ENGINES = ("vllm", "vllm", "sglang", "sglang", "trtllm")
 SEARCH = """search best of it {{
   vary shard.tensor in [1, 2, 4, 8], vary shard.pipeline in [1, 2, 4, 8], vary shard.attention_data in [1, 2, 8]
   vary shard.expert in [1, 8], vary serve.chunk in [512, 2048, 8192]
   minimize cost
   require tpot <= {tpot} ms, require utilization <= {busy}
 }}"""
+FEWEST_REQUESTS, MOST_RUNS = 500, 12
+"""A finite run of few requests is mostly chance, so it is repeated with other seeds."""
 
 
 @attrs.frozen
@@ -64,10 +58,14 @@ class Case:
     in_flight: float
     seed: int
 
-    def simulated(self) -> "infer.Simulation":
-        """A large batch takes many requests to forget where it started."""
-        requests = round(min(max(3000, 20 * self.in_flight), 20_000))
-        return infer.loads(f"deployment it {{ {self.members} }}").simulate("it", requests=requests, seed=self.seed)
+    def simulated(self) -> list["infer.Simulation"]:
+        """A large batch takes many requests to forget where it started, and so does a queue near its capacity."""
+        queueing = 120 / (1 - self.utilization) ** 2 if self.group.endswith("open") else 0
+        requests = round(min(max(3000, 20 * self.in_flight, queueing), 20_000))
+        spec, runs = infer.loads(f"deployment it {{ {self.members} }}"), []
+        while len(runs) < MOST_RUNS and sum(run.classes["all"].requests for run in runs) < FEWEST_REQUESTS:
+            runs.append(spec.simulate("it", requests=requests, seed=self.seed + len(runs)))
+        return runs
 
     def __str__(self) -> str:
         return f"{self.members} (utilization {self.utilization:.0%})"
@@ -81,67 +79,83 @@ def estimated(members: str) -> dict:
 
 
 def cases(group: str, seed: int) -> Iterator[Case]:
-    """Without end, and only those that fit."""
+    """Without end, and only those that fit, below `BUSY`."""
     rng, (policy, load) = random.Random(f"{group} {seed}"), group.split("/")
     while True:
         members = drawn(rng, policy.replace("picked", "continuous"), load)
         if load == "open" and (trickle := estimated(f"{members}, workload.rate = 0.001 req/s"))["fits"]:
-            members += f", workload.rate = {rng.uniform(0.1, BUSY) * 0.001 / trickle['utilization']:.4f} req/s"
+            members += f", workload.rate = {rng.uniform(0.1, BUSY) * 0.001 / trickle['utilization']:.6f} req/s"
         elif load == "open":
             continue
         if policy == "picked" and not (members := picked(members, tpot=rng.choice((20, 50, 150)))):
             continue
-        if (found := estimated(members))["fits"]:
+        if (found := estimated(members))["fits"] and (load == "full" or found["utilization"] < BUSY):
             yield Case(
                 group, members, found["utilization"], found["request_rate"] * found["latency"], rng.randrange(10**6)
             )
+
+
+def layout(rng: random.Random, model: str) -> str:
+    tensor, pipeline = rng.choice((1, 2, 4, 8)), rng.choice((1, 1, 1, 1, 2, 3, 4, 8))
+    if model in MOE and rng.random() < 0.5:
+        ranks = rng.choice((2, 4, 8, 8, 16))
+        return f"attention_data = {ranks}, expert = {ranks}, pipeline = {rng.choice((1, 1, 1, 1, 2))}"
+    return f"tensor = {tensor}, pipeline = {pipeline}"
 
 
 def drawn(rng: random.Random, policy: str, load: str) -> str:
     def between(low: float, high: float) -> int:
         return round(math.exp(rng.uniform(math.log(low), math.log(high))))
 
-    model, chip, layout = rng.choice(LAYOUTS)
-    batch, replicas = 2 ** rng.randint(3, 9), rng.choice((1, 1, 2, 4))
-    workload = [f"input = {between(200, 16_000)}", f"output = {between(16, 1500)}"]
+    model, batch, replicas = rng.choice(DENSE + MOE), 2 ** rng.randint(3, 9), rng.choice((1, 1, 2, 4))
+    workload = [f"input = {between(100, 16_000)}", f"output = {between(16, 2000)}"]
     workload += rng.choice(([], ["spread = 0.2"], ["spread = 0.5"], ["input_sigma = 0.8", "output_sigma = 0.6"]))
     workload += rng.choice(([], [], [], ["cached = 0.5"]))
     if load == "closed":
-        workload += [f"concurrency = {replicas * between(2, batch)}", *rng.choice(([], [], ["rounds = 8"]))]
-    else:
+        workload += [f"concurrency = {replicas * between(2, batch)}", *rng.choice(([], [], ["rounds = 10"]))]
+    elif load == "open":
         workload += rng.choice(([], [], [], [], ["burstiness = 0.5"], ["burstiness = 100"]))
-    serve = [f"batch = {batch}", f"chunk = {rng.choice((512, 2048, 8192, 8192))}"]
+    else:
+        workload += rng.choice(([], [f"concurrency = {replicas * between(batch, 3 * batch)}"]))
+    serve = [f"batch = {batch}"] * (policy == "static" or load != "open" or rng.random() < 0.7)
+    serve.append(f"chunk = {rng.choice((512, 2048, 8192, 8192))}")
     if policy == "static":
         serve += rng.choice(([], ["timeout = 100 ms"], ["timeout = 2 s"]))
     if policy == "disaggregated":
-        serve.append(f"prefill {{ shard {{ {layout}, replicas = {rng.choice((1, 2, 4))} }} }}")
+        serve.append(f"prefill {{ shard {{ {layout(rng, model)}, replicas = {rng.choice((1, 2, 4))} }} }}")
+    drafts = model in DRAFTED and policy != "static" and rng.random() < 0.3
     return (
-        f"model = {model}, chip = {chip}, engine = {rng.choice(('vllm', 'vllm', 'sglang', 'trtllm'))}, "
-        f"shard {{ {layout}, replicas = {replicas} }}, workload {{ {', '.join(workload)} }}, "
+        f"model = {model}, chip = {rng.choice(CHIPS)}, engine = {rng.choice(ENGINES)}, "
+        f"shard {{ {layout(rng, model)}, replicas = {replicas} }}, workload {{ {', '.join(workload)} }}, "
         f"serve : {policy} {{ {', '.join(serve)} }}"
-    )
+    ) + drafts * f", speculative : eagle {{ lookahead = {rng.randint(1, 4)}, acceptance = {rng.randint(50, 85)} % }}"
 
 
 def picked(members: str, tpot: float) -> str:
     """The members of the cheapest layout for that load, or none."""
     spec = infer.loads(f"deployment it {{ {members} }}\n{SEARCH.format(tpot=tpot, busy=BUSY)}")
     for point in spec.compile(only="best", method="exhaustive").searches["best"].points:
-        layout = ", ".join(
-            f"{name[6:]} = {value}" for name, value in point.settings.items() if name.startswith("shard")
-        )
-        members = re.sub(r"shard \{.*?, replicas", f"shard {{ {layout}, replicas", members)
+        shard = ", ".join(f"{name[6:]} = {value}" for name, value in point.settings.items() if name.startswith("shard"))
+        members = re.sub(r"shard \{.*?, replicas", f"shard {{ {shard}, replicas", members)
         return re.sub(r"chunk = \d+", f"chunk = {point.settings['serve.chunk']}", members)
     return ""
 
 
+def figures(run: "infer.Simulation") -> dict[str, float]:
+    found = {"throughput": run.throughput}
+    for name in ("ttft", "tpot"):
+        times = getattr(run.classes["all"], name)
+        found |= {name: times.mean, f"{name}_p90": times.p90, f"{name}_p99": times.p99}
+    return found
+
+
 def errors_of(case: Case) -> dict[str, float]:
     """Each estimate over the simulated figure, less 1, and `attainment` at a simulated percentile, less that."""
-    simulation = case.simulated()
-    ttft, tpot = simulation.classes["all"].ttft, simulation.classes["all"].tpot
-    simulated = (tpot.mean, simulation.throughput, ttft.mean, ttft.p99, tpot.p99)
-    errors = {name: simulation.estimates[name] / value - 1 for name, value in zip(METRICS, simulated, strict=True)}
+    runs = case.simulated()
+    simulated = {name: statistics.mean(figures(run)[name] for run in runs) for name in figures(runs[0])}
+    errors = {name: runs[0].estimates[name] / simulated[name] - 1 for name in METRICS}
     for metric, share in itertools.product(("ttft", "tpot"), (90, 99)):
-        limit = getattr(getattr(simulation.classes["all"], metric), f"p{share}")
+        limit = simulated[f"{metric}_p{share}"]
         attainment = estimated(f"{case.members}, target.{metric} = {limit:.9f} s")["attainment"]
         errors[f"{metric} attainment at {share}%"] = attainment - share / 100
     return errors
