@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from infer.compiler.fleets.blocks import deployments_in, is_fleet
 from infer.compiler.fleets.notes import fleet_notes
 from infer.compiler.questions.error_estimates import accuracy_notes
-from infer.compiler.runtime.evaluated import chips_of
+from infer.compiler.runtime.evaluated import Points, chips_of, evaluate_all
 from infer.dsl.resolution.nodes import Node
 
 _MAX_NAMED = 4
@@ -31,6 +31,24 @@ def notes_on(deployments: Iterable[tuple[str, Node]]) -> tuple[str, ...]:
     elif bases and "on_demand" not in bases:
         notes.append(f"Costs do not rest on an on-demand rental price ({priced}).")
     return tuple(notes)
+
+
+def congestion_notes(deployments: Iterable[tuple[str, Node]]) -> Iterator[str]:
+    """Of open loads that have a second, congested steady state. Only DP attention ranks have one."""
+    for name, node in deployments:
+        if node.at("workload.rate") is None or node.at("shard.attention_data") in (None, 1):
+            continue
+        (result,) = evaluate_all([Points(node)])
+        if (
+            "congested_load" in result.outputs.metrics
+            and result.fits[0]
+            and (load := result.raw("congested_load")[0]) > 1
+        ):
+            yield (
+                f"{name}: It keeps up only while it has free slots. Once a burst takes them all, prompts cannot choose "
+                f"their DP attention rank, the load is {load:.0%} of what it finishes, and it stays behind for good. "
+                "Limit admission in front of it, or add replicas."
+            )
 
 
 def _own_notes(deployment: Node) -> Iterator[str]:

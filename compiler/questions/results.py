@@ -15,7 +15,7 @@ from infer.compiler.questions.display import Displayed
 from infer.compiler.questions.error_estimates import ErrorBars, Intervals, error_bars, intervals_of
 from infer.compiler.questions.findings import Search
 from infer.compiler.questions.fleets import day_of, fleet_intervals
-from infer.compiler.questions.notes import notes_on
+from infer.compiler.questions.notes import congestion_notes, notes_on
 from infer.compiler.questions.tables import Table
 from infer.compiler.runtime.evaluated import Cell
 from infer.dsl.diagnostics import error, suggest
@@ -106,9 +106,9 @@ def compile_document(context: Context, only: Sequence[str] = (), method: str = "
     evaluated = context.evaluated(each.name for each in subjects if each.name not in absent)
     questions = [document.question(table, context.answers) for table in tables]
 
-    nodes = [(name, result.points.node) for name, result in evaluated.items()]
-    nodes += [(variant.subject, variant.node) for question in questions for variant in question.variants]
-    nodes += [(search.name, document.node(point)) for search in searches for point in context.answers[search.name]]
+    stated = [(name, result.points.node) for name, result in evaluated.items()]
+    varied = [(variant.subject, variant.node) for question in questions for variant in question.variants]
+    picked = [(search.name, document.node(point)) for search in searches for point in context.answers[search.name]]
     empty = dict.fromkeys(name for name, search in found.items() if not search.points and tables)
     schema, root = document.schema, document.schema.root.sort
     rows = {name: result.metrics(schema.metrics_of(result.points.node).values()) for name, result in evaluated.items()}
@@ -128,7 +128,8 @@ def compile_document(context: Context, only: Sequence[str] = (), method: str = "
         searches={search.name: found[search.name] for search in searches},
         asserts=tuple(checked(assertion, context) for assertion in assertions),
         notes=(
-            *notes_on(nodes),
+            *notes_on([*stated, *varied, *picked]),
+            *dict.fromkeys(congestion_notes([*stated, *picked])),
             *cache_notes(evaluated),
             *(f"`{name}` found nothing, so no table has a row for it." for name in empty),
         ),

@@ -54,6 +54,8 @@ class Machine:
     queries: float
     """The tokens that a decoding sequence passes in a step: more than one with speculative decoding."""
     entry_steps: float
+    arrival_steps: float = 0.0
+    """It is zero except in a run of `rounds`, whose clients all start at once."""
     rank_alignment: float = 0.0
     hold_steps: float = 0.0
     mixes_prefill: bool

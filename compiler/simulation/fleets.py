@@ -130,7 +130,7 @@ def _routes(
         streams = [_stream(accounts, pool, traffic, rates[traffic] * scale) for traffic in served.tolist()]
         simulator.traffic = functools.partial(MixedTraffic, streams, classes)
     notes += simulator.simulate().notes
-    counted = simulator.load.requests[simulator.load.counted.start : simulator.load.counted.stop]
+    counted = simulator.load.measured
     for stream, traffic in enumerate(served.tolist()):
         node = problem.classes[traffic]
         limits = {limit: node.number(f"target.{limit}") for limit in _LIMITS if node.at(f"target.{limit}")}

@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+import statistics
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
@@ -15,6 +16,9 @@ from infer.compiler.serving.acceptance import step_variance
 from infer.compiler.simulation.cluster import Cluster, Request
 
 Lengths = Iterator[tuple[int, int]]
+
+_EQUAL = 0.05
+"""Replies whose decode steps have a lower relative deviation do not keep the clients of a closed load apart."""
 
 
 @attrs.frozen(kw_only=True)
@@ -31,15 +35,27 @@ class Distribution:
         """A length over its mean."""
         return rng.uniform(1 - self.spread, 1 + self.spread) * rng.lognormvariate(-(sigma**2) / 2, sigma)
 
-    def draws(self, rng: random.Random, longest: int) -> Lengths:
-        """A request that would be longer than `longest` is shortened to it."""
-        while True:
-            lengths = self.input * self.factor(rng, self.input_sigma), self.output * self.factor(rng, self.output_sigma)
-            prompt, output = (max(int(exact + rng.random()), 1) for exact in lengths)
+    def draws(self, rng: random.Random, longest: int, strata: int = 1) -> Lengths:
+        """A request that would be longer than `longest` is shortened to it.
+
+        Each run of `strata` requests is a Latin hypercube sample, so that its mean lengths are the stated ones.
+        """
+        factors = (self._stratified(rng, sigma, strata) for sigma in (self.input_sigma, self.output_sigma))
+        for of_input, of_output in zip(*factors, strict=True):
+            prompt, output = (
+                max(int(exact + rng.random()), 1) for exact in (self.input * of_input, self.output * of_output)
+            )
             if prompt + output > longest:
                 prompt = min(max(prompt * longest // (prompt + output), 1), longest - 1)
                 output = longest - prompt
             yield prompt, output
+
+    def _stratified(self, rng: random.Random, sigma: float, strata: int) -> Iterator[float]:
+        normal = statistics.NormalDist()
+        while True:
+            for stratum in rng.sample(range(strata), strata):
+                rank = (stratum + rng.uniform(1e-9, 1 - 1e-9)) / strata
+                yield (1 + self.spread * (2 * rank - 1)) * math.exp(sigma * normal.inv_cdf(rank) - sigma**2 / 2)
 
 
 def resampled(trace: Trace, rng: random.Random) -> Lengths:
@@ -85,15 +101,20 @@ class RequestFactory:
 
 
 def arrival_times(rate: float, count: int, seed: int, burstiness: float) -> list[float]:
-    times: list[float] = np.random.default_rng(seed).gamma(burstiness, 1 / (rate * burstiness), count).cumsum().tolist()
+    """Gamma gaps, scaled to give exactly that rate, as in `vllm bench serve`. Near capacity 1% of it matters."""
+    unscaled = (np.random.default_rng(seed).standard_gamma(burstiness, count) + 1e-300).cumsum()
+    times: list[float] = (unscaled / unscaled[-1] * count / rate).tolist()
     return times
 
 
 def scatter(requests: list[Request], rng: random.Random | None) -> None:
     """With `rng`, each starts partway through its output, as if its client had been sending for a long time."""
     for request in requests:
-        left = rng.random() if rng else 1.0
-        request.steps, request.output = math.ceil(left * request.steps), 1 + math.ceil(left * (request.output - 1))
+        _resize(request, rng.random() if rng else 1.0)
+
+
+def _resize(request: Request, factor: float) -> None:
+    request.steps, request.output = math.ceil(factor * request.steps), 1 + math.ceil(factor * (request.output - 1))
 
 
 @attrs.frozen(kw_only=True)
@@ -103,6 +124,8 @@ class Load:
     requests: list[Request]
     counted: range
     """The measured requests. Earlier ones are the warm-up, and later ones keep up the load until these finish."""
+    spacers: frozenset[int] = frozenset()
+    """Those among them that only keep a closed load's clients apart, and are not measured."""
     arrivals: list[float] | None = None
     clients: int = 0
     rounds: int = 0
@@ -126,6 +149,26 @@ class Load:
         sent = list(itertools.islice(requests, count + 2 * margin))
         scatter(sent[:clients], rng)
         return cls(requests=sent, counted=range(margin, margin + count), clients=clients)
+
+    def kept_apart(self, requests: Iterator[Request], rng: random.Random, longest: int) -> "Load":
+        """An endless load stands for independent clients, but with equal replies those that share a prefill once stay
+        together for good. So every third reply is a spacer: within half of its length either way, at random.
+        """
+        steps = [request.steps for request in self.requests[self.counted.start :]]
+        if statistics.pstdev(steps[:1000]) >= _EQUAL * statistics.fmean(steps):
+            return self
+        sent = [*self.requests, *itertools.islice(requests, len(self.counted) // 2)]
+        counted = range(self.counted.start, self.counted.stop + len(self.counted) // 2)
+        spacers = rng.sample(counted, len(self.counted) // 2)
+        for request in (sent[index] for index in spacers):
+            tokens = request.output - 1
+            reach = min(tokens // 2, longest - request.input - request.output)
+            _resize(request, (tokens + rng.randint(-reach, reach) - 1e-6) / tokens)
+        return attrs.evolve(self, requests=sent, counted=counted, spacers=frozenset(spacers))
+
+    @property
+    def measured(self) -> list[Request]:
+        return [self.requests[index] for index in self.counted if index not in self.spacers]
 
     @property
     def is_whole(self) -> bool:

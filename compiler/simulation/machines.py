@@ -48,6 +48,8 @@ def _program(structure: Structure) -> Program:
             figures = _figures(replica, step) | _cache_figures(PrefixCache.of(deployment), replica, step.context)
             rows |= {(pool, name): value for name, value in figures.items()}
         clients, engine = deployment.workload.concurrency, deployment.engine
+        is_bunched = (deployment.workload.rounds > 0) * (len(schedule.replicas) == 1)
+        rows[0, "arrival_steps"] = is_bunched * engine.arrival_steps
         rows[0, "warmup_time"] = (
             engine.pool_warmup(clients)
             if len(schedule.replicas) > 1
@@ -144,6 +146,7 @@ class EvaluatedSchedule:
             **whole,
             stage_share=own["stage_share"],
             entry_steps=own["entry_steps"],
+            arrival_steps=own.get("arrival_steps", 0.0),
             rank_alignment=own["rank_alignment"],
             hold_steps=own["hold_steps"],
             queries=own["queries"],

@@ -61,7 +61,7 @@ class Simulator:
         return self._report(traffic.described, estimate, errors)
 
     def _report(self, described: str, estimate: Evaluated, errors: list[float]) -> Simulation:
-        options, counted = self.options, self.load.requests[self.load.counted.start : self.load.counted.stop]
+        options, counted = self.options, self.load.measured
         classes = {"all": grouped(counted, options.limits, self.refused)}
         if options.priority:
             for name, is_priority in (("priority", True), ("standard", False)):

@@ -93,7 +93,8 @@ class Traffic:
 
     def _drawn(self) -> Iterator[Request]:
         lengths, longest = self._lengths()
-        return self._factory.requests(lengths.draws(self._rng, longest))
+        measured = _bounded(self._clients * round(self._workload["rounds"])) or self._count
+        return self._factory.requests(lengths.draws(self._rng, longest, measured))
 
     def _single(self, requests: Iterator[Request]) -> Load:
         workload, count, clients = self._workload, self._count, self._clients
@@ -103,7 +104,10 @@ class Traffic:
         if rounds := self._rounds():
             return Load.in_rounds(requests, clients, rounds)
         _bounded(7 * clients)
-        return Load.steady(requests, clients, count, None if self._schedule.in_step else self._rng)
+        (pool, *others), in_step = self._schedule.pools, self._schedule.in_step
+        load = Load.steady(requests, clients, count, None if in_step else self._rng)
+        share_prefills = not (in_step or others) and clients > pool["replicas"]
+        return load.kept_apart(requests, self._rng, self._longest) if share_prefills else load
 
     def _conversations(self) -> Load:
         """The warm-up lasts until conversations of every age are under way, and the prefixes are in the caches."""

@@ -66,16 +66,34 @@ def test_a_long_prompt_adds_its_own_work_to_the_tail(served):
     assert of(found, "ttft", "ttft_p99") == ms(20, sqrt(20**2 + 9.9**2 * (longest**2 - 1)), rel=1e-3)
 
 
-def test_a_request_waits_for_the_step_in_progress_which_is_more_often_a_long_one(served):
-    mixed, share = 10 + 0.1 * (10 + 99 * PROMPTS), WITH_PREFILL * 9 / 10
-    in_progress = (share * mixed**2 + (1 - share) * 11**2) / (share * mixed + (1 - share) * 11)
-    found = served(f"{TEN}, engine {{ entry_steps = 2, request_time = 20 ms }}")
-    assert of(found, "ttft") == ms(20 + TTFT + 2 * in_progress)
+def among_the_others(absent):
+    """For clients that miss that many steps a cycle: the time from admission, and the steps that they find."""
+    steps = 101 + absent
+    with_prefill = 1 - (1 - 1 / steps) ** 10
+    prompts, decoding = 10 / steps / with_prefill, 1 + 9 * 100 / (100 + absent)
+    own, mixed = (10 + 0.1 * (decoding - prompts + 100 * count) for count in (1 + 9 / steps, prompts))
+    share, plain = with_prefill * 9 / 10, 10 + 0.1 * decoding
+    return own, share, plain, share * mixed + (1 - share) * plain
 
 
 def test_a_client_that_sends_as_a_step_ends_waits_for_all_of_the_next(served):
-    mixed, share = 10 + 0.1 * (10 + 99 * PROMPTS), WITH_PREFILL * 9 / 10
-    assert of(served(f"{TEN}, engine.entry_steps = 0.5"), "ttft") == ms(TTFT + share * mixed + (1 - share) * 11)
+    own, _, _, mean = among_the_others(absent=1)
+    assert of(served(f"{TEN}, engine.entry_steps = 0.5"), "ttft") == ms(own + mean)
+
+
+def test_the_steps_that_are_already_planned_are_of_the_mean_length(served):
+    own, _, _, mean = among_the_others(absent=2.5)
+    assert of(served(f"{TEN}, engine.entry_steps = 2"), "ttft") == ms(own + 2.5 * mean)
+
+
+def test_a_long_handling_passes_over_decode_steps_until_a_mixed_one_comes(served):
+    """Of 16.4 ms, a step and a half. It outlasts the first step unless that is a mixed one."""
+    own, share, plain, mean = among_the_others(absent=1)
+    assert 16.4 / plain == approx(1.5, abs=0.01)
+    steps = 1 + (1 - share)
+    assert of(served(f"{TEN}, engine {{ entry_steps = 0.5, request_time = 16.4 ms }}"), "ttft") == ms(
+        own + steps * mean, rel=0.002
+    )
 
 
 def test_clients_beyond_the_batch_wait_for_a_slot(served):
@@ -104,12 +122,18 @@ def test_each_client_of_a_replica_up_to_256_lengthens_the_warm_up(served, toy):
     assert toy("engine.client_warmup_time = 4 ms").engine.warmup(1000.0) == approx(256 * 0.004)
 
 
-def test_later_rounds_arrive_over_more_steps(served):
-    """Over two steps, a request meets half of the nine others."""
-    later = 10 + 0.1 * (10 - 5 / (1 - 0.5**10) + 550)
-    assert of(served(f"{TEN}, workload.rounds = 2, engine.arrival_steps = 1"), "ttft") == ms(
-        (110 + later) / 2, rel=1e-3
-    )
+def test_clients_that_send_together_arrive_over_more_steps(served):
+    """Five come in each of two steps. Half of the first round waits for both, beside 2.5 decodes on average."""
+    first, later = 1.5 * (10 + 0.1 * (500 + 2.5)), 10 + 0.1 * (500 + 5)
+    assert of(served(f"{TEN}, workload.rounds = 2, engine.arrival_steps = 1"), "ttft") == ms((first + later) / 2)
+
+
+def test_in_a_pipeline_a_prefill_that_goes_first_pauses_only_its_own_micro_batch(served):
+    """One of two micro-batches decodes beside each prompt, so the cycle needs fewer than 100 decode steps."""
+    found = served(f"{TEN}, engine.mixes_prefill = false, shard.pipeline = 2")
+    mixed_steps = 101 * WITH_PREFILL
+    decode_steps = 100 - 0.5 * (mixed_steps - 1)
+    assert of(found, "latency") == ms(decode_steps * 10.5 + mixed_steps * 10 + 100, rel=2e-3)
 
 
 def test_a_burst_that_is_larger_than_the_chunk_takes_several_steps(served):

@@ -12,6 +12,11 @@ CORNERS = {
     "serve.batch = 64",
     "a last batch of one": "workload { concurrency = 9, rounds = 1 }, serve.batch = 8",
     "one long prompt in a pipeline": "workload { input = 30_000, output = 100, concurrency = 1 }, shard.pipeline = 4",
+    "two clients with long prompts": "workload { input = 7000, output = 18, spread = 0.2, concurrency = 2 }",
+    "equal replies on ranks": "model = qwen3_235b_a22b, shard { tensor = 1, attention_data = 8, expert = 8 }, "
+    "workload { input = 600, output = 23, concurrency = 33 }, serve.batch = 128",
+    "prefills first in a pipeline": "engine = sglang, shard { tensor = 2, pipeline = 4 }, "
+    "workload { input = 1500, output = 32, spread = 0.5, concurrency = 12 }",
 }
 
 
@@ -77,3 +82,20 @@ def test_the_ideal_engine_has_no_stragglers(policy):
     members += ", serve.prefill.shard { tensor = 2, attention_data = 4 }" * (policy == "disaggregated")
     even, varied = (variant(f"{members}, workload.input_sigma = {sigma}")["throughput"] for sigma in (0, 0.5))
     assert varied == pytest.approx(even, rel=1e-3)
+
+
+def test_a_second_congested_state_gives_the_calm_figures_and_a_warning():
+    """A full replica's prompts pile up on the ranks that have a free slot, so it finishes less than a calm one."""
+    ranks = """model = qwen3_30b_a3b, shard { tensor = 1, attention_data = 8, expert = 8 }
+        engine { mixes_prefill = false, rank_alignment = 1, hold_steps = 20 }
+        serve { batch = 512, chunk = 8192 }, workload { input = 7000, output = 1000 }"""
+    full = variant(f"{ranks}, workload.concurrency = 1000")["request_rate"]
+    text = f"""{DENSE}
+        deployment safe : base {{ {ranks}, workload.rate = {0.95 * full:.6f} req/s }}
+        deployment risky : safe {{ workload.rate = {1.05 * full:.6f} req/s }}"""
+    spec = infer.loads(text)
+    warned = [note.split(":")[0] for note in spec.compile().notes if "stays behind for good" in note]
+    assert warned == ["risky"]
+    simulated = spec.simulate("risky", requests=3000)
+    assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)
+    assert simulated.estimates["ttft"] == pytest.approx(simulated.classes["all"].ttft.mean, rel=0.3)

@@ -109,8 +109,45 @@ def test_a_prompt_rides_along_in_chunks():
 
 
 def test_an_engine_that_plans_a_step_ahead_admits_a_step_later():
-    done = served(timed((0, 100, 10), (0.025, 100, 2)), entry_steps=1.5)
-    assert done[1].first_token == pytest.approx(0.04 + 0.02)
+    """Steps take 10 ms, after a first of 10.1 ms."""
+    done = served(timed((0, 1, 10), (0.025, 100, 2)), entry_steps=1.5)
+    assert done[1].first_token == pytest.approx(0.0401 + 0.02)
+
+
+def test_a_client_of_a_closed_load_waits_for_the_planned_steps_by_their_count():
+    """The second sends again at 40 ms. It is handled in the next step, and the one after that is planned."""
+    load = Load.in_rounds(requests([(100, 20), (100, 2), (100, 1), (100, 1)]), 2, 2)
+    done = served(load, request_time=0.001, entry_steps=1.5)
+    assert done[3].first_token - done[3].arrival == pytest.approx(2 * 0.01 + 0.02)
+
+
+def test_clients_that_send_together_come_in_over_the_arrival_steps():
+    """Two in each of two steps of 30 ms."""
+    done = served(Load.in_rounds(requests(itertools.repeat((100, 5))), 4, 1), arrival_steps=1.0)
+    assert [request.first_token for request in done] == pytest.approx([0.03, 0.03, 0.06, 0.06])
+
+
+def test_in_a_pipeline_a_prefill_that_goes_first_pauses_only_its_own_micro_batch():
+    """Four prompts take a step of 20 ms each. One of two micro-batches decodes in those, which saves two steps."""
+    rows = [(0, 100, 41), *((0.025 + 0.05 * index, 100, 1) for index in range(4))]
+    first, *_ = served(timed(*rows), stages=2, stage_share=0.5, mixes_prefill=False)
+    assert first.end == pytest.approx(0.02 + 38 * 0.01 + 4 * 0.02)
+
+
+def test_a_run_has_the_stated_rate_and_mean_lengths():
+    draws = Distribution(input=500, output=80, spread=0, input_sigma=0.8, output_sigma=0.6).draws
+    load = Load.at_random(requests(draws(random.Random(1), 10**6, 1000)), 4.0, 1000, 0, 1)
+    assert load.arrivals[-1] == pytest.approx(250)
+    assert np.mean([(r.input, r.output) for r in load.requests], axis=0) == pytest.approx([500, 80], rel=0.005)
+
+
+def test_spacers_keep_equal_replies_apart_and_are_not_measured():
+    sent, rng = requests(itertools.repeat((100, 41))), random.Random(0)
+    load = Load.steady(sent, 4, 2000, rng).kept_apart(sent, rng, longest=1000)
+    assert [request.output for request in load.measured] == [41] * 2000
+    spacers = [load.requests[index] for index in load.spacers]
+    assert {request.output for request in spacers} == set(range(21, 62))
+    assert all(request.steps == request.output - 1 for request in spacers)
 
 
 def test_without_mixing_a_prompt_stops_the_others():

@@ -8,6 +8,8 @@ from infer.plugins.policies.queueing.queues import root
 from infer.plugins.policies.queueing.steps import decode_step
 from infer.plugins.policies.queueing.tails import long_prompt_tail, slot_tail, stall_tail
 
+_CROWDED = 0.5
+"""With this many free slots for each DP attention rank, 1 / e of the prompts cannot choose their rank. Tuned."""
 _RANDOM_BATCH, _RANDOM_DEVIATION = 32, 0.2
 """Prompts meet at random from this batch size, or this relative deviation of output lengths, on. Tuned."""
 _DECAY_IDLE, _DECAY_SATURATED = 2.5, 0.5
@@ -22,7 +24,8 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
     """Little's law for N clients on n slots: a client sends every max(P + overheads, P N / n), for a period P."""
     replica, pool, clients, running = admission.replica, admission.replica.pool, admission.clients, admission.running
     # The second cycle has every slot taken, and gives the peak rate.
-    loads = jnp.stack([running, admission.slots]), jnp.stack([clients > running, True])
+    crowding = jnp.exp((running - admission.slots) / pool.shard.attention_data / _CROWDED)
+    loads = map(jnp.stack, ([running, admission.slots], [clients > running, True], [crowding, 1.0]))
     cycles = jax.vmap(lambda *load: cycle(replica, workload, *load))(*loads)
     own, batches, first_round = pick(cycles, 0), clients / running, first_round_share(workload)
 

@@ -6,7 +6,7 @@ In a pipeline a step is a round of all micro-batches, each with a token budget o
 import attrs
 
 from infer.plugin import Cost, Number, Replica, Step, Workload, jnp
-from infer.plugins.policies.queueing.queues import expected_min, root
+from infer.plugins.policies.queueing.queues import at_most, expected_min, root
 from infer.plugins.policies.queueing.steps import chunk_count, mixed_step, prefill_budget, rounded_up
 
 _FULLEST_BIN = 0.75
@@ -21,15 +21,17 @@ class MixedStep:
     """How many of those its prompt tokens fill."""
     requests: Number
     """The requests in prefill on one rank."""
+    advancing: Number
+    """The share of the running sequences that decode in it. Where prefills go first, those of other micro-batches."""
 
 
 class MixedSteps:
-    """How prompts fill the steps of a replica in which `running` sequences decode."""
+    """How prompts fill the steps of a replica in which `running` sequences decode, `others` beside a prompt."""
 
-    def __init__(self, replica: Replica, workload: Workload, running: Number) -> None:
+    def __init__(self, replica: Replica, workload: Workload, running: Number, others: Number) -> None:
         pool, shard = replica.pool, replica.pool.shard
         self._pool, self._workload, self._ranks = pool, workload, shard.attention_data
-        decodes = pool.engine.mixes_prefill * running
+        decodes, self._others = pool.engine.mixes_prefill * running, jnp.minimum(others, 1.0)
         self._budget = prefill_budget(replica, workload, decodes / self._ranks / shard.pipeline)
         self._capacity = shard.pipeline * self._budget
         self.chunks = chunk_count(pool, workload, self._capacity)
@@ -43,11 +45,21 @@ class MixedSteps:
         """The prompts' worth of tokens in a step while that many requests are in prefill."""
         return jnp.minimum(requests / self.chunks, self.full)
 
-    def side_by_side(self, group: Number, crowding: Number = 0.0) -> Number:
-        """The mean requests in the steps of a `group` that starts together, and ends with its fullest rank."""
+    def steps_of(self, group: Number, crowding: Number = 0.0) -> Number:
+        """The steps of a `group` that starts together, and ends with its fullest rank."""
         exact = self._on_fullest_rank(group, 0.0, crowding) * self._workload.fresh / self._capacity
         steps = rounded_up(self._pool, exact, exact**2 * (self._workload.inputs.square - 1) / group)
-        return group * jnp.minimum(self.chunks / steps, 1.0)
+        return jnp.maximum(steps, self.chunks)
+
+    def in_a_run(self, group: Number, steps: Number, rate: Number) -> Number:
+        """The mean requests in a run of mixed steps that a `group` opens for that many `steps`.
+
+        More come at `rate` in each step, and join while a prefill is under way. As in M/D/infinity's busy period,
+        that makes a lone prompt's c - 1 further steps (exp(rate (c - 1)) - 1) / (1 - exp(-rate)).
+        """
+        rate, further = rate + 1e-9, self.chunks - 1
+        steps += jnp.expm1(jnp.minimum(rate * further, 20.0)) / -jnp.expm1(-rate) - further
+        return (group + rate * (steps - 1)) * self.chunks / steps
 
     def holding(
         self, decodes: Number, requests: Number, variance: Number, group: Number = 1.0, crowding: Number = 0.0
@@ -58,7 +70,10 @@ class MixedSteps:
         """
         workload, busy = self._workload, jnp.minimum(requests, self._ranks)
         tokens = self.prompts(requests) * workload.fresh
-        deviation = root((workload.inputs.square - 1) * busy / requests + variance / requests**2)
+        # On the fullest rank. The longest of several prompts varies less than one, and idle ranks fill first.
+        deviation = root(
+            (workload.inputs.square - 1) * jnp.sqrt(busy) / requests + variance / (requests + self._ranks - 1) ** 2
+        )
         group = jnp.maximum(group, requests)
         longest = tokens / group * self._on_fullest_rank(group, variance, crowding)
         # All but the last chunk of a prompt fill the budget, and one such chunk on any rank that is out of step with
@@ -68,11 +83,14 @@ class MixedSteps:
         fullest = self._pool.decoder.site.on_busiest_rank(
             tokens / busy, jnp.maximum(self._capacity - unused, tokens / busy)
         )
+        deviation = jnp.minimum(deviation, root(self._capacity / fullest - 1))  # The Bhatia-Davis bound.
         first = jnp.where(self._pool.shard.pipeline > 1, expected_min(fullest, self._budget, deviation) / fullest, 1.0)
         # A step is priced as if the ranks that prefill had equal shares.
         sharing = jnp.where(self._ranks > 1, tokens / fullest, first * self.prompts(requests) * self.chunks)
         step = mixed_step(workload, decodes, first * tokens / workload.fresh, sharing)
-        return MixedStep(step, 1 / first, requests / busy)
+        filled = rounded_up(self._pool, fullest / self._budget, (deviation * fullest / self._budget) ** 2)
+        beside = jnp.maximum(1 - filled / self._pool.shard.pipeline, 0.0)
+        return MixedStep(step, 1 / first, requests / busy, jnp.maximum(self._pool.engine.mixes_prefill, beside))
 
     def alone(self, decodes: Number, length: Number) -> tuple[Step, Number]:
         """The mean chunk of one prompt of that relative `length`, and the passes that the whole prompt takes."""
@@ -82,7 +100,7 @@ class MixedSteps:
         step = attrs.evolve(step, start=step.start * further, end=step.end * further)
         return step, self._pool.pipeline_passes(chunks, self._stages)
 
-    def duration(self, mixed: MixedStep, cost: Cost, followed: Number) -> Number:
+    def duration(self, mixed: MixedStep, cost: Cost, followed: Number, decode_time: Number) -> Number:
         """What a step takes, where the next one has a prefill too with the probability `followed`.
 
         Micro-batches cannot overtake one another. So a prompt's own pay the bubble of GPipe, unless the next
@@ -91,20 +109,38 @@ class MixedSteps:
         passes, filled = self._pool.pipeline_passes, mixed.micro_batches
         alone = passes(self.chunks * filled, self._stages) / self.chunks
         in_stream = jnp.maximum(passes(1.0, self._stages), filled / self._stages)
-        return cost.time.total * (alone + followed * (in_stream - alone))
+        # Micro-batches that only decode take their time too.
+        pauses = 1 - self._pool.engine.mixes_prefill
+        beside = pauses * jnp.minimum(mixed.advancing * self._pool.shard.pipeline, 1.0) * decode_time
+        least = jnp.maximum(jnp.minimum(cost.time.total, decode_time), beside)
+        own = cost.time.total * (alone + followed * (in_stream - alone))
+        return jnp.maximum(own - (1 - followed) * self._hidden(mixed, cost, decode_time) / self.chunks, least)
 
-    def lag(self, mixed: MixedStep, cost: Cost, followed: Number) -> Number:
+    def lag(self, mixed: MixedStep, cost: Cost, followed: Number, decode_time: Number) -> Number:
         """How long after the end of its last step a prompt leaves the pipeline. One early in it leaves sooner."""
-        drain = cost.time.total * (self._pool.pipeline_passes(mixed.micro_batches, self._stages) - 1)
-        return jnp.maximum(drain, 0.0) * (followed - (1 - 1 / mixed.requests) / 2)
+        in_stream = self._drain(mixed, cost) * (followed - (1 - 1 / mixed.requests) / 2)
+        return in_stream + (1 - followed) * self._hidden(mixed, cost, decode_time)
+
+    def _drain(self, mixed: MixedStep, cost: Cost) -> Number:
+        return cost.time.total * jnp.maximum(self._pool.pipeline_passes(mixed.micro_batches, self._stages) - 1, 0.0)
+
+    def _hidden(self, mixed: MixedStep, cost: Cost, decode_time: Number) -> Number:
+        """The part of the bubble in which the next decode step already goes through the earlier stages."""
+        return self._others * jnp.minimum(self._drain(mixed, cost), decode_time * (1 - 1 / self._stages))
 
     def _on_fullest_rank(self, requests: Number, variance: Number, crowding: Number) -> Number:
-        """In mean prompts: a share rounded up or drawn at random, and what the longest prompt exceeds the mean by."""
+        """In mean prompts: a share rounded up or drawn at random, and what the longest prompt exceeds the mean by.
+
+        Later prompts go to the ranks with the shorter ones, so the two excesses add in quadrature. That is within 5% of
+        a Monte Carlo run of list scheduling, and within 15% of one with random ranks.
+        """
         ranks = self._ranks
         even = requests / ranks
         rounded = jnp.maximum(rounded_up(self._pool, even - 0.5 / ranks, (variance + 1 / 12) / ranks**2), even)
         drawn = _FULLEST_BIN * root(2 * crowding * (requests - 1) / ranks * jnp.log(ranks))
-        return jnp.maximum(rounded, even + drawn) + self._workload.inputs.largest_of(jnp.minimum(requests, ranks)) - 1
+        least, longest = jnp.maximum(even, 1.0), self._workload.inputs.largest_of(jnp.minimum(requests, ranks)) - 1
+        uneven = jnp.maximum(rounded, even + drawn) - least
+        return least + root(uneven**2 + longest**2 * (1 + crowding * (least - 1) / 2))
 
 
 @attrs.frozen
@@ -123,10 +159,8 @@ class Hold:
         The prompts of a full group wait for half of the hold. Where time runs out, the first waits for all of it.
         """
         whole = jnp.maximum(wanted, 1.0)
-        # E[min(N, w)] of a Poisson count: exact for w = 1, and within 2% where both are w.
-        power = jnp.minimum(jnp.sqrt(whole), 16.0)
-        joined = whole * (-jnp.expm1(-(jnp.maximum(expected / whole, 1e-12) ** power))) ** (1 / power)
-        used = joined / jnp.maximum(expected, 1e-12 * whole)
+        joined = at_most(whole, expected + 1e-12)
+        used = joined / (expected + 1e-12)
         held = jnp.clip(wanted, 0.0, 1.0)  # Fewer than one means one, for that share of the prompts.
         waits = held * used * limit * (1 + joined + used**2) / 2
         return cls(held * joined, waits / (1 + held * joined))

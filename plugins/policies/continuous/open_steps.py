@@ -1,14 +1,18 @@
 """The stream of requests at one replica, and the steps that it runs for them. docs/queueing.md derives it."""
 
+import functools
+
 import attrs
 
-from infer.plugin import Admission, Cost, Number, Workload, as_tree, jnp
+from infer.plugin import Admission, Cost, Number, Workload, as_tree, jax, jnp
 from infer.plugins.policies.continuous.cycle import cycle
-from infer.plugins.policies.continuous.mixed_steps import Hold, MixedSteps
-from infer.plugins.policies.continuous.step_mix import StepMix
-from infer.plugins.policies.queueing.fixed_point import LinearizedStep, larger
+from infer.plugins.policies.continuous.mixed_steps import MixedSteps
+from infer.plugins.policies.continuous.step_mix import Gathering, StepMix
+from infer.plugins.policies.queueing.fixed_point import LinearizedStep, larger, pick
 from infer.plugins.policies.queueing.queues import (
     MAX_LOAD,
+    all_busy,
+    at_most,
     gap_variance,
     in_burst,
     pooled,
@@ -18,6 +22,8 @@ from infer.plugins.policies.queueing.steps import decode_step
 
 _EVENING = 0.5
 """The share of the variance of a replica's arrival gaps that routing to the least loaded of many removes. Tuned."""
+_CALM_SHARE, _CALM_DEVIATIONS = 0.9, 2.0
+"""A replica stays clear of its S slots up to 0.9 - 2 / sqrt(S) of the rate of a full batch on free ranks. Tuned."""
 
 
 class Stream:
@@ -30,11 +36,17 @@ class Stream:
         self.pooled = pooled(workload, replicas, 1.0)
         self.gaps = gap_variance(workload, replicas) * (1 - _EVENING * (1 - 1 / self.pooled))
         # The most that a replica finishes is what an endless queue of clients gets from it.
-        self.saturated = cycle(admission.replica, workload, admission.slots, True)
-        self.peak = admission.slots / self.saturated.period
+        full = functools.partial(cycle, admission.replica, workload, admission.slots, True)
+        cycles = jax.vmap(full)(jnp.asarray([1.0, 0.0]))
+        self.saturated, uncrowded = pick(cycles, 0), pick(cycles, 1)
+        self.congested = admission.slots / self.saturated.period
+        # With free slots a prompt can choose its rank, which is faster, for as long as no burst takes them all.
+        calm = (_CALM_SHARE - _CALM_DEVIATIONS / jnp.sqrt(admission.slots)) * admission.slots / uncrowded.period
+        self.peak = jnp.maximum(self.congested, calm)
         self.rate = jnp.minimum(offered / replicas, MAX_LOAD * self.peak)
-        # The prefills that can stall a request: not those that take its own slot.
-        self.stalling = self.rate * (1 - 1 / admission.slots + 1e-9)
+        # The prefills that can stall a request: not those that wait for its own slot.
+        load = self.rate / self.peak + 1e-12
+        self.stalling = self.rate * (1 - all_busy(admission.slots, load) / load / admission.slots + 1e-9)
 
 
 @as_tree
@@ -51,18 +63,21 @@ class Steps:
     """A step whose token budget is full."""
     lag: Number
     """From the end of a prompt's last step until it leaves the pipeline."""
-    aligned: Number
-    """The prompts that are held until they start together."""
     longest_hold: Number
     """The time of `hold_steps`, or until the running requests have finished."""
-    held: Number
-    """A prompt's wait for other ranks' prompts, in a replica that decodes."""
+    advancing: Number
+    """The share of the running sequences that decode in a mixed step."""
 
     def at(self, batch: Number) -> "Steps":
         added = self.mixed_slope * (batch - self.decode.batch)
-        mix = attrs.evolve(self.mix, time=self.mix.time + added, decode_time=self.decode(batch)).settled()
+        mix = self.mix.beside(self.decode(batch), added)
         decode = attrs.evolve(self.decode, batch=batch, time=self.decode(batch))
-        return attrs.evolve(self, decode=decode, mix=mix, full_time=jnp.maximum(self.full_time + added, mix.time))
+        return attrs.evolve(self, decode=decode, mix=mix, full_time=self.full_time + added)
+
+    @property
+    def longest(self) -> Number:
+        """In a pipeline a step that no other prefill follows can outlast a full one, by its bubble."""
+        return jnp.maximum(self.full_time, self.mix.time)
 
     @property
     def load(self) -> Number:
@@ -75,7 +90,7 @@ class Steps:
         mix = self.mix
         free = (mix.slope / mix.chunks) ** 2 * (mix.count_variance + mix.chunks * mix.prompts * (mix.square - 1))
         free /= 1 - (mix.busy * jnp.minimum(mix.rate * mix.slope, MAX_LOAD)) ** 2
-        most = (self.full_time - mix.time) * mix.slope * mix.prompts
+        most = (self.longest - mix.time) * mix.slope * mix.prompts
         return free * most / (free + most + 1e-16)
 
     @property
@@ -83,14 +98,14 @@ class Steps:
         """A prompt's own steps, which are more often crowded ones."""
         mix = self.mix
         count_variance = mix.count_variance + (mix.busy * mix.rate) ** 2 * self.step_variance
-        more, room = mix.slope * count_variance / (mix.chunks**2 * mix.prompts), self.full_time - mix.time
+        more, room = mix.slope * count_variance / (mix.chunks**2 * mix.prompts), self.longest - mix.time
         return mix.chunks * (mix.time + more * room / root(more**2 + room**2))
 
 
 def priced(stream: Stream, batch: Number, requests: Number, variance: Number, aligned: Number) -> Steps:
     """Near that batch, with that many requests in the mean mixed step."""
     replica, workload, engine, rate = stream.admission.replica, stream.workload, stream.pool.engine, stream.stalling
-    mixed, decodes = MixedSteps(replica, workload, batch - 1), stream.mixes * (batch - 1)
+    mixed, decodes = MixedSteps(replica, workload, batch - 1, batch - 1), stream.mixes * (batch - 1)
     full = jnp.minimum(mixed.full, jnp.maximum(stream.admission.slots, 1 + 1e-6) / mixed.chunks) * (1 + 1e-9)
     requests = jnp.minimum(requests, full * mixed.chunks)
     # The secant reaches back where a step has no room for more.
@@ -103,7 +118,8 @@ def priced(stream: Stream, batch: Number, requests: Number, variance: Number, al
     cost, slower, *costs = replica.costs(*plain, *(kind.step for kind in kinds))
     during = rate * costs[0].time.total  # A prompt follows if one came during the last, or a backlog stands.
     followed = jnp.clip(during / full, -jnp.expm1(-mixed.chunks * during), 1.0)
-    time, fuller, crowded = (mixed.duration(*pair, followed) for pair in zip(kinds[:3], costs, strict=False))
+    plain_times = (cost.time.total, cost.time.total, slower.time.total)
+    time, fuller, crowded = map(mixed.duration, kinds, costs, 3 * [followed], plain_times)
     slope = jnp.clip((fuller - time) / (more - fewer + 1e-9), 0.0, time / fewer) * mixed.chunks
 
     decode = LinearizedStep.through(batch, cost.time.total, slower.time.total)
@@ -113,16 +129,17 @@ def priced(stream: Stream, batch: Number, requests: Number, variance: Number, al
     others = (batch - 1) / (decoding + 1e-9) / (1 - engine.rank_alignment + 1e-9)
     wanted = engine.rank_alignment * jnp.minimum(jnp.minimum(ranks, stream.admission.slots) - 1, others)
     limit = jnp.minimum(engine.hold_steps, stream.decode_steps * batch / (1 + batch))
-    expected = arrivals * limit + followed * rate * time
-    hold = Hold.until(wanted, expected + in_burst(expected, stream.gaps), limit)
-    by_chance = arrivals / -jnp.expm1(-arrivals) - 1
+    share, wanted = decoding * jnp.minimum(wanted, 1.0), jnp.maximum(wanted, 1.0)
+    expected = arrivals * limit + 1e-12
+    joined = at_most(wanted, expected + in_burst(expected, stream.gaps))
+    longer = share * (mixed.steps_of(1 + joined) - mixed.chunks)
     mix = StepMix(
         rate=rate,
         gaps=stream.gaps,
         square=workload.inputs.square,
         chunks=mixed.chunks,
         full=full,
-        held=jnp.minimum(1 + decoding * (mixed.side_by_side(1 + hold.joined) - 1), full * mixed.chunks),
+        hold=Gathering(share=share, wanted=wanted, expected=expected, joined=joined, steps=longer),
         decode_time=decode.time,
         decoding=decoding,
         prompts=fewer / mixed.chunks,
@@ -132,19 +149,18 @@ def priced(stream: Stream, batch: Number, requests: Number, variance: Number, al
     return Steps(
         cost=cost,
         decode=decode,
-        mix=mix,
+        mix=mix.settled(),
         mixed_slope=LinearizedStep.through(batch, time, crowded).slope,
-        full_time=mixed.duration(kinds[3], costs[3], 1.0),
-        lag=mixed.lag(kinds[0], costs[0], followed),
-        aligned=1 + decoding * hold.joined,
+        full_time=mixed.duration(kinds[3], costs[3], 1.0, decode.time),
+        lag=mixed.lag(kinds[0], costs[0], followed, decode.time),
         longest_hold=limit * decode.time,
-        held=decoding * hold.steps * decode.time * jnp.maximum(1 - by_chance / (hold.joined + 1e-9), 0.0),
+        advancing=kinds[0].advancing,
     )
 
 
 def mean_itl(stream: Stream, steps: Steps) -> Number:
     """1 / ITL = (1 - b) / t_decode + mixed steps a second, where those take the share b of the time."""
-    return 1 / ((1 - steps.mix.busy) / steps.decode.time + stream.mixes * steps.mix.busy / steps.mix.time)
+    return 1 / ((1 - steps.mix.busy) / steps.decode.time + steps.advancing * steps.mix.busy / steps.mix.time)
 
 
 def stalling_load(stream: Stream, steps: Steps) -> Number:

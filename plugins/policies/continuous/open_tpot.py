@@ -12,31 +12,50 @@ from infer.plugins.policies.queueing.queues import (
 )
 from infer.plugins.policies.queueing.tails import Z_90, short_reply_stall, stall_tail
 
+_BENDING = 1.7
+"""A rise r in ITL, where the ceiling leaves room for h, becomes r / (1 + this * r / h). Tuned."""
+_COMPANY = 0.5
+"""The share of those that come with a request which counts for its batch. Step times are concave in that. Tuned."""
 _MIN_HEADROOM = 0.05
 """The ceiling on ITL lies at least this share above the mean, so that it bends smoothly. Tuned."""
 
 
-def request_itl(stream: Stream, steps: Steps) -> Number:
-    """A request's steps are no random sample. It begins with the prompts that came during its own prefill."""
+def request_itl(stream: Stream, steps: Steps) -> tuple[Number, Number]:
+    """A request's mean time from step to step, and the batch that it then decodes in.
+
+    Its steps are no random sample. It begins with the prompts that came during its own prefill.
+    """
     mix, itl, decode_time = steps.mix, mean_itl(stream, steps), steps.decode.time
-    waited = backlog(stream, steps, lambda fcfs, *_: fcfs).mean
-    beside = (1 - 1 / mix.chunks) * (1 - 1 / stream.pool.shard.attention_data) / 2
-    at_start = steps.own_time * (1 - beside) + waited - steps.lag
-    at_end = jnp.where(stream.mixes > 0, itl * (1 + waited / (mix.busy * mix.time + 1e-15)), decode_time)
-    # A renewal process has (gaps - 1) / 2 more arrivals after one of its own, and a held group's come late.
-    stay = stream.decode_steps * itl + at_start
-    waiting = mix.group - 1 + jnp.minimum(mix.chunks * mix.arrivals, mix.group - 1)
-    at_start += in_burst(mix.rate * stay, stream.gaps - waiting) / mix.rate
-    rise = (itl / decode_time - 1) * (at_start - at_end) / jnp.maximum(stream.decode_steps, 1.0)
-    headroom = jnp.where(rise > 0, _ceiling(stream, steps) - itl, itl - decode_time)
-    headroom = jnp.maximum(headroom, 1e-9 * itl)
-    return itl + jnp.where(rise > 0, headroom * -jnp.expm1(-jnp.abs(rise) / headroom), saturating(rise, headroom))
+    waited, count = backlog(stream, steps, lambda fcfs, *_: fcfs).mean, jnp.maximum(stream.decode_steps, 1.0)
+    at_start = steps.own_time + waited
+    at_end = itl * (1 - mix.busy + steps.advancing * (mix.busy + waited / (mix.busy * mix.time + 1e-15)))
+    at_end += mix.held_time * itl / decode_time
+    # A renewal process has (gaps - 1) / 2 more arrivals after one of its own.
+    burst = in_burst(mix.rate * (stream.decode_steps * itl + at_start), stream.gaps)
+    at_start += burst / mix.rate
+    work, gap = jnp.minimum(steps.load / mix.busy, 1.0), 1 / mix.rate
+
+    def stalling(time: Number) -> Number:
+        """The work of the prompts that come in that time adds up. The fixed cost of their step does not."""
+        return work * time - (1 - work) * gap * jnp.expm1(-jnp.maximum(time, -gap) / gap)
+
+    ahead = (stalling(at_start) - stalling(at_end)) / stalling(decode_time)  # In decode steps' worth of prompts.
+    headroom = jnp.where(ahead > 0, _ceiling(stream, steps) - itl, itl - decode_time)
+    ahead /= 1 + _BENDING * jnp.abs(ahead) * (itl - decode_time) / count / jnp.maximum(headroom, 1e-9 * itl)
+    stall = ahead * (itl - decode_time)
+    # By Little's law. Those prompts join its batch too, as do the earlier ones of its burst.
+    batch = (
+        stream.rate * stream.decode_steps * itl + mix.rate * ahead * decode_time + _COMPANY * (mix.rate * stall + burst)
+    )
+    return itl + stall / count, 1 + jnp.maximum(batch, 0.0)
 
 
 def with_tail(stream: Stream, steps: Steps, itl: LinearizedStep, batch: Number) -> Delay:
     """The mean and the p99, over requests, of a request's own mean time from step to step."""
     workload, slots, decode_steps = stream.workload, stream.admission.slots, stream.decode_steps
     saturated = (stream.saturated.period - stream.saturated.prefill) / decode_steps
+    # Where prefills go first they can starve decoding until every slot is taken. Little's law then gives the time.
+    saturated += (1 - stream.mixes) * (slots / stream.rate - stream.saturated.period) / decode_steps
     mean = jnp.minimum(itl(batch), jnp.maximum(saturated, steps.decode.time))
     stalled = jnp.clip(1 - steps.decode.time / mean, 0.0, 0.99)
     # It varies with the prefills that a request meets, and with the batch during its stay, while slots are free.
@@ -60,4 +79,4 @@ def with_tail(stream: Stream, steps: Steps, itl: LinearizedStep, batch: Number) 
 def _ceiling(stream: Stream, steps: Steps) -> Number:
     """No token takes longer than a full step, or than its part of two prompts in each of the other slots."""
     prompts = 2 * (stream.admission.slots - 1) * steps.mix.time / steps.mix.prompts
-    return jnp.where(stream.mixes > 0, steps.full_time, steps.decode.time + prompts / stream.decode_steps)
+    return jnp.where(stream.mixes > 0, steps.longest, steps.decode.time + prompts / stream.decode_steps)

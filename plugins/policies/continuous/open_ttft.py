@@ -20,6 +20,8 @@ Reorder: TypeAlias = Callable[[Delay, Number, Workload], Delay]
 
 _FRONT_LOADING = 0.7
 """The batch's variance grows with this power of the factor by which prefills stretch the ITL. Tuned."""
+_BURST_RELIEF = 0.3
+"""Bursts fill many slots less often than their variance says, by this power of it. Tuned."""
 _STEP_P99 = 4.0
 """At a full load, the p99 of a mixed step lies this many standard deviations above the mean. Tuned."""
 
@@ -31,7 +33,7 @@ def slot_wait(stream: Stream, steps: Steps) -> Delay:
     filled = jnp.minimum(admission.slots / admission.replica.room_for(admission.held_length), 1.0)
     sizes = 1 + filled**4 * (workload.prompts.square - 1) * (workload.input / admission.held_length) ** 2
     # A prompt's work comes first and holds up the whole batch, which then varies more than in processor sharing.
-    peakedness = (1 - stalling_load(stream, steps)) ** -_FRONT_LOADING
+    peakedness = (1 - stalling_load(stream, steps)) ** -_FRONT_LOADING / jnp.maximum(stream.gaps, 1.0) ** _BURST_RELIEF
     square = workload.outputs.square * sizes
     slots, rate, peak = (stream.pooled * each for each in (admission.slots, stream.rate, stream.peak))
     return queue_wait(slots, rate, peak, square, elasticity, stream.gaps, peakedness)
@@ -57,7 +59,7 @@ def backlog(stream: Stream, steps: Steps, reordered: Reorder) -> Delay:
 
 def until_first_token(stream: Stream, steps: Steps, reordered: Reorder) -> Delay:
     """From a free slot to the first token: the step in progress, a hold, the backlog and its own steps."""
-    mix, entry = steps.mix, jnp.maximum(stream.pool.engine.entry_steps, 0.5)
+    mix, ahead = steps.mix, jnp.maximum(stream.pool.engine.entry_steps - 0.5, 0.0)
     # Where prefills go first, a full batch lets no more in, so its decode steps get the time that they need.
     needed = (1 - stream.mixes) * stream.rate * stream.decode_steps * steps.decode.time / stream.admission.slots
     busy: Number = jnp.minimum(mix.busy, jnp.maximum(1 - needed, 0.0))
@@ -65,16 +67,17 @@ def until_first_token(stream: Stream, steps: Steps, reordered: Reorder) -> Delay
     # Without a prompt, a replica is in a decode step with probability 1 - exp(-mean batch), as in M/G/infinity.
     decoding = -jnp.expm1(1 - steps.decode.batch)
     found = mix.time + deviation**2 / mix.time  # The inspection paradox: a long step is found more often.
-    own = steps.own_time + steps.lag
-    mean = entry * (busy * found + (1 - busy) * decoding * steps.decode.time) + own
-    held = steps.held * mix.between * mix.chunks / mix.group * (1 + mix.busy)
+    own, held, in_decode = steps.own_time + steps.lag, mix.held_time, (1 - busy) * decoding
+    # The steps that are already planned are ordinary ones, of the mean length.
+    planned = ahead * (busy + in_decode) / (busy / mix.time + in_decode / steps.decode.time + 1e-12)
+    mean = (busy * found + in_decode * steps.decode.time) / 2 + (busy + in_decode) * planned + own
 
     def percentile(beyond: float, deviations: Number) -> tuple[Number, Number]:
         """That share of requests waits longer. A long step in progress makes the next one long too."""
-        longest = jnp.minimum(found + deviations * deviation, steps.full_time)
-        crowded = jnp.minimum(deviations * deviation, steps.full_time - steps.own_time / mix.chunks)
-        mixed = (longest * (entry + 0.5) + crowded * steps.load) * (1 - beyond / jnp.maximum(busy, beyond))
-        plain = steps.decode.time * (entry + 0.5) * (1 - beyond / jnp.maximum(decoding, beyond))
+        longest = jnp.minimum(found + deviations * deviation, steps.longest)
+        crowded = jnp.minimum(deviations * deviation, steps.longest - steps.own_time / mix.chunks)
+        mixed = (longest + planned + crowded * steps.load) * (1 - beyond / jnp.maximum(busy, beyond))
+        plain = (steps.decode.time + planned) * (1 - beyond / jnp.maximum(decoding, beyond))
         holding = held / (decoding + 1e-9) * jnp.log(jnp.maximum(decoding / beyond, 1.0))
         return own + jnp.maximum(mixed, plain), jnp.minimum(holding, steps.longest_hold)
 
@@ -93,7 +96,7 @@ def _long_prompts(stream: Stream, steps: Steps) -> tuple[Delay, Number]:
     Attention makes the work grow with a power y of the length, so a log-normal's m = E[L²] / E[L]² becomes m^(y²).
     """
     workload, replica, others = stream.workload, stream.admission.replica, steps.decode.batch - 1
-    mixed, lengths = MixedSteps(replica, workload, others), (1.0, workload.inputs.p99, p90_prompt(workload))
+    mixed, lengths = MixedSteps(replica, workload, others, others), (1.0, workload.inputs.p99, p90_prompt(workload))
     chunks, passes = zip(*(mixed.alone(stream.mixes * others, length) for length in lengths), strict=True)
     mean, p99, p90 = (cost.time.total * count for cost, count in zip(replica.costs(*chunks), passes, strict=True))
     power = jnp.clip(jnp.log(p90 / mean) / jnp.maximum(jnp.log(lengths[2]), 1e-3), 1.0, 2.0)

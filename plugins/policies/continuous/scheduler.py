@@ -6,6 +6,7 @@ from collections.abc import Callable
 import simpy
 
 from infer.plugin import Cluster, Machine, Request
+from infer.plugins.policies.scheduling.intake import Intake
 from infer.plugins.policies.scheduling.rank_alignment import PrefillDelay
 from infer.plugins.policies.scheduling.running_batch import RunningBatch
 from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, Sequence, WaitingQueue
@@ -22,6 +23,7 @@ class Scheduler:
 
     In a pipeline a step is a round of all micro-batches. They follow one another through the stages and none can
     overtake, so the slowest sets the pace of all, and a step ends only behind the last one's prefill chunks.
+    Where prefills go first they pause only their own micro-batches, since SGLang keeps a running batch for each.
     """
 
     def __init__(self, cluster: Cluster, machine: Machine, replica: int) -> None:
@@ -30,30 +32,44 @@ class Scheduler:
         self._waiting, self._running = WaitingQueue(), RunningBatch(machine, replica)
         self._prefilling: list[Sequence] = []
         self.load, self._preempted_in = 0, -1
-        self._step_time, self._can_be_woken = 0.0, False
+        self._intake, self._replica, self._can_be_woken = Intake(machine), replica, False
+        self._under_way: Callable[[], int] = lambda: 0
+        """The steps that have begun, and that the intake has not been told of."""
         self._delay, self._drained = PrefillDelay(machine), 0.0
+        self._part_step = 0.0
+        """The share of the sequences that has decoded beside prefills since all of them last advanced."""
         self._process = self._clock.process(self._run())
 
     def submit(self, sequence: Sequence) -> None:
-        """The step in progress makes it wait for half a step. An engine that schedules ahead adds the rest."""
         self.load += 1
-        if (scheduled := (self._machine.entry_steps - 0.5) * self._step_time) > 0:
-            self._clock.timeout(scheduled).callbacks.append(lambda _: self._enqueue(sequence))
+        clients = self._cluster.clients[self._replica]
+        if not (clients or self._is_idle) and (planned := self._intake.planned_time):
+            self._clock.timeout(planned).callbacks.append(lambda _: self._take_in(sequence, clients))
         else:
-            self._enqueue(sequence)
+            self._take_in(sequence, clients)
 
-    def _enqueue(self, sequence: Sequence) -> None:
-        self._waiting.add(sequence)
-        if self._can_be_woken and self._running.admitted < self._max_num_seqs:
+    def _take_in(self, sequence: Sequence, clients: int) -> None:
+        self._intake.add(sequence, self._under_way(), clients)
+        if self._can_be_woken and self._has_slot:
             self._can_be_woken = False
             self._process.interrupt()
 
+    @property
+    def _is_idle(self) -> bool:
+        return not (self._running.admitted or self._waiting)
+
+    @property
+    def _has_slot(self) -> bool:
+        return self._running.admitted < self._max_num_seqs
+
     def _run(self) -> Process:
         while True:
+            for sequence in self._intake.take(self._is_idle):
+                self._waiting.add(sequence)
             room = self._make_room()
-            if self._prefilling or (self._waiting and self._running.admitted < self._max_num_seqs):
+            if self._prefilling or (self._waiting and self._has_slot):
                 if held := self._held_steps():
-                    yield from self._decode_steps(int(min(self._running.steps_to_a_finish(), room, held)))
+                    yield from self._decode_steps(min(room, held))
                     continue
                 budget = self._budget()
                 chunks, completed = self._schedule_prefills(budget)
@@ -62,9 +78,8 @@ class Scheduler:
                     continue
                 room = self._make_room()
             if self._running:
-                yield from self._decode_steps(int(min(self._running.steps_to_a_finish(), room)))
-            else:
-                self._step_time = 0.0
+                yield from self._decode_steps(room)
+            elif math.isinf(self._intake.steps_left):
                 yield from self._until_woken(self._clock.event())
                 # Requests of one instant share the first step.
                 yield self._clock.timeout(0)
@@ -87,37 +102,49 @@ class Scheduler:
             return
         self._can_be_woken = False
 
-    def _decode_steps(self, steps: int) -> Process:
-        """Run that many decode steps, or up to the end of the one in which a request arrives."""
+    def _decode_steps(self, most: float) -> Process:
+        """Run that many decode steps, or until a request finishes or a new one is due."""
         running, times, start = self._running, self._machine.times, self._clock.now
-        each = self._step_time = times.plain(len(running), running.context(steps))
+        steps = int(min(most, running.steps_to_a_finish(), self._intake.steps_left if self._has_slot else most))
+        each = times.plain(len(running), running.context(steps))
         if (stall := self._drained - start - each * (1 - self._machine.stage_share)) > 1e-12 * start:
             yield from self._until_woken(self._clock.timeout(stall))
             return
-        end = start + steps * each
+        end, self._under_way = start + steps * each, lambda: math.ceil((self._clock.now - start) / each)
         yield from self._until_woken(self._clock.timeout(steps * each))
         if self._clock.now < end:
-            elapsed = self._clock.now - start
-            each = times.plain(len(running), running.context(max(elapsed / each, 1)))
-            steps = min(math.ceil(elapsed / each), steps)
-            yield self._clock.timeout(max(steps * each - elapsed, 0.0))
+            if self._intake.steps_left < steps:
+                steps = int(self._intake.steps_left)
+                end = start + steps * times.plain(len(running), running.context(max(steps, 1)))
+            yield self._clock.timeout(max(end - self._clock.now, 0.0))
+        self._end_steps(steps, start)
         self._advance(steps)
 
+    def _end_steps(self, steps: int, start: float) -> None:
+        self._intake.advance(steps, self._clock.now - start)
+        self._under_way = lambda: 0
+
     def _mixed_step(self, chunks: PrefillChunks, completed: list[tuple[Sequence, float]], budget: int) -> Process:
-        running = self._running
-        piggybacked_decodes = len(running) if self._machine.mixes_prefill else 0
-        through = self._step_time = chunks.time(budget, piggybacked_decodes, running.context())
+        running, machine, start = self._running, self._machine, self._clock.now
+        piggybacked_decodes = len(running) if machine.mixes_prefill else 0
+        paused = 0.0 if machine.mixes_prefill else math.ceil(max(chunks.tokens) / budget) / machine.stages
+        through = chunks.time(budget, piggybacked_decodes, running.context())
+        beside = machine.times.plain(len(running), running.context()) if running and 0 < paused < 1 else 0.0
+        self._under_way = lambda: 1
         # Where decodes fill an uneven pipeline, `through` is already at the pace of its longest stage.
-        machine = self._machine
         in_stage = through * min(
             machine.stage_share, 1 / min(max(piggybacked_decodes / machine.ranks, 1), machine.stages)
         )
-        yield self._clock.timeout(max(through, self._drained + in_stage - self._clock.now))
+        yield self._clock.timeout(max(through, beside, self._drained + in_stage - start))
+        self._end_steps(1, start)
         self._drained = self._clock.now + in_stage * max(max(chunks.tokens) / budget - 1, 0.0)
-        if piggybacked_decodes:
+        self._part_step += bool(running) * (1 - paused)
+        if self._part_step >= 1:
+            self._part_step -= 1
             self._advance(1)
         ends = [self._clock.now + in_stage * behind for _, behind in completed]
-        if not (running or self._waiting or self._prefilling) and max(ends, default=0.0) > self._clock.now:
+        is_last = not (running or self._waiting or self._prefilling) and math.isinf(self._intake.steps_left)
+        if is_last and max(ends, default=0.0) > self._clock.now:
             # With nothing else to do, the replica waits for the last chunk to leave the pipeline.
             yield self._clock.timeout(max(ends) - self._clock.now)
         for (sequence, _), end in zip(completed, ends, strict=True):
@@ -163,7 +190,7 @@ class Scheduler:
     def _admit(self, chunks: PrefillChunks, budget: int) -> Sequence | None:
         """Admit the head of the queue, on the least loaded rank with a slot, KV cache and token budget for it."""
         running = self._running
-        if not self._waiting or running.admitted >= self._max_num_seqs:
+        if not (self._waiting and self._has_slot):
             return None
         if running and running.step == self._preempted_in:  # The room that was made is for this step.
             return None

@@ -3,12 +3,27 @@
 import attrs
 
 from infer.plugin import Number, as_tree, jnp, solve
-from infer.plugins.policies.queueing.queues import MAX_LOAD
+from infer.plugins.policies.queueing.queues import MAX_LOAD, at_most, emptiness
 
-_BACKLOG_EXPONENT = 2.6
-"""A step that serves k prompts at once leaves some waiting with a probability near load^(this * k). Fits M/D/k."""
-_GROUP_SHARPNESS = 0.9
-"""E[max(g - N, 0)] of a Poisson count with the mean r g is near g exp(-r - this * (1 - 1 / g) r²)."""
+_ONE_CHUNK, _MANY_CHUNKS = 2.6, 1.6
+"""A backlog keeps a run of mixed steps going with a probability near load^this. Both fit M/D/1's idle chance."""
+
+
+@as_tree
+@attrs.frozen(kw_only=True)
+class Gathering:
+    """How prompts are held for those of other DP attention ranks."""
+
+    share: Number
+    """Of the pauses between prefills, those in which they are."""
+    wanted: Number
+    """The others that a prompt waits for."""
+    expected: Number
+    """The arrivals within the longest hold."""
+    joined: Number
+    """Those that come while a lone prompt is held."""
+    steps: Number
+    """What such a group's prefill takes beyond one prompt's."""
 
 
 @as_tree
@@ -25,8 +40,7 @@ class StepMix:
     chunks: Number
     full: Number
     """The prompts that fill a step."""
-    held: Number
-    """The requests that a hold makes begin a prefill together. It is 1 where prompts are not held."""
+    hold: Gathering
     decode_time: Number
     decoding: Number
     """The chance that a replica without a prompt runs decode steps."""
@@ -41,14 +55,24 @@ class StepMix:
             moved = self._at(prompts)
             return prompts - moved.arrivals - moved.between
 
-        return self._at(solve(excess, 1 / self.chunks, self.full, rounds=6))
+        # What arrives during a step is linear in x, and what arrives between them falls with x. That brackets it.
+        feedback = jnp.maximum(1 - self.rate * self.slope, 1e-4)
+        low = jnp.clip(self._at(0.0).arrivals / feedback, 1 / self.chunks, self.full)
+        high = jnp.clip(low - excess(low) / feedback, low, self.full)
+        return self._at(solve(excess, low, high, rounds=2))
+
+    def beside(self, decode_time: Number, added: Number) -> "StepMix":
+        """With other decode steps, which gather more prompts, and that much `added` to a mixed step."""
+        moved = attrs.evolve(self, decode_time=decode_time)
+        more = (1 - self.busy) * (moved._by_chance / self._by_chance - 1)
+        moved = moved._at(jnp.clip(self.prompts * (1 + more), 1 / self.chunks, self.full))
+        return attrs.evolve(moved, time=moved.time + added)
 
     @property
     def group(self) -> Number:
         """The requests that begin a prefill together after decode steps: the held ones, or those of the last step."""
-        during = self.rate * self.decode_time
-        by_chance = 1 + self.decoding * self.gaps * (during / -jnp.expm1(-during) - 1)
-        return jnp.minimum(jnp.maximum(by_chance, self.held), self.chunks * self.full)
+        held = 1 + self.hold.share * self.hold.joined
+        return jnp.minimum(jnp.maximum(self._by_chance, held), self.chunks * self.full)
 
     @property
     def arrivals(self) -> Number:
@@ -62,21 +86,68 @@ class StepMix:
 
     @property
     def between(self) -> Number:
-        """For each mixed step, the arrivals during decode steps: a `group`, unless the last step gathered one."""
-        group, met = self.held, self.chunks * self.arrivals / self.held
-        # Uneven steps and gaps make an empty step likelier: (1 + r v)^(-1 / v) in place of Poisson's exp(-r).
-        v = self.gaps - 1 + (self.slope / self.time) ** 2 * self.prompts / self.chunks * (self.square - 1)
-        v = jnp.where(jnp.abs(v) < 1e-6, 1e-6, v / group)
-        stretched = jnp.log1p(jnp.maximum(met * v, -0.999)) / v
-        empty = jnp.exp(-stretched - _GROUP_SHARPNESS * (1 - 1 / group) * stretched**2)
-        load = jnp.clip(self.arrivals / self.full, 1e-9, 1.0)
-        return self.group / self.chunks * empty * (1 - load ** (_BACKLOG_EXPONENT * self.chunks * self.full))
+        """For each mixed step, the arrivals during decode steps: those of a pause, over the steps of a run."""
+        unheld, held = self._pause()
+        return (unheld + held) * self._ending()
+
+    @property
+    def held_time(self) -> Number:
+        """The mean prompt's wait for other ranks' prompts. It is Little's law, over the time of the holds."""
+        hold, arrivals = self.hold, self.arrivals
+        first = jnp.clip(arrivals, 1.0, hold.wanted)
+        waiting = first + jnp.minimum(hold.joined, hold.wanted - first) / 2
+        return waiting * self._pause()[1] / self.rate * self._ending() / self.prompts
+
+    def _pause(self) -> tuple[Number, Number]:
+        """What comes in the decode steps after a run: until a first prompt waits, and while that is held.
+
+        N prompts came in the last step. A hold ends at w, or after the time in which L more come, so it takes in
+        E[min(N + L, w)] - E[min(N, w)]. Where N = 0, its time only starts with the first prompt.
+        """
+        hold, arrivals, mixing = self.hold, self.arrivals, self._mixing
+        empty, whole, later = jnp.exp(-emptiness(arrivals, mixing)), hold.wanted + 1, arrivals + hold.expected
+        waiting = at_most(whole, arrivals, mixing)
+        joining = at_most(whole, later, mixing * (arrivals / later) ** 2) - waiting
+        joining += empty * (hold.joined - at_most(whole, hold.expected))
+        # The step in which the last one comes has half a step's more.
+        joining += jnp.clip(whole - waiting - empty, 0.0, 1 - empty) * self.rate * self.decode_time / 2
+        return empty * self._by_chance, hold.share * jnp.maximum(joining, 0.0)
+
+    def _ending(self) -> Number:
+        """The chance that a mixed step leaves no prefill unfinished: one over the steps of a busy period.
+
+        In M/D/infinity a prompt's c - 1 further steps become (exp(a (c - 1)) - 1) / (1 - exp(-a)), for a arrivals in a
+        step. Where the token budget runs out, a backlog keeps it going too.
+        """
+        arrivals, further = self.arrivals, self.arrivals * (self.chunks - 1)
+        extended = jnp.expm1(jnp.minimum(emptiness(further, self._uneven(further)), 30.0))
+        steps = 1 + self.hold.steps + extended / -jnp.expm1(-emptiness(arrivals, self._uneven(arrivals)))
+        power = _MANY_CHUNKS + (_ONE_CHUNK - _MANY_CHUNKS) / self.chunks
+        return (1 - jnp.clip(arrivals / self.full, 1e-9, 1.0) ** power) / steps
+
+    @property
+    def _by_chance(self) -> Number:
+        during = self.rate * self.decode_time
+        return 1 + self.decoding * self.gaps * (during / -jnp.expm1(-during) - 1)
+
+    def _uneven(self, arrivals: Number) -> Number:
+        """Over a long time, a count's variance is `gaps` times its mean."""
+        return (self.gaps - 1) / jnp.maximum(arrivals, 1.0)
+
+    @property
+    def _mixing(self) -> Number:
+        """Uneven steps and gaps make the arrivals in a step vary more than a Poisson count."""
+        lengths = self.prompts / self.chunks * (self.square - 1)
+        return self._uneven(self.arrivals) + (self.slope / self.time) ** 2 * (
+            lengths + self.count_variance / self.chunks**2
+        )
 
     @property
     def count_variance(self) -> Number:
         """Of the requests in a mixed step: a Poisson count's, but for the floor of one `group`."""
         requests = self.chunks * self.prompts
-        return requests * -jnp.expm1(-jnp.maximum(requests - self.group, 0.0) / jnp.sqrt(self.group)) * self.gaps
+        poisson = requests * -jnp.expm1(-jnp.maximum(requests - self.group, 0.0) / jnp.sqrt(self.group))
+        return jnp.maximum(poisson * self.gaps, jnp.minimum(poisson, 0.25))  # Even gaps still give whole numbers.
 
     def _at(self, prompts: Number) -> "StepMix":
         return attrs.evolve(self, prompts=prompts, time=self.time + self.slope * (prompts - self.prompts))

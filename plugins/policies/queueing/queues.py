@@ -66,6 +66,25 @@ def expected_min(mean: Number, limit: Number, deviation: Number) -> Number:
     return low * (1 + (low / jnp.maximum(mean, limit)) ** power) ** (-1 / power)
 
 
+def at_most(most: Number, mean: Number, mixing: Number | None = None) -> Number:
+    """E[min(N, most)] of a Poisson count, whose `mean` may itself vary with the relative variance `mixing`.
+
+        most (1 - exp(-(mean / most)^p))^(1/p),   p = sqrt(most)
+
+    It is exact for `most` = 1, and within 2% where both are equal. `mixing` lowers p and thickens the tail.
+    """
+    power = jnp.sqrt(most if mixing is None else 1 + (most - 1) / (1 + most * jnp.maximum(mixing, 0.0)))
+    ratio = jnp.exp(jnp.clip(power * jnp.log(mean / most + 1e-30), -80.0, 30.0))
+    reached = -jnp.expm1(-(ratio if mixing is None else emptiness(ratio, mixing / most)))
+    return jnp.minimum(most * reached ** (1 / power), mean)
+
+
+def emptiness(mean: Number, mixing: Number) -> Number:
+    """-ln P(N = 0) of a Poisson count whose mean is a gamma variable with that relative variance: ln(1 + m v) / v."""
+    mixing = jnp.where(jnp.abs(mixing) < 1e-6, 1e-6, mixing)
+    return jnp.log1p(jnp.maximum(mean * mixing, -0.999)) / mixing
+
+
 def shows_in_p99(chance: Number) -> Number:
     """A smooth step from 0 to 1 in place of `chance` > 1%, so that a search has a gradient."""
     return chance / (chance + _HALF_IN_TAIL)

@@ -42,9 +42,15 @@ def rounded_up(pool: Pool, mean: Number, variance: Number) -> Number:
 
 
 def chunk_count(pool: Pool, workload: Workload, budget: Number) -> Number:
-    """The mean prompt's steps, at that many tokens in each."""
-    exact = workload.fresh / budget
-    return rounded_up(pool, exact, exact**2 * (workload.inputs.square - 1))
+    """The mean prompt's steps, at that many tokens in each.
+
+    Log-normal prompts that mostly fit in one step take about 1 + P(x > 1) / (1 - P(x > 2)), with the logistic
+    approximation of the normal distribution.
+    """
+    exact, sigma = workload.fresh / budget, workload.inputs.sigma + 1e-3
+    odds = jnp.exp(jnp.minimum(1.7 * (jnp.log(exact) / sigma - sigma / 2), 0.0))
+    tail = jnp.minimum(sigma, 1.0) * 1.4 * odds / (1 + odds)
+    return jnp.maximum(rounded_up(pool, exact, exact**2 * (workload.inputs.square - 1)), 1 + tail)
 
 
 def device_time(cost: Cost) -> Number:
