@@ -79,7 +79,7 @@ class Findings:
         """
         nodes = [case.node for case in self.cases]
         pools = [next(pools_of(node)) for node in nodes]
-        families = [owner(chip)[0] for _, chip, _ in pools]
+        families = [owner(chip).name for _, chip, _ in pools]
         members = {(family, case.chip) for family, case in zip(families, self.cases, strict=True)}
         has_sibling = np.array([sum(own == family for own, _ in members) > 1 for family in families])
         stages = self.left_out or {"nothing": self.after}
@@ -89,7 +89,7 @@ class Findings:
             errors=np.concatenate([stages[what][own] for what, own in kept.items()]),
             elasticities=self.elasticities[rows],
             acceptance=np.array([acceptance_doubt(node) for node in nodes])[rows],
-            engine=np.array([owner(engine)[0] for _, _, engine in pools])[rows],
+            engine=np.array([owner(engine).name for _, _, engine in pools])[rows],
             chip=np.array(families)[rows],
             regime=np.array([regime_of(node) for node in nodes])[rows],
             series=np.array([" ".join(case.series[:3]) for case in self.cases])[rows],

@@ -1,6 +1,6 @@
 """The coefficients that a fit may change, and how far each is expected to move."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import attrs
@@ -10,8 +10,8 @@ from infer.dsl.fields import NumberField
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import fields_of
 
-OWN_SPREAD = 0.6
-"""The prior spread of a chip's or an engine's own factor, as a share of the field's spread."""
+OWN_SPREAD, VENDOR_SPREAD = 0.5, 0.5
+"""The prior spreads of a chip's or an engine's own factor and of its vendor's, as shares of the field's spread."""
 CHIP_SPREAD, PAIRING_SPREAD, SETUP_SPREAD = 0.5, 0.7, 1.3
 """Likewise in a user's fit: for a chip that the catalogue has runs of, an engine on it, and a model on both.
 
@@ -19,8 +19,17 @@ Most of the catalogue's error belongs to one series, so the last is the largest.
 series, after five of its runs, hardly changes between 0.4 and 1 times these.
 """
 
-Owner = Callable[[Node], tuple[str, Node]]
-"""From a chip or an engine to the name that its coefficients are fitted under, and the block that they start from."""
+
+class Owned(NamedTuple):
+    """How a chip's or an engine's coefficients are fitted."""
+
+    name: str
+    start: Node
+    vendor: str | None = None
+    """Families with the same one share a factor."""
+
+
+Owner = Callable[[Node], Owned]
 
 
 class SetupKey(NamedTuple):
@@ -39,20 +48,23 @@ class Coefficient:
     start: float = attrs.field(eq=False)
     field: NumberField = attrs.field(eq=False)
     own_spread: float = attrs.field(eq=False)
-    shared_spread: float = attrs.field(default=0.0, eq=False)
-    """The prior spreads of its own factor, and of one that it shares with its namesakes of that sort."""
+    """The prior spread of its own factor."""
+    shared_spreads: Mapping[str, float] = attrs.field(factory=dict, eq=False)
+    """Those of the factors that it shares with its namesakes: of its whole sort, and of its vendor."""
 
 
 def of_block(block: Node, owner: Owner, is_settled: bool = False) -> Iterator[Coefficient]:
     """A chip's or an engine's. It `is_settled` if the catalogue's runs have already fitted it."""
     assert block.kind is not None
-    name, origin = owner(block)
+    name, origin, vendor = owner(block)
+    shares = {} if is_settled else {block.kind.sort: 1.0} | ({vendor: VENDOR_SPREAD} if vendor else {})
     for field_name, field in fields_of(block.kind).items():
         start = origin.fields.get(field_name)
         if isinstance(field, NumberField) and field.fit and isinstance(start, float) and start > 0:
-            spreads = (CHIP_SPREAD * field.fit, 0.0) if is_settled else (OWN_SPREAD * field.fit, field.fit)
+            own = (CHIP_SPREAD if is_settled else OWN_SPREAD) * field.fit
+            shared = {group: share * field.fit for group, share in shares.items()}
             if block.fields[field_name]:  # A block that turns a term off keeps it off.
-                yield Coefficient(block.kind.sort, name, field_name, start, field, *spreads)
+                yield Coefficient(block.kind.sort, name, field_name, start, field, own, shared)
 
 
 def of_setups(deployment: Node, chip: Node, engine: Node) -> Iterator[Coefficient]:

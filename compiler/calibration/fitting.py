@@ -8,8 +8,8 @@ and at the start every run of a badly predicted setup looks like an outlier. So 
 convex loss 2 sqrt(1 + s^2), which draws it toward most runs however far they are. The catalogue's fit does not: its
 outliers would draw shared coefficients away, and its left-out errors were larger that way.
 
-The coefficients are start * exp(D x). D gives each one a factor of its own, and may give it one that all chips (or
-engines) share for that field, so that measurements of one chip also inform a chip that has few runs.
+The coefficients are start * exp(D x). D gives each one a factor of its own, and may give it others that all chips (or
+engines) or one vendor's share for that field, so that measurements of one chip also inform a chip that has few runs.
 
 Running the model is nearly all of the cost. So each round takes one Jacobian, and SciPy minimizes the robust loss
 of the linearized model to the end: `least_squares` would run the model again for each change of the weights.
@@ -29,7 +29,7 @@ from infer.compiler.calibration.predictor import COLUMNS, Array, Predictor
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-NOISE = {"tpot": 0.05, "throughput": 0.05, "ttft": 0.2, "ttft_p99": 0.4, "tpot_p99": 0.15, "drawn_energy": 0.1}
+NOISE = {"tpot": 0.04, "throughput": 0.04, "ttft": 0.15, "ttft_p99": 0.4, "tpot_p99": 0.15, "drawn_energy": 0.1}
 """For each metric, the scale of the Cauchy loss: the log error past which a run's influence falls."""
 _OWN_NOISE = {"ttft": 0.08, "ttft_p99": 0.2}
 """One user's runs share a client and a warm-up, which is where published TTFTs differ most."""
@@ -83,8 +83,8 @@ class Fitter:
         self._stages = ((_convex, _CONVEX_ROUNDS * is_trusting), (last, _LAST_ROUNDS))
         self._noise = np.tile([noise.get(name, np.inf) for name in COLUMNS], len(cases))
 
-        fields = dict.fromkeys((found.sort, found.name) for found in coefficients if found.shared_spread)
-        shared = [[found.shared_spread * (key == (found.sort, found.name)) for key in fields] for found in coefficients]
+        groups = dict.fromkeys((group, found.name) for found in coefficients for group in found.shared_spreads)
+        shared = [[c.shared_spreads.get(group, 0.0) * (name == c.name) for group, name in groups] for c in coefficients]
         own = sparse.diags_array([found.own_spread for found in coefficients])
         self._design = sparse.hstack([sparse.csr_array(np.reshape(shared, (len(coefficients), -1))), own]).tocsr()
         """From factors, in units of their spreads, to the logarithms by which the coefficients move."""

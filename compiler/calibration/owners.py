@@ -2,7 +2,7 @@
 
 import functools
 
-from infer.compiler.calibration.coefficients import Owner
+from infer.compiler.calibration.coefficients import Owned, Owner
 from infer.dsl.document import Document
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.scopes import Declaration
@@ -11,21 +11,22 @@ from infer.dsl.text import syntax
 FITTED_FILE = "fitted.infer"
 
 
-def by_name(block: Node) -> tuple[str, Node]:
-    return block.label, block
+def by_name(block: Node) -> Owned:
+    return Owned(block.label, block)
 
 
 def by_family(document: Document) -> Owner:
     """The ancestor in the catalogue's fitted file. It starts from its own base, so that no earlier fit matters."""
 
     @functools.cache
-    def owner(block: Node) -> tuple[str, Node]:
+    def owner(block: Node) -> Owned:
         assert block.kind is not None
         family = fitted_ancestor(document, block.kind.sort, block.label)
         prior = family and base_of(document, family)
         if family is None or prior is None:
-            return block.label, Node(block.kind, block.label, None, {}, {}, ())
-        return family.name, document.resolver.node(document.resolver.root(prior))
+            return Owned(block.label, Node(block.kind, block.label, None, {}, {}, ()))
+        vendor = base_of(document, prior)
+        return Owned(family.name, document.resolver.node(document.resolver.root(prior)), vendor and vendor.name)
 
     return owner
 

@@ -27,7 +27,7 @@ def written(findings: Findings, owner: Owner, document: Document, families: bool
     for index, case in enumerate(findings.cases):
         for _, block in owned_blocks(case.node):
             assert block.kind is not None
-            users.setdefault((block.kind.sort, owner(block)[0]), {})[index] = block
+            users.setdefault((block.kind.sort, owner(block).name), {})[index] = block
 
     count, evidence = len(findings.cases), Evidence(findings, owner, families)
     blocks = [(_FOR_FAMILIES if families else _FOR_USERS).format(runs=f"{count} run{'s' * (count != 1)}")]
