@@ -18,8 +18,11 @@ class LayerCosts(Block):
     compressed_kernels: Number = quantity(
         "", "Kernels around compressed attention, without the three that pool tokens.", default=8, fit=0.4
     )
-    indexer_kernels: Number = quantity("", "Kernels of a sparse attention's indexer and its top-k.", default=6, fit=0.5)
-    indexer_factor: Number = quantity("", "Scales the bytes and FLOPs of that indexer.", default=1, minimum=1, fit=0.15)
+    indexer_kernels: Number = quantity(
+        "", "Kernels of the indexer and the top-k of sparse MLA and compressed attention.", default=6, fit=0.3
+    )
+    selector_kernels: Number = quantity("", "Kernels of sparse GQA's indexer and its top-k.", default=3, fit=0.3)
+    indexer_factor: Number = quantity("", "Scales an indexer's bytes and FLOPs.", default=1, minimum=1, fit=0.15)
     gather_factor: Number = quantity(
         "", "Scales the KV cache reads of sparse GQA, which gathers short rows.", default=1, minimum=1, fit=0.2
     )
@@ -33,6 +36,17 @@ class LayerCosts(Block):
 
     routing_kernels: Number = quantity(
         "", "Kernels of an MoE layer's router, top-k, sorting and weighted sum.", default=4, fit=0.2
+    )
+    routing_skew: Number = quantity(
+        "", "The variance of the experts' popularity, over the square of its mean.", default=0, fit=0.4
+    )
+    draft_spread: Number = share(
+        "The Q tokens that verify one sequence's drafts touch as many experts as Q to this power would.",
+        default=1,
+        fit=0.2,
+    )
+    slice_width: Number = quantity(
+        "", "An expert's GEMMs start and end as if its slice on a chip were this much wider.", default=0, fit=0.4
     )
     shared_kernels: Number = quantity("", "Kernels of an MoE layer's shared experts.", default=3, fit=0.15)
     dispatch_kernels: Number = quantity(

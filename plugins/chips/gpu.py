@@ -26,9 +26,15 @@ class Gpu(Chip):
         default="1.3 us",
         fit=1.0,
     )
+    scaled_kernel_time: Number = quantity(
+        "s", "What 8-bit arithmetic adds to each of the MoE experts' kernels.", default=0, fit=0.5
+    )
     memory_efficiency: Number = share("Bandwidth reached in reading weights.", default=0.83, positive=True, fit=0.08)
     expert_read_efficiency: Number = quantity(
         "", "Scales `memory_efficiency` for the MoE experts.", default=1, positive=True, fit=0.2
+    )
+    scaled_read_efficiency: Number = share(
+        "Scales `expert_read_efficiency` for experts in 8-bit arithmetic.", default=1, positive=True, fit=0.15
     )
     unpack_read_efficiency: Number = share(
         "Scales `memory_efficiency` where weights must first be dequantized.", default=1, positive=True, fit=0.25
@@ -53,6 +59,9 @@ class Gpu(Chip):
     expert_efficiency: Number = share(
         "Scales `compute_efficiency` for the MoE experts' grouped GEMMs.", default=0.37, positive=True, fit=0.3
     )
+    scaled_efficiency: Number = share(
+        "Scales `expert_efficiency` for experts in 8-bit arithmetic.", default=1, positive=True, fit=0.3
+    )
     attention_efficiency: Number = share("The 16-bit peak reached by attention.", default=0.64, positive=True, fit=0.6)
     idle_rows: Number = quantity("", "Rows that partly filled tiles add to a GEMM.", default=32, fit=0.25)
     idle_weights: Number = quantity(
@@ -66,6 +75,9 @@ class Gpu(Chip):
     collective_time: Number = quantity("s", "The fixed time of a collective.", default="2.9 us", fit=0.2)
     network_time: Number = quantity(
         "s", "What leaving the chip's first link, for a NIC, adds to `collective_time`.", default=0, fit=0.4
+    )
+    dispatch_time: Number = quantity(
+        "s", "What the MoE all-to-all adds to `collective_time`, for each doubling of its group.", default=0, fit=0.5
     )
     idle_draw: Number = share("The share of `power` that it draws with no work. Assumed.", default=0.17)
     waiting_draw: Number = share(
@@ -98,9 +110,13 @@ class Gpu(Chip):
             if kernel.category == "matmul":
                 weights = jnp.maximum(kernel.flops, 1.0) / (2 * jnp.maximum(kernel.rows, 1e-6))
                 compute = compute * (1 + self.idle_weights / weights)
+                each = each + self.narrow_kernel_time * jnp.minimum(self._doublings(kernel), 2.0)
             else:
-                memory, each = memory / self.expert_read_efficiency, each + self.unpack_kernel_time * kernel.unpacked
-            each = each + self.narrow_kernel_time * self._doublings(kernel)
+                # 8-bit experts have block scales, which their kernels apply outside the tensor cores.
+                scaled = jnp.maximum(1 - jnp.abs(self._doublings(kernel) - 1), 0.0)
+                memory = memory * (1 + scaled * (1 / self.scaled_read_efficiency - 1)) / self.expert_read_efficiency
+                compute = compute * (1 + scaled * (1 / self.scaled_efficiency - 1))
+                each = each + self.unpack_kernel_time * kernel.unpacked + self.scaled_kernel_time * scaled
         if kernel.category in ("matmul", "elementwise"):
             # A few tokens have fused kernels of their own, and more tokens take more waves to start and drain.
             each = each * (1 + self.kernel_growth * (kernel.rows - _USUAL_BATCH) / (kernel.rows + _USUAL_BATCH))
@@ -115,6 +131,8 @@ class Gpu(Chip):
         messages, where neither does well. PCIe has only one protocol, and no such term.
         """
         fixed = self.collective_time * jnp.minimum(collective.group - 1, 1.0)
+        if collective.pattern == "all_to_all":
+            fixed += self.dispatch_time * jnp.log2(collective.group)
         moving: Number = 0.0
         tuned: Number = 0.0
         for index, (link, peers, sent) in enumerate(self.levels(collective)):
@@ -145,9 +163,13 @@ class Gpu(Chip):
         return link.bandwidth * link.topology.pick(shares, 1.0)
 
     def _doublings(self, kernel: Kernel) -> Number:
-        """Of the 16-bit peak, by a narrower format: 1 at twice the peak, 2 at four times and beyond."""
+        """Of the 16-bit peak, by a narrower format: 1 at twice the peak, and half the gain from there on.
+
+        That far past the 16-bit peak, the rest of the chip sets the pace: a B300 has 1.56 times a B200's fp4 peak,
+        and its GEMMs are 1.16 times as fast.
+        """
         gain = kernel.peak / self.compute.bf16
-        return jnp.clip(jnp.minimum(gain - 1, gain / 2), 0.0, 2.0)
+        return jnp.maximum(jnp.minimum(gain - 1, gain / 2), 0.0)
 
     def _reached(self, kernel: Kernel, engine: Engine) -> Number:
         reached = self.compute_efficiency / (1 + self._doublings(kernel) * (1 / self.narrow_efficiency - 1))

@@ -56,7 +56,8 @@ class Compressed(Softmax):
     def operations(self, site: Site, batch: Batch) -> Iterator[Operation | Collective]:
         # Down, two norms, up, rotary there and back, and two on the way out. Pooling projects, sums and norms.
         yield projections(self, site, batch, site.engine.compressed_kernels + 3 * present(self.ratio))
-        yield (Reach.window(batch) * self._rows_per_token).index(site, self.index_heads, self.index_dim)
+        pooled = Reach.window(batch) * self._rows_per_token
+        yield pooled.index(site, self.index_heads, self.index_dim, site.engine.indexer_kernels)
 
         picked = Reach.selected(batch, jnp.minimum(self.top_k * self.ratio, UNLIMITED))
         reach = Reach.window(batch, self.window) + picked * self._rows_per_token

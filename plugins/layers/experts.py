@@ -57,14 +57,17 @@ class MixtureOfExperts(FeedForward):
         kernels += 2 * self.shared_gate + 2 * jnp.minimum(self.latent, 1.0)
         yield gemm("shared experts", batch.tokens, self._dense_matrices(site), kernels)
 
-        touched = self._touched(site, batch.all_tokens)
+        # A sequence's neighbouring tokens choose many of the same experts.
+        alike = batch.all_sequences * (batch.queries - batch.queries**engine.draft_spread)
+        touched = self._touched(site, batch.all_tokens - alike)
         visits = jnp.maximum(self._visits(site, batch), touched)
         size = self._expert_size(site) / self._slices(site)
+        ends = self._expert_size(site) * engine.slice_width / self.width
         yield Operation(
             "routed experts",
             "experts",
             elements=touched * size,
-            flops=2 * visits * size,
+            flops=2 * visits * (size + ends),
             activations=site.hidden * self.experts,  # The router.
             rows=visits / jnp.maximum(touched, 1e-6),
             kernels=3.0,  # Up, the activation, down.
@@ -103,16 +106,26 @@ class MixtureOfExperts(FeedForward):
     def _touched(self, site: Site, tokens: Number) -> Number:
         """The experts whose weights the busiest rank must read.
 
-        Each of a rank's H experts is chosen with p = 1 - (1 - active / experts)^(tokens^routing_spread), so its count
-        is binomial. The largest of R such counts is about H p + z sqrt(H p (1 - p)) + (1 - p) z^2 / 12, where z is the
-        expected maximum of R normal draws, and the last term corrects for the binomial's skew.
+        Each of a rank's H experts is chosen with some chance p, so its count is binomial. The largest of R such counts
+        is about H p + z sqrt(H p (1 - p)) + (1 - p) z^2 / 12, where z is the expected maximum of R normal draws, and
+        the last term corrects for the binomial's skew.
         """
-        chance = _hit(self.active / self.experts, jnp.maximum(tokens, 1e-6) ** site.engine.routing_spread)
+        chance = self._chance(site, jnp.maximum(tokens, 1e-6) ** site.engine.routing_spread)
         held = self._on_a_rank(site)
         mean, deviation = held * chance, jnp.sqrt(held * chance * (1 - chance) + 1e-12)
         z_max = jnp.sqrt(1 + _MAXIMUM_GROWTH * jnp.log(site.shard.expert)) - 1
         skew = (1 - chance) * z_max**2 / _SKEW_DIVISOR
         return site.on_busiest_rank(mean, jnp.clip(mean + z_max * deviation + skew, jnp.minimum(tokens, 1.0), held))
+
+    def _chance(self, site: Site, tokens: Number) -> Number:
+        """That T tokens choose a given expert: 1 - (1 + T (m^-v - 1))^(-1 / v), where one misses it with the chance m.
+
+        That is the negative binomial law, for popularities that are gamma-distributed with the relative variance v.
+        At v = 0 it is uniform routing's 1 - m^T.
+        """
+        variance = jnp.maximum(site.engine.routing_skew, 1e-12)
+        missed = jnp.maximum(1 - self.active / self.experts, 1e-9)
+        return -jnp.expm1(-jnp.log1p(tokens * jnp.expm1(-variance * jnp.log(missed))) / variance)
 
     def _expert_size(self, site: Site) -> Number:
         return (2 + self.gated) * self._token_width(site) * self.width

@@ -134,7 +134,8 @@ class SparseGroupedQuery(Grouped):
         yield State("kv_cache", self.index_dim, split=site.shard.context)
 
     def operations(self, site: Site, batch: Batch) -> Iterator[Operation | Collective]:
-        yield Reach.window(batch).index(site, self.index_heads / self._index_split(site), self.index_dim)
+        heads = self.index_heads / self._index_split(site)
+        yield Reach.window(batch).index(site, heads, self.index_dim, site.engine.selector_kernels)
         yield from super().operations(site, batch)
 
     def _reach(self, site: Site, batch: Batch) -> Reach:

@@ -100,7 +100,7 @@ class SparseLatent(Latent):
         yield State("kv_cache", self._row + self._key, split=site.shard.context)
 
     def operations(self, site: Site, batch: Batch) -> Iterator[Operation | Collective]:
-        yield Reach.window(batch).index(site, self.index_heads, self.index_dim)
+        yield Reach.window(batch).index(site, self.index_heads, self.index_dim, site.engine.indexer_kernels)
         yield from super().operations(site, batch)
 
     def _reach(self, batch: Batch) -> Reach:

@@ -62,7 +62,7 @@ class Reach:
             kernels=jnp.minimum(batch.prefill, 1.0) * (2 - decodes),
         )
 
-    def index(self, site: Site, heads: Number, key: Number) -> Operation:
+    def index(self, site: Site, heads: Number, key: Number, kernels: Number) -> Operation:
         """Score every row's one key with the `heads` small heads that a chip holds, and keep the best."""
         scale = site.engine.indexer_factor * present(heads) / site.shard.context
         pairs = scale * (self.decode_pairs + self.prefill_pairs)
@@ -74,8 +74,7 @@ class Reach:
             flops=2 * pairs * heads * key,
             activations=4 * pairs,  # A 32-bit score is written, then read.
             rows=pairs / jnp.maximum(rows, 1e-6),
-            kernels=site.engine.indexer_kernels
-            * present(heads),  # Two projections, the norm, rotary, the scores, top-k.
+            kernels=kernels * present(heads),
         )
 
 

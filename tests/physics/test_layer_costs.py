@@ -23,7 +23,9 @@ WIDE = "model = sparse, shard { attention_data = 4, expert = 4 }"
     [
         (MLA, "latent_kernels = 9", 9 - 7),
         (COMPRESSED, "compressed_kernels = 12", 12 - 8),
-        (SPARSE_GQA, "indexer_kernels = 9", 9 - 6),
+        (SPARSE_MLA, "indexer_kernels = 9", 9 - 6),
+        (SPARSE_GQA, "indexer_kernels = 9", 0),
+        (SPARSE_GQA, "selector_kernels = 9", 9 - 3),
         ("model = sparse", "routing_kernels = 5", 5 - 4),
         ("model = sparse, model.layers.all.ffn.shared_width = 100", "shared_kernels = 5", 5 - 3),
         (DELTA, "recurrent_kernels = 4", 4 - 3),
@@ -72,6 +74,28 @@ def test_a_slow_scan_leaves_decoding_alone(toy):
 def test_balancing_and_padding_set_the_busiest_ranks_visits(toy, members, visits):
     """The prompt makes 2000 visits, each 120 MFLOP."""
     assert toy(members).parts(**PREFILL)["routed experts"] == approx(1.2 * visits)
+
+
+@pytest.mark.parametrize(
+    ("members", "sequences", "touched"),
+    [
+        ("engine.routing_skew = 0", 2, 8 * (1 - 0.75**2)),
+        ("engine.routing_skew = 1", 1, 2),
+        ("engine.routing_skew = 1", 3, 4),  # Exponential popularities, of odds 1 / 3: 1 / (1 + 3 / 3) are missed.
+        ("engine.draft_spread = 0.5, speculative : ngram { lookahead = 3, acceptance = 1 }", 1, 8 * (1 - 0.75**2)),
+    ],
+)
+def test_popular_experts_and_neighbouring_tokens_spare_reads(toy, members, sequences, touched):
+    """An expert is 12 MB in each of ten layers, and the router 16 kB."""
+    parts = toy(f"model = sparse, {members}").parts(sequences=sequences, context=1000)
+    assert parts["routed experts"] == approx(10 * (12 * touched + 0.016))
+
+
+@pytest.mark.parametrize(("layout", "each"), [("tensor = 1", 2100), ("tensor = 2", 1100)])
+def test_a_narrow_slice_of_an_expert_loses_more(toy, layout, each):
+    """The prompt makes 2000 visits, each 60 kFLOP for a column of the slice."""
+    parts = toy(f"model = sparse, shard.{layout}, engine.slice_width = 100").parts(**PREFILL)
+    assert parts["routed experts"] == approx(1.2 * each)
 
 
 def test_attention_ranks_agree_on_a_step_with_a_prefill(toy):
