@@ -1,9 +1,9 @@
-"""How well five runs of a series predict the rest of it, through the file that `infer calibrate` writes.
+"""How well a few runs of a series predict the rest of it, through the file that `infer calibrate` writes.
 
-    python benchmarks/calibration.py RUNS.csv... --configs FOLDER [--series 30]
+    python benchmarks/calibration.py RUNS.csv... --configs FOLDER [--series 30] [--runs 5]
 
 A series is one source's runs of one model, chip, engine and format, at any layout and load. It takes a seeded sample
-of the series that have at least 12 runs, and five runs of each at random.
+of the series that have at least 12 runs, and that many runs of each at random.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from infer.compiler.calibration.writing import is_shipped_engine, written
 from infer.compiler.runtime.evaluated import Points, evaluate_all
 
 METRICS = ("tpot", "throughput", "ttft")
-FITTED, SHORTEST = 5, 12
+SHORTEST = 12
 
 
 def series_of(runs):
@@ -50,6 +50,7 @@ def main():
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--configs", action="append", type=Path)
     parser.add_argument("--series", type=int, default=30)
+    parser.add_argument("--runs", type=int, default=5)
     arguments = parser.parse_args()
 
     chance, scores = random.Random(0), defaultdict(list)
@@ -58,12 +59,12 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for index, runs in enumerate(chosen):
             chance.shuffle(runs)
-            cases, document = cases_of(runs[:FITTED], registry().language)
+            cases, document = cases_of(runs[: arguments.runs], registry().language)
             findings = calibrate(cases, by_name, functools.partial(is_shipped_engine, document), ["run"])
             spec = Path(folder, f"{index}.infer")
             spec.write_text(written(findings, by_name, document, families=False), encoding="utf-8")
             for stage, own in (("before", None), ("after", spec)):
-                for name, *score in scored(runs[FITTED:], own):
+                for name, *score in scored(runs[arguments.runs :], own):
                     scores[name, stage].append(score)
 
     print(f"{len(chosen)} of {len(every)} series")

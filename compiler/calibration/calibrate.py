@@ -1,16 +1,17 @@
 """Runs a calibration: the fit, its cross-validated errors, and how well each coefficient is determined."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 import numpy as np
 
 from infer.compiler.calibration.cases import Case
 from infer.compiler.calibration.coefficients import Coefficient, Owner, SetupKey
-from infer.compiler.calibration.fitting import OUTLIER, Fitter
-from infer.compiler.calibration.predictor import METRICS, Array, Predictor
+from infer.compiler.calibration.fitting import DECODE_COLUMNS, Fitter
+from infer.compiler.calibration.predictor import Array, Predictor
 from infer.compiler.calibration.residuals import Residuals
+from infer.compiler.calibration.warnings import about_the_fit
 from infer.compiler.intervals.coverage import acceptance_doubt, regime_of
 from infer.compiler.intervals.setups import pools_of
 from infer.compiler.questions.context import Progress, silent
@@ -27,18 +28,6 @@ _NOTICEABLE = 0.005
 _SLOWER = 1.1
 """Elasticities are secants to steps that take this many times as long."""
 _MAX_ELASTICITY = 10.0
-
-
-@attrs.frozen
-class Error:
-    """Absolute relative errors of one metric."""
-
-    median: float
-    p90: float
-    runs: int
-
-
-Errors = Mapping[str, Error]
 
 
 @attrs.frozen
@@ -70,6 +59,12 @@ class Findings:
     elsewhere: Mapping[str, Array]
     """Likewise, how far the prediction would have moved for another model, and for another engine."""
     warnings: tuple[str, ...]
+
+    def correction(self, rows: Sequence[int]) -> float:
+        """How far the fit moved those cases' TPOT or throughput: the median size of the logarithm."""
+        with np.errstate(invalid="ignore"):
+            moves = np.abs(self.after - self.before)[np.ix_(rows, DECODE_COLUMNS)]
+        return float(np.median(moves[np.isfinite(moves)])) if np.isfinite(moves).any() else 0.0
 
     def residuals(self, owner: Owner) -> tuple[Residuals, np.ndarray]:
         """The left-out errors that intervals rest on, and the case of each. With none, the fitted errors stand in.
@@ -117,7 +112,8 @@ def calibrate(
     for what in dict.fromkeys(leave_out):
         folds = _folds(cases, what)
         if (count := int(folds.max()) + 1) == 1:
-            warnings.append(f"there is only one {what}, so none could be left out to check the fit")
+            repeats = ", with its repeats" * (what == "run" and len(cases) > 1)
+            warnings.append(f"there is only one {what}{repeats}, so none could be left out to check the fit")
             continue
         each = []
         for fold in range(count):
@@ -137,17 +133,8 @@ def calibrate(
         left_out=left_out,
         elasticities=np.clip(np.nan_to_num(elasticities, nan=1.0), -_MAX_ELASTICITY, _MAX_ELASTICITY),
         elsewhere=_elsewhere(predictor, moves, before) if is_shipped else {},
-        warnings=(*warnings, *_outlier_warnings(cases, fit.errors), *_regressions(before, fit.errors, left_out)),
+        warnings=(*warnings, *about_the_fit(cases, before, fit.errors, left_out, is_users=is_shipped is not None)),
     )
-
-
-def summary(logs: Array) -> Errors:
-    found = {}
-    for name, column in zip(METRICS, logs.T, strict=False):
-        errors = np.sort(np.abs(np.expm1(column[~np.isnan(column)])))
-        if len(errors):
-            found[name] = Error(float(np.median(errors)), float(errors[math.ceil(0.9 * len(errors)) - 1]), len(errors))
-    return found
 
 
 def _usable(cases: Sequence[Case]) -> tuple[list[Case], list[str]]:
@@ -170,7 +157,8 @@ def _usable(cases: Sequence[Case]) -> tuple[list[Case], list[str]]:
 
 
 def _folds(cases: Sequence[Case], what: str) -> np.ndarray:
-    keys = [index if what == "run" else getattr(case, what) for index, case in enumerate(cases)]
+    """Repeats of a run are left out together, or each would be predicted from its twins."""
+    keys = [getattr(case, "load" if what == "run" else what) for case in cases]
     order = {key: index for index, key in enumerate(dict.fromkeys(keys))}
     count = MAX_FOLDS if what in ("run", "series") else len(order)
     return np.array([order[key] % count for key in keys])
@@ -183,21 +171,3 @@ def _elsewhere(predictor: Predictor, moves: Array, before: Array) -> dict[str, A
         "another engine": [found.sort == "chip" for found in predictor.coefficients],
     }
     return {what: predictor.errors(moves * reaches) - before for what, reaches in reaching.items()}
-
-
-def _outlier_warnings(cases: Sequence[Case], after: Array) -> Iterator[str]:
-    for name, column in zip(METRICS, after.T, strict=False):
-        far = [case.run.label for case, log in zip(cases, column, strict=True) if abs(log) > math.log(OUTLIER)]
-        if far:
-            some = ", ".join(far[:5]) + (f" and {len(far) - 5} more" if len(far) > 5 else "")
-            yield f"the {name} of {some} is still more than {OUTLIER:g} times off, and hardly counted"
-
-
-def _regressions(before: Array, after: Array, left_out: Mapping[str, Array]) -> Iterator[str]:
-    stages = {"the fitted runs": after} | {f"left-out {what}": logs for what, logs in left_out.items()}
-    earlier = summary(before)
-    for stage, logs in stages.items():
-        for name, now in summary(logs).items():
-            if now.median > earlier[name].median + _NOTICEABLE:
-                change = f"from {earlier[name].median:.1%} to {min(now.median, 99):.1%}"
-                yield f"the median error in {name} on {stage} got worse, {change}; check the runs or add more"

@@ -35,6 +35,11 @@ class Case:
         formats = map(self._label, self.run.format_paths)
         return (self.model, self.chip, self._label("engine"), *formats)
 
+    @property
+    def load(self) -> tuple[object, ...]:
+        """All that was set for the run. Repeats of a run share it."""
+        return (self.model, self.run.policy, self.run.drafter, *sorted(self.run.settings.items()))
+
     def _label(self, path: str) -> str:
         found = self.node.at(path)
         return found.label if isinstance(found, Node) else ""

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from infer.compiler.calibration.calibrate import Findings, Fitted, summary
+from infer.compiler.calibration.calibrate import Findings, Fitted
 from infer.compiler.calibration.coefficients import Owner, SetupKey
+from infer.compiler.calibration.errors import summary
 from infer.compiler.calibration.residuals import FittedWidths, narrowed
 from infer.compiler.intervals.coverage import REGIMES, datasheet_of, parts_of, regime_of
 from infer.compiler.intervals.setups import pools_of, shape_of
@@ -72,9 +73,9 @@ class Evidence:
         for regime, own in by_regime.items():
             prior = widths_of(self._findings.cases[own[0]].node)
             residuals = self._residuals[np.isin(self._cases, own)]
-            yield from _regime(
-                regime, len(own), narrowed(_UNTRIED if isinstance(prior, str) else prior, residuals, len(own))
-            )
+            count, correction = len({self._findings.cases[row].load for row in own}), self._findings.correction(own)
+            widths = narrowed(_UNTRIED if isinstance(prior, str) else prior, residuals, count, correction)
+            yield from _regime(regime, len(own), widths)
 
     def _counted(self, rows: Sequence[int]) -> list[str]:
         chips = ", ".join(sorted({self._findings.cases[row].chip for row in rows}))

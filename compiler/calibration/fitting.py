@@ -39,7 +39,7 @@ SERIES_WORTH = 4
 """Errors in a series are correlated, so weights fall with the square root of its length beyond this."""
 OUTLIER = 3.0
 """A run whose TPOT or throughput is off by this factor, after any convex rounds, has no say in any metric."""
-_DECODE_COLUMNS = [COLUMNS.index("tpot"), COLUMNS.index("throughput")]
+DECODE_COLUMNS = [COLUMNS.index("tpot"), COLUMNS.index("throughput")]
 _UNFIT = 2.0
 """The log error that a run counts for where the coefficients overload it."""
 _CONVEX_ROUNDS, _LAST_ROUNDS, _RETRIES = 3, 8, 5
@@ -127,7 +127,7 @@ class Fitter:
         return found
 
     def _inliers(self, errors: Array) -> Mask:
-        return np.asarray(~(np.abs(errors[:, _DECODE_COLUMNS]) > np.log(OUTLIER)).any(axis=1))
+        return np.asarray(~(np.abs(errors[:, DECODE_COLUMNS]) > np.log(OUTLIER)).any(axis=1))
 
     def _counted(self, errors: Array, used: Mask) -> tuple[NDArray[np.int64], Array, Array]:
         """The flattened errors that count: their places, their s and their weights."""

@@ -1,5 +1,6 @@
 """From the errors on left-out runs to the widths of intervals. docs/intervals.md describes the method."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
@@ -22,6 +23,10 @@ _MANY_RUNS = 500
 _LARGEST_ERROR = 3.0
 _PRIOR_RUNS, _WITHIN_A_SERIES = 3, 0.65
 """A user's runs weigh against this many of the catalogue's, whose scatter within a series is this share of all."""
+_UNSURE_OF_CORRECTION = 0.4
+"""One run does not tell which costs its error lies in, so at other loads this share of the correction is in doubt."""
+_UNSEEN_SERIES = 2
+"""A family with n series has its variance raised by this over n, since its next series is less like those few."""
 _Z_90 = 1.282
 
 Labels: TypeAlias = NDArray[np.str_]
@@ -114,23 +119,25 @@ class FittedWidths:
             widths[source] = Width(max(-low, floor), max(high, floor))
 
 
-def narrowed(prior: Widths, runs: Residuals, count: int) -> dict[str, Width]:
-    """The widths for a setup that a user has `count` runs of, with these left-out residuals.
+def narrowed(prior: Widths, runs: Residuals, count: int, correction: float) -> dict[str, Width]:
+    """The widths for a setup that a user has `count` different runs of, with these left-out residuals.
 
         width² = (k (s w)² (1 + 1 / n) + z² sum of r²) / (k + m)
 
     The fit has taken out the setup's bias, and leaves the share s of the catalogue's width w, plus the doubt in a
     mean of n runs. That counts as k runs beside the m left-out residuals r. z is the normal's 90th percentile.
+    Step times are also in doubt by a share of the logarithm of the fit's `correction`, over n.
     """
 
     def width(source: str, needed: Array) -> Width:
         known = needed[~np.isnan(needed)]
         left = (_WITHIN_A_SERIES * np.array(prior.get(source, Width()))) ** 2 * (1 + 1 / count)
         repeats = max(len(runs.errors) / count, 1)  # Each way of leaving runs out predicts them all again.
-        seen, weight = np.sum(known**2) / repeats, len(known) / repeats
+        seen = np.sum(known**2) / repeats
+        weight = len(known) / repeats * (count > 1)  # A fit meets a single run, so a small error there proves nothing.
         return Width(*np.sqrt((_PRIOR_RUNS * left + _Z_90**2 * seen) / (_PRIOR_RUNS + weight)).tolist())
 
-    step = width("step", runs.surprise("step"))
+    step = width("step", runs.surprise("step")).widened(_UNSURE_OF_CORRECTION * correction / count)
     steps = np.array(step)[:, None] * np.ones(len(runs.errors))
     needs = {source: _beyond(runs.surprise(source), runs.carried(source, steps)) for source in SOURCES[1:]}
     return {"step": step, **{source: width(source, needed) for source, needed in needs.items()}}
@@ -165,13 +172,16 @@ def _beyond(surprise: Array, given: Array) -> Array:
 
 
 def _widenings(runs: Residuals, needed: Array, sides: Array) -> dict[str, float]:
-    """By chip, the factor on these sides that takes in 80% of its runs."""
+    """By chip, the factor on these sides that takes in 80% of its runs, and of those that it has yet to see."""
     reach = np.abs(needed) / np.maximum(np.where(needed > 0, *sides[::-1]), _NARROWEST_STEP)
     known = ~np.isnan(reach)
-    return {
-        chip: max(_quantiles(reach, known & (runs.chip == chip), known, runs.series, (1 - 2 * _TAIL,))[0], 0.5)
-        for chip in (set(runs.chip.tolist()) if known.sum() >= _FEWEST_RUNS else ())
-    }
+
+    def widening(own: NDArray[np.bool_]) -> float:
+        (seen,) = _quantiles(reach, own, known, runs.series, (1 - 2 * _TAIL,))
+        return max(seen, 0.5) * math.sqrt(1 + _UNSEEN_SERIES / max(len(set(runs.series[own].tolist())), 1))
+
+    chips = set(runs.chip.tolist()) if known.sum() >= _FEWEST_RUNS else ()
+    return {chip: widening(known & (runs.chip == chip)) for chip in chips}
 
 
 def _quantiles(

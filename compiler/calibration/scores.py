@@ -5,8 +5,9 @@ from pathlib import Path
 import attrs
 import numpy as np
 
-from infer.compiler.calibration.calibrate import Findings, summary
+from infer.compiler.calibration.calibrate import Findings
 from infer.compiler.calibration.coefficients import Owner
+from infer.compiler.calibration.errors import summary
 from infer.compiler.calibration.predictor import METRICS
 from infer.compiler.calibration.residuals import coverage
 

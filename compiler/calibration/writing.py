@@ -33,7 +33,7 @@ def written(findings: Findings, owner: Owner, document: Document, families: bool
     blocks = [(_FOR_FAMILIES if families else _FOR_USERS).format(runs=f"{count} run{'s' * (count != 1)}")]
     for (sort, name), fitted_ones in sorted(by_owner.items()):
         block = next(iter(users[sort, name].values()))
-        members = [_member(fitted) for fitted in fitted_ones]
+        members = [_member(fitted) for fitted in fitted_ones if families or fitted.has_moved]
         engine = block.at("engine")
         if not families and isinstance(engine, Node) and _is_shadowed(document, engine.label, by_owner):
             # Otherwise the catalogue's chip would still refer to the catalogue's engine.

@@ -8,7 +8,7 @@ from infer.compiler.serving.deployment import Policy, Technique
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import Block
 
-REGIMES = ("disaggregated", "speculative", "moe", "open_loop", "dense")
+REGIMES = ("disaggregated", "speculative", "static", "moe", "open_loop", "dense")
 """A deployment belongs to the first that describes it. Errors fall roughly in this order."""
 
 # Judged half-widths, in the logarithm of a step time, of what has no runs. They add to measured ones in quadrature.
@@ -28,9 +28,11 @@ class Gap(NamedTuple):
 
 
 def regime_of(deployment: Node) -> str:
+    policy = deployment.at("serve")
     holds = (
         len(list(pools_of(deployment))) > 1,
         _speculates(deployment),
+        isinstance(policy, Node) and policy.kind is not None and policy.kind.kind == "static",
         any(group.at("ffn.experts") is not None for group in deployment.children("model.layers")),
         is_open(deployment),
         True,

@@ -80,6 +80,36 @@ def test_runs_that_agree_narrow_their_own_interval_and_runs_that_scatter_widen_i
     assert agreeing.errors["same"]["tpot"]["median"] < 0.03
 
 
+def test_the_larger_one_runs_correction_the_less_it_narrows_the_interval(tmp_path):
+    near, far = (compiled(infer.calibrate(measured(tmp_path, (each, each))).text) for each in (1.05, 4.0))
+    assert width(near, "same") < width(compiled(), "same") < width(far, "same")
+
+
+def test_repeats_of_a_run_do_not_vouch_for_one_another(tmp_path):
+    path = measured(tmp_path, (1.3, 1.3))
+    once = compiled(infer.calibrate(path).text)
+    path.write_text(path.read_text() + 3 * path.read_text().removeprefix(HEADER))
+    repeated = infer.calibrate(path)
+    assert not repeated.left_out
+    assert "there is only one run, with its repeats" in repeated.warnings[0]
+    assert width(compiled(repeated.text), "same") == approx(width(once, "same"), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("factors", "warning"),
+    [
+        ([(4.0, 4.0)], "the measured tpot is typically 4 times the catalogue's"),
+        ([(1.0, 0.6), (1.0, 1.7)], "the fit cannot meet these runs: their tpot is still off"),
+    ],
+)
+def test_runs_that_may_be_of_another_deployment_get_a_warning(tmp_path, factors, warning):
+    assert any(warning in each for each in infer.calibrate(measured(tmp_path, *factors)).warnings)
+
+
+def test_the_file_leaves_unmoved_coefficients_to_later_catalogues(tmp_path):
+    assert "link_softness" not in infer.calibrate(measured(tmp_path, (1.0, 1.2))).text  # One chip uses no link.
+
+
 def test_a_left_out_error_that_got_worse_is_a_warning(tmp_path):
     """Each of the two runs draws the fit away from the other."""
     warnings = infer.calibrate(measured(tmp_path, (1.0, 1.15), (1.0, 0.87))).warnings

@@ -48,6 +48,14 @@ def test_regimes_and_chips_each_get_their_own():
     assert by_chip["odd"] == approx(2 * by_chip["even"], rel=0.1)
 
 
+def test_a_family_with_few_series_is_widened():
+    """Both have the same errors. One series raises the variance threefold, and 2,000 hardly at all."""
+    series = np.where(IS_ODD, "one", np.arange(COUNT).astype(str))
+    fitted = FittedWidths.of(residuals(0.1 * STEP, chip=np.where(IS_ODD, "few", "many"), series=series))
+    by_chip = fitted.widenings["step_widening"]
+    assert by_chip["few"] == approx(3**0.5 * by_chip["many"], rel=0.05)
+
+
 def test_four_runs_in_five_lie_inside_intervals_that_did_not_see_them():
     inside = {name: found for name, found, _ in coverage(residuals(0.1 * STEP), IS_ODD.astype(str).tolist())}
     assert (inside["tpot"].mean(), inside["ttft"].mean()) == approx((0.8, 0.8), abs=0.02)

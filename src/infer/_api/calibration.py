@@ -11,6 +11,7 @@ from infer._api.runs.reading import read_runs
 from infer._api.spec import read_source, registry
 from infer.compiler.calibration import calibrate as fitting
 from infer.compiler.calibration.cases import cases_of
+from infer.compiler.calibration.errors import Errors, summary
 from infer.compiler.calibration.evidence import setup_names
 from infer.compiler.calibration.owners import by_family, by_name
 from infer.compiler.calibration.scores import Score, by_file
@@ -38,13 +39,13 @@ class Calibration:
     text: str
     """A spec to save and import."""
     runs: int
-    before: fitting.Errors
-    after: fitting.Errors
-    left_out: Mapping[str, fitting.Errors]
+    before: Errors
+    after: Errors
+    left_out: Mapping[str, Errors]
     """Cross-validation errors, by what was left out of the fit: runs, series, models or chips."""
     coefficients: tuple[Coefficient, ...]
     warnings: tuple[str, ...]
-    elsewhere: Mapping[str, fitting.Errors] = attrs.field(factory=dict)
+    elsewhere: Mapping[str, Errors] = attrs.field(factory=dict)
     """How far these runs' predictions would have moved with `another model`, and with `another engine`."""
     files: Mapping[str, Mapping[str, Score]] = attrs.field(factory=dict)
     """In a fit of the catalogue's families: by file and metric, the left-out errors and how the intervals hold."""
@@ -89,11 +90,11 @@ def calibrated(
     return Calibration(
         text=written(findings, owner, document, families),
         runs=len(findings.cases),
-        before=fitting.summary(findings.before),
-        after=fitting.summary(findings.after),
-        left_out={what: fitting.summary(logs) for what, logs in findings.left_out.items()},
+        before=summary(findings.before),
+        after=summary(findings.after),
+        left_out={what: summary(logs) for what, logs in findings.left_out.items()},
         coefficients=tuple(_coefficients(findings)),
-        elsewhere={what: fitting.summary(logs) for what, logs in findings.elsewhere.items()},
+        elsewhere={what: summary(logs) for what, logs in findings.elsewhere.items()},
         files=by_file(findings, owner) if families else {},
         warnings=(*read.warnings, *findings.warnings),
     )

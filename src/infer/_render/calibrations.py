@@ -7,7 +7,7 @@ from infer._render.sections import Line, Section, column, counted, listing, read
 
 if TYPE_CHECKING:
     from infer._api.calibration import Calibration
-    from infer.compiler.calibration.calibrate import Errors
+    from infer.compiler.calibration.errors import Errors
 
 _MOST_CHANGES = 30
 _SHOWN_CHANGE = 1.01
