@@ -70,7 +70,7 @@ class Gpu(Chip):
     softness: Number = share("How poorly reads and arithmetic overlap.", default=0.94, fit=0.3)
     link_efficiency: Number = share("Bandwidth reached on links.", default=0.67, positive=True, fit=0.25)
     link_softness: Number = quantity(
-        "", "How much slower a collective of middling size is than latency and bandwidth say.", default=3.5, fit=0.4
+        "", "How much slower a collective of middling size is than latency and bandwidth say.", default=3.5, fit=0.2
     )
     collective_time: Number = quantity("s", "The fixed time of a collective.", default="2.9 us", fit=0.2)
     network_time: Number = quantity(
@@ -125,25 +125,29 @@ class Gpu(Chip):
         return busy + Time(overhead=fixed)
 
     def collective(self, collective: Collective, engine: Engine) -> Time:
-        """t = a + b + link_softness * sqrt(a * b), for a latency a and b = bytes sent / reached bandwidth.
+        """t = a + b + link_softness * sqrt(a * b) + set-up, for a latency a and b = bytes sent / reached bandwidth.
 
         That is Hockney's alpha-beta model, and a term for sizes between NCCL's protocols for small and for large
-        messages, where neither does well. PCIe has only one protocol, and no such term.
+        messages, where neither does well. PCIe has only one protocol, and no such term. No factor makes a collective
+        faster than its links' datasheet.
         """
-        fixed = self.collective_time * jnp.minimum(collective.group - 1, 1.0)
-        if collective.pattern == "all_to_all":
-            fixed += self.dispatch_time * jnp.log2(collective.group)
+        latency = self.collective_time * jnp.minimum(collective.group - 1, 1.0)
+        is_dispatch = collective.pattern == "all_to_all"
+        set_up = self.dispatch_time * jnp.log2(collective.group) if is_dispatch else 0.0
         moving: Number = 0.0
         tuned: Number = 0.0
+        bound: Number = 0.0
         for index, (link, peers, sent) in enumerate(self.levels(collective)):
-            fixed += link.latency * self.hops(link, peers)
-            sending = sent / (self.usable(link, peers) * self.link_efficiency)
+            latency += link.latency * self.hops(link, peers)
+            at_full_rate = sent / self.usable(link, peers)
+            sending = at_full_rate / self.link_efficiency
             if index > 0:
-                fixed += self.network_time * jnp.minimum(peers - 1, 1.0)
-                sending *= engine.network_dispatch_factor if collective.pattern == "all_to_all" else 1.0
+                set_up += self.network_time * jnp.minimum(peers - 1, 1.0)
+                sending *= engine.network_dispatch_factor if is_dispatch else 1.0
             moving, tuned = moving + sending, tuned + link.topology.pick({"pcie": 0.0}, sending)
-        between = self.link_softness * jnp.where(tuned > 0, jnp.sqrt(fixed * tuned + 1e-36), 0.0)
-        return Time(network=(fixed + moving + between) * engine.collective_factor)
+            bound = jnp.maximum(bound, at_full_rate)
+        between = self.link_softness * jnp.where(tuned > 0, jnp.sqrt(latency * tuned + 1e-36), 0.0)
+        return Time(network=jnp.maximum((latency + moving + between + set_up) * engine.collective_factor, bound))
 
     def draw_at(self, in_steps: Number, busy: Number) -> Number:
         """P = power * ((1 - s) idle_draw + s min(1, (1 - b) waiting_draw + b busy_draw)), for those shares s and b."""

@@ -35,6 +35,8 @@ def time(toy, pattern, group, stride=1.0):
         (f"{TWO_LEVELS}, engine.network_dispatch_factor = 3", "all_to_all", 8, 10 * 3 / 8 + 5 + 3 * 100 * 4 / 8),
         ("chip.dispatch_time = 2 us", "all_to_all", 8, 10 * 7 / 8 + 3 * 2),
         ("chip.dispatch_time = 2 us", "all_reduce", 4, 15),
+        ("chip { dispatch_time = 2 us, link_softness = 2 }", "all_to_all", 2, 5 + 2),
+        ("engine.collective_factor = 0.5", "all_reduce", 4, 15),  # No factor takes it past the datasheet.
         (f"{TWO_LEVELS}, engine.network_dispatch_factor = 3", "all_reduce", 8, 15 + 5 + 100 / 4),
     ],
 )
