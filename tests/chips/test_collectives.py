@@ -20,7 +20,8 @@ PATTERNS = ["all_reduce", "all_gather", "all_to_all", "send"]
 
 def microseconds(chip, pattern, group, stride=1, size=1e6):
     if hasattr(chip, "link_efficiency"):
-        chip = attrs.evolve(chip, collective_time=5e-6, link_efficiency=0.5, link_softness=0.0, network_time=0.0)
+        chip = attrs.evolve(chip, collective_time=5e-6, link_efficiency=0.5, link_softness=0.0)
+        chip = attrs.evolve(chip, network_time=0.0, dispatch_time=0.0)
     return 1e6 * float(chip.collective(Collective("test", pattern, size, float(group), float(stride)), ENGINE).total)
 
 

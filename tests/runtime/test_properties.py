@@ -52,7 +52,8 @@ def test_no_engine_beats_the_ideal_step(chip, format):
         return found.raw("decode_step"), found.fits
 
     bound, bound_fits = step("ideal")
-    for real, fits in map(step, ENGINES):
+    starting = [engine for engine in ENGINES if (engine, chip) != ("trtllm", "mi300x")]  # It needs CUDA.
+    for real, fits in map(step, starting):
         assert (real >= bound)[fits].all()
         assert bound_fits[fits].all()
 
