@@ -1,1 +1,3 @@
 """Continuous batching with chunked prefill: its closed forms and its scheduler."""
+#
+#

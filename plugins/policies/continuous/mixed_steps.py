@@ -11,6 +11,8 @@ from infer.plugins.policies.queueing.steps import chunk_count, mixed_step, prefi
 
 _FULLEST_BIN = 0.75
 """Of n balls in r bins at random, the fullest has about n / r + this * sqrt(2 (n - 1) / r * ln r)."""
+_OUT_OF_STEP = 0.25
+"""Last chunks leave less of the token budget unused, by this power of a prompt's share of its run's steps. Tuned."""
 
 
 @attrs.frozen
@@ -51,18 +53,14 @@ class MixedSteps:
         steps = rounded_up(self._pool, exact, exact**2 * (self._workload.inputs.square - 1) / group)
         return jnp.maximum(steps, self.chunks)
 
-    def in_a_run(self, group: Number, steps: Number, rate: Number) -> Number:
-        """The mean requests in a run of mixed steps that a `group` opens for that many `steps`.
-
-        More come at `rate` in each step, and join while a prefill is under way. As in M/D/infinity's busy period,
-        that makes a lone prompt's c - 1 further steps (exp(rate (c - 1)) - 1) / (1 - exp(-rate)).
-        """
-        rate, further = rate + 1e-9, self.chunks - 1
-        steps += jnp.expm1(jnp.minimum(rate * further, 20.0)) / -jnp.expm1(-rate) - further
-        return (group + rate * (steps - 1)) * self.chunks / steps
-
     def holding(
-        self, decodes: Number, requests: Number, variance: Number, group: Number = 1.0, crowding: Number = 0.0
+        self,
+        decodes: Number,
+        requests: Number,
+        variance: Number,
+        run: Number,
+        group: Number = 1.0,
+        crowding: Number = 0.0,
     ) -> MixedStep:
         """The mean step with that many `requests` in prefill, a count with that `variance`, or of an aligned `group`.
 
@@ -76,10 +74,10 @@ class MixedSteps:
         )
         group = jnp.maximum(group, requests)
         longest = tokens / group * self._on_fullest_rank(group, variance, crowding)
-        # All but the last chunk of a prompt fill the budget, and one such chunk on any rank that is out of step with
-        # the others sets the pace.
+        # All but the last chunk of a prompt fill the budget, and one such chunk on any rank sets the pace. So a
+        # longer `run` of overlapping prompts has fewer short steps.
         unused = self._capacity - expected_min(longest, self._capacity, deviation)
-        unused *= self.chunks ** -jnp.minimum(variance, busy - 1)
+        unused *= jnp.minimum(self.chunks / run, 1.0) ** (_OUT_OF_STEP * jnp.minimum(self._ranks - 1, 1.0))
         fullest = self._pool.decoder.site.on_busiest_rank(
             tokens / busy, jnp.maximum(self._capacity - unused, tokens / busy)
         )

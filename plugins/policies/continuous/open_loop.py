@@ -65,9 +65,9 @@ def _steady_state(stream: Stream) -> tuple[Steps, LinearizedStep, Number]:
         batch = before + (demand.time - before) / jnp.maximum(1 - demand.slope, 1e-4)
         batch = jnp.clip(batch, 1.0, jnp.minimum(_MAX_LEAP * demand.time, stream.admission.slots))
         mix = steps.mix
-        return (batch, mix.chunks * mix.prompts, mix.count_variance, mix.group), (steps, itl, batch)
+        return (batch, mix.chunks * mix.prompts, mix.count_variance, mix.run, mix.group), (steps, itl, batch)
 
-    empty: tuple[Number, ...] = tuple(jnp.asarray(value, float) for value in (1.0, 1.0, 0.0, 1.0))
+    empty: tuple[Number, ...] = tuple(jnp.asarray(value, float) for value in (1.0, 1.0, 0.0, 1.0, 1.0))
     steps, itl, batch = pick(jax.lax.scan(one_round, empty, length=_NEWTON_ROUNDS)[1], -1)
     return steps, itl, batch
 

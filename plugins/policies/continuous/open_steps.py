@@ -102,7 +102,7 @@ class Steps:
         return mix.chunks * (mix.time + more * room / root(more**2 + room**2))
 
 
-def priced(stream: Stream, batch: Number, requests: Number, variance: Number, aligned: Number) -> Steps:
+def priced(stream: Stream, batch: Number, requests: Number, variance: Number, run: Number, aligned: Number) -> Steps:
     """Near that batch, with that many requests in the mean mixed step."""
     replica, workload, engine, rate = stream.admission.replica, stream.workload, stream.pool.engine, stream.stalling
     mixed, decodes = MixedSteps(replica, workload, batch - 1, batch - 1), stream.mixes * (batch - 1)
@@ -111,9 +111,9 @@ def priced(stream: Stream, batch: Number, requests: Number, variance: Number, al
     # The secant reaches back where a step has no room for more.
     more = jnp.minimum(1.2 * requests, full * mixed.chunks)
     fewer = jnp.maximum(jnp.minimum(requests, more / 1.2), 1.0)
-    kinds = [mixed.holding(decodes, count, variance, aligned) for count in (fewer, more)]
-    kinds += [mixed.holding(stream.mixes * (larger(batch) - 1), fewer, variance, aligned)]
-    kinds += [mixed.holding(decodes, full * mixed.chunks, 0.0)]
+    kinds = [mixed.holding(decodes, count, variance, run, aligned) for count in (fewer, more)]
+    kinds += [mixed.holding(stream.mixes * (larger(batch) - 1), fewer, variance, run, aligned)]
+    kinds += [mixed.holding(decodes, full * mixed.chunks, 0.0, mixed.chunks)]
     plain = (decode_step(workload, size) for size in (batch, larger(batch)))
     cost, slower, *costs = replica.costs(*plain, *(kind.step for kind in kinds))
     during = rate * costs[0].time.total  # A prompt follows if one came during the last, or a backlog stands.
@@ -139,6 +139,7 @@ def priced(stream: Stream, batch: Number, requests: Number, variance: Number, al
         square=workload.inputs.square,
         chunks=mixed.chunks,
         full=full,
+        ranks=ranks,
         hold=Gathering(share=share, wanted=wanted, expected=expected, joined=joined, steps=longer),
         decode_time=decode.time,
         decoding=decoding,

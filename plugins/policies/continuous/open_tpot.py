@@ -12,10 +12,12 @@ from infer.plugins.policies.queueing.queues import (
 )
 from infer.plugins.policies.queueing.tails import Z_90, short_reply_stall, stall_tail
 
-_BENDING = 1.7
+_BENDING = 1.8
 """A rise r in ITL, where the ceiling leaves room for h, becomes r / (1 + this * r / h). Tuned."""
-_COMPANY = 0.5
-"""The share of those that come with a request which counts for its batch. Step times are concave in that. Tuned."""
+_SHARED_GAPS = 0.7
+"""Prompts that come within this many mean gaps between arrivals share the fixed cost of a step. Tuned."""
+_HOLD_SHARPNESS = 2.5
+"""A reply of K steps meets the share exp(-(H / K)^this) of the stalls, where a hold lasts H steps. Tuned."""
 _MIN_HEADROOM = 0.05
 """The ceiling on ITL lies at least this share above the mean, so that it bends smoothly. Tuned."""
 
@@ -33,21 +35,23 @@ def request_itl(stream: Stream, steps: Steps) -> tuple[Number, Number]:
     # A renewal process has (gaps - 1) / 2 more arrivals after one of its own.
     burst = in_burst(mix.rate * (stream.decode_steps * itl + at_start), stream.gaps)
     at_start += burst / mix.rate
-    work, gap = jnp.minimum(steps.load / mix.busy, 1.0), 1 / mix.rate
+    work, gap = jnp.minimum(steps.load / mix.busy, 1.0), _SHARED_GAPS / mix.rate
 
     def stalling(time: Number) -> Number:
         """The work of the prompts that come in that time adds up. The fixed cost of their step does not."""
         return work * time - (1 - work) * gap * jnp.expm1(-jnp.maximum(time, -gap) / gap)
 
-    ahead = (stalling(at_start) - stalling(at_end)) / stalling(decode_time)  # In decode steps' worth of prompts.
+    # On other ranks they have run beside its own chunks, and half of those are done. That fades in a long run.
+    beside = (1 - 1 / mix.chunks) * (1 - 1 / mix.ranks) / 2 / mix.square
+    done = beside * stalling(steps.own_time) * jnp.exp(-mix.rate * steps.own_time / 2)
+    ahead = (stalling(at_start) - done - stalling(at_end)) / stalling(decode_time)  # In decode steps' worth of prompts.
     headroom = jnp.where(ahead > 0, _ceiling(stream, steps) - itl, itl - decode_time)
     ahead /= 1 + _BENDING * jnp.abs(ahead) * (itl - decode_time) / count / jnp.maximum(headroom, 1e-9 * itl)
-    stall = ahead * (itl - decode_time)
-    # By Little's law. Those prompts join its batch too, as do the earlier ones of its burst.
-    batch = (
-        stream.rate * stream.decode_steps * itl + mix.rate * ahead * decode_time + _COMPANY * (mix.rate * stall + burst)
-    )
-    return itl + stall / count, 1 + jnp.maximum(batch, 0.0)
+    # By Little's law. Those prompts join its batch too, as do about half of the earlier ones of its burst.
+    batch = stream.rate * stream.decode_steps * itl + mix.rate * ahead * itl + burst / 2
+    # A short reply may end within the hold that follows its own prefill, and then nothing stalls it.
+    exposed = jnp.exp(-((mix.hold_time / decode_time / count + 1e-9) ** _HOLD_SHARPNESS))
+    return decode_time + exposed * (itl - decode_time) * (1 + ahead / count), 1 + jnp.maximum(batch, 0.0)
 
 
 def with_tail(stream: Stream, steps: Steps, itl: LinearizedStep, batch: Number) -> Delay:

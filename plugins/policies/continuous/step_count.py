@@ -4,6 +4,7 @@ import attrs
 
 from infer.plugin import Number, Replica, Workload, jnp
 from infer.plugins.policies.continuous.mixed_steps import Hold, MixedStep, MixedSteps
+from infer.plugins.policies.queueing.queues import busy_period
 
 _MIXING_STEPS = 3
 """Clients that have drifted by this many steps no longer come in the order in which they started."""
@@ -81,14 +82,17 @@ class Sharing:
         late = (1 - count.mixes) * jnp.minimum(mixed.chunks - 1, on_their_way)
         self._group = jnp.minimum(jnp.maximum(held, count.sharing_a_step(1 / window)[0]) + rate * late, n)
         self._crowding = crowding * (1 - jnp.maximum(by_chance, self._group) / n)
-        steps = jnp.maximum(mixed.steps_of(self._group, self._crowding), mixed.chunks - late * jnp.expm1(-rate))
-        aligned = jnp.clip(mixed.in_a_run(self._group, steps, count.mixes * rate), 1.0, n)
+        joining, staggered = count.mixes * rate + 1e-9, -late * jnp.expm1(-rate)
+        extended = busy_period(joining, mixed.chunks) - mixed.chunks
+        steps = jnp.maximum(mixed.steps_of(self._group, self._crowding), mixed.chunks + staggered) + extended
+        aligned = jnp.clip((self._group + joining * (steps - 1)) * mixed.chunks / steps, 1.0, n)
 
         self.prefilling = jnp.maximum(count.mixes * by_chance, aligned)  # The requests in the mean mixed step.
         self._variance = by_chance * (met - by_chance) * jnp.minimum(self.prefilling / by_chance, 1.0) ** 2
         self.seen_on_arrival = jnp.maximum(met, aligned)  # Those in a new request's step, with itself.
         self.held_steps = hold.steps * jnp.maximum(1 - (by_chance - 1) / (hold.joined + 1e-9), 0.0)
         self.mixed_steps = n / mixed.prompts(self.prefilling)  # M
+        self._run = jnp.minimum(mixed.chunks + staggered + extended, self.mixed_steps)
         self.followed = jnp.minimum(self.mixed_steps / count.window, 1.0) * (1 - self.prefilling / n)
         away = count.scatter * (count.absent + self.held_steps)
         self.decoding = n - (n - 1) * away / (count.decode_steps + away + 1e-9)  # The mean decode step's batch.
@@ -109,10 +113,11 @@ class Sharing:
         """The mean mixed step, a new request's, and the first round's."""
         count, mixed = self.count, self.count.mixed
         decodes = count.piggybacked_decodes(self.prefilling + count.n - self.decoding)
-        together = self._variance, self._group, self._crowding
+        together = self._variance, self._run, self._group, self._crowding
         mean, own = (mixed.holding(decodes, n, *together) for n in (self.prefilling, self.seen_on_arrival))
+        run = jnp.minimum(self.first_round_steps, mixed.chunks + count.pool.engine.arrival_steps)
         # While the first round is prefilled, half of it decodes on average, with no output in the KV cache yet.
-        first = mixed.holding(count.piggybacked_decodes(mixed.prompts(self._at_first)) / 2, self._at_first, 0.0)
+        first = mixed.holding(count.piggybacked_decodes(mixed.prompts(self._at_first)) / 2, self._at_first, 0.0, run)
         return mean, own, attrs.evolve(first, step=attrs.evolve(first.step, context=count.workload.input))
 
     def queued_steps(self, decode_time: Number, missed: Number) -> tuple[Number, Number]:

@@ -3,10 +3,12 @@
 import attrs
 
 from infer.plugin import Number, as_tree, jnp, solve
-from infer.plugins.policies.queueing.queues import MAX_LOAD, at_most, emptiness
+from infer.plugins.policies.queueing.queues import MAX_LOAD, at_most, busy_period, emptiness
 
 _ONE_CHUNK, _MANY_CHUNKS = 2.6, 1.6
 """A backlog keeps a run of mixed steps going with a probability near load^this. Both fit M/D/1's idle chance."""
+_RANKS = 0.25
+"""More DP attention ranks raise the power for many chunks by this power of their number. Tuned."""
 
 
 @as_tree
@@ -38,6 +40,7 @@ class StepMix:
     square: Number
     """E[L²] / E[L]² of their lengths."""
     chunks: Number
+    ranks: Number
     full: Number
     """The prompts that fill a step."""
     hold: Gathering
@@ -91,12 +94,24 @@ class StepMix:
         return (unheld + held) * self._ending()
 
     @property
+    def hold_time(self) -> Number:
+        """How long prompts are held after a run. Bursts change how many come in that time, and hardly the time."""
+        hold, (unheld, held) = self.hold, self._pause()
+        held += hold.share * unheld / self._by_chance * (at_most(hold.wanted, hold.expected) - hold.joined)
+        return jnp.maximum(held, 0.0) / self.rate
+
+    @property
     def held_time(self) -> Number:
-        """The mean prompt's wait for other ranks' prompts. It is Little's law, over the time of the holds."""
-        hold, arrivals = self.hold, self.arrivals
-        first = jnp.clip(arrivals, 1.0, hold.wanted)
-        waiting = first + jnp.minimum(hold.joined, hold.wanted - first) / 2
-        return waiting * self._pause()[1] / self.rate * self._ending() / self.prompts
+        """The mean prompt's wait for other ranks' prompts, by Little's law."""
+        first = jnp.clip(self.arrivals, 1.0, self.hold.wanted)
+        waiting = first + jnp.minimum(self.hold.joined, self.hold.wanted - first) / 2
+        return waiting * self.hold_time * self._ending() / self.prompts
+
+    @property
+    def run(self) -> Number:
+        """The steps of a run of prefills that overlap. Bursts leave a long gap sooner than Poisson arrivals."""
+        arrivals = self.arrivals * 2 / (1 + self.gaps)
+        return busy_period(arrivals, self.chunks)
 
     def _pause(self) -> tuple[Number, Number]:
         """What comes in the decode steps after a run: until a first prompt waits, and while that is held.
@@ -114,15 +129,9 @@ class StepMix:
         return empty * self._by_chance, hold.share * jnp.maximum(joining, 0.0)
 
     def _ending(self) -> Number:
-        """The chance that a mixed step leaves no prefill unfinished: one over the steps of a busy period.
-
-        In M/D/infinity a prompt's c - 1 further steps become (exp(a (c - 1)) - 1) / (1 - exp(-a)), for a arrivals in a
-        step. Where the token budget runs out, a backlog keeps it going too.
-        """
-        arrivals, further = self.arrivals, self.arrivals * (self.chunks - 1)
-        extended = jnp.expm1(jnp.minimum(emptiness(further, self._uneven(further)), 30.0))
-        steps = 1 + self.hold.steps + extended / -jnp.expm1(-emptiness(arrivals, self._uneven(arrivals)))
-        power = _MANY_CHUNKS + (_ONE_CHUNK - _MANY_CHUNKS) / self.chunks
+        """The chance that a mixed step leaves no prefill unfinished: one over a run's steps, unless a backlog stands."""
+        arrivals, steps = self.arrivals, self.run + self.hold.steps
+        power = _MANY_CHUNKS * self.ranks**_RANKS * (1 - 1 / self.chunks) + _ONE_CHUNK / self.chunks
         return (1 - jnp.clip(arrivals / self.full, 1e-9, 1.0) ** power) / steps
 
     @property
@@ -130,17 +139,12 @@ class StepMix:
         during = self.rate * self.decode_time
         return 1 + self.decoding * self.gaps * (during / -jnp.expm1(-during) - 1)
 
-    def _uneven(self, arrivals: Number) -> Number:
-        """Over a long time, a count's variance is `gaps` times its mean."""
-        return (self.gaps - 1) / jnp.maximum(arrivals, 1.0)
-
     @property
     def _mixing(self) -> Number:
         """Uneven steps and gaps make the arrivals in a step vary more than a Poisson count."""
+        uneven = (self.gaps - 1) / jnp.maximum(self.arrivals, 1.0)  # A large count has the variance `gaps` * mean.
         lengths = self.prompts / self.chunks * (self.square - 1)
-        return self._uneven(self.arrivals) + (self.slope / self.time) ** 2 * (
-            lengths + self.count_variance / self.chunks**2
-        )
+        return uneven + (self.slope / self.time) ** 2 * (lengths + self.count_variance / self.chunks**2)
 
     @property
     def count_variance(self) -> Number:

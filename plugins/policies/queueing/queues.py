@@ -85,6 +85,14 @@ def emptiness(mean: Number, mixing: Number) -> Number:
     return jnp.log1p(jnp.maximum(mean * mixing, -0.999)) / mixing
 
 
+def busy_period(arrivals: Number, chunks: Number) -> Number:
+    """The steps in which prefills of c steps overlap, as in M/D/infinity: 1 + (exp(a (c - 1)) - 1) / (1 - exp(-a)).
+
+    a is the `arrivals` in a step.
+    """
+    return 1 + jnp.expm1(jnp.minimum(arrivals * (chunks - 1), 20.0)) / -jnp.expm1(-arrivals)
+
+
 def shows_in_p99(chance: Number) -> Number:
     """A smooth step from 0 to 1 in place of `chance` > 1%, so that a search has a gradient."""
     return chance / (chance + _HALF_IN_TAIL)
