@@ -1,6 +1,6 @@
 """How far the closed forms lie from the simulator, on seeded deployments and on those that searches pick.
 
-python benchmarks/against_simulator.py [--cases 1000] [--seed 0] [--only continuous/open] [--verbose]
+python benchmarks/against_simulator.py [--cases 1050] [--seed 0] [--only continuous/open] [--verbose]
 """
 
 import argparse
@@ -154,7 +154,7 @@ def errors_of(case: Case) -> dict[str, float]:
     runs = case.simulated()
     simulated = {name: statistics.mean(figures(run)[name] for run in runs) for name in figures(runs[0])}
     errors = {name: runs[0].estimates[name] / simulated[name] - 1 for name in METRICS}
-    for metric, share in itertools.product(("ttft", "tpot"), (90, 99)):
+    for metric, share in itertools.product(("ttft", "tpot"), (90, 99)) if case.group == "continuous/open" else ():
         limit = simulated[f"{metric}_p{share}"]
         attainment = estimated(f"{case.members}, target.{metric} = {limit:.9f} s")["attainment"]
         errors[f"{metric} attainment at {share}%"] = attainment - share / 100
@@ -173,22 +173,23 @@ def missed_medians(found: dict[str, list[Row]]) -> Iterator[str]:
 
 
 def missed_bounds(rows: list[Row]) -> Iterator[str]:
-    calm = [row for row in rows if row[0].utilization < BUSY]
+    if not (calm := [row for row in rows if row[0].utilization < BUSY]):
+        return
     print(f"\n{len(calm)} deployments below {BUSY:.0%} utilization")
     for name, (bound, share) in BOUNDS.items():
         within = statistics.mean(abs(errors[name]) <= bound for _, errors in calm)
         case, errors = max(calm, key=lambda row: abs(row[1][name]))
         print(f"{name} is within {bound:.0%} on {within:.1%}. The worst, {errors[name]:+.0%}: {case}")
         yield from [name] * (within < share)
-    for name in (name for name in calm[0][1] if name not in METRICS):
-        points = [100 * abs(errors[name]) for case, errors in calm if case.group.endswith("open")] or [0.0]
+    for name in dict.fromkeys(name for _, errors in calm for name in errors if name not in METRICS):
+        points = [100 * abs(errors[name]) for _, errors in calm if name in errors]
         within = statistics.mean(error <= 3 for error in points)
         print(f"Open loads, {name}: median {statistics.median(points):.1f} points off, within 3 on {within:.0%}")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=1000)
+    parser.add_argument("--cases", type=int, default=1050)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=GROUPS, action="append")
     parser.add_argument("--verbose", action="store_true", help="print every case")
@@ -201,7 +202,7 @@ def main() -> int:
         for case in itertools.islice(cases(group, arguments.seed), count):
             found[group].append((case, errors := errors_of(case)))
             if arguments.verbose:
-                print(*(f"{name} {error:+.0%}" for name, error in errors.items()), case, flush=True)
+                print(*(f"{name} {error:+.0%}" for name, error in errors.items()), group, case, flush=True)
     missed = [*missed_medians(found), *missed_bounds([row for rows in found.values() for row in rows])]
     print(f"\nTargets missed: {', '.join(missed) or 'none'}")
     return 1 if missed else 0

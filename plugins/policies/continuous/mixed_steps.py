@@ -47,10 +47,12 @@ class MixedSteps:
         """The prompts' worth of tokens in a step while that many requests are in prefill."""
         return jnp.minimum(requests / self.chunks, self.full)
 
-    def steps_of(self, group: Number, crowding: Number = 0.0) -> Number:
-        """The steps of a `group` that starts together, and ends with its fullest rank."""
-        exact = self._on_fullest_rank(group, 0.0, crowding) * self._workload.fresh / self._capacity
-        steps = rounded_up(self._pool, exact, exact**2 * (self._workload.inputs.square - 1) / group)
+    def steps_of(self, group: Number, variance: Number = 0.0, crowding: Number = 0.0) -> Number:
+        """The steps of a `group`, a count with that `variance`, that starts together and ends with its fullest rank."""
+        each = self._workload.fresh / self._capacity
+        exact = self._on_fullest_rank(group, variance, crowding) * each
+        variance = exact**2 * (self._workload.inputs.square - 1) / group + variance * (each / self._ranks) ** 2
+        steps = rounded_up(self._pool, exact, variance)
         return jnp.maximum(steps, self.chunks)
 
     def holding(

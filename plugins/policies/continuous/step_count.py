@@ -80,12 +80,16 @@ class Sharing:
         # Those that are already on their way join a prefill of several steps too.
         on_their_way = count.absent + (1 - count.scatter) * count.pool.engine.arrival_steps
         late = (1 - count.mixes) * jnp.minimum(mixed.chunks - 1, on_their_way)
-        self._group = jnp.minimum(jnp.maximum(held, count.sharing_a_step(1 / window)[0]) + rate * late, n)
+        together, with_one = count.sharing_a_step(1 / window)
+        self._group = jnp.minimum(jnp.maximum(held, together) + rate * late, n)
         self._crowding = crowding * (1 - jnp.maximum(by_chance, self._group) / n)
         joining, staggered = count.mixes * rate + 1e-9, -late * jnp.expm1(-rate)
         extended = busy_period(joining, mixed.chunks) - mixed.chunks
-        steps = jnp.maximum(mixed.steps_of(self._group, self._crowding), mixed.chunks + staggered) + extended
-        aligned = jnp.clip((self._group + joining * (steps - 1)) * mixed.chunks / steps, 1.0, n)
+        steps = mixed.steps_of(self._group, together * (with_one - together), self._crowding)
+        steps = jnp.maximum(steps, mixed.chunks + staggered) + extended
+        # The further steps of a group that overflows have room for about half of those on their way.
+        later = (1 - count.mixes) * jnp.minimum(steps - mixed.chunks - staggered, on_their_way - late) / 2
+        aligned = jnp.clip((self._group + joining * (steps - 1) + rate * later) * mixed.chunks / steps, 1.0, n)
 
         self.prefilling = jnp.maximum(count.mixes * by_chance, aligned)  # The requests in the mean mixed step.
         self._variance = by_chance * (met - by_chance) * jnp.minimum(self.prefilling / by_chance, 1.0) ** 2

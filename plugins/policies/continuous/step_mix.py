@@ -129,7 +129,7 @@ class StepMix:
         return empty * self._by_chance, hold.share * jnp.maximum(joining, 0.0)
 
     def _ending(self) -> Number:
-        """The chance that a mixed step leaves no prefill unfinished: one over a run's steps, unless a backlog stands."""
+        """The chance that a mixed step leaves no prefill unfinished: that it ends a run, and that no backlog stands."""
         arrivals, steps = self.arrivals, self.run + self.hold.steps
         power = _MANY_CHUNKS * self.ranks**_RANKS * (1 - 1 / self.chunks) + _ONE_CHUNK / self.chunks
         return (1 - jnp.clip(arrivals / self.full, 1e-9, 1.0) ** power) / steps
@@ -142,7 +142,7 @@ class StepMix:
     @property
     def _mixing(self) -> Number:
         """Uneven steps and gaps make the arrivals in a step vary more than a Poisson count."""
-        uneven = (self.gaps - 1) / jnp.maximum(self.arrivals, 1.0)  # A large count has the variance `gaps` * mean.
+        uneven = (self.gaps - 1) / jnp.maximum(self.arrivals, 1.0)  # A large count varies by `gaps` * mean.
         lengths = self.prompts / self.chunks * (self.square - 1)
         return uneven + (self.slope / self.time) ** 2 * (lengths + self.count_variance / self.chunks**2)
 
