@@ -1,10 +1,12 @@
 """The prefill replicas, which share one queue, and the transfer of each KV cache to the decode pool."""
 
+from collections.abc import Callable
+
 import attrs
 
-from infer.plugin import Link, Number, Pool, Replica, Workload, jnp
+from infer.plugin import Link, Number, Pool, Replica, Workload, jax, jnp
 from infer.plugins.policies.disaggregated.prefill_queue import Chunking, PrefillQueue
-from infer.plugins.policies.queueing.queues import Delay, gap_variance, pooled, queue_wait
+from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, gap_variance, pooled, queue_wait
 from infer.plugins.policies.queueing.steps import device_time
 
 
@@ -61,3 +63,16 @@ class PrefillPool:
         # A long prompt is slow both to prefill and to send, so those two excesses add in full.
         excess = prefill.excess + transfer.send_time * (workload.prompts.p99 - 1)
         return Delay(prefill.mean + transfer.send_time + transfer.latency, excess) + for_link
+
+    def mean_latency_near(self, rate: Number) -> Callable[[Number], Number]:
+        """A secant of `latency` in u / (1 - u), for the load u. It has the same pole, and is far cheaper to solve."""
+
+        def odds(rate: Number) -> Number:
+            load = jnp.minimum(rate / self.peak_rate, MAX_LOAD)
+            return load / (1 - load)
+
+        near = odds(rate)
+        points = jnp.stack([near, 0.98 * near])
+        here, lower = jax.vmap(lambda at: self.latency(self.peak_rate * at / (1 + at)).mean)(points)
+        slope, least = jnp.maximum(here - lower, 0.0) / (0.02 * near + 1e-12), self.latency(0.0).mean
+        return lambda rate: jnp.maximum(here + slope * (odds(rate) - near), least)

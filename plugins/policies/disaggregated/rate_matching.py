@@ -47,7 +47,7 @@ class RateMatching:
 
     def open_loop(self, offered: Number) -> Service:
         # The least loaded replica takes a request, so the replicas share what it adds to the batch.
-        fullest, decode = self._steady_state(lambda _: offered, own=1 / self._replicas)
+        fullest, decode = self._steady_state(lambda *_: offered, own=1 / self._replicas)
         decode_peak, prefill_peak = self._slots / (self._steps * fullest.time), self._prefill.peak_rate
         rate = jnp.minimum(offered, MAX_LOAD * jnp.minimum(prefill_peak, decode_peak))
         step_rate = rate / self._replicas * self._steps
@@ -68,12 +68,14 @@ class RateMatching:
         others = (clients - 1) / clients  # The arrival theorem: a request queues only behind other clients' requests.
         most = jnp.clip(clients / self._replicas, 1.0, slots)
 
-        def request_rate(step: LinearizedStep) -> Number:
+        def request_rate(step: LinearizedStep, near: Number) -> Number:
             """Solves Little's law: rate = clients / (TTFT(rate) + decode time(rate))."""
+            prefill_time = prefill.mean_latency_near(near * others)
 
             def too_fast(rate: Number) -> Number:
                 batch = jnp.clip(step.occupancy(rate / self._replicas * steps, own=0.0), 1.0, slots)
-                return rate - clients / (self._before_decode(rate * others, step, batch - 1).mean + steps * step(batch))
+                ttft = self._entry(step, batch - 1).mean + prefill_time(rate * others)
+                return rate - clients / (ttft + steps * step(batch))
 
             return solve(too_fast, 1e-9, jnp.minimum(prefill.peak_rate, self._replicas * most / (steps * step(most))))
 
@@ -106,26 +108,33 @@ class RateMatching:
         service = self._service(fullest, decode, decode.rate * decoding / self._replicas, ttft, more=0.0)
         return attrs.evolve(service, request_rate=rate, peak_rate=jnp.maximum(service.peak_rate, rate))
 
-    def _steady_state(self, rate_at: Callable[[LinearizedStep], Number], own: Number) -> tuple[LinearizedStep, Decode]:
-        """The step of a full decode replica, and the one under the load, where a request adds `own` to the batch."""
+    def _steady_state(
+        self, rate_at: Callable[[LinearizedStep, Number], Number], own: Number
+    ) -> tuple[LinearizedStep, Decode]:
+        """The step of a full decode replica, and the one under the load, where a request adds `own` to the batch.
 
-        def price(batch: Number) -> Decode:
+        `rate_at` also gets the rate of the round before.
+        """
+
+        def price(batch: Number, rate: Number) -> Decode:
             steps = (decode_step(self._workload, size) for size in (batch, larger(batch)))
             cost, slower = self._admission.replica.costs(*steps)
             step = LinearizedStep.through(batch, cost.time.total, slower.time.total)
-            return Decode(cost, step, rate_at(step))
+            return Decode(cost, step, rate_at(step, rate))
 
-        def next_batch(decode: Decode) -> Number:
-            return own + decode.step.occupancy(decode.rate / self._replicas * self._steps, own)
+        def next_round(decode: Decode) -> tuple[Number, Number]:
+            return own + decode.step.occupancy(decode.rate / self._replicas * self._steps, own), decode.rate
 
-        fullest, steady = fixed_point(price, next_batch, self._admission.slots)
+        fullest, steady = fixed_point(price, next_round, self._admission.slots, 0.7 * self._prefill.peak_rate)
         return fullest.step, steady
 
     def _before_decode(self, rate: Number, step: LinearizedStep, others: Number) -> Delay:
         """TTFT without the wait for a slot: handling, the prefill pool, and the decode step in progress."""
+        return self._entry(step, others) + self._prefill.latency(rate)
+
+    def _entry(self, step: LinearizedStep, others: Number) -> Delay:
         engine, in_progress = self._pool.engine, jnp.minimum(others, 1.0) * step.time
-        entry = Delay(engine.handling(self._workload.input) + engine.entry_steps * in_progress, in_progress / 2)
-        return entry + self._prefill.latency(rate)
+        return Delay(engine.handling(self._workload.input) + engine.entry_steps * in_progress, in_progress / 2)
 
     def _service(self, fullest: LinearizedStep, decode: Decode, running: Number, ttft: Delay, more: Number) -> Service:
         """The p99 batch has `more` sequences than the mean. The policy fills in `prefill_share` and the limits."""

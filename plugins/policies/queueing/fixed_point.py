@@ -52,15 +52,20 @@ def larger(batch: Number) -> Number:
 
 
 def fixed_point(
-    price: Callable[[Number], _Priced], next_batch: Callable[[_Priced], Number], slots: Number
+    price: Callable[..., _Priced], next_round: Callable[[_Priced], tuple[Number, ...]], slots: Number, *more: Number
 ) -> tuple[_Priced, _Priced]:
-    """Newton's method from a full batch down. It gives what `price` found for that batch, and for the last."""
+    """Newton's method from a full batch down. It gives what `price` found for that batch, and for the last.
 
-    def one_round(batch: jax.Array, _: None) -> tuple[jax.Array, _Priced]:
-        priced = price(batch)
-        return jnp.clip(next_batch(priced), 1.0, slots), priced
+    `next_round` gives what `price` takes: the batch, and any other unknowns, which start at `more`.
+    """
 
-    _, rounds = jax.lax.scan(one_round, jnp.asarray(slots, float), length=_NEWTON_ROUNDS)
+    def one_round(state: tuple[Number, ...], _: None) -> tuple[tuple[Number, ...], _Priced]:
+        priced = price(*state)
+        batch, *others = next_round(priced)
+        return (jnp.clip(batch, 1.0, slots), *others), priced
+
+    start: tuple[Number, ...] = tuple(jnp.asarray(value, float) for value in (slots, *more))
+    _, rounds = jax.lax.scan(one_round, start, length=_NEWTON_ROUNDS)
     return pick(rounds, 0), pick(rounds, -1)
 
 

@@ -57,13 +57,13 @@ def open_loop(admission: Admission, workload: Workload, timeout: Number) -> Serv
     offered = workload.rate / pool.shard.replicas
     timeout = jnp.minimum(timeout, 100 * slots / offered)  # By then any batch is full.
 
-    def next_size(near: list[StaticBatch]) -> Number:
+    def next_size(near: list[StaticBatch]) -> tuple[Number]:
         """A batch holds what came within the timeout, or during the last batch if that is more."""
         duration = LinearizedStep.through(near[0].size, near[0].duration, near[1].duration)
         waited, meanwhile = 1 + offered * timeout, duration.occupancy(offered, own=0.0)
         noise = _SMOOTH_MAXIMUM * jnp.minimum(waited, meanwhile) ** 1.5 / waited**0.5
         mean = (waited + meanwhile + root((waited - meanwhile) ** 2 + noise)) / 2
-        return mean + (mean - 1) / mean  # E[n²] / E[n], since a request is more often in a large batch.
+        return (mean + (mean - 1) / mean,)  # E[n²] / E[n], since a request is more often in a large batch.
 
     (full, _), (batch, slower) = fixed_point(
         lambda n: static_batches(replica, workload, n, larger(n)), next_size, slots
