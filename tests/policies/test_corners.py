@@ -86,10 +86,10 @@ def test_the_ideal_engine_has_no_stragglers(policy):
 
 def test_a_second_congested_state_gives_the_calm_figures_and_a_warning():
     """A full replica's prompts pile up on the ranks that have a free slot, so it finishes less than a calm one."""
-    ranks = """model = qwen3_30b_a3b, shard { tensor = 1, attention_data = 8, expert = 8 }
+    ranks = """model = qwen3_30b_a3b, shard { tensor = 1, attention_data = 16, expert = 16 }
         engine { mixes_prefill = false, rank_alignment = 1, hold_steps = 20 }
-        serve { batch = 512, chunk = 8192 }, workload { input = 7000, output = 1000 }"""
-    full = variant(f"{ranks}, workload.concurrency = 1000")["request_rate"]
+        serve { batch = 1024, chunk = 8192 }, workload { input = 6000, output = 100 }"""
+    full = variant(f"{ranks}, workload.concurrency = 2000")["request_rate"]
     text = f"""{DENSE}
         deployment safe : base {{ {ranks}, workload.rate = {0.95 * full:.6f} req/s }}
         deployment risky : safe {{ workload.rate = {1.05 * full:.6f} req/s }}"""
@@ -99,3 +99,14 @@ def test_a_second_congested_state_gives_the_calm_figures_and_a_warning():
     simulated = spec.simulate("risky", requests=3000)
     assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)
     assert simulated.estimates["ttft"] == pytest.approx(simulated.classes["all"].ttft.mean, rel=0.3)
+
+
+def test_where_starved_decoding_takes_every_slot_littles_law_gives_the_tpot():
+    """256 slots turn over at the arrival rate, and a request spends nearly all of its stay on 15 decode steps."""
+    members = "model = qwen3_30b_a3b, shard.tensor = 2, engine.mixes_prefill = false, serve.batch = 256"
+    members += ", workload { input = 100, output = 16 }"
+    rate = 0.6 * 0.001 / variant(f"{members}, workload.rate = 0.001 req/s")["utilization"]
+    spec = infer.loads(f"{DENSE}\ndeployment it : base {{ {members}, workload.rate = {rate:.6f} req/s }}")
+    simulated = spec.simulate("it", requests=6000)
+    assert simulated.estimates["tpot"] == pytest.approx(256 / rate / 15, rel=0.1)
+    assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)

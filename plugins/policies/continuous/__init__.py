@@ -1,3 +1,1 @@
 """Continuous batching with chunked prefill: its closed forms and its scheduler."""
-#
-#
