@@ -25,8 +25,8 @@ def by_family(document: Document) -> Owner:
         prior = family and base_of(document, family)
         if family is None or prior is None:
             return Owned(block.label, Node(block.kind, block.label, None, {}, {}, ()))
-        vendor = base_of(document, prior)
-        return Owned(family.name, document.resolver.node(document.resolver.root(prior)), vendor and vendor.name)
+        start, vendor = document.resolver.node(document.resolver.root(prior)), base_of(document, prior)
+        return Owned(family.name, start, vendor.name if vendor else None)
 
     return owner
 

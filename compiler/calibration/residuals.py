@@ -10,15 +10,17 @@ from numpy.typing import NDArray
 
 from infer.compiler.calibration.predictor import COLUMNS, Array
 from infer.compiler.intervals.coverage import REGIMES
-from infer.compiler.intervals.widths import SOURCES, WIDENINGS, Width, Widths
+from infer.compiler.intervals.widths import FIRST_TOKEN, SOURCES, WIDENINGS, Width, Widths
 
 _TAIL, _SMALLEST_TAIL = 0.1, 0.05
 _POOLED_SERIES = 6
 """An engine's or a chip's own residuals count as much as everyone's once they span this many series."""
 _NARROWEST_STEP = 0.03
 """Two runs of one server differ by about this much."""
+_LEAST_TTFT_SIDE = 1 / 4
+"""Of the span. It is less than the steps' third, since first tokens really are more often late than early."""
 _FEWEST_RUNS = 20
-_MANY_RUNS = 500
+_MANY_RUNS = 200
 """From here on, step times and throughput need no small-sample correction: with it they held on up to 91% of runs."""
 _LARGEST_ERROR = 3.0
 _PRIOR_RUNS, _WITHIN_A_SERIES = 3, 0.65
@@ -116,7 +118,8 @@ class FittedWidths:
             tail = _TAIL if is_well_measured else _tail(len(set(runs.series[pooled].tolist())))
             low, high = _quantiles(needed, own, pooled, runs.series, (tail, 1 - tail))
             floor = _NARROWEST_STEP * (source == "step")
-            widths[source] = Width(max(-low, floor), max(high, floor))
+            width = Width(max(-low, floor), max(high, floor))
+            widths[source] = width.balanced(_LEAST_TTFT_SIDE) if source in FIRST_TOKEN else width
 
 
 def narrowed(prior: Widths, runs: Residuals, count: int, correction: float) -> dict[str, Width]:

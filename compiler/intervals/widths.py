@@ -13,6 +13,7 @@ SOURCES = ("step", "throughput", "offered", "ttft", "ttft_p99", "tpot_p99", "dra
 
 `offered` is the throughput under an open load, where a benchmark's window never holds quite the stated rate.
 """
+FIRST_TOKEN = ("ttft", "ttft_p99")
 WIDENINGS = {"step": "step_widening", "ttft": "ttft_widening", "ttft_p99": "ttft_widening"}
 """The field of a chip's evidence that scales a source's width."""
 _P90_TO_P80 = 1.282 / 1.645
@@ -29,9 +30,9 @@ class Width(NamedTuple):
         """Independent doubts add in quadrature."""
         return Width(*(math.hypot(side, *others) for side in self))
 
-    def balanced(self) -> "Width":
-        """With at least a third of the span on either side: the bias of a few sources is no promise to others."""
-        return Width(*(max(side, sum(self) / 3) for side in self))
+    def balanced(self, least: float = 1 / 3) -> "Width":
+        """With at least that share of the span on either side: the bias of a few sources is no promise to others."""
+        return Width(*(max(side, least * sum(self)) for side in self))
 
     def times(self, factor: float) -> "Width":
         return Width(*(side * factor for side in self))
@@ -66,12 +67,28 @@ def _widest(widths: Iterable[Width]) -> Width:
 def _of_catalogue(deployment: Node, chip: Node, engine: Node) -> Widths:
     regime = engine.at(f"evidence.regime.{regime_of(deployment)}")
     widths = _read(regime) if isinstance(regime, Node) else _of_absolute_errors(engine)
+    if not deployment.at("workload.rounds"):
+        widths |= _without_warm_up(widths, engine)
     for name, field in WIDENINGS.items():
         if name in widths and isinstance(factor := chip.at(f"evidence.{field}"), float):
             widths[name] = widths[name].times(factor)
     if "step" in widths:
         widths["step"] = widths["step"].balanced().widened(acceptance_doubt(deployment))
     return widths
+
+
+def _without_warm_up(widths: Widths, engine: Node) -> Widths:
+    """Published TTFTs of large models stall for seconds in a benchmark's first round, which a steady load lacks.
+
+    Dense models' runs hardly stall, so the engine's errors on those bound how late a first token may be.
+    """
+    dense = engine.at("evidence.regime.dense")
+    bounds = _read(dense) if isinstance(dense, Node) else {}
+    return {
+        name: Width(widths[name].below, min(widths[name].above, bounds[name].above))
+        for name in FIRST_TOKEN
+        if name in widths and name in bounds
+    }
 
 
 def _read(regime: Node) -> dict[str, Width]:

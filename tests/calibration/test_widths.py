@@ -48,6 +48,14 @@ def test_regimes_and_chips_each_get_their_own():
     assert by_chip["odd"] == approx(2 * by_chip["even"], rel=0.1)
 
 
+def test_a_bias_in_ttft_leaves_a_quarter_of_the_span_on_the_other_side():
+    early = residuals(0.01 * STEP)
+    early.errors[:, COLUMNS.index("ttft")] += 1.0
+    fitted = FittedWidths.of(early)
+    width = fitted.by_regime["vllm", "dense"]["ttft"].times(fitted.widenings["ttft_widening"]["hopper"])
+    assert width == approx((1 + 1.282 * 0.3, (1 + 1.282 * 0.3) / 4), rel=0.05)
+
+
 def test_a_family_with_few_series_is_widened():
     """Both have the same errors. One series raises the variance threefold, and 2,000 hardly at all."""
     series = np.where(IS_ODD, "one", np.arange(COUNT).astype(str))

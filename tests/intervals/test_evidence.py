@@ -73,3 +73,11 @@ def test_evidence_without_regimes_gives_a_symmetric_interval(compiled):
 def test_runs_that_all_beat_their_predictions_still_leave_room_above(compiled):
     results = compiled("engine.evidence.regime.dense { step_low = 0.729, step_high = 1 }")
     assert step_width(results) == approx(-math.log(0.9))
+
+
+@pytest.mark.parametrize(("load", "own"), [("workload.rounds = 10", 20), ("", 3)])
+def test_only_a_benchmark_with_a_first_round_has_the_doubt_of_its_stalls(compiled, load, own):
+    """Step times are made certain, which leaves TTFT's own doubt: that of its regime, or the `dense` one's."""
+    regime = "engine.evidence.regime.speculative { step_low = 1, step_high = 1, ttft_low = 0.5, ttft_high = 20 }"
+    results = compiled(f"{EAGLE}, speculative.accepted_length = 2, {regime}, workload.concurrency = 8\n{load}")
+    assert results.intervals["it"]["ttft"][1] == approx(own * results.deployments["it"]["ttft"])
