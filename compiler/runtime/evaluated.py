@@ -26,6 +26,9 @@ Column: TypeAlias = NDArray[Any]
 """Floats with NaN for null, or objects with None for null."""
 Cell: TypeAlias = float | int | bool | str | None
 
+_RUN_ALONE = 4000
+"""This many points repay a tape of their own, which has all of their deployment's other numbers folded in."""
+
 
 @attrs.frozen(eq=False)
 class Points:
@@ -231,12 +234,12 @@ def evaluate_ends(results: Iterable[Evaluated]) -> None:
 def evaluate_all(
     sets: Sequence[Points], reads: Iterable[str] = (), rewrite: Callable[[Program], Program] | None = None
 ) -> list[Evaluated]:
-    """Those of one structure run together, and so do their intervals if the metrics that one `reads` have any."""
-    by_structure: dict[Structure, list[Points]] = {}
+    """Small sets of one structure run together, and so do their intervals if the metrics that one `reads` have any."""
+    together: dict[tuple[Structure, Points | None], list[Points]] = {}
     for points in sets:
-        by_structure.setdefault(points.structure, []).append(points)
+        together.setdefault((points.structure, points if points.count >= _RUN_ALONE else None), []).append(points)
     done: dict[Points, Evaluated] = {}
-    for structure, members in by_structure.items():
+    for (structure, _), members in together.items():
         program, ends = evaluator(structure), np.cumsum([points.count for points in members])
         program = rewrite(program) if rewrite else program
         rows = program(members[0].rows() if len(members) == 1 else np.hstack([each.numbers() for each in members]))
