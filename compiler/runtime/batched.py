@@ -21,6 +21,7 @@ Matrix: TypeAlias = NDArray[np.float64]
 """One column for each point."""
 Rows: TypeAlias = Matrix | Sequence[Any]
 """A matrix, or its rows, where a plain number stands for a row that is the same at every point."""
+_Runner: TypeAlias = Callable[[Sequence[Any], int], Matrix]
 
 _POINTS_AT_ONCE = 4096
 _SAVED_VALUES = 30_000_000
@@ -49,14 +50,10 @@ class Program:
 
     def __call__(self, *matrices: Rows) -> Matrix:
         inputs, count = _inputs(matrices)
-        tape = self._for_values.tape_for(_fixed(inputs), count)
-        results = np.empty((len(tape.outputs), count))
-        for own, part in _in_parts(inputs, count, _POINTS_AT_ONCE):
-            _fill(results[:, own], tape.run(part) if count == 1 else tape.run_on_arrays(part))
-        return results
+        return _in_numpy(self._for_values.tape_for(_fixed(inputs), count), inputs, count)
 
     def jitted(self, numbers: Rows, results: tuple[int, ...]) -> Matrix:
-        """Some of the results, by XLA. It compiles again for other results, or other values of the fixed numbers."""
+        """Some of the results, by XLA where it can. It compiles again for other results, or other fixed numbers."""
         inputs, count = _inputs([numbers])
         if count == 1 or not isinstance(self.tape, Tape):
             return self(numbers)[list(results)]
@@ -84,14 +81,22 @@ class Program:
         return Specializations(self.tape, Recorder)
 
     @functools.cached_property
-    def _jitted(self) -> Callable[[Fixed, tuple[int, ...]], Callable[[Sequence[Any], int], Matrix]]:
-        from infer.compiler.runtime.xla import Jitted
+    def _jitted(self) -> Callable[[Fixed, tuple[int, ...]], _Runner]:
+        from infer.compiler.runtime.xla import Jitted, can_be_jitted
 
-        def compiled(fixed: Fixed, results: tuple[int, ...]) -> Jitted:
+        def compiled(fixed: Fixed, results: tuple[int, ...]) -> _Runner:
             free = sorted(set(range(self.tape.inputs)) - dict(fixed).keys())
-            return Jitted(self.tape.specialized(dict(fixed), ValueRecorder, results), free)
+            tape = self.tape.specialized(dict(fixed), ValueRecorder, results)
+            return Jitted(tape, free) if can_be_jitted(tape) else functools.partial(_in_numpy, tape)
 
         return functools.lru_cache(maxsize=32)(compiled)
+
+
+def _in_numpy(tape: Tape, inputs: Sequence[Any], count: int) -> Matrix:
+    results = np.empty((len(tape.outputs), count))
+    for own, part in _in_parts(inputs, count, _POINTS_AT_ONCE):
+        _fill(results[:, own], tape.run(part) if count == 1 else tape.run_on_arrays(part))
+    return results
 
 
 def _fixed(inputs: Sequence[Any], free: frozenset[int] = frozenset()) -> Fixed:

@@ -17,15 +17,26 @@ from infer.compiler.runtime.tape import Recorder, Tape
 
 _CPU_WIDTH, _DEVICE_WIDTH = 8000, 64_000
 """The points of one call. Both divide a table's chunk."""
-_NOT_IN_LAX: Mapping[str, Callable[..., Any]] = {
+_LONGEST_KERNEL = 2500
+"""In operations, constants and results. XLA splits a much longer reducer into functions that each compute their
+operands again, which takes exponential time. That sets in past 3,500 on JAX 0.10 and 0.12."""
+_CPU_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "algsimp", "xla_cpu_prefer_vector_width": 512}
+"""The algebraic simplifier would drop a reduction of one element, and make scalar instructions of 1 / sqrt(x)."""
+_OWN_RULES: Mapping[str, Callable[..., Any]] = {
     "select_n": lambda which, no, yes: jnp.where(which, yes, no),
     "to_float": lambda value: value * 1.0,
+    "div": lambda a, b: a * (1 / np.float64(b)) if isinstance(b, float) else jax.lax.div(a, b),
     "round": jnp.rint,
     "trunc": jnp.trunc,
     **{name: getattr(jnp, f"logical_{name}") for name in ("and", "or", "not")},
     **{name: getattr(jnp, full) for name, full in {"eq": "equal", "ne": "not_equal"}.items()},
 }
-_FUNCTIONS = {name: _NOT_IN_LAX.get(name) or getattr(jax.lax, name) for name in OPCODES}
+_FUNCTIONS = {name: _OWN_RULES.get(name) or getattr(jax.lax, name) for name in OPCODES}
+
+
+def can_be_jitted(tape: Tape) -> bool:
+    length = len(tape.instructions) + len(tape.constants) + len(tape.outputs)
+    return length <= _LONGEST_KERNEL or jax.default_backend() != "cpu"
 
 
 class Jitted:
@@ -42,7 +53,8 @@ class Jitted:
         self._workers = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
         function = functools.partial(_in_one_kernel, point, self._outputs) if on_cpu else jax.vmap(point, 1)
         with jax.enable_x64(True):
-            self._function = jax.jit(function).lower(np.ones((len(free), self._width))).compile()
+            lowered = jax.jit(function).lower(np.ones((len(free), self._width)))
+            self._function = lowered.compile(compiler_options=_CPU_OPTIONS if on_cpu else None)
 
     def __call__(self, inputs: Sequence[Any], count: int) -> NDArray[np.float64]:
         numbers = np.ones((len(self._free), count + -count % self._width))
@@ -62,17 +74,17 @@ def _in_one_kernel(point: Callable[[Any], list[jax.Array]], outputs: int, number
     """The rows of `numbers`, and then those of `vmap(point)`.
 
     On a CPU, XLA splits a `vmap` into hundreds of kernels, and a loop over the points is not vectorized. But it emits
-    a reduction as one loop with the reducer inlined, which LLVM does vectorize. So this reduces two copies of each
-    point x by the associative (x, _), (x', _) -> (max(x, x'), point(max(x, x'))).
+    a reduction as one loop with the reducer inlined, which LLVM does vectorize. So this reduces each point x alone,
+    from -inf, by (x, _), (x', _) -> (max(x, x'), point(max(x, x'))).
     """
 
     def reducer(first: Any, second: Any) -> tuple[jax.Array, ...]:
         inputs = list(map(jax.lax.max, first[:-outputs], second[:-outputs]))
         return *inputs, *point(inputs)
 
-    copies = tuple(jnp.broadcast_to(row, (2, numbers.shape[1])) for row in (*numbers, *[0.0] * outputs))
+    rows = tuple(jnp.broadcast_to(row, (1, numbers.shape[1])) for row in (*numbers, *[np.nan] * outputs))
     # Every result is kept: XLA takes exponential time to remove an unused one from a reducer.
-    return jax.lax.reduce(copies, (-np.inf,) * len(copies), reducer, (0,))
+    return jax.lax.reduce(rows, (-np.inf,) * len(rows), reducer, (0,))
 
 
 class Untaped:

@@ -1,7 +1,7 @@
 """Descent from many starts at once, by sequential quadratic programming (SQP) on the knobs' logarithmic scales.
 
 A step makes one call of the model, which holds a few step lengths for each start and a nudge of each knob around each.
-Those finite differences take a quarter of the time of reverse mode, since a call costs as much as a thousand points.
+Those finite differences take a fifth of the time of reverse mode, since a call costs as much as a thousand points.
 """
 
 from collections.abc import Callable, Sequence

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import attrs
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +14,7 @@ from interpreter import points_of
 from jax.scipy.special import ndtr
 
 import infer
+from infer.compiler.runtime import xla
 from infer.compiler.runtime.batched import Program
 from infer.compiler.runtime.bounds import Bounds
 from infer.compiler.runtime.opcodes import OPCODES
@@ -143,6 +145,16 @@ def test_xla_gives_a_large_table_what_numpy_does(monkeypatch):
         row | {name: pytest.approx(row[name], rel=1e-9) for name in ("tpot", "cost") if row[name]} for row in expected
     ]
     assert {row["fits"] for row in expected} == {True, False}
+
+
+def test_the_longest_kernel_runs_in_linear_time():
+    """Each difference reads the last two, so a kernel that computed an operand twice would never end."""
+    count = xla._LONGEST_KERNEL - 1
+    chain = Tape(2, (), tuple(("sub", (slot + 1, slot)) for slot in range(count)), (count + 1,))
+    assert xla.can_be_jitted(chain)
+    assert not xla.can_be_jitted(attrs.evolve(chain, constants=(1.0,)))
+    inputs = [np.arange(3.0), np.full(3, 5.0)]
+    np.testing.assert_array_equal(xla.Jitted(chain, [0, 1])(inputs, 3), chain.run(inputs))
 
 
 def test_only_a_new_structure_imports_jax(tmp_path):
