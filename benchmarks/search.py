@@ -64,7 +64,7 @@ def report(trials):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", default=list(SPACES))
-    parser.add_argument("--seed", type=int, default=3, help="the methods are tuned on 0 and 1")
+    parser.add_argument("--seed", type=int, default=2, help="the methods are tuned on 0 and 1")
     parser.add_argument("--methods", default="gradient,local")
     parser.add_argument("--problems", type=int, default=6, help="in each space")
     arguments = parser.parse_args()
