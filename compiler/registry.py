@@ -39,7 +39,7 @@ from infer.dsl.schema import Block, Loader, Schema, fields_of, own_metrics
 
 GROUP = "infer"
 SHOWN = "[chips, ttft, tpot, speed, chip_throughput, cost, memory, bound]"
-_CORE = (
+_CORE: tuple[type[Block], ...] = (
     Deployment,
     Model,
     Layers,
@@ -115,10 +115,8 @@ class Registry:
             with _loading(name):
                 manager.register(plugin, name)
                 manager.check_pending()
-        providers = dict.fromkeys((*_CORE, Target, PrefixCache), "the core") | dict(
-            gathered(manager, "infer_kinds", Block)
-        )
-        schema, providers = _arranged(providers)
+        core = dict.fromkeys((*_CORE, Target, PrefixCache), "the core")
+        schema, providers = _arranged(core | dict(gathered(manager, "infer_kinds", Block)))
         specs = resources.files("infer") / "specs"
         catalogue = Catalogue(
             *(specs / name for name in ("formats.infer", "fitted.infer", "chips", "engines", "models"))

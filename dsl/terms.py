@@ -1,7 +1,7 @@
 """Expression trees over symbolic inputs. They evaluate with NumPy or `jax.numpy`."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import attrs
@@ -96,6 +96,13 @@ def scaled(term: Term, factor: float) -> Term:
 def evaluate(term: Term, inputs: Mapping[Any, Any], xp: Any = np) -> Any:
     with np.errstate(all="ignore"):
         return _visit(term, inputs, xp, {})
+
+
+def evaluate_each(terms: Iterable[Term], inputs: Mapping[Any, Any]) -> list[Any]:
+    """What they have in common is computed once."""
+    done: dict[int, Any] = {}
+    with np.errstate(all="ignore"):
+        return [_visit(term, inputs, np, done) if isinstance(term, Input | Apply) else term for term in terms]
 
 
 def _visit(term: Term, inputs: Mapping[Any, Any], xp: Any, done: dict[int, Any]) -> Any:

@@ -19,7 +19,7 @@ from infer.compiler.runtime.structure import Structure, paths, split
 from infer.dsl import units
 from infer.dsl.metrics import Metric, end_of
 from infer.dsl.resolution.nodes import Node
-from infer.dsl.terms import Apply, Input, evaluate
+from infer.dsl.terms import Apply, Input, evaluate, evaluate_each
 
 Inputs: TypeAlias = Mapping[str, NDArray[np.float64]]
 Column: TypeAlias = NDArray[Any]
@@ -44,8 +44,7 @@ class Points:
 
     def rows(self) -> list[Any]:
         """Each of the structure's numbers: an array over the points, or one value where no input moves it."""
-        terms = split(self.node)[1]
-        first, *rest = (evaluate(term, self.inputs) if isinstance(term, Input | Apply) else term for term in terms)
+        first, *rest = evaluate_each(split(self.node)[1], self.inputs)
         is_counted = any(isinstance(row, np.ndarray) and row.ndim for row in rest)
         return [first if is_counted else np.broadcast_to(first, self.count), *rest]
 
@@ -53,9 +52,9 @@ class Points:
         terms = split(self.node)[1]
         numbers = np.empty((len(terms), self.count))
         numbers[:] = np.array([0.0 if isinstance(term, Input | Apply) else term for term in terms], float)[:, None]
-        for row, term in enumerate(terms):
-            if isinstance(term, Input | Apply):
-                numbers[row] = evaluate(term, self.inputs)
+        varying = {row: term for row, term in enumerate(terms) if isinstance(term, Input | Apply)}
+        for row, values in zip(varying, evaluate_each(varying.values(), self.inputs), strict=True):
+            numbers[row] = values
         return numbers
 
 
@@ -102,8 +101,8 @@ class Evaluated:
     def in_range(self) -> NDArray[np.bool_]:
         """Whether the fields that follow from the inputs have values that they may take."""
         holding = np.ones(self.points.count, bool)
-        for condition in self.points.node.conditions:
-            holding &= evaluate(condition.holds, self.points.inputs)
+        for holds in evaluate_each((condition.holds for condition in self.points.node.conditions), self.points.inputs):
+            holding &= holds
         return holding
 
     @functools.cached_property
