@@ -32,7 +32,9 @@ def test_each_method_finds_the_cheapest_row(search, rows, method):
 @pytest.mark.parametrize("method", ["exhaustive", "gradient"])
 def test_a_frontier_is_the_rows_that_no_other_beats(search, rows, method):
     expected, fastest = [], 0
-    for row in sorted((row for row in rows if row["chips"] <= 4), key=lambda row: (row["cost"], -row["speed"])):
+    allowed = (row for row in rows if row["chips"] <= 4)
+    # Costs that differ only in their last bits are a tie.
+    for row in sorted(allowed, key=lambda row: (round(row["cost"], 11), -row["speed"])):
         if row["speed"] > fastest:
             expected.append({"cost": row["cost"], "speed": (fastest := row["speed"])})
     found = search(f"{AXES}; minimize cost; maximize speed; require chips <= 4", method)
