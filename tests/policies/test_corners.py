@@ -15,6 +15,8 @@ CORNERS = {
     "two clients with long prompts": "workload { input = 7000, output = 18, spread = 0.2, concurrency = 2 }",
     "equal replies on ranks": "model = qwen3_235b_a22b, shard { tensor = 1, attention_data = 8, expert = 8 }, "
     "workload { input = 600, output = 23, concurrency = 33 }, serve.batch = 128",
+    "uneven replies in rounds, static": "serve : static { batch = 8 }, shard.replicas = 4, "
+    "workload { input = 500, output = 300, output_sigma = 0.6, concurrency = 16, rounds = 40 }",
     "prefills first in a pipeline": "engine = sglang, shard { tensor = 2, pipeline = 4 }, "
     "workload { input = 1500, output = 32, spread = 0.5, concurrency = 12 }",
 }
@@ -101,12 +103,12 @@ def test_a_second_congested_state_gives_the_calm_figures_and_a_warning():
     assert simulated.estimates["ttft"] == pytest.approx(simulated.classes["all"].ttft.mean, rel=0.3)
 
 
-def test_where_starved_decoding_takes_every_slot_littles_law_gives_the_tpot():
+def test_where_starved_decoding_takes_every_slot_littles_law_bounds_the_tpot():
     """256 slots turn over at the arrival rate, and a request spends nearly all of its stay on 15 decode steps."""
     members = "model = qwen3_30b_a3b, shard.tensor = 2, engine.mixes_prefill = false, serve.batch = 256"
     members += ", workload { input = 100, output = 16 }"
     rate = 0.6 * 0.001 / variant(f"{members}, workload.rate = 0.001 req/s")["utilization"]
     spec = infer.loads(f"{DENSE}\ndeployment it : base {{ {members}, workload.rate = {rate:.6f} req/s }}")
     simulated = spec.simulate("it", requests=6000)
-    assert simulated.estimates["tpot"] == pytest.approx(256 / rate / 15, rel=0.1)
+    assert 0.8 < simulated.estimates["tpot"] / (256 / rate / 15) < 1
     assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)

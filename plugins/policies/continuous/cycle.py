@@ -54,11 +54,22 @@ def cycle(replica: Replica, workload: Workload, running: Number, is_queued: Numb
     decode_time = decode.time.total + left_out * (solo_time - decode.time.total)
     followed, duration = sharing.followed, functools.partial(steps.duration, decode_time=decode_time)
     mixed_time, own_time = duration(mean, mean_cost, followed), duration(own, own_cost, followed)
-    residual, missed, missed_mixed = sharing.steps_missed(mixed_time, decode_time, mean.advancing)
+    prompts, own_prompts = steps.prompts(sharing.prefilling), steps.prompts(sharing.seen_on_arrival)
+    bunched = steps.prompts(jnp.minimum(sharing.prefilling * sharing.bunching(decode_time), running))
+    bunched -= (bunched - prompts) * prompts / steps.full  # A step that is nearly full has little to gain.
+    # Where the two priced steps are alike they give no slope, and a step's time is taken as all work.
+    slope = jnp.clip(
+        (own_time - mixed_time + 1e-6 * mixed_time / prompts) / (own_prompts - prompts + 1e-6),
+        0.0,
+        mixed_time / prompts,
+    )
+    mixed_steps, mixed_time = running / bunched, mixed_time + slope * (bunched - prompts)
+    own_time = jnp.maximum(own_time, mixed_time)
+    residual, missed, missed_mixed = sharing.steps_missed(mixed_steps, mixed_time, decode_time, mean.advancing)
     queued, backlog = sharing.queued_steps(decode_time, jnp.where(is_queued, 0.0, missed))
-    beside = mean.advancing * (sharing.mixed_steps - steps.chunks - queued)
+    beside = mean.advancing * (mixed_steps - steps.chunks - queued)
     decode_only = jnp.maximum(count.decode_steps + sharing.held_steps - beside, jnp.where(is_queued, 0.0, -missed))
-    period = decode_only * decode_time + sharing.mixed_steps * mixed_time
+    period = decode_only * decode_time + mixed_steps * mixed_time
     prefill = (steps.chunks + jnp.maximum(queued, backlog)) * own_time + steps.lag(own, own_cost, followed, decode_time)
     first_followed = 1 - steps.chunks / sharing.first_round_steps
     first_time = (sharing.first_round_steps + steps.chunks) / 2 * duration(first, first_cost, first_followed)
@@ -74,6 +85,6 @@ def cycle(replica: Replica, workload: Workload, running: Number, is_queued: Numb
         ),
         first_round_prefill=first_time + steps.lag(first, first_cost, first_followed, decode_time),
         prefill_time=jnp.clip(period - count.decode_steps * decode_time, 0.0, period),
-        prompt_work=added_work * own_time / own_cost.time.total / steps.prompts(sharing.seen_on_arrival),
+        prompt_work=added_work * own_time / own_cost.time.total / own_prompts,
         ramps=count.ramp_steps() * solo_time,
     )

@@ -80,6 +80,9 @@ class MixedSteps:
         # longer `run` of overlapping prompts has fewer short steps.
         unused = self._capacity - expected_min(longest, self._capacity, deviation)
         unused *= jnp.minimum(self.chunks / run, 1.0) ** (_OUT_OF_STEP * jnp.minimum(self._ranks - 1, 1.0))
+        # A long-tailed run has one long prompt, of whose chunks only the last is short, by half on average.
+        tailed = jnp.minimum(workload.inputs.square - 1, 1.0) * jnp.minimum(self._ranks - 1, 1.0)
+        unused = jnp.minimum(unused, self._capacity / (2 * run - 1) / (tailed + 1e-9))
         fullest = self._pool.decoder.site.on_busiest_rank(
             tokens / busy, jnp.maximum(self._capacity - unused, tokens / busy)
         )

@@ -18,6 +18,8 @@ _SHARED_GAPS = 0.7
 """Prompts that come within this many mean gaps between arrivals share the fixed cost of a step. Tuned."""
 _HOLD_SHARPNESS = 2.5
 """A reply of K steps meets the share exp(-(H / K)^this) of the stalls, where a hold lasts H steps. Tuned."""
+_STARVED = 0.75
+"""At the load u, starved decoding takes u^-this times a full replica's ITL. A batch that stayed full gives 1. Tuned."""
 _MIN_HEADROOM = 0.05
 """The ceiling on ITL lies at least this share above the mean, so that it bends smoothly. Tuned."""
 
@@ -58,8 +60,8 @@ def with_tail(stream: Stream, steps: Steps, itl: LinearizedStep, batch: Number) 
     """The mean and the p99, over requests, of a request's own mean time from step to step."""
     workload, slots, decode_steps = stream.workload, stream.admission.slots, stream.decode_steps
     saturated = (stream.saturated.period - stream.saturated.prefill) / decode_steps
-    # Where prefills go first they can starve decoding until every slot is taken. Little's law then gives the time.
-    saturated += (1 - stream.mixes) * (slots / stream.rate - stream.saturated.period) / decode_steps
+    # Where prefills go first they can starve decoding until every slot is taken, which Little's law bounds.
+    saturated *= (stream.congested / stream.rate) ** (_STARVED * (1 - stream.mixes))
     mean = jnp.minimum(itl(batch), jnp.maximum(saturated, steps.decode.time))
     stalled = jnp.clip(1 - steps.decode.time / mean, 0.0, 0.99)
     # It varies with the prefills that a request meets, and with the batch during its stay, while slots are free.

@@ -4,12 +4,13 @@ import attrs
 
 from infer.plugin import Number, Replica, Workload, jnp
 from infer.plugins.policies.continuous.mixed_steps import Hold, MixedStep, MixedSteps
+from infer.plugins.policies.queueing.finite_run import slowest_of
 from infer.plugins.policies.queueing.queues import busy_period
 
 _MIXING_STEPS = 3
 """Clients that have drifted by this many steps no longer come in the order in which they started."""
-_SLOWEST_CLIENT = 0.85
-"""The slowest of N clients lags by this share of sqrt(2 ln N) deviations, the bound for normal variables. Tuned."""
+_CAPTURE = 0.36
+"""With the powers in `Sharing.bunching`, it fits a Markov chain of the steps within a tenth."""
 _HOLD_REACH = 0.3
 """A hold ends when no sequence runs any more: after this share of the window, plus the spread of outputs. Tuned."""
 _LEFT_BEHIND = 0.35
@@ -55,15 +56,18 @@ class StepCount:
         mean, met = (even + self._at_random * (count - even) for count in binomial)
         return mean, met
 
+    def outlasted(self, decode_time: Number) -> Number:
+        """The whole decode steps that a request's handling outlasts, on average."""
+        return jnp.maximum(self.pool.engine.handling(self.workload.input) / decode_time - 0.5, 0.0)
+
     def piggybacked_decodes(self, prefilling: Number) -> Number:
         """The decodes in a mixed step: those not in prefill, and no more than full steps can keep supplied."""
         return self.mixes * jnp.clip(self.n - prefilling, 0.0, self.decode_steps * self.mixed.full)
 
     def ramp_steps(self) -> Number:
         """The first prefills, and the lag of the slowest client of all replicas."""
-        deviations = _SLOWEST_CLIENT * jnp.sqrt(2 * jnp.log(self.n * self.pool.shard.replicas + 1e-9) + 1e-12)
-        slowest = deviations * self.spread * jnp.sqrt(self.rounds / 3) * self.decode_steps
-        return self.mixes * (self.burst - self.mixed.chunks) + slowest
+        slowest = slowest_of(self.workload, self.n * self.pool.shard.replicas, self.workload.outputs.square - 1)
+        return self.mixes * (self.burst - self.mixed.chunks) + slowest * self.decode_steps
 
 
 class Sharing:
@@ -96,7 +100,7 @@ class Sharing:
         self.seen_on_arrival = jnp.maximum(met, aligned)  # Those in a new request's step, with itself.
         self.held_steps = hold.steps * jnp.maximum(1 - (by_chance - 1) / (hold.joined + 1e-9), 0.0)
         self.mixed_steps = n / mixed.prompts(self.prefilling)  # M
-        self._run = jnp.minimum(mixed.chunks + staggered + extended, self.mixed_steps)
+        self._run = jnp.minimum(steps, self.mixed_steps)
         self.followed = jnp.minimum(self.mixed_steps / count.window, 1.0) * (1 - self.prefilling / n)
         away = count.scatter * (count.absent + self.held_steps)
         self.decoding = n - (n - 1) * away / (count.decode_steps + away + 1e-9)  # The mean decode step's batch.
@@ -108,7 +112,8 @@ class Sharing:
         """With the group that it gathers, whose last step brings half a step's prompts more than are wanted."""
         count, n, wanted = self.count, self.count.n, self.count.wanted
         limit, rate = jnp.minimum(count.pool.engine.hold_steps, window * (_HOLD_REACH + count.spread)), (n - 1) / window
-        hold = Hold.until(wanted, rate * limit, limit)
+        # The others are held too, for about half of that time, which spreads their arrivals over more steps.
+        hold = Hold.until(wanted, (n - 1) / (window + count.scatter * limit / 2) * limit, limit)
         # A hold for all the others ends as the last of them finishes, and before that one is back.
         joined = hold.joined * (1 - _LEFT_BEHIND * jnp.clip(wanted - (n - 2), 0.0, 1.0) / jnp.maximum(n - 1, 1.0))
         return hold, jnp.minimum(1 + joined + jnp.minimum(wanted, 1.0) * rate / 2, n)
@@ -142,7 +147,20 @@ class Sharing:
         bunched = jnp.minimum(caught_up, (count.burst - chunks) / 2) * count.burst / count.window
         return jnp.where(count.mixes > 0, jnp.maximum(at_random, bunched), paused), count.mixes * backlog
 
-    def steps_missed(self, mixed_time: Number, decode_time: Number, advancing: Number) -> tuple[Number, Number, Number]:
+    def bunching(self, decode_time: Number) -> Number:
+        """The factor on a mixed step's prompts, where handling outlasts m decode steps but not a mixed one.
+
+        Those that finished in the m steps before a mixed step all arrive during it. Where the share s of the steps
+        would be mixed, that is about 1 + 0.36 m s^1.3 (1 - s)^0.2.
+        """
+        count = self.count
+        share = jnp.clip(self.mixed_steps / count.window, 1e-9, 1 - 1e-6) * (1 - 1 / count.n + 1e-9)
+        further = jnp.minimum(count.absent, 1.0) * count.scatter * count.outlasted(decode_time)
+        return 1 + _CAPTURE * further / count.mixed.chunks * share**1.3 * (1 - share) ** 0.2
+
+    def steps_missed(
+        self, mixed: Number, mixed_time: Number, decode_time: Number, advancing: Number
+    ) -> tuple[Number, Number, Number]:
         """A new request's wait for steps under way or planned, the steps that its client misses, and the mixed ones.
 
         A client sends as a step ends, so it meets mixed steps as often as they occur, s, and not by their length.
@@ -150,14 +168,13 @@ class Sharing:
         identity (1 + (1 - s) (1 - (1 - s)^m) / s) mean steps pass. It waits for none if all the others are waiting too.
         """
         count, engine = self.count, self.count.pool.engine
-        handling, mixed = engine.handling(count.workload.input), self.mixed_steps
+        handling = engine.handling(count.workload.input)
         window = count.window + (1 - advancing) * (mixed - count.mixed.chunks)
         # The first of a bunch finish before any of its prompts has come.
         early = (1 - count.scatter) * count.absent / (2 * window + count.absent)
         share = jnp.minimum(mixed / window, 0.999) * (1 - 1 / count.n) * (1 - early) + 1e-9
         mean = decode_time + share * (mixed_time - decode_time)
-        further = jnp.maximum(handling / decode_time - 0.5, 0.0)
-        passed = 1 - (1 - share) * jnp.expm1(further * jnp.log1p(-share)) / share
+        passed = 1 - (1 - share) * jnp.expm1(count.outlasted(decode_time) * jnp.log1p(-share)) / share
         under_way = 2 * jnp.minimum(engine.entry_steps, 0.5) * jnp.maximum(passed * mean - handling, mean / 2)
         others = jnp.clip(count.n - self.seen_on_arrival, 0.0, 1.0)
         wait = others * (under_way + jnp.maximum(engine.entry_steps - 0.5, 0.0) * mean)

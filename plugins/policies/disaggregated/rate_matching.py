@@ -6,7 +6,7 @@ import attrs
 
 from infer.plugin import Z_99, Admission, Cost, Number, Service, Workload, as_tree, jnp, solve
 from infer.plugins.policies.disaggregated.prefill_pool import PrefillPool
-from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy
+from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, slowest_of
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, fixed_point, larger
 from infer.plugins.policies.queueing.queues import (
     MAX_LOAD,
@@ -19,9 +19,6 @@ from infer.plugins.policies.queueing.queues import (
 )
 from infer.plugins.policies.queueing.steps import decode_step
 from infer.plugins.policies.queueing.tails import Z_90, slot_tail
-
-_SLOWEST_CLIENT = 0.6
-"""The slowest of N clients lags by this share of sqrt(2 ln N) deviations, the bound for normal variables. Tuned."""
 
 
 @as_tree
@@ -101,9 +98,9 @@ class RateMatching:
         mean, burst = waiting + share * (cold + first - waiting), jnp.maximum(first - waiting, 0.0)
         last_ahead = jnp.maximum((1 - 0.01 * workload.rounds) * all_ahead, jnp.ceil(queued) * decoding)
         first_round_p99 = (share > 0.01) * (cold + alone + last_ahead)
-        slowest = _SLOWEST_CLIENT * root(2 * jnp.log(clients) * (workload.outputs.square - 1) * share) * decoding
-        last_batch = last_batch_vacancy(self._pool, workload, queued + 1) * steps * decode.step(1.0)
-        rate = clients / (waiting + decoding + slowest + share * (cold + 2 * burst + last_batch))
+        idle_rounds = last_batch_vacancy(self._pool, workload, queued + 1)
+        idle_rounds += slowest_of(workload, clients, workload.outputs.square - 1)
+        rate = clients / (waiting + decoding + share * (cold + 2 * burst + idle_rounds * steps * decode.step(1.0)))
         ttft = Delay(mean, jnp.maximum(jnp.maximum(waiting + excess, first_round_p99) - mean, 0.0))
         service = self._service(fullest, decode, decode.rate * decoding / self._replicas, ttft, more=0.0)
         return attrs.evolve(service, request_rate=rate, peak_rate=jnp.maximum(service.peak_rate, rate))

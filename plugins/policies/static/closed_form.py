@@ -3,7 +3,7 @@
 import attrs
 
 from infer.plugin import Z_99, Admission, Number, Service, Workload, jax, jnp
-from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, warmup
+from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, slowest_of, warmup
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, fixed_point, larger
 from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, overload, root, shows_in_p99
 from infer.plugins.policies.static.batch import StaticBatch, static_batches
@@ -45,7 +45,9 @@ def closed_loop(admission: Admission, workload: Workload, timeout: Number) -> Se
     latency += first_round * warmup(pool, clients)
     ttft = Delay(latency - decoding - spared, excess + spared) + batch.prefill_tail(workload)
     all_clients = jnp.where(workload.concurrency > 0, workload.concurrency, pool.shard.replicas * clients)
-    rate = all_clients / (latency + first_round * last_batch_vacancy(pool, workload, turns) * decoding)
+    slowest_replica = slowest_of(workload, pool.shard.replicas, batch.variance / turns) * latency
+    at_end = last_batch_vacancy(pool, workload, turns) * decoding + slowest_replica
+    rate = all_clients / (latency + first_round * at_end)
     peak = jnp.maximum(pool.shard.replicas * admission.slots / full.duration, rate)
     return _service(admission, batch, ttft, rate, peak)
 
