@@ -27,6 +27,7 @@ class StepCount:
         # The other ranks' prompts that one is held for.
         self.wanted = pool.engine.rank_alignment * (jnp.minimum(pool.shard.attention_data, self.n) - 1)
         self.decode_steps = jnp.maximum(workload.output - 1, 0.0) / pool.gain  # K
+        self.finishing = self.n / jnp.maximum(self.decode_steps, 0.5)  # In one decode step.
         self.burst = jnp.maximum(self.n / self.mixed.full, chunks)  # The steps that prefill all n.
         self.steps = jnp.maximum(self.decode_steps + chunks, self.burst)  # S
 
@@ -139,8 +140,10 @@ class Sharing:
         in_services = count.scatter * load / (2 * jnp.maximum(1 - load, 1 / jnp.sqrt(n)))
         at_random = in_services * jnp.minimum(chunks, 1 / full)
         # Where prefills pause decodes, short outputs finish together, and a request waits for half of their prompts.
-        together = jnp.maximum(self.seen_on_arrival, n / jnp.maximum(count.decode_steps, 0.5))
-        paused = jnp.maximum(together / full - chunks, 0.0) / 2
+        # So do those of the decode steps that run before the first of them is back.
+        in_a_row = jnp.maximum(jnp.minimum(count.absent, count.decode_steps), 1.0)
+        paused = jnp.maximum(self.seen_on_arrival / full - chunks, (count.finishing / full - chunks) * in_a_row)
+        paused = jnp.maximum(paused, 0.0) / 2
         backlog = count.steps - count.decode_steps - chunks - missed  # It moves on during the `missed` steps too.
         # Decode steps go on while the first of a bunch is handled, and those that finish in them catch up with it.
         caught_up = count.pool.engine.handling(count.workload.input) / decode_time - 1
@@ -176,7 +179,7 @@ class Sharing:
         mean = decode_time + share * (mixed_time - decode_time)
         passed = 1 - (1 - share) * jnp.expm1(count.outlasted(decode_time) * jnp.log1p(-share)) / share
         under_way = 2 * jnp.minimum(engine.entry_steps, 0.5) * jnp.maximum(passed * mean - handling, mean / 2)
-        others = jnp.clip(count.n - self.seen_on_arrival, 0.0, 1.0)
+        others = jnp.clip(count.n - jnp.maximum(self.seen_on_arrival, (1 - count.mixes) * count.finishing), 0.0, 1.0)
         wait = others * (under_way + jnp.maximum(engine.entry_steps - 0.5, 0.0) * mean)
         missed = (wait + others * handling) / mean
         return wait, missed, share * missed
