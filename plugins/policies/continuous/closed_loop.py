@@ -25,7 +25,7 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
     replica, pool, clients, running = admission.replica, admission.replica.pool, admission.clients, admission.running
     # The second cycle has every slot taken, and gives the peak rate.
     crowding = jnp.exp((running - admission.slots) / pool.shard.attention_data / _CROWDED)
-    loads = map(jnp.stack, ([running, admission.slots], [clients > running, True], [crowding, 1.0]))
+    loads = jnp.stack([running, admission.slots]), jnp.stack([clients > running, True]), jnp.stack([crowding, 1.0])
     cycles = jax.vmap(lambda *load: cycle(replica, workload, *load))(*loads)
     own, batches, first_round = pick(cycles, 0), clients / running, first_round_share(workload)
 

@@ -54,16 +54,7 @@ def cycle(replica: Replica, workload: Workload, running: Number, is_queued: Numb
     decode_time = decode.time.total + left_out * (solo_time - decode.time.total)
     followed, duration = sharing.followed, functools.partial(steps.duration, decode_time=decode_time)
     mixed_time, own_time = duration(mean, mean_cost, followed), duration(own, own_cost, followed)
-    prompts, own_prompts = steps.prompts(sharing.prefilling), steps.prompts(sharing.seen_on_arrival)
-    bunched = steps.prompts(jnp.minimum(sharing.prefilling * sharing.bunching(decode_time), running))
-    bunched -= (bunched - prompts) * prompts / steps.full  # A step that is nearly full has little to gain.
-    # Where the two priced steps are alike they give no slope, and a step's time is taken as all work.
-    slope = jnp.clip(
-        (own_time - mixed_time + 1e-6 * mixed_time / prompts) / (own_prompts - prompts + 1e-6),
-        0.0,
-        mixed_time / prompts,
-    )
-    mixed_steps, mixed_time = running / bunched, mixed_time + slope * (bunched - prompts)
+    mixed_steps, mixed_time = _bunched(sharing, decode_time, mixed_time, own_time)
     own_time = jnp.maximum(own_time, mixed_time)
     residual, missed, missed_mixed = sharing.steps_missed(mixed_steps, mixed_time, decode_time, mean.advancing)
     queued, backlog = sharing.queued_steps(decode_time, jnp.where(is_queued, 0.0, missed))
@@ -85,6 +76,18 @@ def cycle(replica: Replica, workload: Workload, running: Number, is_queued: Numb
         ),
         first_round_prefill=first_time + steps.lag(first, first_cost, first_followed, decode_time),
         prefill_time=jnp.clip(period - count.decode_steps * decode_time, 0.0, period),
-        prompt_work=added_work * own_time / own_cost.time.total / own_prompts,
+        prompt_work=added_work * own_time / own_cost.time.total / steps.prompts(sharing.seen_on_arrival),
         ramps=count.ramp_steps() * solo_time,
     )
+
+
+def _bunched(sharing: Sharing, decode_time: Number, mixed_time: Number, own_time: Number) -> tuple[Number, Number]:
+    """The cycle's mixed steps and their time, with the `bunching` that only the priced steps tell."""
+    steps, running = sharing.count.mixed, sharing.count.n
+    prompts = steps.prompts(sharing.prefilling)
+    more = steps.prompts(jnp.minimum(sharing.prefilling * sharing.bunching(decode_time), running)) - prompts
+    more *= 1 - prompts / steps.full  # A step that is nearly full has little to gain.
+    # Where the two priced steps are alike they give no slope, and a step's time is taken as all work.
+    all_work, apart = mixed_time / prompts, steps.prompts(sharing.seen_on_arrival) - prompts
+    slope = jnp.clip((own_time - mixed_time + 1e-6 * all_work) / (apart + 1e-6), 0.0, all_work)
+    return running / (prompts + more), mixed_time + slope * more

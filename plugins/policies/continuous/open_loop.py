@@ -61,7 +61,7 @@ def _steady_state(stream: Stream) -> tuple[Steps, LinearizedStep, Number]:
         steps, before = priced(stream, *state), state[0]
         near = jax.vmap(steps.at)(jnp.stack([before, larger(before)]))
         found = jax.vmap(functools.partial(request_itl, stream))(near)
-        itl, demand = (LinearizedStep.through(before, *values) for values in found)
+        itl, demand = (LinearizedStep.through(before, *jnp.asarray(values)) for values in found)
         batch = before + (demand.time - before) / jnp.maximum(1 - demand.slope, 1e-4)
         batch = jnp.clip(batch, 1.0, jnp.minimum(_MAX_LEAP * demand.time, stream.admission.slots))
         mix = steps.mix

@@ -73,6 +73,6 @@ class PrefillPool:
 
         near = odds(rate)
         points = jnp.stack([near, 0.98 * near])
-        here, lower = jax.vmap(lambda at: self.latency(self.peak_rate * at / (1 + at)).mean)(points)
+        here, lower = jnp.asarray(jax.vmap(lambda at: self.latency(self.peak_rate * at / (1 + at)).mean)(points))
         slope, least = jnp.maximum(here - lower, 0.0) / (0.02 * near + 1e-12), self.latency(0.0).mean
         return lambda rate: jnp.maximum(here + slope * (odds(rate) - near), least)
