@@ -44,7 +44,7 @@ class MemoryRules(Block):
         "tok", "The most that a chip sends into the MoE all-to-all of a decode step (DeepEP).", unset=0.0
     )
 
-    lacks_chip: Number = flag("The engine has no kernels for the deployment's chip.")
+    needs_cuda: Number = flag("The engine has no kernels for a chip that `runs_rocm`.")
     needs_float_cache: Number = flag("The engine has no KV cache in integers.")
     needs_whole_blocks: Number = flag("Tensor parallelism must not cut through a checkpoint's blocks of scales.")
     needs_full_expert_parallel: Number = flag("Expert parallelism spans all of a stage's chips, or is off.")

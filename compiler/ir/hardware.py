@@ -7,7 +7,7 @@ from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import UNLIMITED, Choice, Number
 from infer.compiler.ir.operations import Collective, Kernel, Time
 from infer.compiler.ir.ownership import Ownership
-from infer.dsl.fields import block, choice, count, deriving_block, group, quantity, text
+from infer.dsl.fields import block, choice, count, deriving_block, flag, group, quantity, text
 from infer.dsl.schema import Block, kind
 
 PRICE_BASES = ("on_demand", "reserved", "spot", "owned", "estimate")
@@ -65,6 +65,7 @@ class Chip(Block):
     memory: tuple[Tier, ...] = group("memory", "Memory tiers. The first is the main one.")
     link: tuple[Link, ...] = group("link", "Networks to other chips.", optional=True)
     node_size: Number = count("The chips in one host, which fail together and are rented together.", default=8)
+    runs_rocm: Number = flag("Its software is AMD's ROCm, on which some engines and libraries do not run.")
     price: Number = quantity("USD/h", "What one chip costs. Unset, costs are null.", unset=0.0)
     price_basis: Choice = choice("What sort of quote `price` is.", PRICE_BASES, default="on_demand")
     price_source: str | None = text("Who quoted the price, and when.")
