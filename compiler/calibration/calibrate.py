@@ -61,10 +61,11 @@ class Findings:
     warnings: tuple[str, ...]
 
     def correction(self, rows: Sequence[int]) -> float:
-        """How far the fit moved those cases' TPOT or throughput: the median size of the logarithm."""
+        """How far the fit moved those cases' TPOT or throughput, or else any metric: a median of logarithms."""
         with np.errstate(invalid="ignore"):
-            moves = np.abs(self.after - self.before)[np.ix_(rows, DECODE_COLUMNS)]
-        return float(np.median(moves[np.isfinite(moves)])) if np.isfinite(moves).any() else 0.0
+            moves = np.abs(self.after - self.before)[list(rows)]
+        sizes = (own[np.isfinite(own)] for own in (moves[:, DECODE_COLUMNS], moves))
+        return next((float(np.median(own)) for own in sizes if len(own)), 0.0)
 
     def residuals(self, owner: Owner) -> tuple[Residuals, np.ndarray]:
         """The left-out errors that intervals rest on, and the case of each. With none, the fitted errors stand in.

@@ -129,18 +129,22 @@ def narrowed(prior: Widths, runs: Residuals, count: int, correction: float) -> d
 
     The fit has taken out the setup's bias, and leaves the share s of the catalogue's width w, plus the doubt in a
     mean of n runs. That counts as k runs beside the m left-out residuals r. z is the normal's 90th percentile.
-    Step times are also in doubt by a share of the logarithm of the fit's `correction`, over n.
+    Step times are also in doubt by a share of the logarithm of the fit's `correction`, over n. What the runs
+    did not measure keeps the catalogue's width.
     """
 
     def width(source: str, needed: Array) -> Width:
         known = needed[~np.isnan(needed)]
+        if not len(known):
+            return prior.get(source, Width())
         left = (_WITHIN_A_SERIES * np.array(prior.get(source, Width()))) ** 2 * (1 + 1 / count)
         repeats = max(len(runs.errors) / count, 1)  # Each way of leaving runs out predicts them all again.
         seen = np.sum(known**2) / repeats
         weight = len(known) / repeats * (count > 1)  # A fit meets a single run, so a small error there proves nothing.
         return Width(*np.sqrt((_PRIOR_RUNS * left + _Z_90**2 * seen) / (_PRIOR_RUNS + weight)).tolist())
 
-    step = width("step", runs.surprise("step")).widened(_UNSURE_OF_CORRECTION * correction / count)
+    witnesses = 1 if np.isnan(runs.surprise("step")).all() else count
+    step = width("step", runs.surprise("step")).widened(_UNSURE_OF_CORRECTION * correction / witnesses)
     steps = np.array(step)[:, None] * np.ones(len(runs.errors))
     needs = {source: _beyond(runs.surprise(source), runs.carried(source, steps)) for source in SOURCES[1:]}
     return {"step": step, **{source: width(source, needed) for source, needed in needs.items()}}

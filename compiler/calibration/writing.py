@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from infer.compiler.calibration.calibrate import Findings, Fitted
 from infer.compiler.calibration.coefficients import Owner, owned_blocks
-from infer.compiler.calibration.evidence import Evidence
+from infer.compiler.calibration.evidence import Evidence, setup_names
 from infer.compiler.calibration.owners import base_of
 from infer.dsl import units
 from infer.dsl.document import Document
@@ -33,7 +33,9 @@ def written(findings: Findings, owner: Owner, document: Document, families: bool
     blocks = [(_FOR_FAMILIES if families else _FOR_USERS).format(runs=f"{count} run{'s' * (count != 1)}")]
     for (sort, name), fitted_ones in sorted(by_owner.items()):
         block = next(iter(users[sort, name].values()))
-        members = [_member(fitted) for fitted in fitted_ones if families or fitted.has_moved]
+        # What the catalogue already says is left to it, so that its next fit still counts.
+        is_the_catalogues = not families and document.scope.find(sort, name) is None
+        members = [_member(fitted) for fitted in fitted_ones if fitted.has_moved or not is_the_catalogues]
         engine = block.at("engine")
         if not families and isinstance(engine, Node) and _is_shadowed(document, engine.label, by_owner):
             # Otherwise the catalogue's chip would still refer to the catalogue's engine.
@@ -42,6 +44,19 @@ def written(findings: Findings, owner: Owner, document: Document, families: bool
         lines = [*_header(document, sort, name, block, families), *(f"  {member}" for member in members), "}"]
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks) + "\n"
+
+
+def dropped(findings: Findings, document: Document) -> Iterator[str]:
+    """Warnings about what an earlier calibration in the spec holds, and the new file does not."""
+    advice = "to keep one file, calibrate on all runs together, with a spec that imports no calibration"
+    refitted = {(key.chip, key.engine, key.shape) for key in setup_names(findings)}
+    blocks = {block.label: block for case in findings.cases for _, block in owned_blocks(case.node)}
+    for name, block in blocks.items():
+        setups = ((name, setup.at("engine"), setup.at("model")) for setup in block.children("evidence.setup"))
+        if count := sum(setup not in refitted for setup in setups):
+            yield f"the spec's `{name}` has {count} setup{'s' * (count > 1)} that the new file lacks; {advice}"
+        if is_shipped_engine(document, block) and document.scope.find("engine", name):
+            yield f"the fit rests on the spec's own `engine {name}`, which the new file lacks; keep that block too"
 
 
 def _header(document: Document, sort: str, name: str, block: Node, families: bool) -> Iterator[str]:

@@ -110,6 +110,22 @@ def test_the_file_leaves_unmoved_coefficients_to_later_catalogues(tmp_path):
     assert "link_softness" not in infer.calibrate(measured(tmp_path, (1.0, 1.2))).text  # One chip uses no link.
 
 
+def test_runs_without_tpot_do_not_narrow_its_interval(tmp_path):
+    path = measured(tmp_path, *[(2.0, 1.0)] * 5)
+    path.write_text("".join(line.rpartition(",")[0] + "\n" for line in path.read_text().splitlines()))
+    assert width(compiled(infer.calibrate(path).text), "same") > width(compiled(), "same")
+
+
+def test_calibrating_again_keeps_earlier_coefficients_and_names_what_it_drops(tmp_path):
+    earlier = OF_0_1.replace("memory_efficiency = 60 %", "link_efficiency = 30 %")
+    earlier = earlier.replace('"h100_sxm" }', '"h100_sxm", setup old { engine = "sglang" } }', 1)
+    (tmp_path / "first.infer").write_text(earlier)
+    again = infer.calibrate(measured(tmp_path, (1.0, 1.2)), spec=tmp_path / "first.infer")
+    assert "link_efficiency = 30 %" in again.text
+    assert "`h100_sxm` has 1 setup that the new file lacks" in str(again.warnings)
+    assert "rests on the spec's own `engine vllm`" in str(again.warnings)
+
+
 def test_a_left_out_error_that_got_worse_is_a_warning(tmp_path):
     """Each of the two runs draws the fit away from the other."""
     warnings = infer.calibrate(measured(tmp_path, (1.0, 1.15), (1.0, 0.87))).warnings

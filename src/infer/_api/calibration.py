@@ -15,7 +15,7 @@ from infer.compiler.calibration.errors import Errors, summary
 from infer.compiler.calibration.evidence import setup_names
 from infer.compiler.calibration.owners import by_family, by_name
 from infer.compiler.calibration.scores import Score, by_file
-from infer.compiler.calibration.writing import is_shipped_engine, written
+from infer.compiler.calibration.writing import dropped, is_shipped_engine, written
 from infer.compiler.questions.context import Progress, silent
 from infer.dsl.diagnostics import error, suggest
 from infer.dsl.document import Document
@@ -96,7 +96,7 @@ def calibrated(
         coefficients=tuple(_coefficients(findings)),
         elsewhere={what: summary(logs) for what, logs in findings.elsewhere.items()},
         files=by_file(findings, owner) if families else {},
-        warnings=(*read.warnings, *findings.warnings),
+        warnings=(*read.warnings, *findings.warnings, *dropped(findings, document)),
     )
 
 
