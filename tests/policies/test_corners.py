@@ -14,6 +14,7 @@ CORNERS = {
     "one long prompt in a pipeline": "workload { input = 30_000, output = 100, concurrency = 1 }, shard.pipeline = 4",
     "two clients with long prompts": "workload { input = 7000, output = 18, spread = 0.2, concurrency = 2 }",
     "equal replies on ranks": "model = qwen3_235b_a22b, shard { tensor = 1, attention_data = 8, expert = 8 }, "
+    "engine { entry_steps = 1.5, rank_alignment = 0.15, hold_steps = 8 }, "
     "workload { input = 600, output = 23, concurrency = 33 }, serve.batch = 128",
     "uneven replies in rounds, static": "serve : static { batch = 8 }, shard.replicas = 4, "
     "workload { input = 500, output = 300, output_sigma = 0.6, concurrency = 16, rounds = 40 }",
