@@ -151,6 +151,13 @@ def test_a_prompt_is_held_until_another_attention_rank_has_one(served, hold):
     assert [patient - eager] == ms((joined - by_chance) * 1001 / 9 / (1 + joined) * 10.2, rel=0.05)
 
 
+def test_ranks_that_only_prefill_fill_each_step_exactly(served):
+    """Eight ranks each take their four prompts in one step, of 10 ms and 40 ms for 400 tokens."""
+    engine = "engine { mixes_prefill = false, entry_steps = 2, rank_alignment = 1, hold_steps = 30 }"
+    found = served(f"{engine}, workload.output = 1, shard.attention_data = 8, serve {{ batch = 32, chunk = 400 }}")
+    assert found["request_rate"] == approx(32 / 0.05, rel=0.01)
+
+
 def test_replicas_share_the_clients(served):
     assert served("workload.concurrency = 30, shard.replicas = 3")["request_rate"] == approx(30 / 1.21)
 

@@ -33,6 +33,7 @@ class MixedSteps:
     def __init__(self, replica: Replica, workload: Workload, running: Number, others: Number) -> None:
         pool, shard = replica.pool, replica.pool.shard
         self._pool, self._workload, self._ranks = pool, workload, shard.attention_data
+        self._rank_slots = pool.decoder.site.rounding.up(running / self._ranks)
         decodes, self._others = pool.engine.mixes_prefill * running, jnp.minimum(others, 1.0)
         self._budget = prefill_budget(replica, workload, decodes / self._ranks / shard.pipeline)
         self._capacity = shard.pipeline * self._budget
@@ -142,7 +143,7 @@ class MixedSteps:
         rounded = jnp.maximum(rounded_up(self._pool, even - 0.5 / ranks, (variance + 1 / 12) / ranks**2), even)
         drawn = _FULLEST_BIN * root(2 * crowding * (requests - 1) / ranks * jnp.log(ranks))
         least, longest = jnp.maximum(even, 1.0), self._workload.inputs.largest_of(jnp.minimum(requests, ranks)) - 1
-        uneven = jnp.maximum(rounded, even + drawn) - least
+        uneven = jnp.maximum(rounded, jnp.minimum(even + drawn, self._rank_slots)) - least
         return least + root(uneven**2 + longest**2 * (1 + crowding * (least - 1) / 2))
 
 

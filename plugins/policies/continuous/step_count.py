@@ -39,8 +39,9 @@ class StepCount:
         drift = jnp.minimum(self.spread * jnp.sqrt(2 * self.rounds) + speculation, 1.0)
         self.scatter = jnp.where(jnp.logical_or(workload.rounds <= 0, is_queued), 1.0, drift)
         # The steps between a client's last token and its next prefill, without its handling.
-        entry = pool.engine.entry_steps
-        self.absent = (1 - is_queued) * (entry + jnp.minimum(entry, 0.5)) * jnp.minimum(self.n - 1, 1.0)
+        # With replies of one token, all clients finish in one step, and no other is under way.
+        entry, others = pool.engine.entry_steps, jnp.minimum(self.n - 1, 1.0) * jnp.minimum(self.decode_steps, 1.0)
+        self.absent = (1 - is_queued) * (entry + jnp.minimum(entry, 0.5)) * others
         whole = jnp.maximum(self.decode_steps + chunks + self.absent, self.mixes * self.burst)
         bunched = jnp.minimum(chunks + self.mixes * (self.burst - chunks) + pool.engine.arrival_steps, whole)
         self.window = bunched + self.scatter * (whole - bunched)  # W
@@ -90,7 +91,8 @@ class Sharing:
         self._crowding = crowding * (1 - jnp.maximum(by_chance, self._group) / n)
         joining, staggered = count.mixes * rate + 1e-9, -late * jnp.expm1(-rate)
         extended = busy_period(joining, mixed.chunks) - mixed.chunks
-        steps = mixed.steps_of(self._group, together * (with_one - together), self._crowding)
+        uneven = jnp.where(together < n * (1 - 1e-6), together * (with_one - together), 0.0)  # All n are always n.
+        steps = mixed.steps_of(self._group, uneven, self._crowding)
         steps = jnp.maximum(steps, mixed.chunks + staggered) + extended
         # The further steps of a group that overflows have room for about half of those on their way.
         later = (1 - count.mixes) * jnp.minimum(steps - mixed.chunks - staggered, on_their_way - late) / 2
