@@ -104,6 +104,16 @@ def test_a_second_congested_state_gives_the_calm_figures_and_a_warning():
     assert simulated.estimates["ttft"] == pytest.approx(simulated.classes["all"].ttft.mean, rel=0.3)
 
 
+def test_utilization_reaches_one_where_attention_ranks_are_overloaded():
+    ranks = """model = qwen3_30b_a3b, chip = h200_sxm, engine = sglang, serve.batch = 256
+        shard { tensor = 1, attention_data = 8, expert = 8 }, workload { input = 4000, output = 500, rate = 1 req/s }"""
+    table = "table t of it { sweep workload.rate in steps(5 req/s, 15 req/s, 501), show [utilization] }"
+    rows = infer.loads(f"{DENSE}deployment it : base {{ {ranks} }}\n{table}").compile(only="t").tables["t"]
+    served = [row["utilization"] for row in rows if row["utilization"] is not None]
+    assert served == sorted(served)
+    assert len(served) < len(rows) and served[-1] == pytest.approx(1, abs=0.01)
+
+
 def test_where_starved_decoding_takes_every_slot_littles_law_bounds_the_tpot():
     """256 slots turn over at the arrival rate, and a request spends nearly all of its stay on 15 decode steps."""
     members = "model = qwen3_30b_a3b, shard.tensor = 2, engine.mixes_prefill = false, serve.batch = 256"

@@ -16,8 +16,8 @@ from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, overload
 from infer.plugins.policies.queueing.steps import decode_step
 
 _NEWTON_ROUNDS = 5
-_ROOMY = 0.5
-"""A batch below this share of the slots seldom takes them all. Tuned."""
+_ROOMY, _CROWDED = 0.35, 0.5
+"""A batch below the first share of the slots seldom takes them all, and one above the second often does. Tuned."""
 _MAX_LEAP = 4.0
 """A round goes to at most this many times the batch that the present step times give, so that it passes no root."""
 
@@ -30,7 +30,8 @@ def open_loop(admission: Admission, workload: Workload, offered: Number, reorder
     ttft = Delay(pool.engine.handling(workload.input)) + for_slot + until_first_token(stream, steps, reordered)
     pace = with_tail(stream, steps, itl, batch)
     running = jnp.minimum(stream.rate * (stream.decode_steps * pace.mean + steps.own_time), admission.slots)
-    has_room, congested = batch < _ROOMY * admission.slots, pool.shard.replicas * stream.congested
+    congested = pool.shard.replicas * stream.congested
+    capacity = peak + (congested - peak) * jnp.clip((batch / admission.slots - _ROOMY) / (_CROWDED - _ROOMY), 0.0, 1.0)
     return Service(
         replica=admission.replica,
         step=decode_step(workload, near.decode.batch),
@@ -44,9 +45,9 @@ def open_loop(admission: Admission, workload: Workload, offered: Number, reorder
         ttft_p90=ttft.p90,
         tpot_p90=pace.p90 / pool.gain,
         request_rate=offered,
-        peak_rate=peak,
+        peak_rate=capacity,
         prefill_share=_prefill_share(stream, steps, running),
-        limits=(*admission.limits, overload(offered, jnp.where(has_room, peak, congested))),
+        limits=(*admission.limits, overload(offered, capacity)),
         extra={"congested_load": offered / congested},
     )
 
