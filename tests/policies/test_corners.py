@@ -114,6 +114,19 @@ def test_utilization_reaches_one_where_attention_ranks_are_overloaded():
     assert len(served) < len(rows) and served[-1] == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.parametrize(
+    ("members", "is_noted"),
+    [
+        ("shard.pipeline = 2, workload { output = 40, rate = 1 req/s }", True),
+        ("shard.pipeline = 2, workload { output = 400, rate = 1 req/s }", False),
+        ("workload { output = 40, rate = 1 req/s }", False),
+    ],
+)
+def test_a_note_asks_for_a_simulation_where_the_estimate_often_strays(members, is_noted):
+    notes = infer.loads(f"{DENSE}deployment it : base {{ {members} }}").compile(only="it").notes
+    assert any("infer simulate" in note for note in notes) == is_noted
+
+
 def test_where_starved_decoding_takes_every_slot_littles_law_bounds_the_tpot():
     """256 slots turn over at the arrival rate, and a request spends nearly all of its stay on 15 decode steps."""
     members = "model = qwen3_30b_a3b, shard.tensor = 2, engine.mixes_prefill = false, serve.batch = 256"
