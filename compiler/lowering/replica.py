@@ -85,6 +85,15 @@ class Replica:
         yield from loading.start_up_limits(self.pool)
         yield from self.memory.limits()
 
+    def limits_for(self, length: Number) -> Iterator[Limit]:
+        """Its `limits`, and room for one request of that length."""
+        yield from self.limits()
+        message = (
+            "one request of {length:tok} needs {need:B} of KV cache on a chip, and the weights leave {have:B}; "
+            "shard over more chips, quantize or shorten it"
+        )
+        yield Limit.at_most(self.pool.cache_bytes(length), self.memory.cache_room, message, length=length)
+
     def time(self, step: Step) -> Time:
         """The prompt tokens of `step` are those of one micro-batch, and its sequences those of all."""
         return self.cost(step).time

@@ -24,7 +24,7 @@ class Admission:
     held_length: Number
     """The tokens of KV cache that the mean running sequence occupies."""
     limits: tuple[Limit, ...]
-    """Those of the batch. The core enforces those of the layout and the memory."""
+    """Those of the layout, the memory and the batch. The core enforces the first two on a service's replica anyway."""
     shared: SharedPrefixes | None = None
 
     @property
@@ -88,6 +88,7 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
         policy.chunk,
         "decoding alone passes {need:tok} in a step, and `serve.chunk` is {have:tok}; raise it or lower `serve.batch`",
     )
+    of_batch = batch.only_if(must_fit), decoding.only_if(engine.mixes_prefill > 0), *refused
     return Admission(
         replica=replica,
         slots=slots,
@@ -95,5 +96,5 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
         clients=jnp.where(is_closed, clients, slots),
         held_length=held_length,
         shared=workload.shared,
-        limits=(batch.only_if(must_fit), decoding.only_if(engine.mixes_prefill > 0), *refused),
+        limits=(*replica.limits_for(workload.longest), *of_batch),
     )

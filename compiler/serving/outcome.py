@@ -99,14 +99,7 @@ def _enforced_limits(service: Service, workload: Workload) -> Iterator[Limit]:
         replica.pool.decoder.model.context,
         "a request of {need:tok} is longer than the model's context of {have:tok}; shorten it or raise `model.context`",
     )
-    yield from replica.limits()
-    yield Limit.at_most(
-        replica.pool.cache_bytes(workload.longest),
-        replica.memory.cache_room,
-        "one request of {length:tok} needs {need:B} of KV cache on a chip, and the weights leave {have:B}; "
-        "shard over more chips, quantize or shorten it",
-        length=workload.longest,
-    )
+    yield from replica.limits_for(workload.longest)
     if prefiller := service.prefiller:
         prompt = Limit.at_most(
             prefiller.pool.cache_bytes(workload.longest - workload.output * (1 + workload.spread)),
