@@ -65,33 +65,6 @@ deployment plain {
 }
 """
 
-MODELS = """
-model codellama_34b : llama_2_70b { layers.decoder { count = 48, ffn.width = 22_016 }, context = 16Ki }
-"""
-RTX_3090 = "chip : a100_sxm_80gb { memory.hbm.capacity = 23.58 GiB }"
-RTX_4090 = "chip : a100_sxm_80gb { memory.hbm.capacity = 23.6 GiB }"
-A6000 = "chip : a100_sxm_80gb { memory.hbm.capacity = 47.5 GiB }"
-H100, A100 = "chip = h100_sxm", "chip = a100_sxm_80gb"
-KNOWN = "serve { batch = 128, chunk = 2048 }"
-# The case, its deployment, and the tokens that vLLM logged. Before 2025 vLLM's default was 256 sequences, and a step
-# as long as the longest request.
-CAPACITIES = [
-    (1, f"model = qwen3_235b_a22b, {H100}, shard.tensor = 4, quantization.weights = fp8", 178_880),
-    (2, f"model = llama_3_1_8b, {RTX_3090}, serve {{ batch = 256, chunk = 20_000 }}", 1952 * 16),
-    (3, f"model = llama_3_1_8b, {RTX_3090}, serve {{ batch = 256, chunk = 29_000 }}", 1478 * 16),
-    (4, f"model = qwen2_5_14b, {RTX_4090}, shard.tensor = 2, serve {{ batch = 256, memory_fraction = 98 % }}", 81_536),
-    (5, f"model = llama_3_1_8b, {A6000}, serve.batch = 256", 13_248 * 16),
-    (6, f"model = mistral_7b, {A6000}, serve {{ batch = 256, chunk = 32Ki }}", 12_735 * 16),
-    (7, f"model = llama_2_7b, {A6000}, serve {{ batch = 256, chunk = 4096 }}, quantization.weights = int4", 4877 * 16),
-    (8, f"model = llama_2_7b, {A100}, serve {{ batch = 256, chunk = 4096 }}", 7351 * 16),
-    (9, f"model = llama_2_70b, {A100}, shard.tensor = 4, serve {{ batch = 256, chunk = 4096 }}", 20_865 * 16),
-    (10, f"model = llama_2_7b, {H100}, {KNOWN}", 119_408),
-    (11, f"model = codellama_34b, {H100}, shard.tensor = 2, {KNOWN}", 425_648),
-    (12, f"model = qwen3_8b, {H100}", 366_400),
-    (13, f"model = qwen3_32b, {H100}, shard.tensor = 2", 275_760),
-    (14, f"model = llama_3_1_70b, {H100}, shard.tensor = 4", 420_208),
-]
-
 
 def compiled(preamble, base, bodies):
     text = preamble + "".join(f"\ndeployment d{index} {base} {{ {body} }}" for index, body in enumerate(bodies))
@@ -103,14 +76,6 @@ def report(name, predicted, published):
     style = "10,.0f" if published > 100 else "10.2f"
     shown = "  does not fit" if predicted is None else f"{predicted:{style}}  {predicted / published - 1:+.1%}"
     print(f"  {name:40}{published:{style}}{shown}")
-
-
-def capacities():
-    print("vLLM's cache capacity, in tokens: logged, predicted, error")
-    then = "engine { memory_fraction = 90 %, chunk = 8192, headroom = 0 B }"  # Its defaults at the time of these logs.
-    bodies = [f"{body}, {then}, workload {{ input = 1000, output = 24 }}" for _, body, _ in CAPACITIES]
-    for (case, _, logged), found in zip(CAPACITIES, compiled(MODELS, "", bodies), strict=True):
-        report(f"case {case}", found["kv_capacity"], logged)
 
 
 def wide_expert_parallelism():
@@ -146,7 +111,6 @@ def eagle():
 
 
 if __name__ == "__main__":
-    capacities()
     wide_expert_parallelism()
     racks()
     eagle()

@@ -1,4 +1,4 @@
-"""The shipped coefficients keep the accuracy that the manual states, on a sample of the published runs."""
+"""The shipped coefficients keep the accuracy that the manual states, on the published runs of older models."""
 
 import re
 
@@ -11,9 +11,8 @@ from infer.compiler.calibration.cases import cases_of
 from infer.compiler.runtime.evaluated import Points, evaluate_all
 from support import ROOT, reference
 
-EVERY = 8
-SAMPLING_ERROR = 1.35
-"""A median of about a hundred errors varies by an eighth, so this is three standard errors."""
+ROUNDING = 1.05
+"""The manual gives two digits."""
 
 
 def documented():
@@ -28,17 +27,17 @@ def documented():
 def sample():
     """Each run's measurements, and what is predicted for it."""
     runs = read_runs([reference("measurements", "serving.csv")], registry(), reference("models", "configs")).runs
-    cases, _ = cases_of(runs[::EVERY], registry().language)
+    cases, _ = cases_of(runs, registry().language)
     metrics, predicted = registry().language.schema.metrics.values(), evaluate_all([Points(c.node) for c in cases])
     return [(case.run.measured, found.metrics(metrics)) for case, found in zip(cases, predicted, strict=True)]
 
 
 def test_every_run_fits(sample):
-    assert len(sample) > 100
+    assert len(sample) > 800
     assert [predicted["why"] for _, predicted in sample if not predicted["fits"]] == []
 
 
 @pytest.mark.parametrize("metric", ["tpot", "throughput", "ttft"])
 def test_the_errors_are_as_documented(sample, metric):
     errors = [abs(predicted[metric] / measured[metric] - 1) for measured, predicted in sample if metric in measured]
-    assert np.all(np.quantile(errors, [0.5, 0.9]) <= SAMPLING_ERROR * np.array(documented()[metric]))
+    assert np.all(np.quantile(errors, [0.5, 0.9]) <= ROUNDING * np.array(documented()[metric]))

@@ -37,8 +37,10 @@ def prefill_budget(replica: Replica, workload: Workload, piggybacked_decodes: Nu
 def rounded_up(pool: Pool, mean: Number, variance: Number) -> Number:
     """E[ceil(x)] of a positive x that is uniform with that `variance`. Over a whole unit or more it is E[x] + 1/2."""
     half = jnp.minimum(jnp.minimum(root(3 * variance), mean), 0.5)
-    fewest = jnp.maximum(pool.decoder.site.rounding.up(mean - half), 1.0)
-    return fewest + jnp.clip((mean + half - fewest) / (2 * half + 1e-6), 0.0, 1.0)
+    # A ramp that is only as wide as rounding errors would give a whole x a slope of millions.
+    varies = half > 1e-3
+    fewest = jnp.maximum(pool.decoder.site.rounding.up(mean - jnp.where(varies, half, 0.0)), 1.0)
+    return fewest + jnp.where(varies, jnp.clip((mean + half - fewest) / (2 * half + 1e-6), 0.0, 1.0), 0.0)
 
 
 def chunk_count(pool: Pool, workload: Workload, budget: Number) -> Number:
