@@ -20,7 +20,8 @@ WEIGHTS = {
 }
 # KV cache tokens in logs of releases up to 0.15, with the fraction and what else they state. From vLLM's issues 21348,
 # 10517 and 13061, its pull requests 4454 and 2031, inference-sim's validation and LMCache's FAQ. Before V1, a release
-# profiled a whole prompt of `max_model_len`.
+# profiled a whole prompt of `max_model_len`. For the last server, pull request 2031 also logs 333,840, by a profiler
+# that counted all that was in use on the device. No estimate is near both, and docs/accuracy.md gives both errors.
 KNOWN = "serve { chunk = 2048, batch = 128 }"
 OLDER = {
     f"model = llama_2_7b, chip = h100_sxm, {KNOWN}": (0.9, 119_408),
@@ -36,7 +37,7 @@ OLDER = {
     "model = mistral_7b, chip = rtx_a6000, serve.chunk = 32_768, engine.reserves_windows = true": (0.9, 203_760),
     "model = llama_2_7b, chip = rtx_a6000, serve.chunk = 4096, quantization.weights = int4": (0.9, 78_032),
     "model = llama_2_7b, chip = a100_sxm_80gb, serve.chunk = 4096": (0.9, 117_616),
-    "model = llama_2_70b, chip = a100_sxm_80gb, shard.tensor = 4, serve.chunk = 4096": (0.9, 333_840),
+    "model = llama_2_70b, chip = a100_sxm_80gb, shard.tensor = 4, serve.chunk = 4096": (0.9, 505_840),
 }
 BESIDES = """model code_llama : llama_2_70b { layers.decoder { count = 48, ffn.width = 22_016 } }
 chip rtx_a6000 : rtx_3090 { memory.gddr.capacity = 48 GiB }
@@ -101,10 +102,11 @@ def main(table, *folders):
         )
         misses += abs(predicted / logged - 1) > CACHE_ERROR and found.kv_cache >= LEAST_CACHE * found.capacity
         print(f"  {name:74}{logged:10.6g}{predicted:10.6g}  {predicted / logged - 1:+.1%}")
-    print("KV cache of older releases, which kept no headroom. These do not count as misses")
+    print("KV cache of older releases, which kept no headroom")
     for members, (fraction, logged) in OLDER.items():
         settings = f"serve.engine_fraction = {fraction}, engine.headroom = 0 B, workload.rate = 0.01 req/s"
         predicted = ledger(f"{members}, {settings}", BESIDES).tokens
+        misses += abs(predicted / logged - 1) > CACHE_ERROR
         print(f"  {members[:73]:74}{logged:10.6g}{predicted:10.6g}  {predicted / logged - 1:+.1%}")
     print(f"{misses} beyond {WEIGHT_ERROR:.0%} for weights or {CACHE_ERROR:.0%} for a KV cache")
     return int(misses > 0)

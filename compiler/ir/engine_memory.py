@@ -22,6 +22,12 @@ class MemoryRules(Block):
     headroom: Number = quantity("B", "Memory that the engine leaves free at any fraction.", default=0)
     collective_memory: Number = quantity("B", "NCCL's and other buffers, where a replica has several chips.", default=0)
     expert_copies: Number = quantity("", "Vectors kept for each expert that a token of a chunk uses.", default=0)
+    inner_copies: Number = quantity(
+        "", "Copies of a token's inner activations, in the feed-forward or attention block that has most.", default=0
+    )
+    sampler_reuses_memory: Number = flag(
+        "The sampler runs after the forward pass has freed its activations, so only the larger of the two counts."
+    )
 
     padded_width: Number = count("A chip's slice of an mxfp4 expert is padded to a multiple of this width.", default=1)
     padded_hidden: Number = count("An mxfp4 expert's hidden size is padded to a multiple of this.", default=1)

@@ -46,10 +46,9 @@ class Decoder:
         """Those of the routed experts that a token does not choose."""
         return self._in_all_layers(self._weight_sizes(lambda part: part.idle))
 
-    @property
-    def routed_elements(self) -> Number:
-        """The most activations that a token sends to the experts of one layer."""
-        return jnp.max(as_vector(self._weight_sizes(lambda part: part.routed)))
+    def in_a_layer(self, size: Callable[[Weights], Number]) -> Number:
+        """The sum of `size` over a layer's weights, in the layer where that is the largest."""
+        return jnp.max(as_vector(self._weight_sizes(size)))
 
     @functools.cached_property
     def stage_layers(self) -> Number:

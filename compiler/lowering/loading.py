@@ -7,7 +7,7 @@ from infer.compiler.ir.formats import Format
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import UNLIMITED, Number
-from infer.compiler.ir.operations import Weights
+from infer.compiler.ir.operations import Role, Weights
 from infer.compiler.lowering.pool import Pool
 
 _MX_GROUP = 32  # Values that share a scale in the OCP microscaling formats.
@@ -30,10 +30,21 @@ def padding_bytes(pool: Pool) -> Number:
     return jnp.where(is_mxfp4, decoder.on_a_stage(added) * format.bytes, 0.0)
 
 
-def buffer_bytes(pool: Pool, chunk: Number) -> Number:
-    """What the collectives and the MoE kernels keep allocated."""
-    engine, others = pool.engine, jnp.minimum(pool.shard.replica_chips - 1, 1.0)
-    return engine.collective_memory * others + 2 * chunk * pool.decoder.routed_elements * engine.expert_copies
+def workspace_bytes(pool: Pool, chunk: Number, sampled: Number) -> Number:
+    """What the runtime, the collectives and the MoE kernels keep allocated, and the most that a step adds to that."""
+    engine, decoder, others = pool.engine, pool.decoder, jnp.minimum(pool.shard.replica_chips - 1, 1.0)
+    routed = 2 * chunk * decoder.in_a_layer(lambda part: part.routed) * engine.expert_copies
+    inner = jnp.maximum(_inner_elements(pool, "attention"), _inner_elements(pool, "weights"))
+    forward = 2 * chunk * (decoder.model.hidden * engine.activation_copies + inner * engine.inner_copies)
+    sampler = 4 * sampled * decoder.model.vocabulary * engine.logit_copies
+    step = forward + sampler - engine.sampler_reuses_memory * jnp.minimum(forward, sampler)
+    return engine.reserved_memory + engine.collective_memory * others + routed + step
+
+
+def _inner_elements(pool: Pool, role: Role) -> Number:
+    """A token's values on the inner side of a chip's matrices: 3 * width / tensor for gate, up and down."""
+    held = pool.decoder.in_a_layer(lambda part: part.total / part.split if part.role == role else 0.0)
+    return held / pool.decoder.model.hidden
 
 
 def spare_state_bytes(pool: Pool, caches_prefixes: Number) -> Number:

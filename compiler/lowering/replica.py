@@ -46,13 +46,9 @@ class Replica:
         Weights spill to make room for the `claimed` ones, by default all. The workspace is for `cap` sequences, if
         those are more. An `engine_fraction` above zero takes the place of `fraction`.
         """
-        engine, model = pool.engine, pool.decoder.model
         on_a_rank = jnp.maximum(sequences / pool.shard.attention_data, 1.0)
-        activations = 2 * chunk * model.hidden * engine.activation_copies
-        sampled = jnp.maximum(on_a_rank, cap / pool.shard.attention_data)
-        logits = 4 * sampled / pool.shard.pipeline * model.vocabulary * engine.logit_copies
-        buffers = engine.reserved_memory + loading.buffer_bytes(pool, chunk)
-        workspace = sum((each.workspace for each in pool.reservations), buffers + activations + logits)
+        sampled = jnp.maximum(on_a_rank, cap / pool.shard.attention_data) / pool.shard.pipeline
+        workspace = sum((each.workspace for each in pool.reservations), loading.workspace_bytes(pool, chunk, sampled))
         first = (sequences if claimed is None else claimed) / pool.shard.attention_data
         spare = loading.spare_state_bytes(pool, caches_prefixes)
         size = pool.cache_bytes(length) + spare

@@ -30,6 +30,12 @@ def admitted(toy, members):
         ("engine.collective_memory = 5 GB", 100 - 0.4 - 3),
         ("engine.collective_memory = 5 GB, shard.tensor = 2", 100 - 0.2 - 3 - 5),
         ("model = sparse, engine.expert_copies = 25", 100 - 1.24016 - 3 - 2 * 10_000 * 2 * 1000 * 25e-9),
+        ("engine.inner_copies = 1", 100 - 0.4 - 3 - 2 * 10_000 * 3 * 2000e-9),
+        ("engine.inner_copies = 1, shard.tensor = 2", 100 - 0.2 - 3 - 2 * 10_000 * 3 * 1000e-9),
+        ("engine.inner_copies = 1, model = sparse", 100 - 1.24016 - 3 - 2 * 10_000 * 4 * 1000e-9),  # Q, K, V, output.
+        ("engine.logit_copies = 10", 100 - 0.4 - 3 - 2),  # 1,000 rows of 50,000 logits are 0.2 GB.
+        ("engine { logit_copies = 10, sampler_reuses_memory = true }", 100 - 0.4 - 2 - 2),
+        ("engine { logit_copies = 1, sampler_reuses_memory = true }", 100 - 0.4 - 2 - 1),
         ("engine.headroom = 10 GB", 90 - 0.4 - 3),
         ("engine.headroom = 10 GB, serve.memory_fraction = 0.8", 80 - 0.4 - 3),
         (f"{WINDOW}, {FULL}, engine.window_pool = true", 100 - 0.4 - 3 - (1050 - 100) * 40e-6),
