@@ -1,7 +1,7 @@
 """An engine's rules for memory, and the layouts that it will not start with."""
 
-from infer.compiler.ir.numbers import Number
-from infer.dsl.fields import count, flag, quantity, share
+from infer.compiler.ir.numbers import UNLIMITED, Number
+from infer.dsl.fields import count, flag, quantity, share, text
 from infer.dsl.schema import Block, kind
 
 
@@ -45,6 +45,13 @@ class MemoryRules(Block):
         "A model without full attention gets no such pool, and keeps its whole KV cache."
     )
 
+    slot_multiple: Number = quantity(
+        "tok", "Each slot holds the longest request from the start, rounded up to a multiple of this.", unset=0.0
+    )
+    slot_limit: Number = count("The most slots that the engine can be started with.", unset=UNLIMITED)
+    prefills_whole_requests: Number = flag(
+        "A prefill pool's server starts only if its KV cache holds the longest request, reply included."
+    )
     batch_within_chunk: Number = flag("An attention rank runs no more sequences than its chunk has tokens.")
     dispatch_tokens: Number = quantity(
         "tok", "The most that a chip sends into the MoE all-to-all of a decode step (DeepEP).", unset=0.0
@@ -61,4 +68,13 @@ class MemoryRules(Block):
     needs_repeated_heads_for_context: Number = flag(
         "Decode context parallelism splits a sequence only among ranks that would hold the same KV head."
     )
+
+    cache_formats: str | None = text("The catalogue's formats that it has a KV cache in, separated by commas.")
+    needs_wide_state: Number = flag("Recurrent state is kept in 16 or 32 bits.")
+    needs_whole_sequences: Number = flag("The engine has no decode context parallelism over its tensor ranks.")
+    needs_all_to_all_to_overlap: Number = flag("`overlap` needs DP attention and full expert parallelism.")
+    lacks_overlap: Number = flag("The engine has no two-batch overlap.")
+    lacks_determinism: Number = flag("The engine has no batch-invariant kernels.")
+    lora_ranks: str | None = text("The only ranks that it makes room for adapters at, separated by commas.")
+    needs_one_host: Number = flag("One pool, whose replicas are tensor-parallel or a pipeline within one host.")
     needs_fp8_compressed_cache: Number = flag("Compressed attention (DeepSeek-V4) keeps its KV cache only in fp8.")

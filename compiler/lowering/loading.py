@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from infer.compiler.ir.added_fields import added_field
-from infer.compiler.ir.formats import Format
+from infer.compiler.ir.formats import Format, Role
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import UNLIMITED, Number
-from infer.compiler.ir.operations import Role, Weights
+from infer.compiler.ir.operations import Weights
 from infer.compiler.lowering.pool import Pool
 
 _MX_GROUP = 32  # Values that share a scale in the OCP microscaling formats.
@@ -60,6 +60,12 @@ def window_chunk_bytes(pool: Pool, length: Number, chunk: Number) -> Number:
     return pool.engine.window_pool * (unwindowed - pool.cache_bytes(length)) * jnp.minimum(chunk / length, 1.0)
 
 
+def slot_length(pool: Pool, grown: Number, longest: Number) -> Number:
+    """The tokens that a running sequence occupies: those that it has `grown` to, unless its slot is fixed."""
+    step = pool.engine.slot_multiple
+    return jnp.where(step > 0, pool.decoder.site.rounding.up(longest / jnp.maximum(step, 1.0)) * step, grown)
+
+
 def most_sequences(pool: Pool, chunk: Number) -> Iterator[tuple[Number, str]]:
     """What keeps an attention rank's batch below the `max_num_seqs` that it is given, each with the reason."""
     engine, shard = pool.engine, pool.shard
@@ -67,6 +73,7 @@ def most_sequences(pool: Pool, chunk: Number) -> Iterator[tuple[Number, str]]:
         jnp.where(engine.batch_within_chunk > 0, chunk, UNLIMITED),
         "the engine runs no more sequences than `serve.chunk` has tokens",
     )
+    yield engine.slot_limit, "the engine has no more slots"
     dispatches = engine.dispatch_tokens * (shard.attention_data - 1) * (shard.expert >= shard.stage_chips) > 0
     sent = pool.decoder.site.rounding.down(engine.dispatch_tokens * shard.tensor / pool.queries)
     yield jnp.where(dispatches, sent, UNLIMITED), "the MoE all-to-all takes no more tokens in a decode step"

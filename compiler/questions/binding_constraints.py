@@ -12,6 +12,7 @@ from infer.compiler.runtime.evaluated import Cell, Evaluated, Points, cell
 from infer.compiler.search.goals import Goal, feasible
 from infer.compiler.search.margins import Bound
 from infer.compiler.search.problem import Problem, Scores
+from infer.compiler.search.refusals import refusals
 from infer.compiler.search.space import Floats, Knob
 from infer.dsl import units
 from infer.dsl.resolution.axes import Options
@@ -73,6 +74,12 @@ class Analysis:
         """Why a clause has no value at a point, where the cause lies in another deployment."""
         ((_, variant, evaluated),) = self._evaluated(one["at"])
         return next(filter(None, (self.context.why_null(value, evaluated) for value in variant.values)), None)
+
+    def refusal(self, one: Scores) -> str | None:
+        """Why the engine would not start at a point."""
+        ((_, variant, evaluated),) = self._evaluated(one["at"])
+        found = refusals(variant.node).items()
+        return next((reason for reason, applies in found if evaluate(applies, evaluated.points.inputs)), None)
 
     def points(self, scores: Scores) -> tuple[Point, ...]:
         found = {

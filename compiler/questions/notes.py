@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from infer.compiler.fleets.blocks import deployments_in, is_fleet
 from infer.compiler.fleets.notes import fleet_notes
 from infer.compiler.questions.error_estimates import accuracy_notes
-from infer.compiler.runtime.evaluated import Points, chips_of, evaluate_all
+from infer.compiler.runtime.evaluated import chips_of
+from infer.compiler.search.refusals import FP8_ONLY, needs_fp8_cache, refusals
 from infer.dsl.resolution.nodes import Node
 
 _MAX_NAMED = 4
@@ -33,24 +34,6 @@ def notes_on(deployments: Iterable[tuple[str, Node]]) -> tuple[str, ...]:
     elif bases and "on_demand" not in bases:
         notes.append(f"Costs do not rest on an on-demand rental price ({priced}).")
     return tuple(notes)
-
-
-def congestion_notes(deployments: Iterable[tuple[str, Node]]) -> Iterator[str]:
-    """Of open loads that have a second, congested steady state. Only DP attention ranks have one."""
-    for name, node in deployments:
-        if node.at("workload.rate") is None or node.at("shard.attention_data") in (None, 1):
-            continue
-        (result,) = evaluate_all([Points(node)])
-        if (
-            "congested_load" in result.outputs.metrics
-            and result.fits[0]
-            and (load := result.raw("congested_load")[0]) > 1
-        ):
-            yield (
-                f"{name}: It keeps up only while it has free slots. Once a burst takes them all, prompts cannot choose "
-                f"their DP attention rank, the load is {load:.0%} of what it finishes, and it stays behind for good. "
-                "Limit admission in front of it, or add replicas."
-            )
 
 
 def _own_notes(deployment: Node) -> Iterator[str]:
@@ -95,21 +78,15 @@ def _refusals(deployment: Node) -> Iterator[str]:
     for path in ("shard.expert", "serve.prefill.shard.expert"):
         if is_dense and deployment.at(path) not in (None, 1):
             yield f"`{path}` has no effect, since the model has no MoE experts: remove it."
-    if needs_fp8_cache(deployment):
-        yield "The engine keeps this model's KV cache only in fp8: set `quantization.kv_cache = fp8`."
+    certain = [reason for reason, applies in refusals(deployment).items() if applies is True]
+    for reason in [FP8_ONLY] * needs_fp8_cache(deployment) + certain:
+        yield f"{reason[0].upper()}{reason[1:]}."
     target, drafter = (deployment.at(f"{path}.vocabulary") for path in ("model", "speculative.model"))
     if isinstance(target, float) and isinstance(drafter, float) and target != drafter:
         yield (
             f"The drafter has a vocabulary of {drafter:,.0f} tokens and the model {target:,.0f}. Unless only their "
             "padding differs, it cannot draft for it: choose a `speculative.model` with the same tokenizer."
         )
-
-
-def needs_fp8_cache(deployment: Node) -> bool:
-    """Whether it plans another KV cache than the only one that its engine has for compressed attention."""
-    is_compressed = any(group.at("attention.output_rank") for group in deployment.children("model.layers"))
-    is_other = deployment.number("quantization.kv_cache.bits", 8) != 8
-    return is_compressed and is_other and bool(deployment.at("engine.needs_fp8_compressed_cache"))
 
 
 def _basis(chip: Node) -> str:

@@ -15,6 +15,7 @@ from infer.compiler.runtime.evaluated import Cell, Evaluated, cell
 from infer.compiler.search import methods
 from infer.compiler.search.goals import RUNNERS_UP, Goal, feasible, frontier, nearest, thinned
 from infer.compiler.search.problem import Problem, Scores
+from infer.compiler.search.refusals import refusals
 from infer.compiler.search.space import Space
 from infer.dsl import units
 from infer.dsl.document import metric_refs
@@ -46,7 +47,7 @@ def searched(question: Question, context: Context, method: str) -> tuple[Search,
     search = attrs.evolve(search, evaluations=evaluations, proven=method == "exhaustive", warnings=left_out)
     if not len(feasible(scores)):
         closest = analysis.nearest(nearest(scores))
-        why = _shortfall(closest, analysis.why_null(nearest(scores)), search.proven)
+        why = _shortfall(closest, analysis.why_null(nearest(scores)), analysis.refusal(nearest(scores)), search.proven)
         return attrs.evolve(search, why=why, nearest=closest), ()
     if problem.objectives == 2:
         best = thinned(frontier(scores), SAMPLES) if problem.space.continuous else frontier(scores)
@@ -99,7 +100,7 @@ def posed(question: Question, context: Context) -> tuple[Problem, list[str]]:
 
 
 def _nulls(question: Question, space: Space, context: Context) -> Iterator[str | None]:
-    """For each variant, why an objective or a requirement is null at all of its points."""
+    """For each variant, why an objective or a requirement is null at all of its points, or its engine refuses all."""
     metrics = context.document.schema.metrics
     samples = space.rounded(space.drawn(np.arange(len(space.variants)), np.random.default_rng(0)))
     # A fleet's nulls show only once it is solved. A deployment's follow from its blocks.
@@ -117,7 +118,8 @@ def _nulls(question: Question, space: Space, context: Context) -> Iterator[str |
         unknown = (
             f"`{clause.name}` cannot be judged: {why}" for clause, value in asked if (why := context.why_null(value))
         )
-        yield next(absent, None) or next(unknown, None)
+        refused = (reason for reason, applies in refusals(variant.node).items() if applies is True)
+        yield next(absent, None) or next(unknown, None) or next(refused, None)
 
 
 def _unanswered(analysis: Analysis, method: str) -> Search:
@@ -151,10 +153,12 @@ def _with_optimum(search: Search, analysis: Analysis, scores: Scores) -> tuple[S
     return answered, analysis.points(best)
 
 
-def _shortfall(closest: Nearest, null: str | None, is_proven: bool) -> str:
+def _shortfall(closest: Nearest, null: str | None, refusal: str | None, is_proven: bool) -> str:
     none = "no point" if is_proven else "no point that it tried"
     if not closest.metrics["fits"]:
         return f"{none} fits; at the nearest, {closest.metrics['why']}"
+    if refusal:
+        return f"{none} would start; at the nearest, {refusal}"
     if null:
         return f"{none} can be judged; at the nearest, {null}"
     if not closest.misses:

@@ -108,8 +108,7 @@ class Table(Displayed):
 
     @property
     def _shape(self) -> tuple[int, ...]:
-        """The subjects, then each sweep."""
-        return (len(self._question.subjects), *(axis.size for axis in self._question.axes))
+        return shape_of(self._question)
 
     def _chunks(self) -> Iterator[Chunk]:
         for start in range(0, len(self), CHUNK_ROWS):
@@ -119,8 +118,7 @@ class Table(Displayed):
 
     def _chunk(self, rows: Positions) -> Chunk:
         question = self._question
-        subject, *along = np.unravel_index(rows, self._shape)
-        positions = dict(zip(self.swept, along, strict=True))
+        subject, positions = positions_of(question, rows)
         located = located_points(question, subject, positions)
         refs = metric_refs(value for _, variant, _ in located for value in variant.values)
         reads = [ref.metric for ref in refs if not ref.subject]
@@ -139,6 +137,17 @@ class Table(Displayed):
             ]
             columns[clause.name] = _joined(pieces, len(rows))
         return Chunk(columns, _joined([(own, result.fits) for own, result in parts], len(rows)).astype(bool), parts)
+
+
+def shape_of(table: Question) -> tuple[int, ...]:
+    """The subjects, then each sweep."""
+    return (len(table.subjects), *(axis.size for axis in table.axes))
+
+
+def positions_of(table: Question, rows: Positions) -> tuple[Positions, dict[str, Positions]]:
+    """Where rows lie among the subjects, and along each sweep."""
+    subject, *along = np.unravel_index(rows, shape_of(table))
+    return subject, {axis.name: own for axis, own in zip(table.axes, along, strict=True)}
 
 
 def located_points(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from infer.compiler.fleets.evaluated import evaluate_subjects
 from infer.compiler.runtime.evaluated import Column, Evaluated, evaluate_all
 from infer.compiler.search.margins import Bound, margin
+from infer.compiler.search.refusals import refusals
 from infer.compiler.search.smooth import smoothed
 from infer.compiler.search.space import Floats, Indices, Space
 from infer.dsl.document import metric_refs
@@ -17,7 +18,7 @@ from infer.dsl.metrics import Metric
 from infer.dsl.resolution.clauses import Clause
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.values import MetricRef
-from infer.dsl.terms import Term, apply, evaluate
+from infer.dsl.terms import Term, apply, evaluate, evaluate_each
 
 Scores: TypeAlias = NDArray[np.void]
 """A record for each point, with these fields:
@@ -57,6 +58,8 @@ class Criteria:
     """The metrics that they read and that change from point to point."""
     others: tuple[Node, ...]
     """The other deployments that the varied `let`s reach."""
+    refused: tuple[Term, ...]
+    """The conditions under which the subject's engine would not start."""
 
 
 @attrs.frozen(eq=False)
@@ -85,7 +88,8 @@ class Problem:
             required = tuple(term for role, term in terms if role == "require")
             relaxed = (bound.relaxed if (bound := Bound.of(term)) else term for term in required)
             own = tuple(ref for ref in metric_refs(variant.values) if ref.varies)
-            found = Criteria(tuple(objectives), required, tuple(relaxed), own, tuple(variant.nodes[1:]))
+            refused = tuple(refusals(variant.node).values())
+            found = Criteria(tuple(objectives), required, tuple(relaxed), own, tuple(variant.nodes[1:]), refused)
             criteria.append(found if is_usable else None)
         count = sum(clause.role == "require" for clause in clauses)
         fields = [
@@ -142,6 +146,8 @@ class Problem:
         unmeasured = np.vstack([each.excess[[not rule.smooth for rule in each.outputs.rules]] for each in running])
         in_range = np.logical_and.reduce([each.in_range for each in sources.values()])
         scores["invalid"] = (unmeasured > 0).any(axis=0) | ~in_range | np.isinf(scores["objectives"]).any(axis=1)
+        for is_refused in evaluate_each(criteria.refused, here.points.inputs):
+            scores["invalid"] |= is_refused
         scores["chips"] = here.raw("chips")
         return scores
 

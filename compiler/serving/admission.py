@@ -57,7 +57,7 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
     # A paged KV cache grows on demand, so it holds half of each output on average. Long outputs stay longer.
     output_share = (0.5 + 0.5 * engine.reserves_output) * workload.outputs.square
     reserved = 1.0 if whole_batch else jnp.where(is_the_load, 1.0, output_share)
-    held_length = workload.input + reserved * workload.output
+    held_length = loading.slot_length(pool, workload.input + reserved * workload.output, workload.longest)
     expected = jnp.where(is_closed, jnp.minimum(clients, cap), cap)
     # Where nothing says how large the batch is, the KV cache takes what the weights leave, and offloads none.
     claimed = jnp.where(is_stated | is_closed, expected, 1.0)
@@ -76,7 +76,7 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
     slots = jnp.where(must_fit, cap, jnp.minimum(cap, room))
 
     batch = Limit.at_most(
-        replica.cache_bytes(cap, workload.length) - saved_bytes(replica, workload.shared, cap, workload.length),
+        replica.cache_bytes(cap, held_length) - saved_bytes(replica, workload.shared, cap, held_length),
         replica.memory.cache_room,
         "a batch of {batch} needs {need:B} of KV cache on a chip, and the weights leave {have:B}; "
         "lower `serve.batch` to {room} or shard over more chips",

@@ -101,8 +101,9 @@ def _enforced_limits(service: Service, workload: Workload) -> Iterator[Limit]:
     )
     yield from replica.limits_for(workload.longest)
     if prefiller := service.prefiller:
+        reply = workload.output * (1 + workload.spread) * (1 - prefiller.pool.engine.prefills_whole_requests)
         prompt = Limit.at_most(
-            prefiller.pool.cache_bytes(workload.longest - workload.output * (1 + workload.spread)),
+            prefiller.pool.cache_bytes(workload.longest - reply),
             prefiller.memory.cache_room,
             "one prompt needs {need:B} of KV cache on a chip, and the weights leave {have:B}; shard over more chips",
         )

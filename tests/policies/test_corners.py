@@ -95,10 +95,12 @@ def test_a_second_congested_state_gives_the_calm_figures_and_a_warning():
     full = variant(f"{ranks}, workload.concurrency = 2000")["request_rate"]
     text = f"""{DENSE}
         deployment safe : base {{ {ranks}, workload.rate = {0.95 * full:.6f} req/s }}
-        deployment risky : safe {{ workload.rate = {1.05 * full:.6f} req/s }}"""
+        deployment risky : safe {{ workload.rate = {1.05 * full:.6f} req/s }}
+        table calm of safe {{ sweep workload.rate in [{0.5 * full:.6f} req/s, {0.95 * full:.6f} req/s] }}
+        table both of safe {{ sweep workload.rate in [{0.5 * full:.6f} req/s, {1.05 * full:.6f} req/s] }}"""
     spec = infer.loads(text)
     warned = [note.split(":")[0] for note in spec.compile().notes if "stays behind for good" in note]
-    assert warned == ["risky"]
+    assert warned == ["risky", "both"]
     simulated = spec.simulate("risky", requests=3000)
     assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)
     assert simulated.estimates["ttft"] == pytest.approx(simulated.classes["all"].ttft.mean, rel=0.3)

@@ -12,8 +12,8 @@ from infer._api.planning.verification import Verification
 from infer._api.planning.writing import SEARCHES, Traits, called, chosen, deployments, searches
 from infer._api.spec import Spec, checked
 from infer.compiler.questions.context import Progress, silent
-from infer.compiler.questions.notes import needs_fp8_cache
 from infer.compiler.questions.results import Results
+from infer.compiler.search.refusals import needs_fp8_cache
 from infer.dsl.diagnostics import error
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.text.formatter import formatted

@@ -1,0 +1,125 @@
+"""Settings that have figures, and that the engine has no way to start with.
+
+A stated deployment keeps its figures as a what-if, with a note. A search never picks one. What leaves a deployment
+without figures is a `Limit` (lowering/loading.py).
+"""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+
+from infer.compiler.fleets.blocks import deployments_in
+from infer.compiler.intervals.setups import pools_of
+from infer.dsl.resolution.nodes import Node
+from infer.dsl.terms import Apply, Input, Term, apply
+
+FP8_ONLY = "the engine keeps this model's KV cache only in fp8: set `quantization.kv_cache = fp8`"
+
+Rule = tuple[Term, str]
+
+
+def refusals(subject: Node) -> Mapping[str, Term]:
+    """For each reason that may apply to a deployment or a fleet, the condition under which it does."""
+    found: dict[str, Term] = {}
+    for deployment in deployments_in(subject):
+        for at, chip, engine in pools_of(deployment):
+            of_settings = *_of_formats(deployment, engine), *_of_techniques(deployment, engine)
+            for applies, reason in (*of_settings, *_of_layout(deployment, at, chip, engine)):
+                if applies is not False:
+                    found[reason] = apply("or", found.get(reason, False), applies)
+    return found
+
+
+def needs_fp8_cache(deployment: Node) -> bool:
+    """Whether it plans another KV cache than the only one that its engine has for compressed attention."""
+    is_other = deployment.number("quantization.kv_cache.bits", 8) != 8
+    is_needed = any(engine.at("needs_fp8_compressed_cache") for _, _, engine in pools_of(deployment))
+    return is_needed and is_other and _has(deployment, "attention.output_rank")
+
+
+def _of_formats(deployment: Node, engine: Node) -> Iterator[Rule]:
+    formats = deployment.at("quantization")
+    assert isinstance(formats, Node)
+    # An export mends a format that was left unset, and the server then holds more than planned.
+    yield "kv_cache" in formats.spans and needs_fp8_cache(deployment), FP8_ONLY
+    cache, offered = _listed_name(formats.at("kv_cache")), engine.at("cache_formats")
+    is_the_models_own = cache == _listed_name(formats.at("weights")) == "fp32"
+    if cache and isinstance(offered, str) and cache not in re.findall(r"\w+", offered) and not is_the_models_own:
+        yield True, f"the engine has no KV cache in {cache}: set `quantization.kv_cache` to one of {offered}"
+    is_narrow = apply("<", _term(formats, "state.bits"), 16.0)
+    yield (
+        _all(_term(engine, "needs_wide_state"), _has(deployment, "attention.convolution"), is_narrow),
+        "the engine keeps recurrent state in 16 or 32 bits: change `quantization.state`",
+    )
+
+
+def _of_techniques(deployment: Node, engine: Node) -> Iterator[Rule]:
+    yield (
+        _all(_term(engine, "lacks_determinism"), deployment.at("deterministic") is not None),
+        "the engine has no batch-invariant kernels: remove `deterministic`, or choose another `engine`",
+    )
+    if isinstance(ranks := engine.at("lora_ranks"), str) and deployment.at("lora") is not None:
+        differs = (apply("!=", _term(deployment, "lora.rank"), float(rank)) for rank in re.findall(r"\d+", ranks))
+        yield (
+            _all(apply(">", _term(deployment, "lora.adapters"), 0.0), *differs),
+            f"the engine makes room for adapters only at ranks of {ranks}: raise `lora.rank` to one of these",
+        )
+
+
+def _of_layout(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[Rule]:
+    shard = f"{at}shard"
+    if deployment.at(shard) is None:
+        return
+    ways = ("tensor", "attention_data", "pipeline", "expert", "context")
+    tensor, data, pipeline, expert, context = (_term(deployment, f"{shard}.{way}") for way in ways)
+    stage_chips, has_experts = apply("*", tensor, data), _has(deployment, "ffn.experts")
+
+    def is_on(size: Term) -> Term:
+        return apply(">", size, 1.0)
+
+    yield (
+        _all(_term(engine, "needs_whole_sequences"), is_on(context)),
+        f"the engine does not split a sequence's KV cache among its tensor ranks: set `{shard}.context` to 1",
+    )
+    has_all_to_all = _all(has_experts, is_on(data), apply("==", expert, stage_chips))
+    overlaps = apply(">", _term(engine, "overlap"), 0.0)
+    yield (
+        _all(_term(engine, "lacks_overlap"), overlaps),
+        f"the engine does not overlap two half batches: set `{at}engine.overlap` to 0",
+    )
+    yield (
+        _all(_term(engine, "needs_all_to_all_to_overlap"), overlaps, apply("not", has_all_to_all)),
+        f"the engine overlaps only the MoE all-to-all, with `{shard}.attention_data` above 1 and `{shard}.expert` at "
+        f"all of a stage's chips: choose such a layout, or set `{at}engine.overlap` to 0",
+    )
+    is_local = _term(engine, "needs_one_host")
+    yield _all(is_local, bool(at)), "the engine has no separate pools for prefill and decode: use `serve : continuous`"
+    spills = apply(">", apply("*", stage_chips, pipeline), _term(chip, "node_size"))
+    for is_other in (is_on(data), _all(has_experts, is_on(expert)), _all(is_on(tensor), is_on(pipeline)), spills):
+        yield (
+            _all(is_local, is_other),
+            f"the engine splits a model in one way, on one host: keep only `{shard}.tensor` or `{shard}.pipeline`, "
+            "within `chip.node_size`",
+        )
+
+
+def _listed_name(format: object) -> str | None:
+    """None for a format of the user's own, which is a what-if on any engine."""
+    is_listed = isinstance(format, Node) and format.spans["bits"].source.name.startswith("<catalogue>")
+    return format.label if isinstance(format, Node) and is_listed else None
+
+
+def _has(deployment: Node, field: str) -> bool:
+    return any(group.at(field) is not None for group in deployment.children("model.layers"))
+
+
+def _term(block: Node, path: str) -> Term:
+    found = block.at(path)
+    return found if isinstance(found, float | bool | Input | Apply) else False
+
+
+def _all(*conditions: Term) -> Term:
+    """False as soon as one of them is, so that a rule which cannot apply costs a search nothing."""
+    if any(condition is False for condition in conditions):
+        return False
+    return functools.reduce(functools.partial(apply, "and"), conditions)

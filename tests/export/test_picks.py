@@ -1,0 +1,72 @@
+"""Whatever a search picks, the engine that it was planned for starts with."""
+
+import random
+
+import pytest
+
+import infer
+from support import DENSE, notes_of
+
+AXES = {
+    "shard.tensor": [1, 4, 16],
+    "shard.attention_data": [1, 4],
+    "shard.expert": [1, 2, 16],
+    "shard.context": [1, 2],
+    "shard.pipeline": [1, 2],
+    "serve.batch": [8, 300, 5000],
+    "serve.chunk": [256, 8192],
+    "engine.overlap": [0, 1],
+}
+CACHES = ["bf16", "fp32", "fp8", "int4", "q8_0", "mxfp4", "nvfp4"]
+
+
+def searched(members, axes):
+    spec = infer.loads(f"{DENSE}\ndeployment it : base {{ {members} }}\nsearch best of it {{ {axes} }}")
+    return spec, spec.compile(only="best").searches["best"]
+
+
+@pytest.mark.parametrize("model", ["llama_3_1_70b", "qwen3_235b_a22b"])
+@pytest.mark.parametrize("engine", ["vllm", "sglang", "trtllm", "llama_cpp"])
+def test_a_search_that_is_drawn_to_the_corners_exports(engine, model):
+    draw = random.Random(f"{engine} {model}")
+    for _ in range(3):
+        axes = [f"vary {path} in {values}" for path, values in AXES.items()]
+        axes.append(f"vary quantization.kv_cache in [fp16, {draw.choice(CACHES)}]")
+        pulls = [f"{draw.uniform(-0.3, 1) / max(values):.9f} * {path}" for path, values in AXES.items()]
+        axes.append(f"maximize {' + '.join(pulls)} + abs(quantization.kv_cache.bits - 16)")
+        spec, search = searched(f"model = {model}, chip = h200_sxm, engine = {engine}", "; ".join(axes))
+        assert search.points
+        assert "file.gguf" in spec.export("best", to=engine, model="file.gguf")
+
+
+@pytest.mark.parametrize(
+    ("members", "axis", "cause"),
+    [
+        ("model = deepseek_v4_flash, chip = b200", "quantization.kv_cache in [bf16, fp16]", "only in fp8"),
+        ("engine = trtllm", "shard.context in [2, 4]", "`shard.context` to 1"),
+        ("engine = trtllm, deterministic { }", "serve.batch in [8, 16]", "remove `deterministic`"),
+        ("engine = llama_cpp, serve : disaggregated { }", "serve.batch in [8, 16]", "no separate pools"),
+        ("lora { adapters = 2, rank = 8 }", "lora.rank in [12, 24]", "raise `lora.rank`"),
+    ],
+)
+def test_a_search_of_nothing_that_starts_says_why(members, axis, cause):
+    _, search = searched(members, f"vary {axis}; maximize throughput")
+    assert not search.points
+    assert cause in search.why
+
+
+def test_a_stated_deployment_that_would_not_start_gets_a_note():
+    noted = [
+        any("`shard.context` to 1" in note for note in notes_of(f"engine = trtllm, shard.context = {ranks}"))
+        for ranks in (1, 2)
+    ]
+    assert noted == [False, True]
+
+
+def test_each_slot_of_llama_cpp_holds_its_longest_request_in_steps_of_256():
+    """1,000 + 500 tokens take a slot of 1,536, and 1,000 + 600 one of 1,792."""
+    members = "engine = llama_cpp, shard.tensor = 2, serve.batch = 256, workload.concurrency = 256"
+    for output, slot in ((500, 1536), (600, 1792)):
+        text = f"{DENSE}\ndeployment it : base {{ {members}, workload.output = {output} }}"
+        found = infer.loads(text).compile(only="it").deployments["it"]
+        assert found["running"] == pytest.approx(found["kv_capacity"] // slot)
