@@ -8,10 +8,10 @@ import numpy as np
 
 from infer.compiler.calibration.calibrate import Findings, Fitted
 from infer.compiler.calibration.coefficients import Owner, SetupKey
+from infer.compiler.calibration.earlier import block, earlier_setups, keys_of, restated
 from infer.compiler.calibration.errors import summary
 from infer.compiler.calibration.residuals import FittedWidths, narrowed
 from infer.compiler.intervals.coverage import REGIMES, datasheet_of, parts_of, regime_of
-from infer.compiler.intervals.setups import pools_of, shape_of
 from infer.compiler.intervals.widths import Width, Widths, widths_of
 from infer.dsl.resolution.nodes import Node
 
@@ -47,10 +47,15 @@ class Evidence:
             widenings = {field: by[name] for field, by in self._widths.widenings.items() if name in by}
             widenings = widenings if self._families else {"step_widening": _UNTRIED_WIDENING}
             members += [f"{field} = {factor:.3g}" for field, factor in widenings.items()]
+        elif isinstance(earlier := next(iter(users.values())).at("evidence"), Node):
+            members += restated(earlier.replaced({"setup": None}))
         setups: dict[SetupKey, list[Fitted]] = {}
         for fitted in self._findings.fitted:
             if isinstance(key := fitted.coefficient.owner, SetupKey) and key.chip == name:
                 setups.setdefault(key, []).append(fitted)
+        for key, (called, setup) in earlier_setups(self._findings.cases).items():
+            if key.chip == name and key not in setups and not self._families:
+                members += block(f"setup {called}", restated(setup))
         names = setup_names(self._findings)
         return block(
             "evidence", members + [line for key in setups for line in self._setup(names[key], key, setups[key])]
@@ -61,7 +66,7 @@ class Evidence:
         factors = [f"{each.coefficient.name} = {each.value:.4g}" for each in fitted if abs(each.value - 1) >= 5e-4]
         members += block("factors", factors)
         if key.shape:
-            rows = [row for row, case in enumerate(self._findings.cases) if key in _keys(case.node)]
+            rows = [row for row, case in enumerate(self._findings.cases) if key in keys_of(case.node)]
             own = [f"runs = {len(rows)}", self._kinds(rows), *self._errors(rows), *self._narrowed(rows)]
             members += block("evidence", own)
         return block(f"setup {name}", members)
@@ -96,25 +101,14 @@ class Evidence:
 
 def setup_names(findings: Findings) -> dict[SetupKey, str]:
     """Names for the blocks, such as `vllm` and `vllm_qwen3_32b`. No two on a chip are the same."""
-    names: dict[SetupKey, str] = {}
+    names = {key: name for key, (name, _) in earlier_setups(findings.cases).items()}
     for case in findings.cases:
         model = "".join(c if c.isascii() and c.isalnum() else "_" for c in case.model.lower())
-        for key in (key for key in _keys(case.node) if key not in names):
+        for key in (key for key in keys_of(case.node) if key not in names):
             name = f"{key.engine}_{model}" if key.shape else key.engine
             is_taken = any(other.chip == key.chip and taken == name for other, taken in names.items())
             names[key] = f"{name}_{len(names)}" if is_taken else name
     return names
-
-
-def block(header: str, members: Iterable[str]) -> list[str]:
-    """Nothing, if it has no members."""
-    lines = [f"  {member}" for member in members]
-    return [f"{header} {{", *lines, "}"] if lines else []
-
-
-def _keys(deployment: Node) -> list[SetupKey]:
-    shapes = (None, shape_of(deployment))
-    return [SetupKey(chip.label, engine.label, shape) for _, chip, engine in pools_of(deployment) for shape in shapes]
 
 
 def _regime(name: str, runs: int, widths: Widths) -> list[str]:

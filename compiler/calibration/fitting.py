@@ -123,7 +123,9 @@ class Fitter:
     def certainty(self, fit: Fit) -> Array:
         """For each coefficient, one minus the ratio of its posterior to its prior standard deviation."""
         posterior = self._design @ self._whitener(fit, self._inliers(fit.errors), _robust, 0.0)
-        found: Array = 1 - np.sqrt(np.square(posterior).sum(axis=1) / self._design.power(2).sum(axis=1))
+        prior = self._design.power(2).sum(axis=1)
+        left = np.divide(np.square(posterior).sum(axis=1), prior, out=np.ones(len(prior)), where=prior > 0)
+        found: Array = 1 - np.sqrt(left)
         return found
 
     def _inliers(self, errors: Array) -> Mask:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from infer.compiler.calibration.cases import Case
 from infer.compiler.calibration.coefficients import Coefficient, Owner, of_block, of_setups, owned_blocks
+from infer.compiler.calibration.earlier import holding_earlier
 from infer.compiler.intervals.coverage import is_open
 from infer.compiler.intervals.setups import pools_of
 from infer.compiler.runtime.evaluated import Points
@@ -88,7 +89,8 @@ class Predictor:
         for index, case in enumerate(cases):
             by_structure.setdefault(split(case.node)[0], []).append(index)
         groups = [_group([cases[index].node for index in own], own, links) for own in by_structure.values()]
-        return cls(tuple(known), tuple(groups), np.log([_measured(case) for case in cases]))
+        coefficients = holding_earlier(known, cases) if is_shipped else tuple(known)
+        return cls(coefficients, tuple(groups), np.log([_measured(case) for case in cases]))
 
     def errors(self, moves: Array, folds: Indices | None = None, slowdown: float = 1.0) -> Array:
         """Logarithms of prediction over measurement: NaN where either is missing, infinite where it does not fit.

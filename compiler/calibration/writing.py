@@ -1,18 +1,19 @@
 """Fitted coefficients as a spec to import."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from infer.compiler.calibration.calibrate import Findings, Fitted
 from infer.compiler.calibration.coefficients import Owner, owned_blocks
-from infer.compiler.calibration.evidence import Evidence, setup_names
+from infer.compiler.calibration.earlier import MARK, earlier_blocks
+from infer.compiler.calibration.evidence import Evidence
 from infer.compiler.calibration.owners import base_of
 from infer.dsl import units
 from infer.dsl.document import Document
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.scopes import BUILT_IN
 
-_FOR_USERS = "# Written by `infer calibrate` from {runs}. Import it, and these blocks stand in for the catalogue's."
-_FOR_FAMILIES = "# Written by `infer calibrate --families` from {runs}: do not edit. docs/accuracy.md has the command."
+_FOR_USERS = MARK + "` from {runs}. Import it, and these blocks stand in for the catalogue's."
+_FOR_FAMILIES = MARK + " --families` from {runs}: do not edit. docs/accuracy.md has the command."
 
 
 def written(findings: Findings, owner: Owner, document: Document, families: bool) -> str:
@@ -31,13 +32,17 @@ def written(findings: Findings, owner: Owner, document: Document, families: bool
 
     count, evidence = len(findings.cases), Evidence(findings, owner, families)
     blocks = [(_FOR_FAMILIES if families else _FOR_USERS).format(runs=f"{count} run{'s' * (count != 1)}")]
+    declared = {name if _is_catalogued(document, sort, name) else f"{name}_calibrated" for sort, name in by_owner}
+    kept = [found for found in earlier_blocks(document) if found.name not in declared and not families]
+    blocks += [found.node.span.text for found in kept]
+    owners = {*by_owner, *((found.sort, found.name) for found in kept)}
     for (sort, name), fitted_ones in sorted(by_owner.items()):
         block = next(iter(users[sort, name].values()))
         # What the catalogue already says is left to it, so that its next fit still counts.
         is_the_catalogues = not families and document.scope.find(sort, name) is None
         members = [_member(fitted) for fitted in fitted_ones if fitted.has_moved or not is_the_catalogues]
         engine = block.at("engine")
-        if not families and isinstance(engine, Node) and _is_shadowed(document, engine.label, by_owner):
+        if not families and isinstance(engine, Node) and _is_shadowed(document, engine.label, owners):
             # Otherwise the catalogue's chip would still refer to the catalogue's engine.
             members.append(f"engine = {engine.label}")
         members += (evidence.of_engine if sort == "engine" else evidence.of_chip)(name, users[sort, name])
@@ -47,15 +52,11 @@ def written(findings: Findings, owner: Owner, document: Document, families: bool
 
 
 def dropped(findings: Findings, document: Document) -> Iterator[str]:
-    """Warnings about what an earlier calibration in the spec holds, and the new file does not."""
-    advice = "to keep one file, calibrate on all runs together, with a spec that imports no calibration"
-    refitted = {(key.chip, key.engine, key.shape) for key in setup_names(findings)}
+    """Warnings about blocks of the spec that the fit rests on, and that the new file does not hold."""
+    kept = earlier_blocks(document)
     blocks = {block.label: block for case in findings.cases for _, block in owned_blocks(case.node)}
     for name, block in blocks.items():
-        setups = ((name, setup.at("engine"), setup.at("model")) for setup in block.children("evidence.setup"))
-        if count := sum(setup not in refitted for setup in setups):
-            yield f"the spec's `{name}` has {count} setup{'s' * (count > 1)} that the new file lacks; {advice}"
-        if is_shipped_engine(document, block) and document.scope.find("engine", name):
+        if is_shipped_engine(document, block) and document.scope.find("engine", name) not in (None, *kept):
             yield f"the fit rests on the spec's own `engine {name}`, which the new file lacks; keep that block too"
 
 
@@ -85,7 +86,7 @@ def _is_catalogued(document: Document, sort: str, name: str) -> bool:
     return listed is not None and (own is None or base_of(document, own) is listed)
 
 
-def _is_shadowed(document: Document, engine: str, owners: dict[tuple[str, str], list[Fitted]]) -> bool:
+def _is_shadowed(document: Document, engine: str, owners: Container[tuple[str, str]]) -> bool:
     return ("engine", engine) in owners and _is_catalogued(document, "engine", engine)
 
 

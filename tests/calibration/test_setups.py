@@ -116,14 +116,31 @@ def test_runs_without_tpot_do_not_narrow_its_interval(tmp_path):
     assert width(compiled(infer.calibrate(path).text), "same") > width(compiled(), "same")
 
 
-def test_calibrating_again_keeps_earlier_coefficients_and_names_what_it_drops(tmp_path):
+def test_calibrating_again_keeps_earlier_coefficients_and_setups(tmp_path):
     earlier = OF_0_1.replace("memory_efficiency = 60 %", "link_efficiency = 30 %")
     earlier = earlier.replace('"h100_sxm" }', '"h100_sxm", setup old { engine = "sglang" } }', 1)
     (tmp_path / "first.infer").write_text(earlier)
     again = infer.calibrate(measured(tmp_path, (1.0, 1.2)), spec=tmp_path / "first.infer")
     assert "link_efficiency = 30 %" in again.text
-    assert "`h100_sxm` has 1 setup that the new file lacks" in str(again.warnings)
+    assert "setup old" in again.text
     assert "rests on the spec's own `engine vllm`" in str(again.warnings)
+
+
+@pytest.mark.parametrize(
+    ("row", "moved"),
+    [("llama_3_1_70b,h100_sxm,vllm,4", "other_model"), ("llama_3_1_8b,h200_sxm,vllm,1", "other_chip")],
+)
+def test_later_runs_of_another_setup_leave_an_earlier_one_as_it_was_measured(tmp_path, row, moved):
+    path, fit = measured(tmp_path, (1.0, 1.5), (1.0, 1.45)), tmp_path / "fit.infer"
+    fit.write_text(infer.calibrate(path).text)
+    before, tpot = compiled(fit.read_text()), 0.7 * compiled().deployments[moved]["tpot"]
+    path.write_text(f"{HEADER}{row},1000,200,16,,{1e3 * tpot}\n")
+    assert "no longer holds" not in run("calibrate", path, "--spec", fit, "-o", fit).stderr
+    after = compiled(fit.read_text())
+    assert after.deployments[moved]["tpot"] == approx(tpot, rel=0.05)
+    assert after.deployments["same"] == before.deployments["same"]
+    assert (after.intervals["same"], after.errors["same"]) == (before.intervals["same"], before.errors["same"])
+    assert "`vllm_llama_3_1_8b` on `h100_sxm`" in run("calibrate", path, "-o", fit).stderr
 
 
 def test_a_left_out_error_that_got_worse_is_a_warning(tmp_path):

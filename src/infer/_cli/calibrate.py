@@ -1,5 +1,6 @@
 """`infer calibrate`."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ from infer.dsl.diagnostics import error, printable
 from infer.dsl.text.source import UnreadableError, read_text
 
 _PATH = click.Path(path_type=Path)
-_MARK = "# Written by `infer calibrate"
 
 
 @click.command("calibrate")
@@ -45,11 +45,13 @@ def command(output: Path, form: str, **arguments: Any) -> None:
     from infer._api.calibration import calibrated
     from infer._render import as_json, calibrations, progress
 
-    _refuse_to_overwrite(output)
+    earlier = _replaced(output)
     with progress.shown() as on_progress:
         calibration = calibrated(**arguments, progress=on_progress)
     write([calibration.text], output)
-    for warning in calibration.warnings:
+    lost = "" if arguments["families"] else ", ".join(sorted(_measured(earlier) - _measured(calibration.text)))
+    advice = "next time, add `--spec` with that file, or with a spec that imports it"
+    for warning in (*calibration.warnings, *[f"{output} no longer holds {lost}; {advice}"] * bool(lost)):
         click.echo(printable(f"warning: {warning}"), err=True)
     if form == "json":
         report = attrs.asdict(calibration, filter=lambda field, _: field.name != "text", value_serializer=_strict)
@@ -59,15 +61,25 @@ def command(output: Path, form: str, **arguments: Any) -> None:
     click.echo(printable(f"Wrote {output}. Import it in a spec to use it."), err=True)
 
 
-def _refuse_to_overwrite(output: Path) -> None:
+def _replaced(output: Path) -> str:
+    """The earlier calibration that the new one is written over. Any other file is refused."""
+    from infer.compiler.calibration.earlier import MARK
+
     if not output.parent.is_dir():
         raise error(f"cannot write {output}: there is no such folder")
     try:
-        is_ours = not output.is_file() or read_text(output).startswith(_MARK) or not output.stat().st_size
+        text = read_text(output) if output.is_file() else ""
     except UnreadableError:
-        is_ours = False
-    if not is_ours or output.is_dir():
+        text = None
+    if text is None or (text and not text.startswith(MARK)) or output.is_dir():
         raise error(f"{output} is not an earlier calibration, and would be replaced", help="give `-o` another name")
+    return text
+
+
+def _measured(text: str) -> set[str]:
+    """The setups of a calibration's file, each with its chip."""
+    chips = re.findall(r"^chip (\w+)(.*?)^}", text, re.MULTILINE | re.DOTALL)
+    return {f"`{setup}` on `{chip}`" for chip, body in chips for setup in re.findall(r"setup (\w+)", body)}
 
 
 def _strict(owner: object, field: object, value: object) -> object:
