@@ -13,6 +13,8 @@ from infer.plugin import LoadError
 CONFIG = "config.json"
 PARAMS = "params.json"
 QUANTIZATION = "hf_quant_config.json"
+_OLDER_BLOCKS = ("quantize_config.json", "quant_config.json")
+"""AutoGPTQ and AutoAWQ once saved their `quantization_config` only in these, where engines still look for it."""
 MAX_BYTES = 16 * 2**20  # Configs that list every unquantized tensor reach a few megabytes.
 
 _GET_IT_AGAIN = "use the model's config.json as it was published"
@@ -39,7 +41,10 @@ def read_local(path: Path) -> Files:
             raise LoadError(f"there is no file {str(file)!r}", "name a config.json, or the folder that holds one")
         sibling = file.with_name(QUANTIZATION)
         quantization = read_json(sibling) if sibling.is_file() else None
-        return Files(read_json(file), quantization, source=f"{file.parent.name}/{file.name}")
+        config = read_json(file)
+        for older in filter(Path.is_file, map(file.with_name, _OLDER_BLOCKS)):
+            config["quantization_config"] = config.get("quantization_config") or read_json(older)
+        return Files(config, quantization, source=f"{file.parent.name}/{file.name}")
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise LoadError(f"cannot read {str(path)!r}: {reason}", "check the path and its permissions") from error

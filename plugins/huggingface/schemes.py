@@ -28,7 +28,7 @@ from infer.plugins.huggingface.stored import (
 
 
 def rules(block: Config) -> list[Rule]:
-    method = block.text("quant_method").lower() or next((name for key, name in _UNNAMED.items() if block.get(key)), "")
+    method = block.text("quant_method").lower() or next((_UNNAMED[key] for key in _UNNAMED if key in block.values), "")
     if method not in _METHODS:
         known = f"known are {', '.join(_METHODS)}"
         raise LoadError(f"the `{block.name('quant_method')}` {shown(method)} is not known", f"{ADVICE}; {known}")
@@ -53,6 +53,7 @@ def _packed(block: Config) -> Iterator[Rule]:
     def stored(of: Config) -> Stored:
         return integers(of.size("bits", minimum=2, maximum=8), group_size(of), zero_points=True)
 
+    block = attrs.evolve(block, aliases={"bits": ("w_bit",), "group_size": ("q_group_size",)})
     dynamic = block.section("dynamic")
     for pattern in dynamic.values:
         own = BF16 if pattern.startswith("-:") else stored(_overriding(block, dynamic.section(pattern)))
@@ -119,15 +120,16 @@ def _mlx(block: Config) -> Iterator[Rule]:
 def _bitsandbytes(block: Config) -> Iterator[Rule]:
     # Blocks of 64 have a 32-bit scale, or an 8-bit one that is itself quantized (Dettmers et al. 2023, QLoRA).
     scale_bits = 8.125 if block.flag("bnb_4bit_use_double_quant") else 32
-    yield EVERY_LAYER, attrs.evolve(INT4, group=64, scale_bits=scale_bits) if block.flag("load_in_4bit") else INT8
+    is_narrow = block.flag("load_in_4bit") or block.flag("_load_in_4bit")  # Some releases save only the second.
+    yield EVERY_LAYER, attrs.evolve(INT4, group=64, scale_bits=scale_bits) if is_narrow else INT8
 
 
 def _compressed_tensors(block: Config) -> Iterator[Rule]:
     if block.section("sparsity_config").text("format") not in ("", "dense"):
         raise unknown(block.section("sparsity_config"), "format")
     groups = [block.section("config_groups").section(name) for name in block.section("config_groups").values]
-    if not groups:
-        raise block.wrong("config_groups", "an object with the formats")
+    if not groups and not block.get("kv_cache_scheme"):
+        raise block.wrong("config_groups", "an object with at least one group of formats")
     # A group that names modules wins over one for every `Linear`. One without weights quantizes only activations.
     for group in sorted(groups, key=lambda group: "Linear" in (group.items("targets", str) or ())):
         if group.values.get("weights", ...) is not None:
@@ -244,5 +246,12 @@ _METHODS: dict[str, Callable[[Config], Iterator[Rule]]] = {
     "mxfp8": lambda _: iter([(EVERY_LAYER, MXFP8)]),
     "quark": _quark,
 }
-_UNNAMED = {"quant_algo": "modelopt", "qformat_weight": "mistral", "bits": "mlx"}
-"""The tools that state no `quant_method`, by a key that they do state."""
+_UNNAMED = {
+    "quant_algo": "modelopt",
+    "qformat_weight": "mistral",
+    **dict.fromkeys(("desc_act", "damp_percent", "sym"), "gptq"),
+    **dict.fromkeys(("w_bit", "zero_point"), "awq"),
+    **dict.fromkeys(("load_in_4bit", "load_in_8bit"), "bitsandbytes"),
+    "bits": "mlx",
+}
+"""The tools that state no `quant_method`, by a key that they do state. The first that is there decides."""

@@ -66,6 +66,10 @@ ONLY_EXPERTS = ["lm_head", "re:.*self_attn.*", "re:.*shared_experts.*", r"re:.*m
             ["weights : int4 { group = 64, scale_bits = 32 }"],
         ),
         ({"quant_method": "bitsandbytes", "load_in_4bit": True}, ["weights : int4 { group = 64, scale_bits = 32 }"]),
+        ({"quant_method": "bitsandbytes", "_load_in_4bit": True}, ["weights : int4 { group = 64, scale_bits = 32 }"]),
+        ({"load_in_8bit": True, "load_in_4bit": False}, ["weights = int8"]),
+        ({"bits": 4, "group_size": 128, "desc_act": False}, ["weights = int4"]),
+        ({"quant_method": "compressed-tensors", "config_groups": {}, "kv_cache_scheme": {"num_bits": 8}}, []),
     ],
 )
 def test_formats_by_role(imported, configs, block, expected):
@@ -157,6 +161,23 @@ def test_a_role_in_two_formats_gets_their_mean_width(imported, configs):
 def test_a_sibling_file_states_the_formats(imported, configs, wrap):
     sibling = wrap({"quant_algo": "NVFP4", "group_size": 16, "exclude_modules": ["lm_head"]})
     assert formats(imported(configs["llama"], sibling)) == ["weights = nvfp4"]
+
+
+@pytest.mark.parametrize(
+    ("name", "block"),
+    [
+        ("quantize_config.json", '{"bits": 4, "group_size": 64, "desc_act": true}'),
+        ("quant_config.json", '{"w_bit": 4, "q_group_size": 64, "zero_point": true, "version": "GEMM"}'),
+    ],
+)
+def test_older_checkpoints_keep_their_block_in_a_file_of_its_own(imported, configs, tmp_path, name, block):
+    (tmp_path / name).write_text(block)
+    assert formats(imported(configs["llama"])) == ["weights : int4 { group = 64 }"]
+
+
+def test_a_scheme_outside_any_block_is_not_read_as_16_bits(imported, configs):
+    with pytest.raises(LoadError, match="`quantize` may change"):
+        imported(configs["llama"] | {"quantize": "w8a8_dynamic"})
 
 
 def test_the_block_may_stand_beside_the_text_config(imported, configs):

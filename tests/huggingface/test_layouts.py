@@ -99,3 +99,9 @@ def test_parameters(imported, name):
 def test_a_drafter_of_an_unknown_method_is_not_taken_for_a_whole_model(imported):
     with pytest.raises(LoadError, match='"mtp"'):
         imported({"speculators_model_type": "mtp", "transformer_layer_config": SMALL | {"model_type": "llama"}})
+
+
+def test_an_mtp_layer_that_was_saved_alone_is_not_taken_for_a_dense_model(imported, configs):
+    alone = {"architectures": ["DeepseekV3ForCausalLMNextN"], "num_hidden_layers": 1}
+    with pytest.raises(LoadError, match="only another model's layer"):
+        imported(configs["deepseek_v3"] | alone)
