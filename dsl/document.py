@@ -236,7 +236,7 @@ class Document:
     def _subject(self, word: syntax.Word, scope: Scope) -> Declaration:
         found = scope.names.get(word.text)
         if found is None or found.sort not in (*self.schema.subjects, "search"):
-            raise self.resolver.merger.unknown(self.schema.root.sort, word, scope)
+            raise self.resolver.merger.hints.unknown(self.schema.root.sort, word, scope)
         return found
 
     def _first_subject(self, search: Declaration, chain: tuple[Declaration, ...]) -> Point:

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from infer.compiler.ir.lazy import jax, jnp
 from infer.compiler.runtime import cache
 from infer.compiler.runtime.plugin_errors import blaming_plugins
-from infer.compiler.runtime.ranges import ValueRecorder
 from infer.compiler.runtime.specializations import Fixed, Specializations
 from infer.compiler.runtime.structure import Structure
 from infer.compiler.runtime.tape import Recorder, Tape
+from infer.compiler.runtime.value_recorder import ValueRecorder
 
 Matrix: TypeAlias = NDArray[np.float64]
 """One column for each point."""

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from infer.compiler.fleets.blocks import is_fleet
 from infer.compiler.runtime.bounds import Bounds
 from infer.compiler.runtime.programs import evaluator
-from infer.compiler.runtime.ranges import ValueRecorder
 from infer.compiler.runtime.structure import split
 from infer.compiler.runtime.tape import Tape
+from infer.compiler.runtime.value_recorder import ValueRecorder
 from infer.compiler.search.boxes import Boxes
 from infer.compiler.search.goals import RUNNERS_UP, Goal, feasible
 from infer.compiler.search.margins import Bound

@@ -78,7 +78,7 @@ def field_at(lazy: LazyBlock, name: syntax.Name) -> Field | None:
     merger = lazy.resolver.merger
     for word, following in itertools.pairwise(name.words):
         if word.text not in lazy.fields:
-            raise merger.no_field(lazy.merged, word)
+            raise merger.hints.no_field(lazy.merged, word)
         content, field = lazy.content(word.text), lazy.fields[word.text]
         if not isinstance(content, LazyBlock):
             lazy.walk([word, following])
@@ -90,7 +90,7 @@ def field_at(lazy: LazyBlock, name: syntax.Name) -> Field | None:
         if name.text in merger.schema.metrics:
             advice = "a metric follows from the fields; a search can `require` a limit on it"
             raise error(f"`{name.text}` is a metric, and only fields can be set", name.span, help=advice)
-        raise merger.no_field(lazy.merged, last)
+        raise merger.hints.no_field(lazy.merged, last)
     return lazy.fields[last.text]
 
 

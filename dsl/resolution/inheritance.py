@@ -2,67 +2,21 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeAlias
 
 import attrs
 
-from infer.dsl.diagnostics import Problems, SpecError, a, error, suggest
+from infer.dsl.diagnostics import Problems, SpecError, a, error
 from infer.dsl.fields import BlockField, Field, GroupField
 from infer.dsl.resolution.changes import Change, built_in, changes_of
+from infer.dsl.resolution.merged import BROKEN, Alias, Lets, Member, MergedBlock, SearchResult
+from infer.dsl.resolution.name_hints import NameHints
 from infer.dsl.resolution.scopes import BUILT_IN, QUESTIONS, Catalogue, Declaration, Scope, bases_first
 from infer.dsl.resolution.search_bases import require_one_result, subjects_of
-from infer.dsl.schema import Block, Loader, Schema, fields_of, own_metrics
+from infer.dsl.schema import Loader, Schema, fields_of
 from infer.dsl.text import syntax
 from infer.dsl.text.source import Span
 
 MAX_INHERITANCE = 50
-_MAX_LISTED = 12
-
-
-@attrs.frozen(eq=False)
-class MergedBlock:
-    """A block with its inherited members merged in, or (with no kind) a group of named blocks."""
-
-    sort: str
-    kind: type[Block] | None
-    label: str
-    """The name by which it was chosen."""
-    span: Span | None = None
-    members: "Mapping[str, Member]" = attrs.field(factory=dict)
-    base: object = None
-    """The kind or declaration that it inherits from."""
-    loader: type[Loader] | None = None
-    pending: tuple[Change, ...] = ()
-    """Changes to apply once the loader has produced the block."""
-    unset: Mapping[str, Span] = attrs.field(factory=dict)
-    """Where members were set to `none`."""
-    chain_root: Span | None = None
-    """The root of its inheritance chain, if that root has no base."""
-
-
-@attrs.frozen(eq=False)
-class Alias:
-    """A reference to another field's block, as `engine` defaults to `chip.engine`.
-
-    Changes to it stay pending until the reference is resolved.
-    """
-
-    origin: Change | None
-    """None for the field's default."""
-    pending: tuple[Change, ...] = ()
-
-
-Member: TypeAlias = Change | MergedBlock | Alias
-Lets: TypeAlias = Mapping[Declaration, tuple[syntax.Expression, Scope]]
-
-
-@attrs.frozen(eq=False)
-class SearchResult:
-    """What a search found, as a base: its subject, with these changes and these values of `let`s."""
-
-    subject: Declaration
-    changes: tuple[Change, ...]
-    lets: Lets
 
 
 @attrs.define(eq=False)
@@ -81,6 +35,10 @@ class Merger:
     _inheriting: list[Declaration] = attrs.field(factory=list)
     results: dict[Declaration, SearchResult | None] = attrs.field(factory=dict)
     """By search, with None where it found nothing. A search that is not here stands for its subject."""
+
+    @property
+    def hints(self) -> NameHints:
+        return NameHints(self.schema, self.catalogue)
 
     def with_lets(self, lets: Lets) -> "Merger":
         return attrs.evolve(self, lets={**self.lets, **lets}, own={}, inheriting=[])
@@ -124,10 +82,7 @@ class Merger:
         return {field.sort for field in fields if isinstance(field, BlockField | GroupField)}
 
     def fields(self, merged: MergedBlock) -> Mapping[str, Field]:
-        if merged.kind is None:
-            return {name: BlockField(doc="", sort=merged.sort) for name in merged.members if name != BROKEN}
-        own = self.schema.fields(merged.kind)
-        return {**own, **fields_of(merged.loader)} if merged.loader else own
+        return merged.fields(self.schema)
 
     def declaration(self, declaration: Declaration) -> MergedBlock:
         cache = self._listed if declaration.scope is BUILT_IN else self._own
@@ -217,7 +172,9 @@ class Merger:
         if not isinstance(value, syntax.Name):
             advice = "write the name without quotes" if isinstance(value, syntax.String) else None
             meant = re.sub(r"\W+", "_", value.span.text[:80])
-            raise error(f"expected the name of {a(sort)}", value.span, help=advice or self.advice(sort, meant, scope))
+            raise error(
+                f"expected the name of {a(sort)}", value.span, help=advice or self.hints.advice(sort, meant, scope)
+            )
         found = self.find(sort, value.words[0], scope) if len(value.words) == 1 else None
         return found or Alias(attrs.evolve(change, member=value, scope=scope))
 
@@ -249,7 +206,7 @@ class Merger:
         word = named.words[0] if isinstance(named, syntax.Name) and len(named.words) == 1 else base
         found = self.find(sort, word, named_in, declaring)
         if found is None:
-            raise self.unknown(sort, word, named_in, declaring)
+            raise self.hints.unknown(sort, word, named_in, declaring)
         return attrs.evolve(found, span=span)
 
     def find(
@@ -274,62 +231,18 @@ class Merger:
         result = self.declaration(search)
         return result if result.sort == sort else None
 
-    def unknown(self, sort: str, word: syntax.Word, scope: Scope, declaring: Declaration | None = None) -> SpecError:
-        other = scope.names.get(word.text) or self.catalogue.find(None, word.text)
-        sort = self.schema.root.sort if self.schema.extends_root(self.schema.default_kind(sort)) else sort
-        if other is not None and other is declaring:
-            return error(f"`{word.text}` is built on itself", word.span, help="name another base, or none")
-        if other is not None and other.sort not in (*self.schema.kinds, "let", *QUESTIONS):
-            return SpecError()  # Its unknown keyword is reported where it stands.
-        if other is not None:
-            message = f"expected {a(sort)}, but `{word.text}` is {a(other.sort)}"
-            return error(message, word.span, help=self.advice(sort, "", scope))
-        has_only_kinds = len(self.schema.kinds.get(sort, ())) > 1 and not self.catalogue.names(sort)
-        what = f"kind of `{sort}`:" if has_only_kinds else sort
-        return error(f"unknown {what} `{word.text}`", word.span, help=self.advice(sort, word.text, scope))
-
-    def advice(self, sort: str, written: str, scope: Scope) -> str | None:
-        own = [name for name, declaration in scope.names.items() if declaration.sort == sort]
-        kinds = [name for name in self.schema.kinds.get(sort, {}) if name != sort]
-        listed = self.catalogue.names(sort)
-        if len(listed) > _MAX_LISTED:
-            return suggest(written, [*own, *kinds, *listed]) or f"`infer list {sort}s` shows the catalogue"
-        return suggest(written, [*own, *kinds, *listed], "choose one of")
-
     def _field(self, merged: MergedBlock, change: Change) -> Field:
         word, fields = change.path[0], self.fields(merged)
         if word.text in fields:
             return fields[word.text]
         if merged.kind is not None:
-            raise self.no_field(merged, word)
+            raise self.hints.no_field(merged, word)
         if len(change.path) == 1 and isinstance(change.member, syntax.Block | syntax.Name):
             return BlockField(doc="", sort=merged.sort)
         kind = self.schema.default_kind(merged.sort)
         if kind is not None and word.text in fields_of(kind):
             raise _needs_a_name(merged.label, word.span, next(iter(fields), "main"))
-        raise self.no_field(merged, word)
-
-    def no_field(self, merged: MergedBlock, word: syntax.Word) -> SpecError:
-        fields = self.fields(merged)
-        if merged.kind is None:
-            advice = suggest(word.text, fields, "there is") or f"declare it as `{merged.label} {word.text} {{ ... }}`"
-            return error(f"there is no {merged.label} called `{word.text}`", word.span, help=advice)
-        nested = [
-            f"{name}.{word.text}"
-            for name, field in fields.items()
-            if isinstance(field, BlockField) and self.schema.sort_has(field.sort, word.text)
-        ]
-        siblings = [name for name, kind in self.schema.kinds[merged.sort].items() if word.text in fields_of(kind)]
-        near = suggest(word.text, own_metrics(merged.kind).keys() - {word.text})
-        advice = (
-            f"did you mean `{nested[0]}`?" if nested else near or suggest(word.text, fields, "its fields are") or ""
-        )
-        if siblings:
-            advice = f"it is a field of `{merged.sort} : {siblings[0]}`"
-        elif word.text in (self.schema.metrics if merged.kind is self.schema.root else own_metrics(merged.kind)):
-            advice = f"`{word.text}` is a metric, which follows from the fields; a search can `require` a limit on it"
-            advice += f", or did you mean `{nested[0]}`?" if nested else ""
-        return error(f"`{merged.kind.kind}` has no field `{word.text}`", word.span, help=advice)
+        raise self.hints.no_field(merged, word)
 
     def _guard_inheritance(self, declaration: Declaration) -> None:
         span = declaration.word.span
@@ -361,10 +274,6 @@ class Merger:
         if subject is None or subject.sort not in (*self.schema.kinds, "search"):
             raise SpecError  # What is wrong with its subject is reported where the search stands.
         return self.declaration(subject)
-
-
-BROKEN = "<broken>"
-"""The key that marks a block which lost a member to an error. It suppresses "missing field" errors."""
 
 
 def _base_of(declaration: Declaration) -> list[Declaration]:

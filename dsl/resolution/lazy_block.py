@@ -21,7 +21,8 @@ from infer.dsl.fields import (
 )
 from infer.dsl.resolution import numbers
 from infer.dsl.resolution.changes import DEFAULTS, Change, built_in
-from infer.dsl.resolution.inheritance import BROKEN, Alias, MergedBlock, Merger
+from infer.dsl.resolution.inheritance import Merger
+from infer.dsl.resolution.merged import BROKEN, Alias, MergedBlock
 from infer.dsl.resolution.nodes import Condition, Members, Node, Series
 from infer.dsl.resolution.values import ExternalValue, Value
 from infer.dsl.schema import derived_fields, fields_of, own_metrics
@@ -110,7 +111,7 @@ class LazyBlock:
             kind = self.merged.kind
             if word.text in (merger.schema.metrics if kind is merger.schema.root else own_metrics(kind)):
                 raise metric_out_of_place(word)
-            raise SpecError() if BROKEN in self.merged.members else merger.no_field(self.merged, word)
+            raise SpecError() if BROKEN in self.merged.members else merger.hints.no_field(self.merged, word)
         content, field = self.content(word.text), self.fields[word.text]
         if isinstance(content, LazyBlock):
             return content.walk(rest)

@@ -10,8 +10,8 @@ from infer.dsl.metrics import Metric
 from infer.dsl.resolution.changes import Change
 from infer.dsl.resolution.dependencies import Dependencies
 from infer.dsl.resolution.expressions import Checker
-from infer.dsl.resolution.inheritance import Lets, SearchResult
 from infer.dsl.resolution.lazy_block import LazyBlock
+from infer.dsl.resolution.merged import Lets, SearchResult
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.resolver import Resolver, as_value
 from infer.dsl.resolution.scopes import QUESTIONS, Declaration, Scope
@@ -168,7 +168,7 @@ class PointChecker:
         metrics = own_metrics(lazy.merged.kind) or self.resolver.schema.metrics
         if word.text in metrics:
             raise error(f"the metric `{word.text}` has no fields", word.span)
-        nested = self.resolver.merger.no_field(lazy.merged, word).diagnostics[0].help or ""
+        nested = self.resolver.merger.hints.no_field(lazy.merged, word).diagnostics[0].help or ""
         near = suggest(word.text, [*metrics, *lazy.fields, *others])
         listing = f"`infer show {lazy.merged.sort}`" if own_metrics(lazy.merged.kind) else "`infer list metrics`"
         advice = nested if f".{word.text}`" in nested else near or f"{listing} shows the metrics"

@@ -9,8 +9,9 @@ from infer.dsl import units
 from infer.dsl.diagnostics import Problems, SpecError, a, error, suggest
 from infer.dsl.resolution.changes import DEFAULTS, Change, built_in, changes_of
 from infer.dsl.resolution.expressions import Checker
-from infer.dsl.resolution.inheritance import BROKEN, Alias, Lets, MergedBlock, Merger
+from infer.dsl.resolution.inheritance import Merger
 from infer.dsl.resolution.lazy_block import LazyBlock, metric_out_of_place
+from infer.dsl.resolution.merged import BROKEN, Alias, Lets, MergedBlock
 from infer.dsl.resolution.nodes import Condition, Content, Node
 from infer.dsl.resolution.scopes import BUILT_IN, QUESTIONS, Declaration, Scope, bases_first
 from infer.dsl.resolution.search_bases import require_one_result
@@ -136,12 +137,14 @@ class Resolver:
         name = origin.member
         is_field = lazy.owner_of(name.text, origin.up, asking) is not None
         if len(name.words) == 1 and not is_field and not (lazy.is_partial and name.text in self.schema.root_fields):
-            raise self.merger.unknown(sort, name.words[0], origin.scope)
+            raise self.merger.hints.unknown(sort, name.words[0], origin.scope)
         found = self.find(name, origin, lazy, asking)
         if isinstance(found, Value) and found.type == "none":
             return None
         if not isinstance(found, LazyBlock) or found.merged.sort != sort or found.merged.kind is None:
-            raise error(f"`{name.text}` is not {a(sort)}", name.span, help=self.merger.advice(sort, "", origin.scope))
+            raise error(
+                f"`{name.text}` is not {a(sort)}", name.span, help=self.merger.hints.advice(sort, "", origin.scope)
+            )
         return found.merged
 
     def loaded(self, lazy: LazyBlock) -> MergedBlock:

@@ -19,9 +19,9 @@ from infer.compiler.runtime.batched import Program
 from infer.compiler.runtime.bounds import Bounds
 from infer.compiler.runtime.opcodes import OPCODES
 from infer.compiler.runtime.programs import evaluator
-from infer.compiler.runtime.ranges import ValueRecorder
 from infer.compiler.runtime.structure import Structure
 from infer.compiler.runtime.tape import Tape
+from infer.compiler.runtime.value_recorder import ValueRecorder
 from infer.plugin import solve
 from support import DENSE, ROOT
 

@@ -11,8 +11,9 @@ from infer._lsp.cursor import Header
 from infer.dsl.diagnostics import Problems, SpecError
 from infer.dsl.document import Language
 from infer.dsl.fields import BlockField, GroupField
-from infer.dsl.resolution.inheritance import MergedBlock, Merger
+from infer.dsl.resolution.inheritance import Merger
 from infer.dsl.resolution.lazy_block import LazyBlock
+from infer.dsl.resolution.merged import MergedBlock
 from infer.dsl.resolution.resolver import Resolver
 from infer.dsl.resolution.scopes import QUESTIONS, Declaration, load_modules
 from infer.dsl.text import syntax

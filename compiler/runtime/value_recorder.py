@@ -2,6 +2,9 @@
 
 Formulas guard themselves for the general case: clip(x, 1, stages) is 1 where there is one stage, and max(0, 1 + x²)
 needs no maximum. Rounding is monotonic, so the ends of a range, computed in floats, bound what floats compute.
+
+It does not use bounds.py, whose rules work on arrays and follow NaN. They take 70 times as long for one product, and
+this runs once for each of a tape's thousands of operations, before a search's first step.
 """
 
 import math

@@ -1,0 +1,68 @@
+"""A block after inheritance and before evaluation: its members are still expressions."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import attrs
+
+from infer.dsl.fields import BlockField, Field
+from infer.dsl.resolution.changes import Change
+from infer.dsl.resolution.scopes import Declaration, Scope
+from infer.dsl.schema import Block, Loader, Schema, fields_of
+from infer.dsl.text import syntax
+from infer.dsl.text.source import Span
+
+BROKEN = "<broken>"
+"""The key that marks a block which lost a member to an error. It suppresses "missing field" errors."""
+
+
+@attrs.frozen(eq=False)
+class MergedBlock:
+    """A block with its inherited members merged in, or (with no kind) a group of named blocks."""
+
+    sort: str
+    kind: type[Block] | None
+    label: str
+    """The name by which it was chosen."""
+    span: Span | None = None
+    members: "Mapping[str, Member]" = attrs.field(factory=dict)
+    base: object = None
+    """The kind or declaration that it inherits from."""
+    loader: type[Loader] | None = None
+    pending: tuple[Change, ...] = ()
+    """Changes to apply once the loader has produced the block."""
+    unset: Mapping[str, Span] = attrs.field(factory=dict)
+    """Where members were set to `none`."""
+    chain_root: Span | None = None
+    """The root of its inheritance chain, if that root has no base."""
+
+    def fields(self, schema: Schema) -> Mapping[str, Field]:
+        if self.kind is None:
+            return {name: BlockField(doc="", sort=self.sort) for name in self.members if name != BROKEN}
+        own = schema.fields(self.kind)
+        return {**own, **fields_of(self.loader)} if self.loader else own
+
+
+@attrs.frozen(eq=False)
+class Alias:
+    """A reference to another field's block, as `engine` defaults to `chip.engine`.
+
+    Changes to it stay pending until the reference is resolved.
+    """
+
+    origin: Change | None
+    """None for the field's default."""
+    pending: tuple[Change, ...] = ()
+
+
+Member: TypeAlias = Change | MergedBlock | Alias
+Lets: TypeAlias = Mapping[Declaration, tuple[syntax.Expression, Scope]]
+
+
+@attrs.frozen(eq=False)
+class SearchResult:
+    """What a search found, as a base: its subject, with these changes and these values of `let`s."""
+
+    subject: Declaration
+    changes: tuple[Change, ...]
+    lets: Lets
