@@ -13,7 +13,7 @@ from infer.plugin import LoadError
 CONFIG = "config.json"
 PARAMS = "params.json"
 QUANTIZATION = "hf_quant_config.json"
-_OLDER_BLOCKS = ("quantize_config.json", "quant_config.json")
+OLDER_BLOCKS = ("quantize_config.json", "quant_config.json")
 """AutoGPTQ and AutoAWQ once saved their `quantization_config` only in these, where engines still look for it."""
 MAX_BYTES = 16 * 2**20  # Configs that list every unquantized tensor reach a few megabytes.
 
@@ -42,7 +42,7 @@ def read_local(path: Path) -> Files:
         sibling = file.with_name(QUANTIZATION)
         quantization = read_json(sibling) if sibling.is_file() else None
         config = read_json(file)
-        for older in filter(Path.is_file, map(file.with_name, _OLDER_BLOCKS)):
+        for older in filter(Path.is_file, map(file.with_name, OLDER_BLOCKS)):
             config["quantization_config"] = config.get("quantization_config") or read_json(older)
         return Files(config, quantization, source=f"{file.parent.name}/{file.name}")
     except (OSError, ValueError) as error:

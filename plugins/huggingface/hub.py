@@ -7,11 +7,12 @@ import huggingface_hub
 from huggingface_hub import errors
 
 from infer.plugin import LoadError
-from infer.plugins.huggingface.files import CONFIG, PARAMS, QUANTIZATION, Files, read_json
+from infer.plugins.huggingface.files import CONFIG, OLDER_BLOCKS, PARAMS, QUANTIZATION, Files, read_json
 
 _USE_A_FILE = "or download its config.json and name that file instead"
 _REVISIONS = "name a branch, a tag or a commit"
 _QUANTIZED_NAME = re.compile(r"^nvidia/|fp[48]|int[48]|w[48]a|awq|modelopt", re.IGNORECASE)
+_OLDER_NAME = re.compile(r"gptq|awq", re.IGNORECASE)
 
 
 def fetch(repo: str, revision: str | None = None) -> Files:
@@ -22,6 +23,10 @@ def fetch(repo: str, revision: str | None = None) -> Files:
         advice = "check its name: it must be the repository of a model that transformers reads"
         raise LoadError(f"the repository {repo!r} has no {CONFIG}{f' at {revision!r}' if revision else ''}", advice)
     config = read_json(file)
+    # Every other repository would pay for two more requests, and could not be read offline without them.
+    if not config.get("quantization_config") and _OLDER_NAME.search(repo):
+        older = next(filter(None, (_download(repo, name, revision) for name in OLDER_BLOCKS)), None)
+        config |= {"quantization_config": read_json(older)} if older else {}
     # An FP4 conversion of an FP8 checkpoint may keep the original's `quantization_config`.
     is_settled = config.get("quantization_config") and not re.search(r"^nvidia/.*fp4", repo, re.IGNORECASE)
     sibling = None if is_settled else _download(repo, QUANTIZATION, revision)

@@ -81,6 +81,12 @@ def test_only_the_configs_are_fetched(hub):
     assert hub.asked == {"config.json", "hf_quant_config.json"}
 
 
+def test_an_older_checkpoint_states_its_formats_beside_the_config(hub, configs):
+    block = {"w_bit": 4, "q_group_size": 128, "zero_point": True}
+    hub.repos["org/old-AWQ"] = {"config.json": configs["llama"], "quant_config.json": block}
+    assert "weights = int4" in load("org/old-AWQ")
+
+
 def test_offline_the_cache_serves(hub, monkeypatch):
     online = [load("org/plain"), load("org/quantized")]
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
