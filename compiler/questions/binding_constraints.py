@@ -11,8 +11,7 @@ from infer.compiler.questions.findings import Binding, Found, Nearest, Standing
 from infer.compiler.runtime.evaluated import Cell, Evaluated, Points, cell
 from infer.compiler.search.goals import Goal, feasible
 from infer.compiler.search.margins import Bound
-from infer.compiler.search.problem import Problem, Scores
-from infer.compiler.search.refusals import refusals
+from infer.compiler.search.problem import Problem, Scores, refused_in
 from infer.compiler.search.space import Floats, Knob
 from infer.dsl import units
 from infer.dsl.resolution.axes import Options
@@ -78,7 +77,7 @@ class Analysis:
     def refusal(self, one: Scores) -> str | None:
         """Why the engine would not start at a point."""
         ((_, variant, evaluated),) = self._evaluated(one["at"])
-        found = refusals(variant.node).items()
+        found = refused_in(variant, self.problem.metrics).items()
         return next((reason for reason, applies in found if evaluate(applies, evaluated.points.inputs)), None)
 
     def points(self, scores: Scores) -> tuple[Point, ...]:

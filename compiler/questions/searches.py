@@ -14,8 +14,7 @@ from infer.compiler.questions.findings import Nearest, Objective, Search, Standi
 from infer.compiler.runtime.evaluated import Cell, Evaluated, cell
 from infer.compiler.search import methods
 from infer.compiler.search.goals import RUNNERS_UP, Goal, feasible, frontier, nearest, thinned
-from infer.compiler.search.problem import Problem, Scores
-from infer.compiler.search.refusals import refusals
+from infer.compiler.search.problem import Problem, Scores, refused_in
 from infer.compiler.search.space import Space
 from infer.dsl import units
 from infer.dsl.document import metric_refs
@@ -44,7 +43,11 @@ def searched(question: Question, context: Context, method: str) -> tuple[Search,
         method, problem, functools.partial(context.progress, question.name), question.span
     )
     left_out = tuple(f"Some choices were left out: {reason}." for reason in nulls)
-    search = attrs.evolve(search, evaluations=evaluations, proven=method == "exhaustive", warnings=left_out)
+    fixed = (
+        f"The values of `{axis}` read `{let}` as it is declared, not as it is varied: limit `{axis}` with `require`."
+        for axis, let in question.fixed_ranges
+    )
+    search = attrs.evolve(search, evaluations=evaluations, proven=method == "exhaustive", warnings=(*left_out, *fixed))
     if not len(feasible(scores)):
         closest = analysis.nearest(nearest(scores))
         why = _shortfall(closest, analysis.why_null(nearest(scores)), analysis.refusal(nearest(scores)), search.proven)
@@ -118,7 +121,7 @@ def _nulls(question: Question, space: Space, context: Context) -> Iterator[str |
         unknown = (
             f"`{clause.name}` cannot be judged: {why}" for clause, value in asked if (why := context.why_null(value))
         )
-        refused = (reason for reason, applies in refusals(variant.node).items() if applies is True)
+        refused = (reason for reason, applies in refused_in(variant, metrics).items() if applies is True)
         yield next(absent, None) or next(unknown, None) or next(refused, None)
 
 

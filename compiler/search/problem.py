@@ -17,6 +17,7 @@ from infer.dsl.document import metric_refs
 from infer.dsl.metrics import Metric
 from infer.dsl.resolution.clauses import Clause
 from infer.dsl.resolution.nodes import Node
+from infer.dsl.resolution.questions import Variant
 from infer.dsl.resolution.values import MetricRef
 from infer.dsl.terms import Term, apply, evaluate, evaluate_each
 
@@ -59,7 +60,7 @@ class Criteria:
     others: tuple[Node, ...]
     """The other deployments that the varied `let`s reach."""
     refused: tuple[Term, ...]
-    """The conditions under which the subject's engine would not start."""
+    """The conditions under which an engine that must run would not start."""
 
 
 @attrs.frozen(eq=False)
@@ -88,7 +89,7 @@ class Problem:
             required = tuple(term for role, term in terms if role == "require")
             relaxed = (bound.relaxed if (bound := Bound.of(term)) else term for term in required)
             own = tuple(ref for ref in metric_refs(variant.values) if ref.varies)
-            refused = tuple(refusals(variant.node).values())
+            refused = tuple(refused_in(variant, metrics).values())
             found = Criteria(tuple(objectives), required, tuple(relaxed), own, tuple(variant.nodes[1:]), refused)
             criteria.append(found if is_usable else None)
         count = sum(clause.role == "require" for clause in clauses)
@@ -132,7 +133,7 @@ class Problem:
 
     def _filled(self, scores: Scores, criteria: Criteria, sources: Sources) -> Scores:
         inputs, here = self._inputs(criteria, sources), sources[None]
-        running = [sources[node] for node in self._must_fit(criteria)]
+        running = [sources[node] for node in _running(criteria.metric_refs, self.metrics)]
         fits = np.logical_and.reduce([each.fits for each in running])
         limits = _tightest(running)
         scores["limits"] = limits[:, 1:]
@@ -151,16 +152,6 @@ class Problem:
         scores["chips"] = here.raw("chips")
         return scores
 
-    def _must_fit(self, criteria: Criteria) -> list[Node | None]:
-        """The subject, and the other deployments from which it reads a metric that means nothing unless they fit."""
-        judged = {ref.node for ref in criteria.metric_refs if ref.metric == "fits"}
-        running = (
-            ref.node
-            for ref in criteria.metric_refs
-            if not self.metrics[ref.metric].always or (ref.metric in _OF_A_RUNNING_SERVER and ref.node not in judged)
-        )
-        return list(dict.fromkeys([None, *running]))
-
     def _inputs(self, criteria: Criteria, sources: Sources) -> dict[Any, Any]:
         inputs: dict[Any, Any] = {**sources[None].points.inputs}
         for ref in criteria.metric_refs:
@@ -173,6 +164,25 @@ class Problem:
         scores["at"], scores["objectives"], scores["invalid"] = points, np.inf, True
         scores["margins"] = scores["relaxed_margins"] = _MAX_MARGIN
         return scores
+
+
+def refused_in(variant: Variant, metrics: Mapping[str, Metric]) -> dict[str, Term]:
+    """The `refusals` of its subject, and of the other deployments that its `let`s reach and that must run."""
+    found = dict(refusals(variant.node))
+    read = [ref for ref in metric_refs(variant.values) if ref.varies]
+    for node, name in _running(read, metrics).items():
+        found |= {f"for `{name}`, {reason}": when for reason, when in refusals(node).items()} if node else {}
+    return found
+
+
+def _running(read: Sequence[MetricRef], metrics: Mapping[str, Metric]) -> dict[Node | None, str | None]:
+    """The subject, and by name the other deployments of which a metric is read that means nothing unless they run."""
+    judged = {ref.node for ref in read if ref.metric == "fits"}
+    return {None: None} | {
+        ref.node: ref.subject
+        for ref in read
+        if not metrics[ref.metric].always or (ref.metric in _OF_A_RUNNING_SERVER and ref.node not in judged)
+    }
 
 
 def with_violations(scores: Scores) -> Scores:

@@ -104,9 +104,10 @@ def _of_layout(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[
 
 
 def _listed_name(format: object) -> str | None:
-    """None for a format of the user's own, which is a what-if on any engine."""
-    is_listed = isinstance(format, Node) and format.spans["bits"].source.name.startswith("<catalogue>")
-    return format.label if isinstance(format, Node) and is_listed else None
+    """The catalogue's format that it has its bits from. One with bits of the user's own is a what-if on any engine."""
+    if not isinstance(format, Node) or not (bits := format.spans["bits"]).source.name.startswith("<catalogue>"):
+        return None
+    return str(re.findall(r"^format (\w+)", bits.source.text[: bits.start], re.MULTILINE)[-1])
 
 
 def _has(deployment: Node, field: str) -> bool:

@@ -66,6 +66,8 @@ class Question:
     """For each subject, its variants, with the first axis outermost."""
     swept: tuple[str, ...] = ()
     """The axes that are a `sweep`. A search varies the others."""
+    fixed_ranges: tuple[tuple[str, str], ...] = ()
+    """Each axis whose numbers read a `let` that the search varies, with that `let`. They do not follow it."""
 
     @property
     def variants(self) -> list[Variant]:
@@ -101,8 +103,7 @@ def question(asked: Declaration, subjects: Sequence[tuple[str, Point]], checker:
     axes = [found[name] for name in written if name in found]
     swept = [axis for axis in axes if written[axis.name][0].verb == "sweep"]
     _refuse_too_large(asked, len(subjects), axes, swept)
-    if asked.sort == "search":
-        _refuse_swept_ranges(written, checker)
+    fixed = list(_ranges_of_lets(written, axes, checker)) if asked.sort == "search" else []
     faults: list[list[SpecError]] = [[] for _ in clauses]
     variants, tried = [], 0
     for name, point in subjects:
@@ -121,7 +122,7 @@ def question(asked: Declaration, subjects: Sequence[tuple[str, Point]], checker:
             problems.add(failures[0])
     problems.raise_any()
     names = tuple(axis.name for axis in swept)
-    whole = Question(asked.name, asked.word.span, tuple(axes), tuple(clauses), tuple(variants), names)
+    whole = Question(asked.name, asked.word.span, tuple(axes), tuple(clauses), tuple(variants), names, tuple(fixed))
     return _free_lets(whole) if asked.sort == "search" else whole
 
 
@@ -165,15 +166,19 @@ def _refuse_too_large(asked: Declaration, subjects: int, axes: Sequence[Axis], s
         raise error(message, asked.word.span, help="sweep `powers(...)` or `steps(...)`, or `vary` one of them")
 
 
-def _refuse_swept_ranges(axes: WrittenAxes, checker: PointChecker) -> None:
-    """The numbers of an axis are fixed before any search of a sweep runs, so they cannot follow a swept `let`."""
-    swept = {scope.find("let", name) for name, (axis, scope) in axes.items() if axis.verb == "sweep"}
-    for name, (axis, scope) in axes.items():
-        for let in (found for found in named_in(axis.values, scope) if found.sort == "let"):
-            for read in swept.intersection([let, *checker.dependencies.reached_from(let)]):
-                if read and read.name != name:
-                    advice = f"give `{name}` its widest range, and limit it with `require`"
-                    raise error(f"these values read `{read.name}`, which is swept", axis.values.span, help=advice)
+def _ranges_of_lets(written: WrittenAxes, axes: Sequence[Axis], checker: PointChecker) -> Iterator[tuple[str, str]]:
+    """The numbers of an axis are fixed before any search runs, so they cannot follow a swept or varied `let`."""
+    verbs = {scope.find("let", name): axis.verb for name, (axis, scope) in written.items()}
+    numeric = {axis.name for axis in axes if isinstance(axis, Numbers)}
+    for name, (axis, scope) in written.items():
+        lets = [found for found in named_in(axis.values, scope) if found.sort == "let"]
+        reached = dict.fromkeys(read for let in lets for read in (let, *checker.dependencies.reached_from(let)))
+        for read in (read for read in reached if read in verbs and read.name != name):
+            if verbs[read] == "sweep":
+                advice = f"give `{name}` its widest range, and limit it with `require`"
+                raise error(f"these values read `{read.name}`, which is swept", axis.values.span, help=advice)
+            if name in numeric:
+                yield name, read.name
 
 
 def _with_inputs(

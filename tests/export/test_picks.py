@@ -55,6 +55,14 @@ def test_a_search_of_nothing_that_starts_says_why(members, axis, cause):
     assert cause in search.why
 
 
+def test_a_format_that_builds_on_the_catalogues_starts_where_its_base_does():
+    own = "format scaled : fp8 { group = 64, scale_bits = 16 }\nformat packed : q4_0 { }"
+    axes = "vary quantization.kv_cache in [bf16, scaled, packed]; maximize kv_capacity"
+    spec = infer.loads(f"{DENSE}{own}\nsearch best of base {{ {axes} }}")
+    assert spec.compile(only="best").searches["best"].points[0].settings == {"quantization.kv_cache": "scaled"}
+    assert "--kv-cache-dtype fp8" in spec.export("best", to="vllm", model="org/name")
+
+
 def test_a_stated_deployment_that_would_not_start_gets_a_note():
     noted = [
         any("`shard.context` to 1" in note for note in notes_of(f"engine = trtllm, shard.context = {ranks}"))

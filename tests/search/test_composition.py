@@ -175,6 +175,18 @@ def test_where_the_other_deployment_never_fits_the_search_says_why(search):
     assert "`side` does not fit" in search("vary n in [1, 3]; minimize side.cost", before=SIDE).why
 
 
+def test_a_varied_let_keeps_to_what_the_other_deployments_engine_starts_with(search):
+    side = "let n = 1\ndeployment side : base { engine = trtllm, shard.context = n }"
+    goal = "maximize n; require side.tpot <= 1 s"
+    assert search(f"vary n in [1, 2]; {goal}", before=side).points[0].settings == {"n": 1}
+    assert "for `side`, the engine does not split" in search(f"vary n in [2, 4]; {goal}", before=side).why
+
+
+def test_a_range_that_reads_a_varied_let_gets_a_warning(search):
+    found = search("vary n in [4, 8]; vary serve.batch in 1..2 * n; minimize cost", before=SIDE)
+    assert "`serve.batch` read `n` as it is declared" in found.warnings[0]
+
+
 def test_a_swept_let_reaches_every_deployment_that_is_read():
     sweeps = "sweep gpu in [h200_sxm, b200]; sweep n in [1, 4]"
     for row in compiled(f"{SIDE}table t of base {{ {sweeps}; show [side.cost, side.shard.tensor] }}").tables["t"]:
