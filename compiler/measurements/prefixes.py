@@ -27,8 +27,10 @@ class Prefixes:
         except (OverflowError, TypeError):
             self._add_converted(ids)
         self._ends.append(len(self._ids))
-        if type(record.get("chat_id")) in (int, str) and type(record.get("parent_chat_id")) in (int, str):
-            self._chats.append((record["chat_id"], record["parent_chat_id"]))
+        # pandas saves a missing parent as null, and the other ids of its column as floats.
+        chat, parent = record.get("chat_id"), record.get("parent_chat_id", ())
+        if isinstance(chat, int | float | str) and isinstance(parent, int | float | str | None):
+            self._chats.append((chat, parent))
 
     @property
     def has_hashes(self) -> bool:

@@ -57,20 +57,20 @@ def positions(headings: Sequence[str], timed: bool) -> dict[str, int]:
 
 def stated_unit(headings: Sequence[str], heading: str) -> str | None:
     """The unit that the heading names, or that a published trace with these headings has."""
-    named = _HEADINGS["time"].fullmatch(_letters(heading))
+    named = _HEADINGS["time"].fullmatch(letters(heading))
     if named and named[1]:
         return named[1]
-    return "s" if any(layout <= set(map(_letters, headings)) for layout in _IN_SECONDS) else None
+    return "s" if any(layout <= set(map(letters, headings)) for layout in _IN_SECONDS) else None
 
 
 def is_like_mooncake(headings: Sequence[str]) -> bool:
     """Its times are milliseconds, but other traces have borrowed its keys for seconds."""
-    return set(map(_letters, headings)) >= _MOONCAKE
+    return set(map(letters, headings)) >= _MOONCAKE
 
 
 def _matches(headings: Sequence[str], role: str) -> list[int]:
-    return [index for index, heading in enumerate(headings) if _HEADINGS[role].fullmatch(_letters(heading))]
+    return [index for index, heading in enumerate(headings) if _HEADINGS[role].fullmatch(letters(heading))]
 
 
-def _letters(heading: str) -> str:
+def letters(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.lower())

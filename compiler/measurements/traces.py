@@ -13,6 +13,7 @@ from infer.compiler.measurements.prefix_tree import Segments, prefix_paths
 from infer.compiler.measurements.tables import UnusableError
 from infer.compiler.measurements.timestamps import UNITS, ambiguous, epoch_unit
 from infer.compiler.measurements.trace_columns import Columns, is_like_mooncake, positions, stated_unit
+from infer.compiler.measurements.trace_notes import FEWEST_FOR_A_RATE, doubts
 from infer.dsl.schema import LoadError
 from infer.dsl.text.source import UnreadableError
 
@@ -20,7 +21,10 @@ STREAMED_FROM = 2**20
 """Bytes. A smaller file is read whole in under a second."""
 _FASTEST_IN_MS = 100
 """Requests a second. Mooncake's traces have under 10, and seconds that are taken for milliseconds give thousands."""
-_FEWEST_FOR_A_RATE = 20
+_LIKE_MOONCAKE = (0.1, 10)
+"""Requests a second at which milliseconds need no note."""
+_LONGEST = 10 * 365 * 86_400
+"""Seconds. A longer span comes from a time that was left at 0, or from two units in one column."""
 
 
 @attrs.frozen(eq=False)
@@ -90,6 +94,7 @@ def _trace(name: str, columns: Columns, timed: bool) -> Trace:
         notes.append(f"The `hash_ids` of {name} are not lists of whole numbers, and are not used.")
     elif not columns.prefixes and (hashes := [each for each in columns.headings if each.endswith("hash_ids")]):
         notes.append(f"The `{hashes[0]}` of {name} are not used: save it as JSON lines, with `hash_ids` as lists.")
+    notes += doubts(name, columns)
     times = columns.times
     if times is None and timed:
         notes.append(f"{name} has no column of times, such as `time_s`, so the load is the deployment's.")
@@ -97,6 +102,10 @@ def _trace(name: str, columns: Columns, timed: bool) -> Trace:
         unit = 1.0 if columns.are_dates else _unit(name, columns, times, notes)
         times -= times.min(where=served, initial=np.inf)
         times *= unit
+        if times.max(where=served, initial=0) > _LONGEST:
+            first, last = (1 + pick(np.where(served, times, np.nan)) for pick in (np.nanargmin, np.nanargmax))
+            apart = f"requests {first:,} and {last:,} are over ten years apart"
+            raise UnusableError(f"{apart}; give every request its own time, in one unit")
     shared = columns.prefixes.fields(columns.inputs) if columns.prefixes else {}
     trace = Trace(name, columns.inputs, columns.outputs, times, tuple(notes), **shared)
     if times is not None and np.any(times[1:] < times[:-1]):
@@ -113,12 +122,16 @@ def _unit(name: str, columns: Columns, times: NDArray[np.float64], notes: list[s
         raise UnusableError(
             f"`{heading}` means {stated}, but holds Unix times in {by_epoch}; name it `time_{by_epoch}`"
         )
+    if stated and by_epoch and UNITS[by_epoch] > UNITS[stated]:
+        notes.append(f"`{heading}` in {name} is taken as {stated}. For Unix times, name it `time_{by_epoch}`.")
     if unit := stated or by_epoch:
         return UNITS[unit]
-    is_too_fast = len(times) >= _FEWEST_FOR_A_RATE and 0 < np.ptp(times) * UNITS["ms"] < len(times) / _FASTEST_IN_MS
-    if is_too_fast or not is_like_mooncake(columns.headings):
+    span = np.ptp(times) * UNITS["ms"]
+    rate = len(times) / span if span and len(times) >= FEWEST_FOR_A_RATE else None
+    if (rate and rate > _FASTEST_IN_MS) or not is_like_mooncake(columns.headings):
         raise ambiguous(heading)
-    if not (columns.prefixes and columns.prefixes.has_hashes) or np.any(times % 1):
+    is_unusual = rate and not _LIKE_MOONCAKE[0] <= rate <= _LIKE_MOONCAKE[1]
+    if is_unusual or not (columns.prefixes and columns.prefixes.has_hashes) or np.any(times % 1):
         notes.append(
             f"`{heading}` in {name} is taken as milliseconds, as Mooncake's is. For seconds, name it `time_s`."
         )

@@ -116,6 +116,45 @@ def test_a_unit_that_is_only_likely_gets_a_note(tmp_path):
     assert "taken as milliseconds" in read(tmp_path, "timestamp,input_length,output_length\n0,5,6\n900,5,6").notes[0]
 
 
+def thirty(heading, time, rest=""):
+    return f"{heading},input,output\n" + "".join(f"{time(index)}{rest},100,10\n" for index in range(30))
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        (thirty("time_ms", lambda index: 1_700_000_000.25 + index), "For Unix times, name it `time_s`"),
+        (thirty("request_time_s", lambda index: index * 7 % 10), "must not be a duration"),
+        (thirty("time_s,num_model_requests", lambda index: 60 * index, ",50"), "is taken as one request"),
+        (thirty("time_s,cache_read_input_tokens", float, ",9000"), "If the input leaves those tokens out"),
+    ],
+    ids=["unix seconds", "durations", "sums", "cached apart"],
+)
+def test_a_column_that_may_mean_something_else_gets_a_note(tmp_path, text, note, either_way):
+    assert [note in each for each in read(tmp_path, text).notes] == [True]
+
+
+@pytest.mark.parametrize("time", [lambda index: 100 - index, lambda index: 50 * (index // 2) - index % 2])
+def test_a_log_that_is_reversed_or_nearly_in_order_gets_none(tmp_path, time):
+    assert read(tmp_path, thirty("time_s", time)).notes == ()
+
+
+@pytest.mark.parametrize(("gap", "notes"), [(300, 0), (40, 1), (300_000, 1)])
+def test_mooncakes_keys_at_another_rate_than_its_own_get_a_note(tmp_path, gap, notes):
+    records = [{"timestamp": gap * n, "input_length": 9, "output_length": 9, "hash_ids": [n]} for n in range(30)]
+    assert len(read(tmp_path, json.dumps(records)).notes) == notes
+
+
+def test_one_time_that_was_left_at_zero_is_named(tmp_path, either_way):
+    with pytest.raises(LoadError, match="requests 6 and 30 are over ten years apart"):
+        read(tmp_path, thirty("time_s", lambda index: 0 if index == 5 else 1_700_000_000 + index))
+
+
+def test_conversations_survive_pandas(tmp_path, either_way):
+    text = SAME["bailian"].replace('"parent_chat_id": -1', '"parent_chat_id": null').replace('t_id": 4,', 't_id": 4.0,')
+    assert read(tmp_path, text).turns.tolist() == [0, 1]
+
+
 def test_what_is_left_out_is_named(tmp_path):
     trace = read(tmp_path, "input,output,when\n5,0,1\n7,8,2\n")
     assert trace.inputs.tolist() == [7]
