@@ -42,7 +42,7 @@ def find_drafter(outer: Config, config: Config) -> Drafter | None:
     # NVIDIA's Eagle, a `ForConditionalGeneration`, is a vision-language model.
     classes = [name for name in outer.items("architectures", str) or () if "ForConditionalGeneration" not in name]
     names = " ".join([*classes, method]).lower()
-    if own := next((name for name in classes if re.search(r"(NextN|MTP)(Model)?$", name)), None):
+    if own := next((name for name in classes if re.search(r"(NextN|MTP)(Model|ForCausalLM)?$", name)), None):
         advice = "import the model that it drafts for, and use `speculative : mtp`"
         raise LoadError(f"a {shown(own)} is only another model's layer for multi-token prediction", advice)
     drafts_blocks = any(name in names for name in _BLOCK_DRAFTERS) or outer.get("dflash_config") is not None

@@ -29,6 +29,8 @@ from infer.plugins.huggingface.stored import (
 
 def rules(block: Config) -> list[Rule]:
     method = block.text("quant_method").lower() or next((_UNNAMED[key] for key in _UNNAMED if key in block.values), "")
+    if not method:
+        raise LoadError("the checkpoint's quantization settings name no `quant_method`", ADVICE)
     if method not in _METHODS:
         known = f"known are {', '.join(_METHODS)}"
         raise LoadError(f"the `{block.name('quant_method')}` {shown(method)} is not known", f"{ADVICE}; {known}")
@@ -134,12 +136,14 @@ def _compressed_tensors(block: Config) -> Iterator[Rule]:
     for group in sorted(groups, key=lambda group: "Linear" in (group.items("targets", str) or ())):
         if group.values.get("weights", ...) is not None:
             stored = _with_activations(_tensor_format(group.section("weights")), _tensor_inputs(group))
-            yield group.items("targets", str) or [], stored
+            if (targets := group.items("targets", str)) is None:
+                raise group.wrong("targets", "a list of the modules that have this format")
+            yield targets, stored
 
 
 def _tensor_format(weights: Config) -> Stored:
     bits, group = weights.size("num_bits", minimum=2, maximum=8), group_size(weights)
-    if weights.text("type") == "int":
+    if _tensor_type(weights) == "int":
         return integers(bits, group, zero_points=weights.get("symmetric") is False)
     if bits == 8:
         return MXFP8 if group == 32 else FP8
@@ -148,9 +152,16 @@ def _tensor_format(weights: Config) -> Stored:
     raise unknown(weights, "group_size" if bits == 4 else "num_bits")
 
 
+def _tensor_type(tensor: Config) -> str:
+    """The library's default is an integer, and it takes either case."""
+    if (found := tensor.text("type").lower() or "int") not in ("int", "float"):
+        raise unknown(tensor, "type")
+    return found
+
+
 def _tensor_inputs(group: Config) -> str:
     inputs = group.section("input_activations")
-    family = inputs.text("type") or group.section("weights").text("type")
+    family = _tensor_type(inputs if inputs.text("type") else group.section("weights"))
     return f"{'int' if family == 'int' else 'fp'}{inputs.maybe('num_bits') or 16}"
 
 

@@ -18,7 +18,8 @@ _COUNT = re.compile(r"^(num|n)_|(^|_)(size|dims?|width|rank|heads|layers|experts
 _STRUCTURE = _words(
     "size|dims?|width|rank|heads?|layers?|blocks?|experts?|moe|mlp|ffn|kv|qk|qkv|lora|latent|window|sliding|bias",
     "gate|gated|norm|layernorm|shared?|sharing|sparse|index|indexer|topk|mamba|ssm|conv|linear|compress|cross",
-    "bidirectional|encoder|pattern|pruned|sinks?|quantization|quantize|hc|loops?|recurrent|adapters?|expand|expansion",
+    "bidirectional|encoder|pattern|pruned|sinks?|hc|loops?|recurrent|adapters?|expand|expansion",
+    "quant|quantization|quantized?|bits|[48]bit",
 )
 _TUNING = _words(
     "eps|epsilon|dropout|pdrop|drop|act|activation|func|loss|jitter|init|initializer|scale|scaling|scalar|multiplier",

@@ -175,9 +175,21 @@ def test_older_checkpoints_keep_their_block_in_a_file_of_its_own(imported, confi
     assert formats(imported(configs["llama"])) == ["weights : int4 { group = 64 }"]
 
 
-def test_a_scheme_outside_any_block_is_not_read_as_16_bits(imported, configs):
-    with pytest.raises(LoadError, match="`quantize` may change"):
-        imported(configs["llama"] | {"quantize": "w8a8_dynamic"})
+@pytest.mark.parametrize("key", ["quantize", "quant_method", "quant_config", "bits", "load_in_4bit"])
+def test_a_scheme_outside_any_block_is_not_read_as_16_bits(imported, configs, key):
+    with pytest.raises(LoadError, match=f"`{key}` may change"):
+        imported(configs["llama"] | {key: "w8a8_dynamic"})
+
+
+def test_compressed_tensors_are_integers_unless_they_say_otherwise_and_need_targets(imported, configs):
+    def load(**group):
+        block = {"quant_method": "compressed-tensors", "config_groups": {"only": group}, "ignore": ["lm_head"]}
+        return formats(imported(configs["llama"] | {"quantization_config": block}))
+
+    weights = {"num_bits": 4, "group_size": 32}
+    assert load(weights=weights, targets=["Linear"]) == ["weights : int4 { group = 32, scale_bits = 16 }"]
+    with pytest.raises(LoadError, match="targets"):
+        load(weights=weights)
 
 
 def test_the_block_may_stand_beside_the_text_config(imported, configs):
