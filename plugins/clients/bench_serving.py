@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from infer.plugin import Reader
-from infer.plugins.clients import sglang_server
+from infer.plugins.clients import sglang_server, vllm_server
 from infer.plugins.clients.load import drafts, load, spread_percent
 
 _AT_ONCE = 0.8
@@ -25,8 +25,12 @@ class VllmBench(Reader):
         if record.get("ramp_up_strategy"):
             yield {"skip": "its rate ramps up; measure at a steady load"}
             return
+        if record.get("use_beam_search") or (record.get("best_of") or 1) != 1:  # Releases of 2024 save these.
+            yield {"skip": "each request decodes several sequences; measure with one"}
+            return
         failed = max(record.get("failed") or 0, record["num_prompts"] - record["completed"])
-        yield run_of(record, failed) | {"model_id": record.get("model_id"), "date": record.get("date")}
+        labels = {"model_id": record.get("model_id"), "date": record.get("date")}
+        yield vllm_server.columns(record) | run_of(record, failed) | labels
 
 
 class SGLangBench(Reader):

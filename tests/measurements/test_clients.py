@@ -302,3 +302,16 @@ def test_published_result_files(name, clients, output, tpot):
     assert run.settings["workload.concurrency"] == str(clients)
     assert (float(run.settings["workload.output"]), run.measured["tpot"]) == pytest.approx((output, tpot / 1e3), 1e-3)
     assert ("11 of 100 requests failed" in " ".join(found.warnings)) == name.startswith("aiperf")
+
+
+def test_each_run_of_a_vllm_sweep_has_its_own_servers_settings(read):
+    swept = [{"max_num_seqs": 8, "tensor-parallel-size": "2"}, {"kv_cache_dtype": "fp8_e4m3", "enforce_eager": True}]
+    found = read([VLLM | overrides for overrides in swept])
+    paths = ("serve.batch", "shard.tensor", "quantization.kv_cache")
+    assert [[run.settings.get(path) for path in paths] for run in found.runs] == [["8", "2", None], [None, None, "fp8"]]
+    assert ["`enforce_eager` is not read" in warning for warning in found.warnings] == [True]
+
+
+def test_a_run_with_several_sequences_a_request_is_left_out(read):
+    assert len(read(VLLM | {"best_of": 1}).runs) == 1
+    assert "several sequences" in str(read(VLLM | {"best_of": 4}).warnings)
