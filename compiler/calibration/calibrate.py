@@ -85,6 +85,7 @@ class Findings:
             errors=np.concatenate([stages[what][own] for what, own in kept.items()]),
             elasticities=self.elasticities[rows],
             acceptance=np.array([acceptance_doubt(node) for node in nodes])[rows],
+            is_new_chip=np.concatenate([np.full(len(own), what == "chips") for what, own in kept.items()]),
             engine=np.array([owner(engine).name for _, _, engine in pools])[rows],
             chip=np.array(families)[rows],
             regime=np.array([regime_of(node) for node in nodes])[rows],

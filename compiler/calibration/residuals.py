@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infer.compiler.calibration.predictor import COLUMNS, Array
-from infer.compiler.intervals.coverage import REGIMES
+from infer.compiler.intervals.coverage import REGIMES, SIBLING_CHIP, SIBLING_TTFT
 from infer.compiler.intervals.widths import FIRST_TOKEN, SOURCES, WIDENINGS, Width, Widths
 
 _TAIL, _SMALLEST_TAIL = 0.1, 0.05
@@ -20,8 +20,10 @@ _NARROWEST_STEP = 0.03
 _LEAST_TTFT_SIDE = 1 / 4
 """Of the span. It is less than the steps' third, since first tokens really are more often late than early."""
 _FEWEST_RUNS = 20
-_MANY_RUNS = 200
-"""From here on, step times and throughput need no small-sample correction: with it they held on up to 91% of runs."""
+_MANY_SERIES = 12
+"""From here on, step times and throughput need no small-sample correction: with it they held on over 90% of runs."""
+_NEW_REGIME_TAIL = 0.04
+"""Where other regimes' runs stand in. With 0.1, the TTFTs of separate pools held on two runs in three."""
 _LARGEST_ERROR = 3.0
 _PRIOR_RUNS, _WITHIN_A_SERIES = 3, 0.65
 """A user's runs weigh against this many of the catalogue's, whose scatter within a series is this share of all."""
@@ -44,6 +46,8 @@ class Residuals:
     """By column, how the logarithm of the prediction moves with that of the step times."""
     acceptance: Array
     """The doubt that its interval gets anyway, for an acceptance that it does not state."""
+    is_new_chip: NDArray[np.bool_]
+    """Whether its chip was left out, so that its interval is that of a chip without runs."""
     engine: Labels
     chip: Labels
     regime: Labels
@@ -77,6 +81,8 @@ class FittedWidths:
 
     @classmethod
     def of(cls, runs: Residuals) -> "FittedWidths":
+        """For chips that have runs. Others' intervals are widened, so left-out chips count only for want of more."""
+        runs = runs if runs.is_new_chip.all() else runs[~runs.is_new_chip]
         fitted = cls({(engine, regime): {} for engine in set(runs.engine.tolist()) for regime in REGIMES}, {})
         for source in SOURCES:
             given = np.stack([runs.acceptance] * 2) if source == "step" else runs.carried(source, fitted.steps(runs))
@@ -96,7 +102,9 @@ class FittedWidths:
 
     def sides(self, name: str, runs: Residuals) -> Array:
         """Each run's interval for a column, with the queues taken as linear."""
-        return np.hypot(runs.carried(name, self.steps(runs)), self._sides(name, runs))
+        steps = np.hypot(self.steps(runs), SIBLING_CHIP * runs.is_new_chip)
+        own = np.hypot(self._sides(name, runs), SIBLING_TTFT * runs.is_new_chip * (name in FIRST_TOKEN))
+        return np.hypot(runs.carried(name, steps), own)
 
     def _sides(self, source: str, runs: Residuals) -> Array:
         keys = zip(runs.engine.tolist(), runs.regime.tolist(), strict=True)
@@ -111,11 +119,13 @@ class FittedWidths:
     def _fit(self, source: str, runs: Residuals, needed: Array) -> None:
         known = ~np.isnan(needed)
         for (engine, regime), widths in self.by_regime.items() if known.sum() >= _FEWEST_RUNS else ():
-            pooled = known & (runs.regime == regime)
-            pooled = pooled if pooled.sum() >= _FEWEST_RUNS else known
-            own = pooled & (runs.engine == engine) & (runs.regime == regime)
-            is_well_measured = source in ("step", "throughput") and pooled.sum() >= _MANY_RUNS
-            tail = _TAIL if is_well_measured else _tail(len(set(runs.series[pooled].tolist())))
+            alike = known & (runs.regime == regime)
+            own, series = alike & (runs.engine == engine), len(set(runs.series[alike].tolist()))
+            if alike.sum() < _FEWEST_RUNS or series < _POOLED_SERIES:
+                pooled, tail = known, _NEW_REGIME_TAIL
+            else:
+                is_well_measured = source in ("step", "throughput") and series >= _MANY_SERIES
+                pooled, tail = alike, _TAIL if is_well_measured else _tail(series)
             low, high = _quantiles(needed, own, pooled, runs.series, (tail, 1 - tail))
             floor = _NARROWEST_STEP * (source == "step")
             width = Width(max(-low, floor), max(high, floor))

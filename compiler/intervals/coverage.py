@@ -12,8 +12,8 @@ REGIMES = ("disaggregated", "speculative", "static", "moe", "open_loop", "dense"
 """A deployment belongs to the first that describes it. Errors fall roughly in this order."""
 
 # Judged half-widths, in the logarithm of a step time, of what has no runs. They add to measured ones in quadrature.
-_SIBLING_CHIP = 0.08
-"""The left-out runs already include whole chips, so a chip of a measured family adds little."""
+SIBLING_CHIP, SIBLING_TTFT = 0.1, 0.45
+"""A chip of a measured family: about what left-out chips' errors exceed left-out models' by, in steps and in TTFT."""
 _NEW_PAIRING = 0.12
 """An engine on a family of chips, or in a regime, where only other engines have runs."""
 _NEW_PART = 0.2
@@ -25,6 +25,8 @@ _TYPICAL_ACCEPTANCE = 0.12
 class Gap(NamedTuple):
     what: str
     width: float
+    ttft_width: float = 0.0
+    """What it adds to TTFT's own doubt."""
 
 
 def regime_of(deployment: Node) -> str:
@@ -83,7 +85,7 @@ def gaps_of(deployment: Node) -> list[Gap]:
             continue
         family, datasheets = (listed(chip.at("evidence"), field) for field in ("chips", "datasheets"))
         if chip.label not in family and datasheet_of(chip) not in datasheets:
-            gaps.append(Gap(f"the chip `{chip.label}`", _SIBLING_CHIP))
+            gaps.append(Gap(f"the chip `{chip.label}`", SIBLING_CHIP, SIBLING_TTFT))
         if set(family).isdisjoint(listed(engine.at("evidence"), "chips")):
             gaps.append(Gap(f"`{engine.label}` on `{chip.label}`", _NEW_PAIRING))
         if engine.at(f"evidence.regime.{regime}.runs") == 0:

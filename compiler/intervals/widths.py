@@ -57,7 +57,9 @@ def widths_of(deployment: Node) -> Widths | str:
     widths = {name: _widest(pool.get(name, Width()) for pool in pools) for name in SOURCES}
     if not any("ttft_p99" in pool for pool in pools):
         widths["ttft_p99"] = widths["ttft"]
-    return widths | {"step": widths["step"].widened(*(gap.width for gap in gaps_of(deployment)))}
+    gaps = gaps_of(deployment)
+    widths |= {name: widths[name].widened(*(gap.ttft_width for gap in gaps)) for name in FIRST_TOKEN}
+    return widths | {"step": widths["step"].widened(*(gap.width for gap in gaps))}
 
 
 def _widest(widths: Iterable[Width]) -> Width:

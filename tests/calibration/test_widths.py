@@ -21,7 +21,8 @@ def residuals(step, elasticity=1.0, **labels):
     errors = np.full((COUNT, len(COLUMNS)), np.nan)
     errors[:, COLUMNS.index("tpot")] = -elasticity * step
     errors[:, COLUMNS.index("ttft")] = -(elasticity * step + 0.3 * OWN)
-    same = {"engine": "vllm", "chip": "hopper", "regime": "dense", "series": np.arange(COUNT).astype(str), **labels}
+    same = {"engine": "vllm", "chip": "hopper", "regime": "dense", "series": np.arange(COUNT).astype(str)}
+    same |= {"is_new_chip": False, **labels}
     return Residuals(
         errors=errors,
         elasticities=np.full(errors.shape, elasticity),
@@ -62,6 +63,22 @@ def test_a_family_with_few_series_is_widened():
     fitted = FittedWidths.of(residuals(0.1 * STEP, chip=np.where(IS_ODD, "few", "many"), series=series))
     by_chip = fitted.widenings["step_widening"]
     assert by_chip["few"] == approx(3**0.5 * by_chip["many"], rel=0.05)
+
+
+def test_left_out_chips_leave_the_widths_of_measured_chips_alone_and_get_wider_ones():
+    runs = residuals(np.where(IS_ODD, 0.3, 0.1) * STEP, is_new_chip=IS_ODD)
+    below, above = FittedWidths.of(runs).sides("tpot", runs)
+    assert (below + above)[:2] / 2 == approx([0.1282, np.hypot(0.1282, 0.1)], rel=0.05)
+
+
+def test_a_regime_with_few_series_borrows_the_4th_and_96th_percentile_of_all_runs():
+    """Those lie 1.751 deviations out. Its own three series happen to have no error."""
+    is_few = np.arange(COUNT) < 30
+    series = np.where(is_few, np.arange(COUNT) % 3, np.arange(COUNT)).astype(str)
+    runs = residuals(0.1 * STEP * ~is_few, regime=np.where(is_few, "static", "dense"), series=series)
+    widths = FittedWidths.of(runs).by_regime["vllm", "static"]["step"]
+    # They count for 3 of 9 in the mixture, so the others' 6th and 94th percentile are taken: 1.555 deviations.
+    assert widths == approx((0.1555, 0.1555), rel=0.06)
 
 
 def test_four_runs_in_five_lie_inside_intervals_that_did_not_see_them():

@@ -41,6 +41,14 @@ def test_what_no_run_had_widens_the_interval_and_is_named(compiled, members, gap
     assert interval_notes(results) == [f"Intervals are wider, since no measurements stand behind {gap}."]
 
 
+def test_a_chip_without_runs_of_its_own_adds_to_the_doubt_of_steps_and_of_ttft(compiled):
+    certain = "engine.evidence.regime.dense { step_low = 1, step_high = 1 }, chip.memory.hbm.bandwidth = 5 TB/s"
+    results = compiled(certain)
+    assert step_width(results) == approx(0.1)
+    late = results.intervals["it"]["ttft"][1] / results.deployments["it"]["ttft"]
+    assert math.log(late) == approx(math.hypot(math.log(3), 0.45, 0.1), abs=0.004)  # Some of a TTFT is no step.
+
+
 def test_a_typical_acceptance_widens_the_interval(compiled):
     typical, stated = compiled(EAGLE), compiled(f"{EAGLE}, speculative.accepted_length = 2")
     assert step_width(typical) > step_width(stated) == approx(math.log(1.25))
