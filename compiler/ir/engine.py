@@ -89,6 +89,12 @@ class Engine(MemoryRules, LayerCosts):
         default=0,
         fit=0.5,
     )
+    acceptance_factor: Number = share(
+        "Where `speculative` states no acceptance, the share that it keeps of the drafts that pass on coding prompts.",
+        default=1,
+        positive=True,
+        fit=0.15,
+    )
     own_lookahead: Number | None = count(
         "Tokens that a hosted service drafts by itself, unless the deployment has a `speculative` block.",
         optional=True,

@@ -79,12 +79,18 @@ class Gpu(Chip):
     dispatch_time: Number = quantity(
         "s", "What the MoE all-to-all adds to `collective_time`, for each doubling of its group.", default=0, fit=0.5
     )
-    idle_draw: Number = share("The share of `power` that it draws with no work. Assumed.", default=0.17)
+    design_power: Number = quantity(
+        "W",
+        "The rating that its draws are shares of, where one silicon is sold at several. Unset, it is `power`.",
+        positive=True,
+        unset=0.0,
+    )
+    idle_draw: Number = share("The share of `design_power` that it draws with no work. Assumed.", default=0.17)
     waiting_draw: Number = share(
-        "The share of `power` drawn in a step while it waits for launches or links.", default=0.4, fit=0.4
+        "The share of `design_power` drawn in a step while it waits for launches or links.", default=0.4, fit=0.4
     )
     busy_draw: Number = quantity(
-        "", "The share of `power` drawn while it reads or computes. Past 1, it throttles.", default=0.9, fit=0.25
+        "", "The share of `design_power` drawn while it reads or computes, unless it throttles.", default=0.9, fit=0.25
     )
 
     def kernel(self, kernel: Kernel, engine: Engine) -> Time:
@@ -150,9 +156,13 @@ class Gpu(Chip):
         return Time(network=jnp.maximum((latency + moving + between + set_up) * engine.collective_factor, bound))
 
     def draw_at(self, in_steps: Number, busy: Number) -> Number:
-        """P = power * ((1 - s) idle_draw + s min(1, (1 - b) waiting_draw + b busy_draw)), for those shares s and b."""
-        in_a_step = jnp.minimum((1 - busy) * self.waiting_draw + busy * self.busy_draw, 1.0)
-        return self.power * ((1 - in_steps) * self.idle_draw + in_steps * in_a_step)
+        """P = (1 - s) D idle_draw + s D ((1 - b) waiting_draw + b busy_draw), for those shares s and b.
+
+        D is the `design_power`. The silicon decides what a step draws, and `power` only where it throttles.
+        """
+        design = jnp.where(self.design_power > 0, self.design_power, self.power)
+        in_a_step = jnp.minimum(design * ((1 - busy) * self.waiting_draw + busy * self.busy_draw), self.power)
+        return (1 - in_steps) * jnp.minimum(design * self.idle_draw, self.power) + in_steps * in_a_step
 
     def hops(self, link: Link, peers: Number) -> Number:
         """A switch lets a group meet as a tree. PCIe has only a ring."""

@@ -81,7 +81,9 @@ class Speculation(Technique):
         return jnp.minimum(self.lookahead, 1.0)
 
     def lower(self, pool: Pool, deployment: Deployment) -> Pool:
-        gain = jnp.minimum(self.gain, jnp.maximum(deployment.workload.output - 1, 1.0))  # No step is a fraction.
+        is_typical = (self.acceptance < 0) & (self.accepted_length <= 0)
+        gain = jnp.where(is_typical, 1 + pool.engine.acceptance_factor * (self.gain - 1), self.gain)
+        gain = jnp.minimum(gain, jnp.maximum(deployment.workload.output - 1, 1.0))  # No step is a fraction.
         return self.drafting(attrs.evolve(pool, queries=1 + self.lookahead, gain=gain))
 
     def drafting(self, pool: Pool) -> Pool:

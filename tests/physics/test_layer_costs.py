@@ -113,6 +113,14 @@ def test_each_draft_token_adds_host_time_and_a_share_of_the_decodes(toy):
     assert slow.time(**DECODE, **PREFILL) == approx(toy(drafts).time(**DECODE, **PREFILL) * (1 + 0.3 * 4 / 1004))
 
 
+@pytest.mark.parametrize(
+    ("stated", "gain"), [("", 1 + 0.825 / 2), (", acceptance = 0.8", 1.8), (", accepted_length = 1.7", 1.7)]
+)
+def test_an_engine_scales_only_the_acceptance_that_is_not_stated(toy, stated, gain):
+    drafted = toy(f"speculative : ngram {{ lookahead = 1{stated} }}, engine.acceptance_factor = 0.5")
+    assert drafted.pool.gain == approx(gain)
+
+
 def test_an_eagle_head_on_an_moe_is_dense(toy):
     """In 16 bits: 4M weights of attention, 9M of feed-forward, the joining matrix of 2M and a head of 32M."""
     drafted = toy("model = sparse, speculative : eagle { lookahead = 1 }")

@@ -18,6 +18,12 @@ def test_a_chip_throttles_at_its_rating_and_a_wafer_always_draws_it(toy):
     assert toy("chip : toy_wafer { power = 1000 W }").chip.draw_at(0.0, 0.0) == approx(1000)
 
 
+@pytest.mark.parametrize(("rating", "watts"), [(1400, (100, 400, 900)), (750, (100, 400, 750)), (50, (50, 50, 50))])
+def test_another_rating_of_the_same_silicon_only_moves_where_it_throttles(toy, rating, watts):
+    chip = toy(DRAWS.replace("power = 1000 W", f"power = {rating} W, design_power = 1000 W")).chip
+    assert (chip.draw_at(0, 0), chip.draw_at(1, 0), chip.draw_at(1, 1)) == approx(watts)
+
+
 def test_one_client_keeps_a_chip_busy_in_its_prefill_and_a_little_of_each_decode_step(served):
     """A request is a prefill of 20 ms, and 100 steps of 10.1 ms."""
     found = served(f"{DRAWS}, workload.concurrency = 2, shard.replicas = 2")
