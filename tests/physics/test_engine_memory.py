@@ -108,6 +108,7 @@ def test_a_batch_that_restates_the_engines_limit_is_only_a_cap(toy, batch, fits,
     ("rule", "most"),
     [
         ("engine.batch_within_chunk = true, shard.pipeline = 2, serve.chunk = 30", 30),
+        ("engine.slot_limit = 30", 30),
         (f"model = sparse, engine.dispatch_tokens = 50, {DRAFTS}, shard {{ attention_data = 2, expert = 2 }}", 2 * 12),
     ],
 )
@@ -135,3 +136,37 @@ def test_a_kv_cache_that_the_engine_lacks_for_compressed_attention_is_noted(memb
 def test_attention_ranks_may_share_a_default_chunk(toy):
     shared = "engine { shared_chunk = 4000, chunk = shared_chunk / shard.attention_data }, shard.attention_data = 4"
     assert admitted(toy, shared).replica.chunk == 1000
+
+
+@pytest.mark.parametrize(
+    ("members", "rule", "cause"),
+    [
+        ("shard.context = 2", "needs_whole_sequences = true", "`shard.context` to 1"),
+        ("engine.overlap = 1", "lacks_overlap = true", "two half batches"),
+        ("engine.overlap = 1", "needs_all_to_all_to_overlap = true", "only the MoE all-to-all"),
+        ("deterministic { }", "lacks_determinism = true", "remove `deterministic`"),
+        ("shard.pipeline = 2", "needs_one_host = true", "on one host"),
+        ("model = qwen3_next_80b_a3b, quantization.state = fp8", "needs_wide_state = true", "16 or 32 bits"),
+    ],
+)
+def test_a_setting_that_has_figures_is_noted_where_the_engine_refuses_it(members, rule, cause):
+    def is_noted(stated):
+        return any(cause in note for note in notes_of(f"{members}, engine.{stated}"))
+
+    assert (is_noted(rule), is_noted(rule.replace("true", "false"))) == (True, False)
+
+
+def test_a_fixed_slot_holds_the_longest_request(toy):
+    """1,100 tokens take a slot of 1,500, which is 60 MB, and the weights leave 3 GB."""
+    members = "chip.memory.hbm.capacity = 3.41 GB, engine.slot_multiple = 500, workload.concurrency = 500"
+    assert admitted(toy, members).slots == 50
+
+
+@pytest.mark.parametrize(("rule", "fits"), [("true", False), ("false", True)])
+def test_a_prefill_server_may_need_room_for_the_reply_too(served, rule, fits):
+    """A prompt takes 4 kB and a whole request 8, and the fraction leaves the weights and 6 kB."""
+    pools = "workload.concurrency = 1, serve : disaggregated { batch = 100, transfer = 1 MB/s }"
+    capacity = served(pools)["weight_memory"] + 6000
+    prefill = f"chip.memory.hbm.capacity = {capacity} B, engine.prefills_whole_requests = {rule}"
+    found = served(f"{pools}, serve.prefill {{ {prefill} }}")
+    assert (found["fits"], "one prompt needs" in str(found["why"])) == (fits, not fits)
