@@ -104,6 +104,11 @@ def calibrate(
     """`is_shipped` tells the catalogue's engines in a user's fit, and is None in the catalogue's own."""
     progress("Compiling", 0, None)
     cases, warnings = _usable(cases)
+    if unclear := {case for case in cases if "drawn_energy" in case.run.measured and _has_pools(case)}:
+        warnings.append(
+            f"the energy of {len(unclear)} runs with separate pools is not used: it may count one pool only"
+        )
+        cases = [_without_energy(case) if case in unclear else case for case in cases]
     predictor = Predictor.of(cases, owner, is_shipped)
     if not predictor.coefficients:
         raise error("these runs' chips and engines have no coefficient to fit", help="name a real chip and engine")
@@ -156,6 +161,15 @@ def _usable(cases: Sequence[Case]) -> tuple[list[Case], list[str]]:
     if not kept:
         raise error("no run can be used", help="; ".join(warnings[:3]) or "give a file with at least one run")
     return kept, warnings
+
+
+def _has_pools(case: Case) -> bool:
+    return regime_of(case.node) == "disaggregated"
+
+
+def _without_energy(case: Case) -> Case:
+    measured = {name: value for name, value in case.run.measured.items() if name != "drawn_energy"}
+    return attrs.evolve(case, run=attrs.evolve(case.run, measured=measured))
 
 
 def _folds(cases: Sequence[Case], what: str) -> np.ndarray:

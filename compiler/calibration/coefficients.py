@@ -10,8 +10,11 @@ from infer.dsl.fields import NumberField
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import fields_of
 
-OWN_SPREAD, VENDOR_SPREAD = 0.5, 0.5
-"""The prior spreads of a chip's or an engine's own factor and of its vendor's, as shares of the field's spread."""
+OWN_SPREADS, VENDOR_SPREAD = {"chip": 0.2, "engine": 0.3}, 0.5
+"""The prior spreads of a chip's or an engine's own factor and of its vendor's, as shares of the field's spread.
+
+A family or an engine has few models, so with more freedom it learns their quirks, and misses left-out ones by more.
+"""
 CHIP_SPREAD, PAIRING_SPREAD, SETUP_SPREAD = 0.5, 0.7, 1.3
 """Likewise in a user's fit: for a chip that the catalogue has runs of, an engine on it, and a model on both.
 
@@ -61,7 +64,7 @@ def of_block(block: Node, owner: Owner, is_settled: bool = False) -> Iterator[Co
     for field_name, field in fields_of(block.kind).items():
         start = origin.fields.get(field_name)
         if isinstance(field, NumberField) and field.fit and isinstance(start, float) and start > 0:
-            own = (CHIP_SPREAD if is_settled else OWN_SPREAD) * field.fit
+            own = (CHIP_SPREAD if is_settled else OWN_SPREADS[block.kind.sort]) * field.fit
             shared = {group: share * field.fit for group, share in shares.items()}
             if block.fields[field_name]:  # A block that turns a term off keeps it off.
                 yield Coefficient(block.kind.sort, name, field_name, start, field, own, shared)
