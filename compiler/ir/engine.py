@@ -69,7 +69,7 @@ class Engine(MemoryRules, LayerCosts):
     arrival_steps: Number = quantity(
         "", "Requests that are sent together reach the scheduler over this many more steps.", default=1, fit=0.35
     )
-    warmup_time: Number = quantity("s", "A stall in the first of a closed load's `rounds`.", default="100 ms", fit=1.5)
+    warmup_time: Number = quantity("s", "A stall in the first of a closed load's `rounds`.", default="100 ms", fit=2.0)
     client_warmup_time: Number = quantity(
         "s",
         "What each client of a replica, up to 256, adds to `warmup_time`, as new batch sizes compile.",
@@ -104,7 +104,7 @@ class Engine(MemoryRules, LayerCosts):
         "", "The tokens that a step gains with `own_lookahead`.", default=1, minimum=1
     )
     rank_alignment: Number = share(
-        "With DP attention, the share of the other ranks for whose prompts a prefill is delayed.", default=0.4, fit=1.1
+        "With DP attention, the share of the other ranks for whose prompts a prefill is delayed.", default=0.4, fit=1.5
     )
     rank_sync_time: Number = quantity(
         "s",
@@ -115,9 +115,9 @@ class Engine(MemoryRules, LayerCosts):
     hold_steps: Number = quantity(
         "", "The most steps for which `rank_alignment` delays a prefill.", default=10, fit=0.8
     )
-    kernel_factor: Number = quantity("", "Scales the chip's fixed time for a kernel.", default=1, fit=0.25)
+    kernel_factor: Number = quantity("", "Scales the chip's fixed time for a kernel.", default=1, fit=0.35)
     matmul_factor: Number = quantity("", "Scales the compute time of dense GEMMs.", default=1, fit=0.06)
-    attention_factor: Number = quantity("", "Scales the time of attention.", default=1, fit=0.25)
+    attention_factor: Number = quantity("", "Scales the time of attention.", default=1, fit=0.35)
     expert_factor: Number = quantity(
         "", "Scales the compute time of the MoE experts' grouped GEMMs.", default=1, fit=0.1
     )
@@ -126,7 +126,7 @@ class Engine(MemoryRules, LayerCosts):
         "", "Scales the time of all-reduces and other collectives.", default=1, fit=0.18
     )
     expert_traffic: Number = quantity(
-        "", "Times that a token is read or written on its way to an expert and back.", default=5, fit=0.2
+        "", "Times that a token is read or written on its way to an expert and back.", default=5, fit=0.5
     )
     routing_spread: Number = share(
         "T tokens touch as many experts as T to this power would under uniform routing.",

@@ -1,6 +1,6 @@
 """What an engine's kernels cost for each kind of layer, beyond what the chip makes of their bytes and FLOPs."""
 
-from infer.compiler.ir.numbers import Number
+from infer.compiler.ir.numbers import UNLIMITED, Number
 from infer.dsl.fields import flag, quantity, share
 from infer.dsl.schema import Block, kind
 
@@ -11,9 +11,12 @@ class LayerCosts(Block):
 
     dequantizes: Number = flag("GEMMs widen narrow weights to 16 bits, whatever formats the chip computes in.")
     quantizes_head: Number = flag("The output head is as narrow as the other matrices, down to 6.6 bits.")
+    tile_rows: Number = quantity(
+        "", "A dense GEMM reads its weights again for each this many rows. Unset, once.", minimum=1, unset=UNLIMITED
+    )
 
     latent_kernels: Number = quantity(
-        "", "Kernels around latent attention (MLA), without a query bottleneck's two.", default=7, fit=0.12
+        "", "Kernels around latent attention (MLA), without a query bottleneck's two.", default=7, fit=0.25
     )
     compressed_kernels: Number = quantity(
         "", "Kernels around compressed attention, without the three that pool tokens.", default=8, fit=0.4
@@ -29,7 +32,7 @@ class LayerCosts(Block):
     sparse_heads: Number = quantity(
         "", "Sparse MLA and compressed attention pad a chip's query heads to this many.", default=0, fit=0.15
     )
-    recurrent_kernels: Number = quantity("", "Kernels around a recurrent layer's state.", default=3, fit=0.15)
+    recurrent_kernels: Number = quantity("", "Kernels around a recurrent layer's state.", default=3, fit=0.4)
     scan_factor: Number = quantity(
         "", "Scales the bytes and FLOPs of a recurrent layer's chunked prefill.", default=1, minimum=1, fit=0.2
     )
@@ -46,11 +49,11 @@ class LayerCosts(Block):
         fit=0.2,
     )
     slice_width: Number = quantity(
-        "", "An expert's GEMMs start and end as if its slice on a chip were this much wider.", default=0, fit=0.4
+        "", "An expert's GEMMs start and end as if its slice on a chip were this much wider.", default=0, fit=0.55
     )
     shared_kernels: Number = quantity("", "Kernels of an MoE layer's shared experts.", default=3, fit=0.15)
     dispatch_kernels: Number = quantity(
-        "", "Kernels that DP attention with expert parallelism adds to each MoE layer.", default=0, fit=0.7
+        "", "Kernels that DP attention with expert parallelism adds to each MoE layer.", default=0, fit=1.0
     )
     network_dispatch_factor: Number = quantity(
         "",

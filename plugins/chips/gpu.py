@@ -4,6 +4,8 @@ from infer.plugin import Chip, Collective, Engine, Kernel, Link, Number, Time, j
 
 _USUAL_BATCH = 16
 """The tokens at which a kernel's fixed time is `kernel_time`. A fit with it free left it there."""
+_LARGEST_ONE_SHOT = 8
+"""Engines' own all-reduce kernels take up to this many chips."""
 
 
 @kind("gpu")
@@ -63,6 +65,13 @@ class Gpu(Chip):
         "Scales `expert_efficiency` for experts in 8-bit arithmetic.", default=1, positive=True, fit=0.3
     )
     attention_efficiency: Number = share("The 16-bit peak reached by attention.", default=0.64, positive=True, fit=0.6)
+    decode_attention_efficiency: Number = quantity(
+        "",
+        "Scales `attention_efficiency` in decoding, whose kernels have few queries.",
+        default=1,
+        positive=True,
+        fit=0.4,
+    )
     idle_rows: Number = quantity("", "Rows that partly filled tiles add to a GEMM.", default=32, fit=0.25)
     idle_weights: Number = quantity(
         "", "A GEMM of this many weights leaves half of the SMs idle.", default=2.8e6, fit=0.7
@@ -71,6 +80,12 @@ class Gpu(Chip):
     link_efficiency: Number = share("Bandwidth reached on links.", default=0.67, positive=True, fit=0.25)
     link_softness: Number = quantity(
         "", "How much slower a collective of middling size is than latency and bandwidth say.", default=3.5, fit=0.2
+    )
+    group_softness: Number = quantity(
+        "",
+        "An all-reduce's `link_softness` is that of four chips, and grows by this power up to eight.",
+        default=0,
+        fit=0.4,
     )
     collective_time: Number = quantity("s", "The fixed time of a collective.", default="2.9 us", fit=0.2)
     network_time: Number = quantity(
@@ -106,7 +121,8 @@ class Gpu(Chip):
         if kernel.category == "attention":
             narrowing = 1 + jnp.clip(2 - kernel.bits / 8, 0.0, 1.0) * (self.narrow_cache_efficiency - 1)
             memory = read * engine.attention_factor / (self.cache_efficiency * narrowing)
-            compute = arithmetic * engine.attention_factor / self.attention_efficiency
+            reached = self.attention_efficiency * jnp.where(kernel.rows > 1, 1.0, self.decode_attention_efficiency)
+            compute = arithmetic * engine.attention_factor / reached
         elif kernel.category == "elementwise":
             memory, compute = read * engine.stream_factor / self.stream_efficiency, arithmetic
         else:
@@ -116,6 +132,7 @@ class Gpu(Chip):
             if kernel.category == "matmul":
                 weights = jnp.maximum(kernel.flops, 1.0) / (2 * jnp.maximum(kernel.rows, 1e-6))
                 compute = compute * (1 + self.idle_weights / weights)
+                memory = memory * jnp.maximum(rows / engine.tile_rows, 1.0)
                 each = each + self.narrow_kernel_time * jnp.minimum(self._doublings(kernel), 2.0)
             else:
                 # 8-bit experts have block scales, which their kernels apply outside the tensor cores.
@@ -152,7 +169,11 @@ class Gpu(Chip):
                 sending *= engine.network_dispatch_factor if is_dispatch else 1.0
             moving, tuned = moving + sending, tuned + link.topology.pick({"pcie": 0.0}, sending)
             bound = jnp.maximum(bound, at_full_rate)
-        between = self.link_softness * jnp.where(tuned > 0, jnp.sqrt(latency * tuned + 1e-36), 0.0)
+        softness = self.link_softness
+        if collective.pattern == "all_reduce":
+            # In the one-shot protocol for middling sizes, each chip reads every peer's whole message.
+            softness = softness * (jnp.minimum(collective.group, _LARGEST_ONE_SHOT) / 4) ** self.group_softness
+        between = softness * jnp.where(tuned > 0, jnp.sqrt(latency * tuned + 1e-36), 0.0)
         return Time(network=jnp.maximum((latency + moving + between + set_up) * engine.collective_factor, bound))
 
     def draw_at(self, in_steps: Number, busy: Number) -> Number:

@@ -24,6 +24,9 @@ def time(toy, pattern, group, stride=1.0):
         ("chip.collective_time = 3 us", "all_reduce", 1, 0),
         (f"{NODE}.latency = 2 us", "all_reduce", 8, 17.5 + 3 * 2),  # A tree of three levels.
         ("chip { collective_time = 2.5 us, link_softness = 2 }", "all_reduce", 2, 2.5 + 10 + 2 * 5),  # sqrt(2.5 * 10)
+        ("chip { collective_time = 2.5 us, link_softness = 2, group_softness = 1 }", "all_reduce", 2, 2.5 + 10 + 5),
+        ("chip { collective_time = 3 us, link_softness = 1, group_softness = 2 }", "all_reduce", 16, 21.75 + 4 * 7.5),
+        ("chip { collective_time = 5 us, link_softness = 2, group_softness = 1 }", "all_to_all", 2, 5 + 5 + 2 * 5),
         (f"{NODE} {{ topology = mesh, span = 8 }}", "all_reduce", 2, 10 * 7),  # One wire of seven.
         (f"{NODE} {{ topology = mesh, span = 8 }}", "all_reduce", 8, 17.5),
         # A ring of six hops, at a third of the bandwidth.
