@@ -14,6 +14,7 @@ from infer.dsl.resolution.axes import field_at, placeholder
 from infer.dsl.resolution.changes import misplaced
 from infer.dsl.resolution.dependencies import Dependencies, named_in
 from infer.dsl.resolution.inheritance import Merger
+from infer.dsl.resolution.known_entries import KnownEntries
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.overrides import overridden
 from infer.dsl.resolution.points import Answers, Point, PointChecker
@@ -35,6 +36,7 @@ class Language:
     catalogue: Catalogue
     shown: str
     """The columns of a table that has no `show`."""
+    known: KnownEntries = attrs.field(factory=KnownEntries, init=False, eq=False, repr=False)
 
 
 @contextlib.contextmanager
@@ -64,8 +66,9 @@ class Document:
         problems = Problems()
         self.modules = load_modules(source, problems, read)
         self.scope = self.modules[-1].scope
-        merger = overridden(Merger(self.schema, language.catalogue, problems), self.scope, settings)
-        self.resolver = Resolver(merger)
+        merger = Merger(self.schema, language.catalogue, problems, listed=dict(language.known.merged))
+        merger = overridden(merger, self.scope, settings)
+        self.resolver = Resolver(merger, closed=language.known.closed)
         self._nodes: dict[Declaration, Node] = {}
         self._placeholders: dict[str, tuple[Point, ...]] = {}
         self.dependencies = Dependencies(merger)
@@ -75,6 +78,7 @@ class Document:
             self._stand_in_for_searches(problems)
             for module in self.modules:
                 self._check(module, problems)
+        language.known.learn(self.resolver)
 
     def given(self, search: Declaration, points: tuple[Point, ...]) -> "Document":
         """The document in which the blocks and `let`s that read that search have what it found."""

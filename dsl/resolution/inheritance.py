@@ -29,8 +29,8 @@ class Merger:
     lets: Lets = attrs.field(factory=dict)
     """Values that replace those of some `let`s."""
     settings: Mapping[Declaration, list[Change]] = attrs.field(factory=dict)
-    _listed: dict[Declaration, MergedBlock | SpecError] = attrs.field(factory=dict)
-    """Merged catalogue entries. No `let` affects them, so all mergers share this cache."""
+    listed: dict[Declaration, MergedBlock | SpecError] = attrs.field(factory=dict)
+    """Merged catalogue entries. No `let` affects them, so the mergers of one spec share this cache."""
     _own: dict[Declaration, MergedBlock | SpecError] = attrs.field(factory=dict)
     _inheriting: list[Declaration] = attrs.field(factory=list)
     results: dict[Declaration, SearchResult | None] = attrs.field(factory=dict)
@@ -85,7 +85,7 @@ class Merger:
         return merged.fields(self.schema)
 
     def declaration(self, declaration: Declaration) -> MergedBlock:
-        cache = self._listed if declaration.scope is BUILT_IN else self._own
+        cache = self.listed if declaration.scope is BUILT_IN else self._own
         for link in bases_first(declaration, cache, _base_of):
             self._guard_inheritance(link)
             self._inheriting.append(link)

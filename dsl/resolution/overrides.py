@@ -19,7 +19,7 @@ def overridden(merger: Merger, scope: Scope, settings: Iterable[str]) -> Merger:
     changes: dict[Declaration, list[Change]] = {}
 
     def current(problems: Problems) -> Merger:
-        return Merger(merger.schema, merger.catalogue, problems, dict(lets), dict(changes))
+        return Merger(merger.schema, merger.catalogue, problems, dict(lets), dict(changes), dict(merger.listed))
 
     def depth(field: syntax.Field) -> int:
         """Outer paths first, so that `chip=...` does not wipe `chip.price=...`. Then the more specific wins."""

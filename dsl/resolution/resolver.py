@@ -23,13 +23,15 @@ from infer.dsl.text.source import Source, Span
 
 MAX_READS = 60
 
+Closed = dict[MergedBlock, Node]
+"""Checked nodes of blocks that read no enclosing field, and so are the same wherever they appear."""
+
 
 class Resolver:
-    def __init__(self, merger: Merger, parent: "Resolver | None" = None) -> None:
+    def __init__(self, merger: Merger, parent: "Resolver | None" = None, closed: Closed | None = None) -> None:
         self.merger, self.schema = merger, merger.schema
         self._loads: dict[object, MergedBlock | LoadError] = parent._loads if parent else {}
-        self._closed: dict[MergedBlock, Node] = parent._closed if parent else {}
-        """Checked nodes of blocks that read no enclosing field, and so are the same wherever they appear."""
+        self.closed: Closed = parent.closed if parent else dict(closed or {})
         self._roots: dict[Declaration, LazyBlock] = {}
         self._lets: dict[Declaration, Value | SpecError] = {}
         self._reading: dict[object, str] = {}
@@ -176,8 +178,8 @@ class Resolver:
         return self.merger.overlay(whole, merged.pending)
 
     def node(self, lazy: LazyBlock) -> Node:
-        if lazy.given in self._closed:
-            return self._closed[lazy.given]
+        if lazy.given in self.closed:
+            return self.closed[lazy.given]
         kind, problems = lazy.merged.kind, Problems()
         fields: dict[str, Content] = {}
         for name in self.schema.fields(kind) if kind else lazy.fields:
@@ -196,7 +198,7 @@ class Resolver:
                 problems.add(fault)
             problems.raise_any()
         if not lazy.is_open and not lazy.is_partial and lazy.parent is not None:
-            self._closed[lazy.given] = node
+            self.closed[lazy.given] = node
         return node
 
     def _rules(self, lazy: LazyBlock) -> Iterator[Condition]:

@@ -151,3 +151,16 @@ def test_a_wrong_setting_is_refused(checked, setting, told):
 
 def test_a_field_set_twice_is_an_error_even_to_the_same_value():
     assert "set twice" in errors(DENSE + "deployment a : base { serve.batch = 1, serve { batch = 1 } }")
+
+
+def test_a_spec_changes_no_catalogue_entry_for_the_next():
+    def chip(members="", **options):
+        spec = infer.loads(f"{DENSE}deployment it : base {{ {members} }}", **options)
+        return spec._document.node(spec._context().point("it")).at("chip")
+
+    plain = chip()
+    changed = chip("chip.memory.hbm.capacity = 1 GB", set={"chip.node_size": 2})
+    assert (changed.at("memory.hbm.capacity"), changed.at("node_size")) == (1e9, 2)
+    again = chip()
+    assert (again.at("memory.hbm.capacity") > 80e9, again.at("node_size")) == (True, 8)
+    assert again.at("evidence") is plain.at("evidence") is not None, "it was checked again"
