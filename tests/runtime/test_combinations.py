@@ -1,12 +1,15 @@
 """Every kind of layer, chip, policy and technique, combined in a few shapes, each at many seeded points."""
 
+import functools
+
 import numpy as np
 import pytest
-from interpreter import evaluated, points_of, sloped
+from interpreter import points_of, sloped, traced
 
 from infer._api.spec import registry
-from infer.compiler.runtime.programs import evaluator
-from infer.compiler.runtime.tape import Tape
+from infer.compiler.runtime.batched import Program
+from infer.compiler.runtime.evaluated import Evaluated
+from infer.compiler.runtime.unrolling import unrolled
 from infer.plugin import Attention, Chip, FeedForward, Policy, Technique
 
 COUNT = 300
@@ -127,6 +130,15 @@ def drawn(name):
     return points_of(SPEC, name, inputs)
 
 
+@functools.cache
+def taped(name):
+    """The program and its results, from the same trace that JAX differentiates. Every built-in formula fits a tape."""
+    points = drawn(name)
+    closed, outputs = traced(points.structure)
+    program = Program(unrolled(closed), outputs)
+    return program, Evaluated(points, outputs, program(points.rows()))
+
+
 def test_the_shapes_hold_every_kind():
     used = {kind for name in OWN for kind in points_of(SPEC, name).structure.kinds()}
     every = [kind for kind in registry().providers if kind.__module__.startswith("infer.")]
@@ -135,9 +147,8 @@ def test_the_shapes_hold_every_kind():
 
 @pytest.mark.parametrize("name", OWN)
 def test_finite_values_and_gradients_or_a_reason(name):
-    points = drawn(name)
-    found = evaluated(points)
-    fits, size = found.fits, len(found.outputs.metrics)
+    _, found = taped(name)
+    points, fits, size = found.points, found.fits, len(found.outputs.metrics)
     assert COUNT / 10 < fits.sum() < COUNT
 
     def culprits(is_bad):
@@ -157,13 +168,12 @@ def test_finite_values_and_gradients_or_a_reason(name):
 
 @pytest.mark.parametrize("name", OWN)
 def test_the_tape_gives_the_values_and_derivatives_that_jax_does(name):
-    points = drawn(name)
-    found, numbers = evaluated(points), points.numbers()
-    assert isinstance(evaluator(points.structure).tape, Tape), "a built-in formula uses what a tape cannot hold"
+    program, found = taped(name)
+    points, numbers = found.points, found.points.numbers()
     size, chosen = len(found.outputs.metrics), np.flatnonzero(found.fits)[:50]
     values, slopes = (rows[:size, chosen] for rows in sloped(points))
     direction = np.where(numbers == 0, 1e-3, numbers)[:, chosen]
-    ours, jacobian = evaluator(points.structure).jacobian(numbers[:, chosen], range(size), range(len(numbers)))
+    ours, jacobian = program.jacobian(numbers[:, chosen], range(size), range(len(numbers)))
     np.testing.assert_allclose(ours[:size], values, rtol=1e-9)
     # Where two sides of a maximum tie, the last bit decides which one's slope counts.
     agree = np.isclose(np.einsum("rnp,np->rp", jacobian, direction), slopes, rtol=1e-6, atol=1e-9 * np.abs(values))
