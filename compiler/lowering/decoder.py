@@ -133,6 +133,16 @@ class Decoder:
         return [stacked(groups).replaced(count=_counts(groups)) for groups in by_structure(self.model.layers)]
 
     @functools.cached_property
+    def _weights(self) -> list[list[Weights]]:
+        """Of one layer of each stack. A field is a vector where the stack's groups differ in it."""
+
+        def of_layer(layers: Layers) -> list[Weights]:
+            norms = Weights("plain", layers.norms * self.model.hidden + layers.other_parameters)
+            return [norms, *(part for half in layers.halves for part in half.weights(self.site))]
+
+        return self._for_each_group(of_layer)
+
+    @functools.cached_property
     def _reserves_windows(self) -> Number:
         """Whether sliding-window layers keep the KV cache of the full length."""
         engine = self.site.engine
@@ -149,11 +159,7 @@ class Decoder:
         return [attrs.evolve(work, repeats=work.repeats * times) for work in pieces]
 
     def _weight_sizes(self, size: Callable[[Weights], Number]) -> list[Number]:
-        def of_layer(layers: Layers) -> Number:
-            norms = Weights("plain", layers.norms * self.model.hidden + layers.other_parameters)
-            return sum((size(part) for half in layers.halves for part in half.weights(self.site)), size(norms))
-
-        return self._for_each_group(of_layer)
+        return [vectorized(lambda own: sum(map(size, own[1:]), size(own[0])), parts) for parts in self._weights]
 
     def _state_bytes(self, elements: Callable[[State], Number]) -> list[Number]:
         def of_layer(layers: Layers) -> Number:
