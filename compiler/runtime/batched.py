@@ -1,5 +1,6 @@
 """Traces a function of one point into a program that runs over any number of them, in float64."""
 
+import contextlib
 import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -115,12 +116,23 @@ def _traced(structure: Structure, point: Callable[..., tuple[Any, Any]], rows: S
             metadata.append(own)
             return [jnp.asarray(result, float).reshape(()) for result in found]
 
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), _one_traceback():
         closed = jax.make_jaxpr(results)(*([np.float64(1)] * count for count in rows))
     try:
         return unrolled(closed), metadata[0]
     except UnsupportedError:
         return Untaped(closed), metadata[0]
+
+
+@contextlib.contextmanager
+def _one_traceback() -> Iterator[None]:
+    """JAX would record the call stack for each of many thousand operations, and a tape keeps none of them."""
+    from jax.extend import source_info_util
+
+    stack = contextlib.ExitStack()
+    stack.enter_context(source_info_util.user_context(source_info_util.current().traceback))
+    with contextlib.closing(stack):  # JAX does not see an error pass, or it would replace the error's cause.
+        yield
 
 
 def _inputs(matrices: Sequence[Rows]) -> tuple[list[Any], int]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import attrs
 
 from infer.compiler.ir.numbers import Number, Rounding
+from infer.compiler.lowering.replica import Replica
 from infer.compiler.runtime.batched import Program
 from infer.compiler.runtime.structure import Structure, build
 from infer.compiler.serving.deployment import Deployment
@@ -22,14 +23,20 @@ class Rule:
 
 @attrs.frozen
 class Outputs:
-    """The rows of a program's result: each metric, then each limit's excess, then each limit's figures."""
+    """The rows of a program's result: the metrics, the limits' excesses, their figures, and each pool's memory."""
 
     metrics: tuple[str, ...]
     rules: tuple[Rule, ...]
+    ledger: tuple[str, ...] = ()
+    """The figures of a pool's memory. Only exports read them, which would otherwise trace the whole policy again."""
 
     @property
     def excesses(self) -> slice:
         return slice(len(self.metrics), len(self.metrics) + len(self.rules))
+
+    @property
+    def ledgers(self) -> slice:
+        return slice(self.excesses.stop + sum(len(rule.figures) for rule in self.rules), None)
 
     def figures(self, rule: int) -> slice:
         start = self.excesses.stop + sum(len(earlier.figures) for earlier in self.rules[:rule])
@@ -43,12 +50,29 @@ def deployment_of(structure: Structure, numbers: Iterable[Number], relaxation: f
 
 def trace(structure: Structure, numbers: Iterable[Number], relaxation: float = 0.0) -> tuple[list[Number], Outputs]:
     """The formulas of a structure, for one point."""
-    outcome = deployment_of(structure, numbers, relaxation).outcome()
-    limits = outcome.limits
+    deployment = deployment_of(structure, numbers, relaxation)
+    outcome = deployment.outcome()
+    limits, service = outcome.limits, outcome.service
     rows = [*outcome.metrics.values(), *(limit.excess for limit in limits)]
     rows += [figure for limit in limits for figure in limit.figures.values()]
     rules = tuple(Rule(limit.message, tuple(limit.figures), limit.smooth) for limit in limits)
-    return rows, Outputs(tuple(outcome.metrics), rules)
+    pools = [_ledger(service.replica, service.step.context)]
+    pools += [_ledger(service.prefiller, deployment.workload.input)] if service.prefiller else []
+    rows += [figure for pool in pools for figure in pool.values()]
+    return rows, Outputs(tuple(outcome.metrics), rules, tuple(pools[0]))
+
+
+def _ledger(replica: Replica, length: Number) -> dict[str, Number]:
+    pool, memory = replica.pool, replica.memory
+    return {
+        "capacity": pool.chip.memory[0].capacity,
+        "usable": memory.usable,
+        "weights": memory.weight_bytes,
+        "workspace": memory.workspace,
+        "state": pool.cache_bytes(0.0),
+        "length": length,
+        "sequences": replica.room_for(length) / pool.shard.attention_data,
+    }
 
 
 def evaluator(structure: Structure, relaxation: float = 0.0) -> Program:
