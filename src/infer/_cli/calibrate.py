@@ -58,7 +58,8 @@ def command(output: Path, form: str, **arguments: Any) -> None:
         write([as_json.document(**report)])
     else:
         show(calibrations.sections(calibration), form)
-    click.echo(printable(f"Wrote {output}. Import it in a spec to use it."), err=True)
+    instead = f", in place of any calibration in {arguments['spec']}" if arguments["spec"] not in (None, output) else ""
+    click.echo(printable(f"Wrote {output}. Import it in a spec to use it{instead}."), err=True)
 
 
 def _replaced(output: Path) -> str:
