@@ -29,7 +29,7 @@ from infer.compiler.calibration.predictor import COLUMNS, Array, Predictor
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-NOISE = {"tpot": 0.035, "throughput": 0.035, "ttft": 0.1, "ttft_p99": 0.3, "tpot_p99": 0.15, "drawn_energy": 0.1}
+NOISE = {"tpot": 0.03, "throughput": 0.03, "ttft": 0.1, "ttft_p99": 0.3, "tpot_p99": 0.15, "drawn_energy": 0.1}
 """For each metric, the scale of the Cauchy loss: the log error past which a run's influence falls."""
 _OWN_NOISE = {"ttft": 0.08, "ttft_p99": 0.2}
 """One user's runs share a client and a warm-up, which is where published TTFTs differ most."""

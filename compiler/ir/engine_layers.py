@@ -11,6 +11,7 @@ class LayerCosts(Block):
 
     dequantizes: Number = flag("GEMMs widen narrow weights to 16 bits, whatever formats the chip computes in.")
     quantizes_head: Number = flag("The output head is as narrow as the other matrices, down to 6.6 bits.")
+    absorbs_prefill: Number = flag("Latent attention (MLA) prefills in the absorbed form too, which takes more FLOPs.")
     tile_rows: Number = quantity(
         "", "A dense GEMM reads its weights again for each this many rows. Unset, once.", minimum=1, unset=UNLIMITED
     )

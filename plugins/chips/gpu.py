@@ -17,7 +17,7 @@ class Gpu(Chip):
 
     kernel_time: Number = quantity("s", "The fixed time of a kernel.", default="4.1 us", fit=0.3)
     kernel_growth: Number = share(
-        "The share by which `kernel_time` is shorter for one token, and longer for a large batch.", default=0, fit=0.2
+        "The share by which `kernel_time` is shorter for one token, and longer for a large batch.", default=0, fit=0.4
     )
     unpack_kernel_time: Number = quantity(
         "s", "What dequantizing adds to each of the MoE experts' kernels.", default=0, fit=0.3
@@ -70,7 +70,7 @@ class Gpu(Chip):
         "Scales `attention_efficiency` in decoding, whose kernels have few queries.",
         default=1,
         positive=True,
-        fit=0.4,
+        fit=0.6,
     )
     idle_rows: Number = quantity("", "Rows that partly filled tiles add to a GEMM.", default=32, fit=0.25)
     idle_weights: Number = quantity(
@@ -102,10 +102,10 @@ class Gpu(Chip):
     )
     idle_draw: Number = share("The share of `design_power` that it draws with no work. Assumed.", default=0.17)
     waiting_draw: Number = share(
-        "The share of `design_power` drawn in a step while it waits for launches or links.", default=0.4, fit=0.4
+        "The share of `design_power` drawn in a step while it waits for launches or links.", default=0.4, fit=0.2
     )
     busy_draw: Number = quantity(
-        "", "The share of `design_power` drawn while it reads or computes, unless it throttles.", default=0.9, fit=0.25
+        "", "The share of `design_power` drawn while it reads or computes, unless it throttles.", default=0.9, fit=0.12
     )
 
     def kernel(self, kernel: Kernel, engine: Engine) -> Time:

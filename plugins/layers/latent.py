@@ -42,6 +42,7 @@ class Latent(Softmax):
 
         reach, split = self._reach(batch), self.heads / self._computed_heads(site)
         decode, prefill = reach.decode_pairs * self._absorbed_pair, self._prefill_flops(batch)
+        prefill = jnp.where(site.engine.absorbs_prefill > 0, reach.prefill_pairs * self._absorbed_pair, prefill)
         yield from reach.attend(batch, self._row / shard.context, decode / split, prefill / split)
 
         # A prefill gathers the rows themselves, which are far smaller than its absorbed queries would be.

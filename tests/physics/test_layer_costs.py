@@ -53,6 +53,13 @@ def test_sparse_kernels_pad_their_heads(toy, layer, least, computed):
     assert padded.parts(**DECODE)["decode attention"] == approx(computed * 0.02)
 
 
+@pytest.mark.parametrize(("setting", "flops"), [("", 2 * (128 + 128)), ("absorbs_prefill = true", 2 * (500 + 500))])
+def test_an_absorbed_prefill_scores_and_sums_the_whole_latent(toy, setting, flops):
+    """Ten heads in ten layers each have 500,000 pairs of a query and a row, so a FLOP for each is 0.5 us."""
+    latent = toy(f"{MLA.replace('kv_rank = 100', 'kv_rank = 500')}, engine {{ {setting} }}")
+    assert latent.parts(**PREFILL)["prefill attention"] == approx(0.5 * flops, rel=2e-3)
+
+
 def test_a_slow_scan_leaves_decoding_alone(toy):
     plain, slow = (toy(f"{DELTA}, engine {{ {scan} }}").parts(**DECODE, **PREFILL) for scan in ("", "scan_factor = 3"))
     assert slow["prefill recurrence"] == approx(3 * plain["prefill recurrence"])
