@@ -116,12 +116,11 @@ class _Unroller:
 
     def _each(self, opcode: str, *operands: Any) -> Any:
         record = self.recorder.record
-        if not any(getattr(operand, "ndim", 0) for operand in operands):
+        if np.ndarray not in map(type, operands):
             return record(opcode, *map(int, operands))
-        arrays = np.broadcast_arrays(*operands)
-        self._count(arrays[0].size)
-        columns = [array.ravel().tolist() for array in arrays]
-        return np.array([record(opcode, *slots) for slots in zip(*columns, strict=True)], int).reshape(arrays[0].shape)
+        self._count(np.broadcast(*operands).size)
+        slots = np.asarray(np.frompyfunc(functools.partial(record, opcode), len(operands), 1)(*operands), int)
+        return slots if slots.ndim else int(slots)
 
     def _count(self, elements: int) -> None:
         self._elements += elements
