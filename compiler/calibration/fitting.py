@@ -46,6 +46,8 @@ _CONVEX_ROUNDS, _LAST_ROUNDS, _RETRIES = 3, 8, 5
 _FEWEST_TO_OUTVOTE = 3
 """With fewer runs none can be called an outlier, so the loss stays convex."""
 _TOLERANCE = 2e-3  # Of the loss's relative change in a round.
+_FOLD_ROUNDS, _FOLD_TOLERANCE = 8, 5e-4
+_CORNER = 0.03
 
 Mask: TypeAlias = NDArray[np.bool_]
 Loss: TypeAlias = Callable[[Array], tuple[Array, Array]]
@@ -76,6 +78,7 @@ class Fitter:
         from scipy import sparse
 
         self.predictor, coefficients = predictor, predictor.coefficients
+        self._is_trusting = is_trusting
         sizes = Counter(case.series for case in cases)
         self._weights = np.array([min(SERIES_WORTH / sizes[case.series], 1.0) ** 0.5 for case in cases])
         noise = NOISE | _OWN_NOISE if is_trusting else NOISE
@@ -117,8 +120,20 @@ class Fitter:
         return Fit(factors, errors, fit.slopes)
 
     def without(self, whole: Fit, left_out: Mask) -> Array:
-        """The moves that a fit would make without some runs, on the model as linearized at the `whole` fit."""
-        return self.moves(self._minimum(whole, self._inliers(whole.errors) & ~left_out, _robust, 0.0))
+        """The moves that a fit would make without some runs, on the model as linearized at the `whole` fit.
+
+        The catalogue's starts afresh and runs to the end, or it would stay near a minimum that those runs chose.
+        """
+        used = self._inliers(whole.errors) & ~left_out
+        if self._is_trusting:
+            return self.moves(self._minimum(whole, used, _robust, 0.0))
+        fit, lowest = self._shifted(whole, np.zeros_like(whole.factors)), np.inf
+        for _ in range(_FOLD_ROUNDS):
+            fit = self._shifted(whole, self._minimum(fit, used, _robust, 0.0))
+            before, lowest = lowest, self._value(fit.factors, fit.errors, used, _robust)
+            if before - lowest <= _FOLD_TOLERANCE * lowest:
+                break
+        return self.moves(fit.factors)
 
     def certainty(self, fit: Fit) -> Array:
         """For each coefficient, one minus the ratio of its posterior to its prior standard deviation."""
@@ -127,6 +142,19 @@ class Fitter:
         left = np.divide(np.square(posterior).sum(axis=1), prior, out=np.ones(len(prior)), where=prior > 0)
         found: Array = 1 - np.sqrt(left)
         return found
+
+    def _rounded(self, factors: Array) -> tuple[Array, Array]:
+        """`moves` with a parabola for the corner at each bound, where L-BFGS would stall, and their slopes."""
+        free = self._design @ factors
+        past = np.stack([self._bounds[0] - free, free - self._bounds[1]])
+        held = np.clip((past + _CORNER) / (2 * _CORNER), 0.0, 1.0)
+        below, above = _CORNER * held**2 + np.maximum(past - _CORNER, 0.0)
+        return free + below - above, 1 - held.sum(axis=0)
+
+    def _shifted(self, fit: Fit, factors: Array) -> Fit:
+        """The same linearized model, at other factors."""
+        changes = fit.slopes @ (self.moves(factors) - self.moves(fit.factors))
+        return Fit(factors, fit.errors + changes.reshape(fit.errors.shape), fit.slopes)
 
     def _inliers(self, errors: Array) -> Mask:
         return np.asarray(~(np.abs(errors[:, DECODE_COLUMNS]) > np.log(OUTLIER)).any(axis=1))
@@ -157,20 +185,19 @@ class Fitter:
         from scipy.optimize import minimize
 
         places, scaled, weights = self._counted(fit.errors, used)
-        slopes, noise, around = fit.slopes[places], self._noise[places], self.moves(fit.factors)
+        slopes, noise, around = fit.slopes[places], self._noise[places], self._rounded(fit.factors)[0]
         origin, whitener = fit.factors, self._whitener(fit, used, loss, damping)
 
         def with_gradient(step: Array) -> tuple[float, Array]:
             factors = origin + whitener @ step
-            moves, away = self.moves(factors), factors - origin
+            (moves, freedom), away = self._rounded(factors), factors - origin
             errors = scaled + slopes @ (moves - around) / noise
             losses, rates = loss(errors)
-            is_free = (self._bounds[0] < moves) & (moves < self._bounds[1])
-            by_moves = is_free * ((weights * rates * errors / noise) @ slopes)
+            by_moves = freedom * ((weights * rates * errors / noise) @ slopes)
             gradient = by_moves @ self._design + factors + damping * away
             return float(weights @ losses + (factors @ factors + damping * away @ away) / 2), gradient @ whitener
 
-        options = {"maxiter": 40, "gtol": 1e-2, "ftol": 1e-6}
+        options = {"maxiter": 80, "gtol": 1e-2, "ftol": 1e-6}
         found = minimize(with_gradient, np.zeros_like(origin), jac=True, method="L-BFGS-B", options=options)
         best: Array = origin + whitener @ found.x
         return best
