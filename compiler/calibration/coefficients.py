@@ -10,7 +10,7 @@ from infer.dsl.fields import NumberField
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import fields_of
 
-OWN_SPREADS, VENDOR_SPREAD = {"chip": 0.2, "engine": 0.3}, 0.5
+OWN_SPREADS, VENDOR_SPREAD = {"chip": 0.2, "engine": 0.3}, 0.35
 """The prior spreads of a chip's or an engine's own factor and of its vendor's, as shares of the field's spread.
 
 A family or an engine has few models, so with more freedom it learns their quirks, and misses left-out ones by more.

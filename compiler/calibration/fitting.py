@@ -29,10 +29,11 @@ from infer.compiler.calibration.predictor import COLUMNS, Array, Predictor
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-NOISE = {"tpot": 0.03, "throughput": 0.03, "ttft": 0.1, "ttft_p99": 0.3, "tpot_p99": 0.15, "drawn_energy": 0.1}
+NOISE = {"tpot": 0.025, "throughput": 0.025, "ttft": 0.1, "ttft_p99": 0.3, "tpot_p99": 0.15, "drawn_energy": 0.1}
 """For each metric, the scale of the Cauchy loss: the log error past which a run's influence falls."""
-_OWN_NOISE = {"ttft": 0.08, "ttft_p99": 0.2}
-"""One user's runs share a client and a warm-up, which is where published TTFTs differ most."""
+_OWN_NOISE = {"tpot": 0.04, "throughput": 0.04, "ttft": 0.08, "ttft_p99": 0.2}
+"""One user's runs share a client and a warm-up, which is where published TTFTs differ most. They are too few to
+outvote a narrow loss on steps."""
 WILD = 8
 """The loss levels off at this many times `NOISE`."""
 SERIES_WORTH = 4
@@ -45,7 +46,7 @@ _UNFIT = 2.0
 _CONVEX_ROUNDS, _LAST_ROUNDS, _RETRIES = 3, 8, 5
 _FEWEST_TO_OUTVOTE = 3
 """With fewer runs none can be called an outlier, so the loss stays convex."""
-_TOLERANCE = 2e-3  # Of the loss's relative change in a round.
+_TOLERANCE = 1e-3  # Of the loss's relative change in a round.
 _FOLD_ROUNDS, _FOLD_TOLERANCE = 8, 5e-4
 _CORNER = 0.03
 

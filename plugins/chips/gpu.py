@@ -17,7 +17,7 @@ class Gpu(Chip):
 
     kernel_time: Number = quantity("s", "The fixed time of a kernel.", default="4.1 us", fit=0.3)
     kernel_growth: Number = share(
-        "The share by which `kernel_time` is shorter for one token, and longer for a large batch.", default=0, fit=0.4
+        "The share by which `kernel_time` is shorter for one token, and longer for a large batch.", default=0, fit=0.6
     )
     unpack_kernel_time: Number = quantity(
         "s", "What dequantizing adds to each of the MoE experts' kernels.", default=0, fit=0.3
