@@ -86,6 +86,7 @@ class Findings:
             elasticities=self.elasticities[rows],
             acceptance=np.array([acceptance_doubt(node) for node in nodes])[rows],
             is_new_chip=np.concatenate([np.full(len(own), what == "chips") for what, own in kept.items()]),
+            has_rounds=np.array([bool(node.at("workload.rounds")) for node in nodes])[rows],
             engine=np.array([owner(engine).name for _, _, engine in pools])[rows],
             chip=np.array(families)[rows],
             regime=np.array([regime_of(node) for node in nodes])[rows],

@@ -29,7 +29,7 @@ _PRIOR_RUNS, _WITHIN_A_SERIES = 3, 0.65
 """A user's runs weigh against this many of the catalogue's, whose scatter within a series is this share of all."""
 _UNSURE_OF_CORRECTION = 0.4
 """One run does not tell which costs its error lies in, so at other loads this share of the correction is in doubt."""
-_UNSEEN_SERIES = 2
+_UNSEEN_SERIES = 4
 """A family with n series has its variance raised by this over n, since its next series is less like those few."""
 _Z_90 = 1.282
 
@@ -48,6 +48,7 @@ class Residuals:
     """The doubt that its interval gets anyway, for an acceptance that it does not state."""
     is_new_chip: NDArray[np.bool_]
     """Whether its chip was left out, so that its interval is that of a chip without runs."""
+    has_rounds: NDArray[np.bool_]
     engine: Labels
     chip: Labels
     regime: Labels
@@ -103,7 +104,11 @@ class FittedWidths:
     def sides(self, name: str, runs: Residuals) -> Array:
         """Each run's interval for a column, with the queues taken as linear."""
         steps = np.hypot(self.steps(runs), SIBLING_CHIP * runs.is_new_chip)
-        own = np.hypot(self._sides(name, runs), SIBLING_TTFT * runs.is_new_chip * (name in FIRST_TOKEN))
+        own = self._sides(name, runs)
+        if name in FIRST_TOKEN:  # As `widths_of` bounds and widens them.
+            dense = self._sides(name, attrs.evolve(runs, regime=np.full(len(runs.regime), "dense")))
+            own[1] = np.where(runs.has_rounds, own[1], np.minimum(own[1], dense[1]))
+            own = np.hypot(own, SIBLING_TTFT * runs.is_new_chip)
         return np.hypot(runs.carried(name, steps), own)
 
     def _sides(self, source: str, runs: Residuals) -> Array:

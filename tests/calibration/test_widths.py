@@ -22,7 +22,7 @@ def residuals(step, elasticity=1.0, **labels):
     errors[:, COLUMNS.index("tpot")] = -elasticity * step
     errors[:, COLUMNS.index("ttft")] = -(elasticity * step + 0.3 * OWN)
     same = {"engine": "vllm", "chip": "hopper", "regime": "dense", "series": np.arange(COUNT).astype(str)}
-    same |= {"is_new_chip": False, **labels}
+    same |= {"is_new_chip": False, "has_rounds": True, **labels}
     return Residuals(
         errors=errors,
         elasticities=np.full(errors.shape, elasticity),
@@ -58,17 +58,17 @@ def test_a_bias_in_ttft_leaves_a_quarter_of_the_span_on_the_other_side():
 
 
 def test_a_family_with_few_series_is_widened():
-    """Both have the same errors. One series raises the variance threefold, and 2,000 hardly at all."""
+    """Both have the same errors. One series raises the variance fivefold, and 2,000 hardly at all."""
     series = np.where(IS_ODD, "one", np.arange(COUNT).astype(str))
     fitted = FittedWidths.of(residuals(0.1 * STEP, chip=np.where(IS_ODD, "few", "many"), series=series))
     by_chip = fitted.widenings["step_widening"]
-    assert by_chip["few"] == approx(3**0.5 * by_chip["many"], rel=0.05)
+    assert by_chip["few"] == approx(5**0.5 * by_chip["many"], rel=0.05)
 
 
 def test_left_out_chips_leave_the_widths_of_measured_chips_alone_and_get_wider_ones():
     runs = residuals(np.where(IS_ODD, 0.3, 0.1) * STEP, is_new_chip=IS_ODD)
     below, above = FittedWidths.of(runs).sides("tpot", runs)
-    assert (below + above)[:2] / 2 == approx([0.1282, np.hypot(0.1282, 0.1)], rel=0.05)
+    assert (below + above)[:2] / 2 == approx([0.1282, np.hypot(0.1282, 0.07)], rel=0.05)
 
 
 def test_a_regime_with_few_series_borrows_the_4th_and_96th_percentile_of_all_runs():
@@ -79,6 +79,13 @@ def test_a_regime_with_few_series_borrows_the_4th_and_96th_percentile_of_all_run
     widths = FittedWidths.of(runs).by_regime["vllm", "static"]["step"]
     # They count for 3 of 9 in the mixture, so the others' 6th and 94th percentile are taken: 1.555 deviations.
     assert widths == approx((0.1555, 0.1555), rel=0.06)
+
+
+def test_runs_without_a_first_round_are_held_to_the_dense_regimes_late_side():
+    runs = residuals(0.001 * STEP, regime=np.where(IS_ODD, "moe", "dense"), has_rounds=np.arange(COUNT) > 1)
+    runs.errors[IS_ODD, COLUMNS.index("ttft")] *= 3
+    _, above = FittedWidths.of(runs).sides("ttft", runs)
+    assert above[:4] == approx(1.282 * np.array([0.3, 0.3, 0.3, 0.9]), rel=0.08)
 
 
 def test_four_runs_in_five_lie_inside_intervals_that_did_not_see_them():

@@ -44,9 +44,9 @@ def test_what_no_run_had_widens_the_interval_and_is_named(compiled, members, gap
 def test_a_chip_without_runs_of_its_own_adds_to_the_doubt_of_steps_and_of_ttft(compiled):
     certain = "engine.evidence.regime.dense { step_low = 1, step_high = 1 }, chip.memory.hbm.bandwidth = 5 TB/s"
     results = compiled(certain)
-    assert step_width(results) == approx(0.1)
+    assert step_width(results) == approx(0.07)
     late = results.intervals["it"]["ttft"][1] / results.deployments["it"]["ttft"]
-    assert math.log(late) == approx(math.hypot(math.log(3), 0.45, 0.1), abs=0.004)  # Some of a TTFT is no step.
+    assert math.log(late) == approx(math.hypot(math.log(3), 0.45, 0.07), abs=0.004)  # Some of a TTFT is no step.
 
 
 def test_a_typical_acceptance_widens_the_interval(compiled):
