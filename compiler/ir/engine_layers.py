@@ -30,6 +30,11 @@ class LayerCosts(Block):
     gather_factor: Number = quantity(
         "", "Scales the KV cache reads of sparse GQA, which gathers short rows.", default=1, minimum=1, fit=0.2
     )
+    selection_spread: Number = share(
+        "The Q tokens that verify one sequence's drafts read as many rows of sparse GQA as Q to this power would.",
+        default=1,
+        fit=0.5,
+    )
     sparse_heads: Number = quantity(
         "", "Sparse MLA and compressed attention pad a chip's query heads to this many.", default=0, fit=0.15
     )

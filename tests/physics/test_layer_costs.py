@@ -45,6 +45,12 @@ def test_an_indexer_reads_every_key_and_sparse_gqa_the_chosen_rows(toy):
     assert (parts["indexer"], parts["decode attention"]) == approx((2 * 10 * 0.208, 3 * 10 * 500 * 0.004))
 
 
+@pytest.mark.parametrize(("spread", "choices"), [(1, 4), (0.5, 2)])
+def test_drafts_choose_many_of_the_same_rows(toy, spread, choices):
+    drafted = toy(f"{SPARSE_GQA}, speculative : ngram {{ lookahead = 3 }}, engine.selection_spread = {spread}")
+    assert drafted.parts(sequences=1, context=9000)["decode attention"] == approx(choices * 10 * 500 * 0.004)
+
+
 @pytest.mark.parametrize("layer", [SPARSE_MLA, COMPRESSED])
 @pytest.mark.parametrize(("least", "computed"), [(0, 5), (4, 5), (64, 64)])
 def test_sparse_kernels_pad_their_heads(toy, layer, least, computed):
