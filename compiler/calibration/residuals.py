@@ -29,8 +29,11 @@ _PRIOR_RUNS, _WITHIN_A_SERIES = 3, 0.65
 """A user's runs weigh against this many of the catalogue's, whose scatter within a series is this share of all."""
 _UNSURE_OF_CORRECTION = 0.4
 """One run does not tell which costs its error lies in, so at other loads this share of the correction is in doubt."""
-_UNSEEN_SERIES = 4
-"""A family with n series has its variance raised by this over n, since its next series is less like those few."""
+_UNSEEN_SERIES = {"step_widening": 4, "ttft_widening": 1}
+"""A family with n series has its variance raised by this over n, since its next series is less like those few.
+
+TTFT needs less, as its percentiles are already taken further out.
+"""
 _Z_90 = 1.282
 
 Labels: TypeAlias = NDArray[np.str_]
@@ -91,7 +94,7 @@ class FittedWidths:
             field = WIDENINGS.get(source)
             if field and field not in fitted.widenings:
                 fitted._fit(source, runs, needed)
-                by_chip = _widenings(runs, needed, fitted._sides(source, runs))
+                by_chip = _widenings(runs, needed, fitted._sides(source, runs), _UNSEEN_SERIES[field])
                 fitted = attrs.evolve(fitted, widenings={**fitted.widenings, field: by_chip})
             fitted._fit(source, runs, needed / fitted._widening(source, runs))
         return fitted
@@ -193,14 +196,14 @@ def _beyond(surprise: Array, given: Array) -> Array:
     return beyond
 
 
-def _widenings(runs: Residuals, needed: Array, sides: Array) -> dict[str, float]:
+def _widenings(runs: Residuals, needed: Array, sides: Array, unseen: float) -> dict[str, float]:
     """By chip, the factor on these sides that takes in 80% of its runs, and of those that it has yet to see."""
     reach = np.abs(needed) / np.maximum(np.where(needed > 0, *sides[::-1]), _NARROWEST_STEP)
     known = ~np.isnan(reach)
 
     def widening(own: NDArray[np.bool_]) -> float:
         (seen,) = _quantiles(reach, own, known, runs.series, (1 - 2 * _TAIL,))
-        return max(seen, 0.5) * math.sqrt(1 + _UNSEEN_SERIES / max(len(set(runs.series[own].tolist())), 1))
+        return max(seen, 0.5) * math.sqrt(1 + unseen / max(len(set(runs.series[own].tolist())), 1))
 
     chips = set(runs.chip.tolist()) if known.sum() >= _FEWEST_RUNS else ()
     return {chip: widening(known & (runs.chip == chip)) for chip in chips}

@@ -116,6 +116,9 @@ class Engine(MemoryRules, LayerCosts):
         "", "The most steps for which `rank_alignment` delays a prefill.", default=10, fit=0.8
     )
     kernel_factor: Number = quantity("", "Scales the chip's fixed time for a kernel.", default=1, fit=0.35)
+    growth_factor: Number = quantity(
+        "", "Scales a GPU's `kernel_growth`, since engines have their own kernels for a few tokens.", default=1, fit=0.8
+    )
     matmul_factor: Number = quantity("", "Scales the compute time of dense GEMMs.", default=1, fit=0.06)
     attention_factor: Number = quantity("", "Scales the time of attention.", default=1, fit=0.35)
     expert_factor: Number = quantity(

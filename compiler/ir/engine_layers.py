@@ -44,7 +44,7 @@ class LayerCosts(Block):
     )
 
     routing_kernels: Number = quantity(
-        "", "Kernels of an MoE layer's router, top-k, sorting and weighted sum.", default=4, fit=0.2
+        "", "Kernels of an MoE layer's router, top-k, sorting and weighted sum.", default=4, fit=0.4
     )
     routing_skew: Number = quantity(
         "", "The variance of the experts' popularity, over the square of its mean.", default=0, fit=0.4

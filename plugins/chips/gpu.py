@@ -17,7 +17,7 @@ class Gpu(Chip):
 
     kernel_time: Number = quantity("s", "The fixed time of a kernel.", default="4.1 us", fit=0.3)
     kernel_growth: Number = share(
-        "The share by which `kernel_time` is shorter for one token, and longer for a large batch.", default=0, fit=0.6
+        "The share by which `kernel_time` is shorter for one token, and longer for a large batch.", default=0, fit=0.4
     )
     unpack_kernel_time: Number = quantity(
         "s", "What dequantizing adds to each of the MoE experts' kernels.", default=0, fit=0.3
@@ -142,7 +142,8 @@ class Gpu(Chip):
                 each = each + self.unpack_kernel_time * kernel.unpacked + self.scaled_kernel_time * scaled
         if kernel.category in ("matmul", "elementwise"):
             # A few tokens have fused kernels of their own, and more tokens take more waves to start and drain.
-            each = each * (1 + self.kernel_growth * (kernel.rows - _USUAL_BATCH) / (kernel.rows + _USUAL_BATCH))
+            growth = jnp.minimum(self.kernel_growth * engine.growth_factor, 1.0)
+            each = each * (1 + growth * (kernel.rows - _USUAL_BATCH) / (kernel.rows + _USUAL_BATCH))
         fixed = kernel.kernels * each * engine.kernel_factor
         busy = Time.roofline(jnp.maximum(memory, read), jnp.maximum(compute, arithmetic), self.softness)
         return busy + Time(overhead=fixed)

@@ -68,6 +68,8 @@ def causes(toy, **changes):
         ("chip { kernel_time = 2 us, kernel_growth = 0.5 }", {"rows": 16.0}, 4 + 3 * 2),
         ("chip { kernel_time = 2 us, kernel_growth = 0.5 }", NORM | {"rows": 48.0}, 4 + 3 * 2 * 1.25),
         ("chip { kernel_time = 2 us, kernel_growth = 0.5 }", {"rows": 4.0}, 4 + 3 * 2 * 0.7),
+        ("chip { kernel_time = 2 us, kernel_growth = 0.25 }, engine.growth_factor = 2", {"rows": 4.0}, 4 + 3 * 2 * 0.7),
+        ("chip { kernel_time = 2 us, kernel_growth = 0.5 }, engine.growth_factor = 9", {"rows": 4.0}, 4 + 3 * 2 * 0.4),
         ("chip { kernel_time = 2 us, kernel_growth = 0.5 }", ATTENTION, 4 + 3 * 2),
         ("chip.expert_read_efficiency = 0.5", EXPERTS, 6),
         ("chip.expert_read_efficiency = 0.5", {}, 4),
