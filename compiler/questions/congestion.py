@@ -24,9 +24,9 @@ def congestion_notes(results: Iterable[tuple[str, Evaluated]]) -> Iterator[str]:
         if (worst := max(own, default=0.0)) > 1:
             subject, load = ("It", f"{worst:.0%}") if len(own) == 1 else ("At some points it", f"up to {worst:.0%}")
             yield (
-                f"{name}: {subject} keeps up only while it has free slots. Once a burst takes them all, prompts cannot "
-                f"choose their DP attention rank, the load is {load} of what it finishes, and it stays behind for "
-                "good. Limit admission in front of it, or add replicas."
+                f"{name}: {subject} keeps up only while it has free slots. Once a burst takes them all, requests are "
+                f"preempted or cannot choose their DP attention rank, the load is {load} of what it finishes, and it "
+                "stays behind for good. Limit admission in front of it, or add replicas."
             )
 
 
@@ -42,5 +42,6 @@ def open_loads(picked: Iterable[tuple[str, Node]], tables: Sequence[Question]) -
 
 
 def _may_congest(deployment: Node) -> bool:
-    """On one attention rank a full batch finishes the most requests, so a load that it cannot finish does not fit."""
-    return deployment.at("workload.rate") is not None and deployment.at("shard.attention_data") not in (None, 1)
+    """On one attention rank that never preempts, a full batch finishes the most, so a load beyond that does not fit."""
+    is_steady = deployment.at("shard.attention_data") in (None, 1) and deployment.at("engine.reserves_output") == 1
+    return deployment.at("workload.rate") is not None and not is_steady

@@ -59,6 +59,12 @@ OPEN = {
     "workload { input = 2000, rate = 0.001 req/s }",
     "prefills first, which starve decoding": "model = qwen3_30b_a3b, shard.tensor = 2, engine.mixes_prefill = false, "
     "serve { batch = 1024, chunk = 2048 }, workload { input = 200, output = 16, rate = 0.001 req/s }",
+    "short replies after long runs on ranks": "model = qwen3_30b_a3b, serve { batch = 256, chunk = 2048 }, "
+    "shard { tensor = 1, attention_data = 16, expert = 16 }, "
+    "engine { mixes_prefill = false, rank_alignment = 1, hold_steps = 35 }, "
+    "workload { input = 1900, output = 33, spread = 0.2, rate = 0.001 req/s }",
+    "even arrivals that never meet": "serve.batch = 8, "
+    "workload { input = 8000, output = 10, burstiness = 100, rate = 0.001 req/s }",
     "bursts": "serve.batch = 128, workload { input = 3000, burstiness = 0.3, rate = 0.001 req/s }",
 }
 
@@ -104,6 +110,18 @@ def test_a_second_congested_state_gives_the_calm_figures_and_a_warning():
     simulated = spec.simulate("risky", requests=3000)
     assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)
     assert simulated.estimates["ttft"] == pytest.approx(simulated.classes["all"].ttft.mean, rel=0.3)
+
+
+def test_a_full_kv_cache_finishes_less_where_the_engine_preempts():
+    """Waiting prompts take all free KV cache, so the running replies grow by preempting them."""
+    members = "model = qwen3_30b_a3b, shard { tensor = 1, attention_data = 8, expert = 8 }, serve.batch = 4096"
+    members += ", serve.memory_fraction = 21 %, workload { input = 600, output = 1200, spread = 0.5 }"
+    queued = infer.loads(f"{DENSE}\ndeployment it : base {{ {members}, workload.concurrency = 600 }}")
+    estimate, simulated = queued.compile(only="it").deployments["it"], queued.simulate("it", requests=1200)
+    unqueued = variant(f"{members}, workload.concurrency = {estimate['running']:.0f}")
+    assert simulated.preemptions > 1200
+    assert estimate["request_rate"] < 0.97 * unqueued["request_rate"]
+    assert estimate["request_rate"] == pytest.approx(simulated.request_rate, rel=0.15)
 
 
 def test_utilization_reaches_one_where_attention_ranks_are_overloaded():

@@ -2,6 +2,7 @@
 
 from infer.plugin import Admission, Number, Service, Workload, jax, jnp
 from infer.plugins.policies.continuous.cycle import Cycle, cycle
+from infer.plugins.policies.continuous.preemption import with_preemptions
 from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, warmup
 from infer.plugins.policies.queueing.fixed_point import pick
 from infer.plugins.policies.queueing.queues import root
@@ -27,7 +28,8 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
     crowding = jnp.exp((running - admission.slots) / pool.shard.attention_data / _CROWDED)
     loads = jnp.stack([running, admission.slots]), jnp.stack([clients > running, True]), jnp.stack([crowding, 1.0])
     cycles = jax.vmap(lambda *load: cycle(replica, workload, *load))(*loads)
-    own, batches, first_round = pick(cycles, 0), clients / running, first_round_share(workload)
+    own = with_preemptions(pick(cycles, 0), admission, workload, clients)
+    batches, first_round = clients / running, first_round_share(workload)
 
     overheads = pool.engine.handling(workload.input) + own.residual_step
     for_slot = jnp.maximum((batches - 1) * own.period - overheads, 0.0)

@@ -11,8 +11,10 @@ from infer.plugins.policies.queueing.steps import chunk_count, mixed_step, prefi
 
 _FULLEST_BIN = 0.75
 """Of n balls in r bins at random, the fullest has about n / r + this * sqrt(2 (n - 1) / r * ln r)."""
-_OUT_OF_STEP = 0.25
+_OUT_OF_STEP = 0.8
 """Last chunks leave less of the token budget unused, by this power of a prompt's share of its run's steps. Tuned."""
+_VARIED = 0.4
+"""From this relative deviation on, a step that is not full may hold any number of tokens. Tuned."""
 
 
 @attrs.frozen
@@ -23,6 +25,8 @@ class MixedStep:
     """How many of those its prompt tokens fill."""
     requests: Number
     """The requests in prefill on one rank."""
+    deviation: Number
+    """The relative deviation of the fullest rank's tokens."""
     advancing: Number
     """The share of the running sequences that decode in it. Where prefills go first, those of other micro-batches."""
 
@@ -92,9 +96,12 @@ class MixedSteps:
         # A step is priced as if the ranks that prefill had equal shares.
         sharing = jnp.where(self._ranks > 1, tokens / fullest, first * self.prompts(requests) * self.chunks)
         step = mixed_step(workload, decodes, first * tokens / workload.fresh, sharing)
-        filled = rounded_up(self._pool, fullest / self._budget, (deviation * fullest / self._budget) ** 2)
-        beside = jnp.maximum(1 - filled / self._pool.shard.pipeline, 0.0)
-        return MixedStep(step, 1 / first, requests / busy, jnp.maximum(self._pool.engine.mixes_prefill, beside))
+        # Long prompts overflow the first micro-batch, so its tokens are less often theirs, and attend to fewer.
+        nearer = jnp.maximum(first, 1 / workload.inputs.square) ** jnp.maximum(1 - fullest / self._capacity, 0.0)
+        step = attrs.evolve(step, start=step.start * nearer, end=step.end * nearer)
+        beside = jnp.maximum(1 - self._filled(fullest / self._budget, deviation) / self._pool.shard.pipeline, 0.0)
+        advancing = jnp.maximum(self._pool.engine.mixes_prefill, beside)
+        return MixedStep(step, 1 / first, requests / busy, deviation, advancing)
 
     def alone(self, decodes: Number, length: Number) -> tuple[Step, Number]:
         """The mean chunk of one prompt of that relative `length`, and the passes that the whole prompt takes."""
@@ -113,17 +120,29 @@ class MixedSteps:
         passes, filled = self._pool.pipeline_passes, mixed.micro_batches
         alone = passes(self.chunks * filled, self._stages) / self.chunks
         in_stream = jnp.maximum(passes(1.0, self._stages), filled / self._stages)
-        # Micro-batches that only decode take their time too.
-        pauses = 1 - self._pool.engine.mixes_prefill
-        beside = pauses * jnp.minimum(mixed.advancing * self._pool.shard.pipeline, 1.0) * decode_time
-        least = jnp.maximum(jnp.minimum(cost.time.total, decode_time), beside)
         own = cost.time.total * (alone + followed * (in_stream - alone))
-        return jnp.maximum(own - (1 - followed) * self._hidden(mixed, cost, decode_time) / self.chunks, least)
+        own -= (1 - followed) * self._hidden(mixed, cost, decode_time) / self.chunks
+        own = jnp.maximum(own, jnp.minimum(cost.time.total, decode_time))
+        # Micro-batches that only decode take their time too. A step that has any has about half of them.
+        beside = (1 - self._pool.engine.mixes_prefill) * jnp.minimum(2 * mixed.advancing, 1.0)
+        return own + beside * jnp.maximum(decode_time - own, 0.0)
 
     def lag(self, mixed: MixedStep, cost: Cost, followed: Number, decode_time: Number) -> Number:
         """How long after the end of its last step a prompt leaves the pipeline. One early in it leaves sooner."""
         in_stream = self._drain(mixed, cost) * (followed - (1 - 1 / mixed.requests) / 2)
         return in_stream + (1 - followed) * self._hidden(mixed, cost, decode_time)
+
+    def _filled(self, mean: Number, deviation: Number) -> Number:
+        """The micro-batches with prompt tokens, E[min(ceil(x), p)], for a shifted exponential x.
+
+        Where x varies and is near p, it is mostly p itself, and only its other values are rounded up.
+        """
+        stages, scale = self._pool.shard.pipeline, jnp.minimum(deviation, 1.0) * mean + 1e-6
+        fewest = jnp.maximum(self._pool.decoder.site.rounding.up(mean - scale), 1.0)
+        beyond = jnp.minimum(100 * scale, 1.0) * jnp.exp(jnp.minimum(mean - scale - fewest, 0.0) / scale)
+        filled = fewest + beyond * jnp.expm1(jnp.minimum(fewest - stages, 0.0) / scale) / jnp.expm1(-1 / scale)
+        most = jnp.maximum(mean + 1 - mean / stages, 1.0)
+        return filled - jnp.minimum(deviation / _VARIED, 1.0) * jnp.maximum(filled - most, 0.0)
 
     def _drain(self, mixed: MixedStep, cost: Cost) -> Number:
         return cost.time.total * jnp.maximum(self._pool.pipeline_passes(mixed.micro_batches, self._stages) - 1, 0.0)

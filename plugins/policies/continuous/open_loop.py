@@ -15,11 +15,11 @@ from infer.plugins.policies.queueing.fixed_point import LinearizedStep, larger, 
 from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, overload
 from infer.plugins.policies.queueing.steps import decode_step
 
-_NEWTON_ROUNDS = 5
+_LEAPS = (2.8, 1.8, 1.4, 1.2, 1.1)
+"""Each of Newton's rounds stays within this factor of the batch that the present step times give. So it passes no
+root, and a slope near 1 cannot throw the last ones off."""
 _ROOMY, _CROWDED = 0.35, 0.5
 """A batch below the first share of the slots seldom takes them all, and one above the second often does. Tuned."""
-_MAX_LEAP = 4.0
-"""A round goes to at most this many times the batch that the present step times give, so that it passes no root."""
 
 
 def open_loop(admission: Admission, workload: Workload, offered: Number, reordered: Reorder) -> Service:
@@ -58,18 +58,18 @@ def _steady_state(stream: Stream) -> tuple[Steps, LinearizedStep, Number]:
     It gives the steps, a request's ITL, and the batch that it decodes in.
     """
 
-    def one_round(state: tuple[Number, ...], _: None) -> tuple[tuple[Number, ...], tuple[Any, ...]]:
+    def one_round(state: tuple[Number, ...], leap: Number) -> tuple[tuple[Number, ...], tuple[Any, ...]]:
         steps, before = priced(stream, *state), state[0]
         near = jax.vmap(steps.at)(jnp.stack([before, larger(before)]))
         found = jax.vmap(functools.partial(request_itl, stream))(near)
         itl, demand = (LinearizedStep.through(before, *jnp.asarray(values)) for values in found)
         batch = before + (demand.time - before) / jnp.maximum(1 - demand.slope, 1e-4)
-        batch = jnp.clip(batch, 1.0, jnp.minimum(_MAX_LEAP * demand.time, stream.admission.slots))
+        batch = jnp.clip(jnp.clip(batch, demand.time / leap, demand.time * leap), 1.0, stream.admission.slots)
         mix = steps.mix
         return (batch, mix.chunks * mix.prompts, mix.count_variance, mix.run, mix.group), (steps, itl, batch)
 
     empty: tuple[Number, ...] = tuple(jnp.asarray(value, float) for value in (1.0, 1.0, 0.0, 1.0, 1.0))
-    steps, itl, batch = pick(jax.lax.scan(one_round, empty, length=_NEWTON_ROUNDS)[1], -1)
+    steps, itl, batch = pick(jax.lax.scan(one_round, empty, jnp.asarray(_LEAPS))[1], -1)
     return steps, itl, batch
 
 

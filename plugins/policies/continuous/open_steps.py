@@ -6,24 +6,22 @@ import attrs
 
 from infer.plugin import Admission, Cost, Number, Workload, as_tree, jax, jnp
 from infer.plugins.policies.continuous.cycle import cycle
+from infer.plugins.policies.continuous.gathering import Gathering
 from infer.plugins.policies.continuous.mixed_steps import MixedSteps
-from infer.plugins.policies.continuous.step_mix import Gathering, StepMix
+from infer.plugins.policies.continuous.preemption import with_preemptions
+from infer.plugins.policies.continuous.step_mix import StepMix
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, larger, pick
-from infer.plugins.policies.queueing.queues import (
-    MAX_LOAD,
-    all_busy,
-    at_most,
-    gap_variance,
-    in_burst,
-    pooled,
-    root,
-)
+from infer.plugins.policies.queueing.queues import MAX_LOAD, all_busy, gap_variance, pooled, root
 from infer.plugins.policies.queueing.steps import decode_step
 
 _EVENING = 0.5
 """The share of the variance of a replica's arrival gaps that routing to the least loaded of many removes. Tuned."""
 _CALM_SHARE, _CALM_DEVIATIONS = 0.9, 2.0
 """A replica stays clear of its S slots up to 0.9 - 2 / sqrt(S) of the rate of a full batch on free ranks. Tuned."""
+_WHILE_DRAINING = 1.25
+"""A prompt that comes within this many times the last one's pass through a pipeline fills its bubble. Tuned."""
+_UNEVEN, _UNEVEN_RANKS = 0.6, 2.2
+"""The weight of the variance of a step's tokens in that of its time, on one DP attention rank and on more. Tuned."""
 
 
 class Stream:
@@ -38,9 +36,12 @@ class Stream:
         # The most that a replica finishes is what an endless queue of clients gets from it.
         full = functools.partial(cycle, admission.replica, workload, admission.slots, True)
         cycles = jax.vmap(full)(jnp.asarray([1.0, 0.0]))
-        self.saturated, uncrowded = pick(cycles, 0), pick(cycles, 1)
+        self.saturated, uncrowded = (
+            with_preemptions(pick(cycles, 0), admission, workload, admission.cap),
+            pick(cycles, 1),
+        )
         self.congested = admission.slots / self.saturated.period
-        # With free slots a prompt can choose its rank, which is faster, for as long as no burst takes them all.
+        # With free slots none is preempted and a prompt can choose its rank, for as long as no burst takes them all.
         calm = (_CALM_SHARE - _CALM_DEVIATIONS / jnp.sqrt(admission.slots)) * admission.slots / uncrowded.period
         self.peak = jnp.maximum(self.congested, calm)
         self.rate = jnp.minimum(offered / replicas, MAX_LOAD * self.peak)
@@ -63,8 +64,6 @@ class Steps:
     """A step whose token budget is full."""
     lag: Number
     """From the end of a prompt's last step until it leaves the pipeline."""
-    longest_hold: Number
-    """The time of `hold_steps`, or until the running requests have finished."""
     advancing: Number
     """The share of the running sequences that decode in a mixed step."""
 
@@ -79,12 +78,12 @@ class Steps:
         """In a pipeline a step that no other prefill follows can outlast a full one, by its bubble."""
         return jnp.maximum(self.full_time, self.mix.time)
 
-    @property
+    @functools.cached_property
     def load(self) -> Number:
         """The prompts' rate over the most that full steps take."""
         return jnp.minimum(self.mix.rate * self.full_time / self.mix.full, MAX_LOAD)
 
-    @property
+    @functools.cached_property
     def step_variance(self) -> Number:
         """Of a mixed step's time. A long one gathers more prompts for the next, up to the token budget."""
         mix = self.mix
@@ -93,7 +92,7 @@ class Steps:
         most = (self.longest - mix.time) * mix.slope * mix.prompts
         return free * most / (free + most + 1e-16)
 
-    @property
+    @functools.cached_property
     def own_time(self) -> Number:
         """A prompt's own steps, which are more often crowded ones."""
         mix = self.mix
@@ -104,9 +103,9 @@ class Steps:
 
 def priced(stream: Stream, batch: Number, requests: Number, variance: Number, run: Number, aligned: Number) -> Steps:
     """Near that batch, with that many requests in the mean mixed step."""
-    replica, workload, engine, rate = stream.admission.replica, stream.workload, stream.pool.engine, stream.stalling
+    replica, workload, slots, rate = stream.admission.replica, stream.workload, stream.admission.slots, stream.stalling
     mixed, decodes = MixedSteps(replica, workload, batch - 1, batch - 1), stream.mixes * (batch - 1)
-    full = jnp.minimum(mixed.full, jnp.maximum(stream.admission.slots, 1 + 1e-6) / mixed.chunks) * (1 + 1e-9)
+    full = jnp.minimum(mixed.full, jnp.maximum(slots, 1 + 1e-6) / mixed.chunks) * (1 + 1e-9)
     requests = jnp.minimum(requests, full * mixed.chunks)
     # The secant reaches back where a step has no room for more.
     more = jnp.minimum(1.2 * requests, full * mixed.chunks)
@@ -116,47 +115,45 @@ def priced(stream: Stream, batch: Number, requests: Number, variance: Number, ru
     kinds += [mixed.holding(decodes, full * mixed.chunks, 0.0, mixed.chunks)]
     plain = (decode_step(workload, size) for size in (batch, larger(batch)))
     cost, slower, *costs = replica.costs(*plain, *(kind.step for kind in kinds))
-    during = rate * costs[0].time.total  # A prompt follows if one came during the last, or a backlog stands.
-    followed = jnp.clip(during / full, -jnp.expm1(-mixed.chunks * during), 1.0)
+    decode, ranks = LinearizedStep.through(batch, cost.time.total, slower.time.total), stream.pool.shard.attention_data
+    hold = Gathering.of(stream.pool, slots, batch, stream.decode_steps, rate * decode.time, stream.gaps)
+    alone = mixed.duration(kinds[0], costs[0], 0.0, decode.time)
+    followed = _followed(_WHILE_DRAINING * rate * alone, mixed.chunks, full, hold)
     plain_times = (cost.time.total, cost.time.total, slower.time.total)
     time, fuller, crowded = map(mixed.duration, kinds, costs, 3 * [followed], plain_times)
-    slope = jnp.clip((fuller - time) / (more - fewer + 1e-9), 0.0, time / fewer) * mixed.chunks
-
-    decode = LinearizedStep.through(batch, cost.time.total, slower.time.total)
-    ranks = stream.pool.shard.attention_data
-    arrivals, decoding = rate * decode.time, -jnp.expm1(1 - batch)
-    # It waits for that share of the ranks, or of the requests in the replica if those are fewer.
-    others = (batch - 1) / (decoding + 1e-9) / (1 - engine.rank_alignment + 1e-9)
-    wanted = engine.rank_alignment * jnp.minimum(jnp.minimum(ranks, stream.admission.slots) - 1, others)
-    limit = jnp.minimum(engine.hold_steps, stream.decode_steps * batch / (1 + batch))
-    share, wanted = decoding * jnp.minimum(wanted, 1.0), jnp.maximum(wanted, 1.0)
-    expected = arrivals * limit + 1e-12
-    joined = at_most(wanted, expected + in_burst(expected, stream.gaps))
-    longer = share * (mixed.steps_of(1 + joined) - mixed.chunks)
+    from_prompts = kinds[0].deviation * jnp.maximum(1 - decode.time / time, 0.0)
     mix = StepMix(
         rate=rate,
         gaps=stream.gaps,
         square=workload.inputs.square,
         chunks=mixed.chunks,
         full=full,
-        ranks=ranks,
-        hold=Gathering(share=share, wanted=wanted, expected=expected, joined=joined, steps=longer),
+        hold=hold,
+        held_steps=hold.share * (mixed.steps_of(1 + hold.joined) - mixed.chunks),
+        bubble=jnp.maximum(alone / time, 1.0),
+        uneven=jnp.where(ranks > 1, _UNEVEN_RANKS, _UNEVEN) * from_prompts**2,
         decode_time=decode.time,
-        decoding=decoding,
+        decoding=-jnp.expm1(1 - batch),
         prompts=fewer / mixed.chunks,
         time=time,
-        slope=slope,
-    )
+        slope=jnp.clip((fuller - time) / (more - fewer + 1e-9), 0.0, time / fewer) * mixed.chunks,
+    ).settled()
+    toward_more = jnp.clip((mix.prompts * mixed.chunks - fewer) / (more - fewer + 1e-9), 0.0, 1.0)
     return Steps(
         cost=cost,
         decode=decode,
-        mix=mix.settled(),
+        mix=mix,
         mixed_slope=LinearizedStep.through(batch, time, crowded).slope,
         full_time=mixed.duration(kinds[3], costs[3], 1.0, decode.time),
         lag=mixed.lag(kinds[0], costs[0], followed, decode.time),
-        longest_hold=limit * decode.time,
-        advancing=kinds[0].advancing,
+        advancing=kinds[0].advancing + toward_more * (kinds[1].advancing - kinds[0].advancing),
     )
+
+
+def _followed(arrivals: Number, chunks: Number, full: Number, hold: Gathering) -> Number:
+    """The chance of a prefill right after a prompt's own: one came meanwhile and is not held, or a backlog stands."""
+    held = hold.share * hold.too_few(arrivals, 0.0) * jnp.exp((1 - chunks) * arrivals)
+    return jnp.clip(arrivals / full, -jnp.expm1(-chunks * arrivals) - held, 1.0)
 
 
 def mean_itl(stream: Stream, steps: Steps) -> Number:

@@ -12,12 +12,16 @@ from infer.plugins.policies.queueing.queues import (
 )
 from infer.plugins.policies.queueing.tails import Z_90, short_reply_stall, stall_tail
 
-_BENDING = 1.8
+_BENDING = 1.55
 """A rise r in ITL, where the ceiling leaves room for h, becomes r / (1 + this * r / h). Tuned."""
-_SHARED_GAPS = 0.7
+_SHARED_GAPS = 0.85
 """Prompts that come within this many mean gaps between arrivals share the fixed cost of a step. Tuned."""
-_HOLD_SHARPNESS = 2.5
-"""A reply of K steps meets the share exp(-(H / K)^this) of the stalls, where a hold lasts H steps. Tuned."""
+_HOLD_REACH, _HOLD_SHARPNESS = 0.7, 1.5
+"""A reply of K steps meets the share exp(-(0.7 H / K)^1.5) of later runs, where a hold lasts H steps. Tuned."""
+_LONG_RUNS, _EARLY_IN_GROUP = 1.3, 2.7
+"""More prompts are in long runs than in short ones, and most of a held group are done before its last step. Tuned."""
+_WEIBULL = 1.0
+"""A Weibull variable's shape is about this over its relative deviation."""
 _STARVED = 0.75
 """At the load u, starved decoding takes u^-this times a full replica's ITL. A batch that stayed full gives 1. Tuned."""
 _MIN_HEADROOM = 0.05
@@ -37,23 +41,40 @@ def request_itl(stream: Stream, steps: Steps) -> tuple[Number, Number]:
     # A renewal process has (gaps - 1) / 2 more arrivals after one of its own.
     burst = in_burst(mix.rate * (stream.decode_steps * itl + at_start), stream.gaps)
     at_start += burst / mix.rate
-    work, gap = jnp.minimum(steps.load / mix.busy, 1.0), _SHARED_GAPS / mix.rate
+    # Below one micro-batch's token budget, a prompt adds its whole pass through a pipeline to a step.
+    work, gap = jnp.minimum(jnp.maximum(steps.load, mix.rate * mix.slope) / mix.busy, 1.0), _SHARED_GAPS / mix.rate
 
     def stalling(time: Number) -> Number:
         """The work of the prompts that come in that time adds up. The fixed cost of their step does not."""
         return work * time - (1 - work) * gap * jnp.expm1(-jnp.maximum(time, -gap) / gap)
 
     # On other ranks they have run beside its own chunks, and half of those are done. That fades in a long run.
-    beside = (1 - 1 / mix.chunks) * (1 - 1 / mix.ranks) / 2 / mix.square
+    beside = (1 - 1 / mix.chunks) * (1 - 1 / stream.pool.shard.attention_data) / 2 / mix.square
     done = beside * stalling(steps.own_time) * jnp.exp(-mix.rate * steps.own_time / 2)
     ahead = (stalling(at_start) - done - stalling(at_end)) / stalling(decode_time)  # In decode steps' worth of prompts.
     headroom = jnp.where(ahead > 0, _ceiling(stream, steps) - itl, itl - decode_time)
     ahead /= 1 + _BENDING * jnp.abs(ahead) * (itl - decode_time) / count / jnp.maximum(headroom, 1e-9 * itl)
     # By Little's law. Those prompts join its batch too, as do about half of the earlier ones of its burst.
     batch = stream.rate * stream.decode_steps * itl + mix.rate * ahead * itl + burst / 2
-    # A short reply may end within the hold that follows its own prefill, and then nothing stalls it.
-    exposed = jnp.exp(-((mix.hold_time / decode_time / count + 1e-9) ** _HOLD_SHARPNESS))
-    return decode_time + exposed * (itl - decode_time) * (1 + ahead / count), 1 + jnp.maximum(batch, 0.0)
+    # A short reply may end within the hold after its own run of prefills, and then only the rest of that stalls it.
+    held = _HOLD_REACH * mix.hold.patience * mix.hold_time / (mix.pausing + 1e-9) / decode_time / count + 1e-9
+    rest, meets = _rest_of_run(steps, count), _meets_another(stream, steps, count)
+    stall = rest + jnp.exp(-(held**_HOLD_SHARPNESS)) * ((itl - decode_time) * (1 + ahead / count) - rest)
+    return decode_time + meets * stall, 1 + meets * jnp.maximum(batch, 0.0)
+
+
+def _rest_of_run(steps: Steps, count: Number) -> Number:
+    """What the mixed steps that follow a request's own without a pause add to each of its `count` steps."""
+    mix = steps.mix
+    following = _LONG_RUNS * jnp.maximum(mix.in_a_row - mix.chunks + _EARLY_IN_GROUP * mix.held_steps, 0.0) / count
+    return following / (1 + steps.advancing * following) * (mix.time - steps.advancing * steps.decode.time)
+
+
+def _meets_another(stream: Stream, steps: Steps, count: Number) -> Number:
+    """Even arrivals spare a request that ends before the next is due: a Weibull gap's chance over an exponential's."""
+    stay = jnp.minimum(steps.mix.rate * (steps.own_time + count * steps.decode.time), 1.0)
+    shape = jnp.maximum(_WEIBULL / root(stream.gaps + steps.mix.square + stream.workload.outputs.square - 2), 1.0)
+    return jnp.expm1(-(stay**shape)) / jnp.expm1(-stay)
 
 
 def with_tail(stream: Stream, steps: Steps, itl: LinearizedStep, batch: Number) -> Delay:

@@ -79,7 +79,7 @@ def until_first_token(stream: Stream, steps: Steps, reordered: Reorder) -> Delay
         mixed = (longest + planned + crowded * steps.load) * (1 - beyond / jnp.maximum(busy, beyond))
         plain = (steps.decode.time + planned) * (1 - beyond / jnp.maximum(decoding, beyond))
         holding = held / (decoding + 1e-9) * jnp.log(jnp.maximum(decoding / beyond, 1.0))
-        return own + jnp.maximum(mixed, plain), jnp.minimum(holding, steps.longest_hold)
+        return own + jnp.maximum(mixed, plain), jnp.minimum(holding, mix.hold.limit * steps.decode.time)
 
     (p99, held_p99), (p90, held_p90) = percentile(0.01, _STEP_P99 * steps.load), percentile(0.1, steps.load)
     waits = Delay.of(mean, p99, p90) + Delay.of(held, held_p99, held_p90)

@@ -11,9 +11,11 @@ _MIXING_STEPS = 3
 """Clients that have drifted by this many steps no longer come in the order in which they started."""
 _CAPTURE = 0.36
 """With the powers in `Sharing.bunching`, it fits a Markov chain of the steps within a tenth."""
-_HOLD_REACH = 0.3
-"""A hold ends when no sequence runs any more: after this share of the window, plus the spread of outputs. Tuned."""
-_LEFT_BEHIND = 0.35
+_HOLD_REACH, _REACH_BY_SPREAD = 0.7, 0.35
+"""A hold ends when no sequence runs any more: after this share of the window, and more if outputs vary. Tuned."""
+_HELD_SHARE = 0.35
+"""The other clients are held too, for this share of the longest hold, which spreads their arrivals. Tuned."""
+_LEFT_BEHIND = 0.6
 """The chance that the last client's next prompt misses a hold that waits for all of them. Tuned."""
 
 
@@ -101,7 +103,7 @@ class Sharing:
         self.prefilling = jnp.maximum(count.mixes * by_chance, aligned)  # The requests in the mean mixed step.
         self._variance = by_chance * (met - by_chance) * jnp.minimum(self.prefilling / by_chance, 1.0) ** 2
         self.seen_on_arrival = jnp.maximum(met, aligned)  # Those in a new request's step, with itself.
-        self.held_steps = hold.steps * jnp.maximum(1 - (by_chance - 1) / (hold.joined + 1e-9), 0.0)
+        self.held_steps = hold.steps
         self.mixed_steps = n / mixed.prompts(self.prefilling)  # M
         self._run = jnp.minimum(steps, self.mixed_steps)
         self.followed = jnp.minimum(self.mixed_steps / count.window, 1.0) * (1 - self.prefilling / n)
@@ -114,9 +116,9 @@ class Sharing:
     def _hold(self, window: Number) -> tuple[Hold, Number]:
         """With the group that it gathers, whose last step brings half a step's prompts more than are wanted."""
         count, n, wanted = self.count, self.count.n, self.count.wanted
-        limit, rate = jnp.minimum(count.pool.engine.hold_steps, window * (_HOLD_REACH + count.spread)), (n - 1) / window
-        # The others are held too, for about half of that time, which spreads their arrivals over more steps.
-        hold = Hold.until(wanted, (n - 1) / (window + count.scatter * limit / 2) * limit, limit)
+        reach, rate = window * (_HOLD_REACH + _REACH_BY_SPREAD * count.spread), (n - 1) / window
+        limit = jnp.minimum(count.pool.engine.hold_steps, reach)
+        hold = Hold.until(wanted, (n - 1) / (window + count.scatter * _HELD_SHARE * limit) * limit, limit)
         # A hold for all the others ends as the last of them finishes, and before that one is back.
         joined = hold.joined * (1 - _LEFT_BEHIND * jnp.clip(wanted - (n - 2), 0.0, 1.0) / jnp.maximum(n - 1, 1.0))
         return hold, jnp.minimum(1 + joined + jnp.minimum(wanted, 1.0) * rate / 2, n)

@@ -1,31 +1,17 @@
 """The steps that a replica runs while prompts arrive at random, near one batch size. docs/queueing.md derives it."""
 
+import functools
+
 import attrs
 
 from infer.plugin import Number, as_tree, jnp, solve
+from infer.plugins.policies.continuous.gathering import Gathering
 from infer.plugins.policies.queueing.queues import MAX_LOAD, at_most, busy_period, emptiness
 
-_ONE_CHUNK, _MANY_CHUNKS = 2.6, 1.6
-"""A backlog keeps a run of mixed steps going with a probability near load^this. Both fit M/D/1's idle chance."""
-_RANKS = 0.25
-"""More DP attention ranks raise the power for many chunks by this power of their number. Tuned."""
-
-
-@as_tree
-@attrs.frozen(kw_only=True)
-class Gathering:
-    """How prompts are held for those of other DP attention ranks."""
-
-    share: Number
-    """Of the pauses between prefills, those in which they are."""
-    wanted: Number
-    """The others that a prompt waits for."""
-    expected: Number
-    """The arrivals within the longest hold."""
-    joined: Number
-    """Those that come while a lone prompt is held."""
-    steps: Number
-    """What such a group's prefill takes beyond one prompt's."""
+_BACKLOG = 1.8
+"""A backlog keeps a run of mixed steps going with a probability near load^this. Tuned."""
+_MAX_FEEDBACK = 0.95
+"""Keeps the variance of a step finite where each prompt's work gathers one more prompt."""
 
 
 @as_tree
@@ -40,10 +26,15 @@ class StepMix:
     square: Number
     """E[L²] / E[L]² of their lengths."""
     chunks: Number
-    ranks: Number
     full: Number
     """The prompts that fill a step."""
     hold: Gathering
+    held_steps: Number
+    """What the prefill of a held group takes beyond one prompt's steps."""
+    bubble: Number
+    """The factor on the time of a step that no prefill follows, while a pipeline drains."""
+    uneven: Number
+    """The relative variance of a step's time that its longest prompts cause."""
     decode_time: Number
     decoding: Number
     """The chance that a replica without a prompt runs decode steps."""
@@ -71,18 +62,18 @@ class StepMix:
         moved = moved._at(jnp.clip(self.prompts * (1 + more), 1 / self.chunks, self.full))
         return attrs.evolve(moved, time=moved.time + added)
 
-    @property
+    @functools.cached_property
     def group(self) -> Number:
         """The requests that begin a prefill together after decode steps: the held ones, or those of the last step."""
         held = 1 + self.hold.share * self.hold.joined
         return jnp.minimum(jnp.maximum(self._by_chance, held), self.chunks * self.full)
 
-    @property
+    @functools.cached_property
     def arrivals(self) -> Number:
         """During one mixed step."""
         return self.rate * self.time
 
-    @property
+    @functools.cached_property
     def busy(self) -> Number:
         """The share of the time in mixed steps."""
         return jnp.minimum(self.arrivals / self.prompts, MAX_LOAD)
@@ -90,63 +81,72 @@ class StepMix:
     @property
     def between(self) -> Number:
         """For each mixed step, the arrivals during decode steps: those of a pause, over the steps of a run."""
-        unheld, held = self._pause()
-        return (unheld + held) * self._ending()
+        unheld, held = self._pause
+        return (unheld + held) * self._ending
 
-    @property
+    @functools.cached_property
     def hold_time(self) -> Number:
         """How long prompts are held after a run. Bursts change how many come in that time, and hardly the time."""
-        hold, (unheld, held) = self.hold, self._pause()
+        hold, (unheld, held) = self.hold, self._pause
         held += hold.share * unheld / self._by_chance * (at_most(hold.wanted, hold.expected) - hold.joined)
         return jnp.maximum(held, 0.0) / self.rate
 
+    @functools.cached_property
+    def pausing(self) -> Number:
+        """The chance that decode steps follow a run: no prompt came in its last step, or too few."""
+        arrivals, mixing = self.arrivals * self.bubble, self._mixing
+        return jnp.exp(-emptiness(arrivals, mixing)) + self.hold.share * self.hold.too_few(arrivals, mixing)
+
     @property
+    def in_a_row(self) -> Number:
+        """The mixed steps from one pause to the next."""
+        return 1 / (self._ending * self.pausing + 1e-9)
+
+    @functools.cached_property
     def held_time(self) -> Number:
         """The mean prompt's wait for other ranks' prompts, by Little's law."""
         first = jnp.clip(self.arrivals, 1.0, self.hold.wanted)
         waiting = first + jnp.minimum(self.hold.joined, self.hold.wanted - first) / 2
-        return waiting * self.hold_time * self._ending() / self.prompts
+        return waiting * self.hold_time * self._ending / self.prompts
 
-    @property
+    @functools.cached_property
     def run(self) -> Number:
         """The steps of a run of prefills that overlap. Bursts leave a long gap sooner than Poisson arrivals."""
         arrivals = self.arrivals * 2 / (1 + self.gaps)
         return busy_period(arrivals, self.chunks)
 
+    @functools.cached_property
     def _pause(self) -> tuple[Number, Number]:
-        """What comes in the decode steps after a run: until a first prompt waits, and while that is held.
+        """What comes in the decode steps after a run: until a first prompt waits, and while that is held."""
+        arrivals, mixing = self.arrivals * self.bubble, self._mixing
+        held = self.hold.joining(arrivals, mixing, self.rate * self.decode_time)
+        return jnp.exp(-emptiness(arrivals, mixing)) * self._by_chance, held
 
-        N prompts came in the last step. A hold ends at w, or after the time in which L more come, so it takes in
-        E[min(N + L, w)] - E[min(N, w)]. Where N = 0, its time only starts with the first prompt.
-        """
-        hold, arrivals, mixing = self.hold, self.arrivals, self._mixing
-        empty, whole, later = jnp.exp(-emptiness(arrivals, mixing)), hold.wanted + 1, arrivals + hold.expected
-        waiting = at_most(whole, arrivals, mixing)
-        joining = at_most(whole, later, mixing * (arrivals / later) ** 2) - waiting
-        joining += empty * (hold.joined - at_most(whole, hold.expected))
-        # The step in which the last one comes has half a step's more.
-        joining += jnp.clip(whole - waiting - empty, 0.0, 1 - empty) * self.rate * self.decode_time / 2
-        return empty * self._by_chance, hold.share * jnp.maximum(joining, 0.0)
-
+    @functools.cached_property
     def _ending(self) -> Number:
         """The chance that a mixed step leaves no prefill unfinished: that it ends a run, and that no backlog stands."""
-        arrivals, steps = self.arrivals, self.run + self.hold.steps
-        power = _MANY_CHUNKS * self.ranks**_RANKS * (1 - 1 / self.chunks) + _ONE_CHUNK / self.chunks
-        return (1 - jnp.clip(arrivals / self.full, 1e-9, 1.0) ** power) / steps
+        return (1 - jnp.clip(self.arrivals / self.full, 1e-9, 1.0) ** _BACKLOG) / (self.run + self.held_steps)
 
-    @property
+    @functools.cached_property
     def _by_chance(self) -> Number:
+        """The prompts of a decode step that has any."""
         during = self.rate * self.decode_time
-        return 1 + self.decoding * self.gaps * (during / -jnp.expm1(-during) - 1)
+        return 1 + self.decoding * (during / -jnp.expm1(-emptiness(during, self._from_gaps(during))) - 1)
 
-    @property
+    @functools.cached_property
     def _mixing(self) -> Number:
-        """Uneven steps and gaps make the arrivals in a step vary more than a Poisson count."""
-        uneven = (self.gaps - 1) / jnp.maximum(self.arrivals, 1.0)  # A large count varies by `gaps` * mean.
-        lengths = self.prompts / self.chunks * (self.square - 1)
-        return uneven + (self.slope / self.time) ** 2 * (lengths + self.count_variance / self.chunks**2)
+        """Uneven steps and gaps make the arrivals in a step vary more than a Poisson count.
 
-    @property
+        A long step gathers more prompts for the next, which amplifies the variance as in an AR(1) process.
+        """
+        own = self.uneven + (self.slope / self.time / self.chunks) ** 2 * self.count_variance
+        return self._from_gaps(self.arrivals) + own / (1 - jnp.minimum(self.rate * self.slope, _MAX_FEEDBACK) ** 2)
+
+    def _from_gaps(self, arrivals: Number) -> Number:
+        """A large count varies by `gaps` times its mean."""
+        return (self.gaps - 1) / jnp.maximum(arrivals, 1.0)
+
+    @functools.cached_property
     def count_variance(self) -> Number:
         """Of the requests in a mixed step: a Poisson count's, but for the floor of one `group`."""
         requests = self.chunks * self.prompts
