@@ -12,7 +12,7 @@ from infer.compiler.calibration.predictor import COLUMNS, Array
 from infer.compiler.intervals.coverage import REGIMES, SIBLING_CHIP, SIBLING_TTFT
 from infer.compiler.intervals.widths import FIRST_TOKEN, SOURCES, WIDENINGS, Width, Widths
 
-_TAIL, _SMALLEST_TAIL = 0.1, 0.05
+_TAIL, _SMALLEST_TAIL = 0.1, 0.07
 _POOLED_SERIES = 6
 """An engine's or a chip's own residuals count as much as everyone's once they span this many series."""
 _NARROWEST_STEP = 0.03
