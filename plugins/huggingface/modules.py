@@ -101,7 +101,7 @@ class Patterns:
 
     def __init__(self, patterns: list[str]) -> None:
         self._names: set[str] = set()
-        self._expressions: list[re.Pattern[str]] = []
+        expressions: list[tuple[str, re.Pattern[str]]] = []
         self.major = [pattern for pattern in patterns if not _MINOR.search(pattern)]
         """The patterns that seem to name large matrices of the decoder."""
         for stated in dict.fromkeys(patterns):
@@ -113,13 +113,18 @@ class Patterns:
             for spelling, usual in _SPELLINGS.items():
                 pattern = re.sub(spelling, usual, pattern)
             if pattern.startswith("re:"):
-                self._expressions.append(_compiled(pattern[3:], stated))
+                expressions.append((_rarest(_needed_words(pattern[3:])), _compiled(pattern[3:], stated)))
             elif "*" in pattern:
-                self._expressions += [re.compile(fnmatch.translate(glob)) for glob in (pattern, f"{pattern}.*")]
+                word = _rarest(re.findall(r"\w+", pattern.partition("[")[0]))
+                expressions += [(word, re.compile(fnmatch.translate(glob))) for glob in (pattern, f"{pattern}.*")]
             else:
                 self._names.add(pattern.strip("."))
-            if len(self._expressions) > 2 * MAX_WILDCARD_PATTERNS:
+            if len(expressions) > 2 * MAX_WILDCARD_PATTERNS:
                 raise LoadError(f"the quantization block has over {MAX_WILDCARD_PATTERNS} wildcards", "merge them")
+        self._by_word: dict[str, list[re.Pattern[str]]] = {}
+        """A name is tried only on the expressions whose word it has, or thousands of each would take seconds."""
+        for word, expression in expressions:
+            self._by_word.setdefault(word, []).append(expression)
 
     def match(self, matrix: Matrix) -> bool:
         return any(map(self._matches, matrix.names))
@@ -127,7 +132,21 @@ class Patterns:
     def _matches(self, name: str) -> bool:
         words = name.split(".")
         runs = (".".join(words[start:end]) for end in range(len(words), 0, -1) for start in range(end))
-        return not self._names.isdisjoint(runs) or any(expression.match(name) for expression in self._expressions)
+        possible = (expression for word, own in self._by_word.items() if word in name for expression in own)
+        return not self._names.isdisjoint(runs) or any(expression.match(name) for expression in possible)
+
+
+def _needed_words(expression: str) -> list[str]:
+    """Some that every match contains: those before its first group or class, unless it has flags or alternatives."""
+    if re.search(r"\(\?[^:]", expression) or "|" in re.sub(r"\([^()\\[]*\)", "", expression):
+        return []
+    plain = re.split(r"[([]|\\\w", expression.replace("{", "?("), maxsplit=1)[0]
+    return re.findall(r"\w+(?![*?])", plain)
+
+
+def _rarest(words: list[str]) -> str:
+    """A layer's number, if there is one. Every name contains the empty word."""
+    return max(words, key=lambda word: (word.isdigit(), len(word)), default="")
 
 
 def _compiled(expression: str, stated: str) -> re.Pattern[str]:

@@ -1,8 +1,12 @@
 """Quantization blocks, in the shapes that their tools write."""
 
+import types
+
 import pytest
 
 from infer.plugin import LoadError
+from infer.plugins.huggingface import modules
+from infer.plugins.huggingface.modules import Matrix, Patterns
 
 
 def formats(members):
@@ -236,3 +240,29 @@ def test_what_is_not_understood_is_named(imported, configs, block, message):
 def test_only_a_checkpoint_with_blocks_of_scales_keeps_the_default(configs, imported, block, side):
     members = imported(configs["llama"] | {"quantization_config": block})
     assert (members.partition("scale_block = ")[2].split() or [None])[0] == side
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        r".*layers\.120?\.",
+        r".*layers\.123*\.",
+        r".*layers\.123{0,1}\.",
+        r".*layers\.\d2\.",
+        r".*layers\.[0-9]2\.",
+        r".*layers\.(7|12)\.",
+        r".*layers\.7\.|.*up_proj",
+        r".*layers\.7[(]|.*up_proj[)]?",
+        r"(?i).*LAYERS",
+    ],
+)
+def test_an_expression_matches_a_name_without_its_optional_words(expression):
+    assert Patterns([f"re:{expression}"]).match(Matrix(("model.layers.12.mlp.up_proj",), "weights", 1))
+
+
+def test_a_name_is_tried_only_on_the_patterns_of_its_layer(monkeypatch):
+    tried = []
+    monkeypatch.setattr(modules, "_compiled", lambda *_: types.SimpleNamespace(match=tried.append))
+    patterns = Patterns([rf"re:.*layers\.{index // 39}\.part{index}$" for index in range(3900)])
+    assert not patterns.match(Matrix(("model.layers.7.mlp.up_proj",), "weights", 1))
+    assert len(tried) == 39
