@@ -7,7 +7,7 @@ import attrs
 from infer.compiler.ir.added_fields import added_field
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Number
-from infer.dsl.fields import count, quantity, share
+from infer.dsl.fields import count, quantity, share, text
 from infer.dsl.schema import Block, kind
 
 if TYPE_CHECKING:
@@ -127,6 +127,7 @@ class Workload(Block):
         default=1,
         minimum=0.01,
     )
+    caveat: str | None = text("A warning that is printed with every result on this workload.")
     user_requests: "Workload | None" = None
     """Where a technique has made these calls out of a user's requests. Only those prompts can hit a prefix cache."""
 

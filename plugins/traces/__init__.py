@@ -1,6 +1,7 @@
 """The `trace` base of a workload, and of a traffic class."""
 
 import contextlib
+import json
 import math
 import stat
 from pathlib import Path
@@ -27,17 +28,8 @@ class TraceLengths(Loader):
         trace = _read(self.file, timed=False)
         if trace.hashes is not None:
             with contextlib.suppress(LoadError):  # Lengths and prefixes need no timestamps.
-                trace = _read(self.file)
-        fields = {"max_length": float((trace.inputs + trace.outputs).max()), **reuse_fields(trace)}
-        fields |= {"input": trace.inputs.mean(), "output": trace.outputs.mean()}
-        # The turns explain a part of the prompts' variance. Only the tokens that users add bring the rest.
-        turns, growth = fields.get("turns", 1.0), fields.get("growth", 0.0)
-        added = fields["input"] - fields.get("prefix", 0.0) - (turns - 1) / 2 * fields["output"]
-        fields["input_sigma"] = _sigma(trace.inputs.var() - growth**2 * (turns**2 - 1) / 12, added)
-        fields["output_sigma"] = _sigma(trace.outputs.var(), fields["output"])
-        if len(replies := trace.outputs[trace.outputs > 1]):  # Real traces have far more short ones than a log-normal.
-            fields["short_output"] = np.percentile(replies, 2.5)
-        return "\n".join(f"{name} = {value:.9f}{' s' * (name == 'pause')}" for name, value in fields.items())
+                trace = trace if (timed := _read(self.file)).arrivals is None else timed
+        return _workload(trace)
 
 
 @kind("trace")
@@ -50,7 +42,24 @@ class TraceTraffic(Loader):
     def load(self) -> str:
         if self.file is None:
             raise LoadError("a `trace` traffic class needs a file", 'add `file = "requests.csv"`')
-        return f"{daily_fields(_read(self.file))}\nworkload {{\n{TraceLengths(file=self.file).load()}\n}}"
+        trace = _read(self.file)
+        return f"{daily_fields(trace)}\nworkload {{\n{_workload(trace)}\n}}"
+
+
+def _workload(trace: Trace) -> str:
+    fields = {"max_length": float((trace.inputs + trace.outputs).max()), **reuse_fields(trace)}
+    fields |= {"input": trace.inputs.mean(), "output": trace.outputs.mean()}
+    # The turns explain a part of the prompts' variance. Only the tokens that users add bring the rest.
+    turns, growth = fields.get("turns", 1.0), fields.get("growth", 0.0)
+    added = fields["input"] - fields.get("prefix", 0.0) - (turns - 1) / 2 * fields["output"]
+    fields["input_sigma"] = _sigma(trace.inputs.var() - growth**2 * (turns**2 - 1) / 12, added)
+    fields["output_sigma"] = _sigma(trace.outputs.var(), fields["output"])
+    if len(replies := trace.outputs[trace.outputs > 1]):  # Real traces have far more short ones than a log-normal.
+        fields["short_output"] = np.percentile(replies, 2.5)
+    members = [f"{name} = {value:.9f}{' s' * (name == 'pause')}" for name, value in fields.items()]
+    if notes := " ".join(trace.notes):  # They quote the file's name and headings, which may hold anything.
+        members.append(f"caveat = {json.dumps(''.join(filter(str.isprintable, notes)), ensure_ascii=False)}")
+    return "\n".join(members)
 
 
 def _read(file: str, timed: bool = True) -> Trace:

@@ -100,3 +100,9 @@ def test_a_trace_gives_the_peak_and_the_curve(flat, tmp_path):
     rates = [period.pools["main"].rates["logged"] for period in spec.compile(only="it").days["it"]]
     assert rates == pytest.approx([0.01] * 6 + [0.1] * 6 + [0.05] * 12, rel=0.01)
     assert "covers 2.0 hours" in errors(flat + trace(tmp_path / "short.csv", [100, 100]))
+
+
+def test_a_later_class_has_its_traces_notes(flat, tmp_path):
+    text = flat + trace(path := tmp_path / "day.csv", [36] * 24)
+    path.write_text(path.read_text() + "5,100,0\n")
+    assert sum("Left out: 1 of" in note for note in infer.loads(text).compile(only="it").notes) == 1

@@ -8,7 +8,7 @@ import pytest
 import infer
 from infer.compiler.measurements import trace_streams, trace_tables, traces
 from infer.plugin import LoadError, Trace
-from support import DENSE, errors, reference, variant
+from support import DENSE, errors, notes_of, reference, variant
 
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
 SAME = {
@@ -202,3 +202,15 @@ def test_block_hashes_in_a_table_are_said_to_be_unused(tmp_path):
     path = tmp_path / "trace.csv"
     path.write_text('arrived_at,num_prefill_tokens,num_decode_tokens,block_hash_ids\n0.5,32,3,"[1, 2]"\n')
     assert "`block_hash_ids` of trace.csv are not used" in Trace.read(path).notes[0]
+
+
+def test_a_workload_has_its_traces_notes_but_for_those_on_the_load(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "t.csv").write_text('input,output,"cache""read\\input\ttokens"\n500,200,9000\n500,0,0\n')
+    (note,) = (note for note in notes_of('workload : trace { file = "t.csv" }') if note.startswith("`trace`"))
+    assert "Left out: 1 of" in note
+    assert '`cache"read\\inputtokens` in t.csv is not used' in note
+    assert "Left out" not in str(notes_of('workload : trace { file = "t.csv", caveat = none }'))
+    records = [{"input_length": 600, "output_length": 9, "hash_ids": [0, n]} for n in range(1, 4)]
+    (tmp_path / "t.json").write_text(json.dumps(records))
+    assert "column of times" not in str(notes_of('workload : trace { file = "t.json" }'))
