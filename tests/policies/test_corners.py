@@ -18,6 +18,8 @@ CORNERS = {
     "workload { input = 600, output = 23, concurrency = 33 }, serve.batch = 128",
     "uneven replies in rounds, static": "serve : static { batch = 8 }, shard.replicas = 4, "
     "workload { input = 500, output = 300, output_sigma = 0.6, concurrency = 16, rounds = 40 }",
+    "uneven prompts in a prefill pipeline": "serve : disaggregated { prefill.shard { tensor = 1, pipeline = 8 } }, "
+    "workload { input = 1300, input_sigma = 0.8, output = 28, output_sigma = 0.6, concurrency = 4 }",
     "prefills first in a pipeline": "engine = sglang, shard { tensor = 2, pipeline = 4 }, "
     "workload { input = 1500, output = 32, spread = 0.5, concurrency = 12 }",
 }

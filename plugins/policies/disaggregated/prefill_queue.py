@@ -3,7 +3,16 @@
 import attrs
 
 from infer.plugin import Number, Replica, Step, Workload, jnp
-from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, all_busy, queue_wait, root, shows_in_p99
+from infer.plugins.policies.queueing.queues import (
+    MAX_LOAD,
+    Delay,
+    all_busy,
+    expected_min,
+    queue_wait,
+    root,
+    saturating,
+    shows_in_p99,
+)
 from infer.plugins.policies.queueing.steps import chunk_count, mixed_step
 from infer.plugins.policies.queueing.tails import long_prompt_tail
 
@@ -81,6 +90,24 @@ class PrefillQueue:
         length = jnp.minimum(length, jnp.maximum(own.prompts_per_step * own.chunks / own.ranks, 1.0))
         return root(1 + own.straggling * (1 - 1 / own.ranks) * (self.work / self.solo_time) ** 2 * (length**2 - 1))
 
+    def _behind_longer(self, rate: Number, workload: Workload) -> Number:
+        """No micro-batch overtakes another, so a prompt leaves a pipeline at the pace of the longest chunk in it."""
+        own, lengths = self.chunking, workload.inputs
+        longest = lengths.largest_of(1 + rate * self.solo_time * (1 - 1 / own.stages))
+        budget, deviation = jnp.maximum(own.prompts_per_step * own.chunks / own.ranks, 1.0), root(lengths.square - 1)
+        longer = expected_min(longest, budget, deviation) - expected_min(1.0, budget, deviation)
+        return own.straggling * longer * self.solo_chunk_work
+
+    def in_convoy(self, others: Number) -> Number:
+        """What that many others, which come at the same instant, add to a prompt's pass through a pipeline."""
+        room, stages = self.full_step_time - self.solo_chunk_time + 1e-12, self.chunking.stages
+        return (1 - 1 / stages) * saturating(others * stages / self.peak_rate, room)
+
+    def leaving_together(self, rate: Number) -> Number:
+        """The other prompts that end in the same step as a given one: those that came during a step before."""
+        arrived = self.busy(rate) * rate * self.mean_step_time(rate) / self.chunking.stages
+        return jnp.minimum(arrived, jnp.maximum(self.chunking.prompts_per_step - 1, 0.0))
+
     def load(self, rate: Number) -> Number:
         return jnp.minimum(rate / self.peak_rate, MAX_LOAD)
 
@@ -121,5 +148,7 @@ class PrefillQueue:
         room = jnp.maximum(self.full_step_time - self.solo_chunk_time, self.full_step_time * load / 2) + 1e-12
         arrived = [load / (1 + load) * (2 * stages - 1) * time for time in (wait.mean, wait.p99)]
         filled, filled_p99 = (time * room / (time + room) for time in arrived)
-        own = Delay(self.solo_time, long_prompt_tail(self.solo_time, self.work, workload))
+        own = Delay(
+            self.solo_time + self._behind_longer(rate, workload), long_prompt_tail(self.solo_time, self.work, workload)
+        )
         return own + Delay(wait.mean + filled, wait.excess + filled_p99 - filled)

@@ -20,6 +20,11 @@ from infer.plugins.policies.queueing.queues import (
 from infer.plugins.policies.queueing.steps import decode_step
 from infer.plugins.policies.queueing.tails import Z_90, slot_tail
 
+_IN_ROUNDS, _BY_CHANCE = 0.8, 0.13
+"""The share of a decode replica's clients that send together, in a run of `rounds` and in an endless one. Tuned."""
+_PARTING = 1.3
+"""That share halves where the deviation of replies is one over this, in steps. Tuned."""
+
 
 @as_tree
 @attrs.frozen
@@ -43,8 +48,9 @@ class RateMatching:
         self._steps = jnp.maximum(workload.output - 1, 1e-3) / self._pool.gain
 
     def open_loop(self, offered: Number) -> Service:
-        # The least loaded replica takes a request, so the replicas share what it adds to the batch.
-        fullest, decode = self._steady_state(lambda *_: offered, own=1 / self._replicas)
+        # The least loaded replica takes a request, so the replicas share what its prefill step adds to the batch.
+        with_it = 1 + self._prefill.leaving_together(offered)
+        fullest, decode = self._steady_state(lambda *_: offered, own=with_it / self._replicas)
         decode_peak, prefill_peak = self._slots / (self._steps * fullest.time), self._prefill.peak_rate
         rate = jnp.minimum(offered, MAX_LOAD * jnp.minimum(prefill_peak, decode_peak))
         step_rate = rate / self._replicas * self._steps
@@ -65,6 +71,11 @@ class RateMatching:
         others = (clients - 1) / clients  # The arrival theorem: a request queues only behind other clients' requests.
         most = jnp.clip(clients / self._replicas, 1.0, slots)
 
+        # Clients with equal replies that once share a prefill come back together, and in a run of rounds all have.
+        apart = _PARTING * root(workload.outputs.square - 1 + self._pool.gain - 1) * steps
+        together = jnp.where(workload.rounds > 0, _IN_ROUNDS, _BY_CHANCE) / (1 + apart)
+        convoy = prefill.queue.in_convoy(together * (most - 1))
+
         def request_rate(step: LinearizedStep, near: Number) -> Number:
             """Solves Little's law: rate = clients / (TTFT(rate) + decode time(rate))."""
             prefill_time = prefill.mean_latency_near(near * others)
@@ -72,6 +83,7 @@ class RateMatching:
             def too_fast(rate: Number) -> Number:
                 batch = jnp.clip(step.occupancy(rate / self._replicas * steps, own=0.0), 1.0, slots)
                 ttft = self._entry(step, batch - 1).mean + prefill_time(rate * others)
+                ttft += convoy * (1 - rate / prefill.peak_rate)
                 return rate - clients / (ttft + steps * step(batch))
 
             return solve(too_fast, 1e-9, jnp.minimum(prefill.peak_rate, self._replicas * most / (steps * step(most))))
