@@ -118,6 +118,7 @@ class Gpu(Chip):
         arithmetic = kernel.flops / kernel.peak
         each = self.kernel_time
         memory: Number
+        compute: Number
         if kernel.category == "attention":
             narrowing = 1 + jnp.clip(2 - kernel.bits / 8, 0.0, 1.0) * (self.narrow_cache_efficiency - 1)
             memory = read * engine.attention_factor / (self.cache_efficiency * narrowing)

@@ -20,8 +20,6 @@ _HOLD_REACH, _HOLD_SHARPNESS = 0.7, 1.5
 """A reply of K steps meets the share exp(-(0.7 H / K)^1.5) of later runs, where a hold lasts H steps. Tuned."""
 _LONG_RUNS, _EARLY_IN_GROUP = 1.3, 2.7
 """More prompts are in long runs than in short ones, and most of a held group are done before its last step. Tuned."""
-_WEIBULL = 1.0
-"""A Weibull variable's shape is about this over its relative deviation."""
 _STARVED = 0.75
 """At the load u, starved decoding takes u^-this times a full replica's ITL. A batch that stayed full gives 1. Tuned."""
 _MIN_HEADROOM = 0.05
@@ -73,7 +71,8 @@ def _rest_of_run(steps: Steps, count: Number) -> Number:
 def _meets_another(stream: Stream, steps: Steps, count: Number) -> Number:
     """Even arrivals spare a request that ends before the next is due: a Weibull gap's chance over an exponential's."""
     stay = jnp.minimum(steps.mix.rate * (steps.own_time + count * steps.decode.time), 1.0)
-    shape = jnp.maximum(_WEIBULL / root(stream.gaps + steps.mix.square + stream.workload.outputs.square - 2), 1.0)
+    # A Weibull variable's shape is about one over its relative deviation.
+    shape = jnp.maximum(1 / root(stream.gaps + steps.mix.square + stream.workload.outputs.square - 2), 1.0)
     return jnp.expm1(-(stay**shape)) / jnp.expm1(-stay)
 
 
