@@ -118,6 +118,6 @@ def test_no_collective_beats_the_sum_of_a_chips_links(chips, data, pattern, grou
 
 @pytest.mark.parametrize(("name", "fixed", "moving", "share"), [("h100_sxm", 5.4, 1 / 0.225, 2), ("l40s", 7, 62.5, 0)])
 def test_middling_messages_are_slower_except_on_pcie(chips, name, fixed, moving, share):
-    chip = attrs.evolve(chips[name], collective_time=5e-6, link_efficiency=0.5, link_softness=2.0)
+    chip = attrs.evolve(chips[name], collective_time=5e-6, link_efficiency=0.5, link_softness=2.0, group_softness=0.0)
     seconds = float(chip.collective(Collective("test", "all_reduce", 1e6, 2.0), ENGINE).total)
     assert 1e6 * seconds == approx(fixed + moving + share * (fixed * moving) ** 0.5, rel=1e-5)
