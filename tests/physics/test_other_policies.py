@@ -57,8 +57,11 @@ def test_a_full_decode_pool_sets_the_rate_and_clients_queue(served):
 
 
 def test_the_decode_pools_batch_follows_from_littles_law(served):
-    """Decoding the others takes 10% of the time. Their number is Poisson, stretched by the same share."""
-    found, step = served(f"{POOLS}, workload.rate = 10 req/s"), 0.0101 / 0.9
+    """Decoding the others takes 10% of the time. Their number is Poisson, stretched by the same share.
+
+    A fifth of the prompts come during a prefill step of 20 ms, and then share the next with the 0.2 others that did.
+    """
+    found, step = served(f"{POOLS}, workload.rate = 10 req/s"), (0.01 + 1e-4 * (1 + 0.2 * 0.2)) / 0.9
     assert [found["tpot"], found["running"], found["utilization"]] == approx([step, 1000 * step, 10 / 50], rel=1e-4)
     assert found["tpot_p99"] - found["tpot"] == approx(1e-4 * Z * sqrt(1000 * step / 0.9), rel=1e-3)
 

@@ -103,7 +103,7 @@ class Sharing:
         self.prefilling = jnp.maximum(count.mixes * by_chance, aligned)  # The requests in the mean mixed step.
         self._variance = by_chance * (met - by_chance) * jnp.minimum(self.prefilling / by_chance, 1.0) ** 2
         self.seen_on_arrival = jnp.maximum(met, aligned)  # Those in a new request's step, with itself.
-        self.held_steps = hold.steps
+        self.held_steps = hold.steps * jnp.maximum(1 - (by_chance - 1) / (hold.joined + 1e-9), 0.0)
         self.mixed_steps = n / mixed.prompts(self.prefilling)  # M
         self._run = jnp.minimum(steps, self.mixed_steps)
         self.followed = jnp.minimum(self.mixed_steps / count.window, 1.0) * (1 - self.prefilling / n)
