@@ -36,10 +36,8 @@ class Stream:
         # The most that a replica finishes is what an endless queue of clients gets from it.
         full = functools.partial(cycle, admission.replica, workload, admission.slots, True)
         cycles = jax.vmap(full)(jnp.asarray([1.0, 0.0]))
-        self.saturated, uncrowded = (
-            with_preemptions(pick(cycles, 0), admission, workload, admission.cap),
-            pick(cycles, 1),
-        )
+        crowded, uncrowded = pick(cycles, 0), pick(cycles, 1)
+        self.saturated = with_preemptions(crowded, admission, workload, admission.cap)
         self.congested = admission.slots / self.saturated.period
         # With free slots none is preempted and a prompt can choose its rank, for as long as no burst takes them all.
         calm = (_CALM_SHARE - _CALM_DEVIATIONS / jnp.sqrt(admission.slots)) * admission.slots / uncrowded.period

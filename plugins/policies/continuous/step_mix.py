@@ -6,12 +6,11 @@ import attrs
 
 from infer.plugin import Number, as_tree, jnp, solve
 from infer.plugins.policies.continuous.gathering import Gathering
+from infer.plugins.policies.queueing.fixed_point import MAX_FEEDBACK
 from infer.plugins.policies.queueing.queues import MAX_LOAD, at_most, busy_period, emptiness
 
 _BACKLOG = 1.8
 """A backlog keeps a run of mixed steps going with a probability near load^this. Tuned."""
-_MAX_FEEDBACK = 0.95
-"""Keeps the variance of a step finite where each prompt's work gathers one more prompt."""
 
 
 @as_tree
@@ -94,8 +93,7 @@ class StepMix:
     @functools.cached_property
     def pausing(self) -> Number:
         """The chance that decode steps follow a run: no prompt came in its last step, or too few."""
-        arrivals, mixing = self.arrivals * self.bubble, self._mixing
-        return jnp.exp(-emptiness(arrivals, mixing)) + self.hold.share * self.hold.too_few(arrivals, mixing)
+        return self._none_came + self.hold.share * self.hold.too_few(self._in_last_step, self._mixing)
 
     @property
     def in_a_row(self) -> Number:
@@ -118,9 +116,18 @@ class StepMix:
     @functools.cached_property
     def _pause(self) -> tuple[Number, Number]:
         """What comes in the decode steps after a run: until a first prompt waits, and while that is held."""
-        arrivals, mixing = self.arrivals * self.bubble, self._mixing
-        held = self.hold.joining(arrivals, mixing, self.rate * self.decode_time)
-        return jnp.exp(-emptiness(arrivals, mixing)) * self._by_chance, held
+        held = self.hold.joining(self._in_last_step, self._mixing, self.rate * self.decode_time)
+        return self._none_came * self._by_chance, held
+
+    @property
+    def _in_last_step(self) -> Number:
+        """The arrivals in the last step of a run, while a pipeline also drains."""
+        return self.arrivals * self.bubble
+
+    @functools.cached_property
+    def _none_came(self) -> Number:
+        """The chance that no prompt came in that step."""
+        return jnp.exp(-emptiness(self._in_last_step, self._mixing))
 
     @functools.cached_property
     def _ending(self) -> Number:
@@ -140,7 +147,7 @@ class StepMix:
         A long step gathers more prompts for the next, which amplifies the variance as in an AR(1) process.
         """
         own = self.uneven + (self.slope / self.time / self.chunks) ** 2 * self.count_variance
-        return self._from_gaps(self.arrivals) + own / (1 - jnp.minimum(self.rate * self.slope, _MAX_FEEDBACK) ** 2)
+        return self._from_gaps(self.arrivals) + own / (1 - jnp.minimum(self.rate * self.slope, MAX_FEEDBACK) ** 2)
 
     def _from_gaps(self, arrivals: Number) -> Number:
         """A large count varies by `gaps` times its mean."""

@@ -46,6 +46,11 @@ class Chunking:
         )
         return cls(chunks, prompts, ranks, stages, passes, decoder.site.on_busiest_rank(0.0, 1.0))
 
+    @property
+    def budget(self) -> Number:
+        """A rank's token budget, in units of the mean prompt's chunk."""
+        return jnp.maximum(self.prompts_per_step * self.chunks / self.ranks, 1.0)
+
     def steps(self, workload: Workload) -> tuple[Step, Step]:
         """A step with one chunk of one prompt, and a step whose token budget is full."""
         solo, full = mixed_step(workload, 0.0, 1 / self.chunks, 1.0), self.prompts_per_step
@@ -87,15 +92,15 @@ class PrefillQueue:
     def _slowdown(self, length: Number) -> Number:
         """The factor on a step from one rank's prompt of that relative length, of which it takes at most a chunk."""
         own = self.chunking
-        length = jnp.minimum(length, jnp.maximum(own.prompts_per_step * own.chunks / own.ranks, 1.0))
+        length = jnp.minimum(length, own.budget)
         return root(1 + own.straggling * (1 - 1 / own.ranks) * (self.work / self.solo_time) ** 2 * (length**2 - 1))
 
     def _behind_longer(self, rate: Number, workload: Workload) -> Number:
         """No micro-batch overtakes another, so a prompt leaves a pipeline at the pace of the longest chunk in it."""
         own, lengths = self.chunking, workload.inputs
         longest = lengths.largest_of(1 + rate * self.solo_time * (1 - 1 / own.stages))
-        budget, deviation = jnp.maximum(own.prompts_per_step * own.chunks / own.ranks, 1.0), root(lengths.square - 1)
-        longer = expected_min(longest, budget, deviation) - expected_min(1.0, budget, deviation)
+        deviation = root(lengths.square - 1)
+        longer = expected_min(longest, own.budget, deviation) - expected_min(1.0, own.budget, deviation)
         return own.straggling * longer * self.solo_chunk_work
 
     def in_convoy(self, others: Number) -> Number:

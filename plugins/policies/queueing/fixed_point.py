@@ -11,8 +11,8 @@ _Priced = TypeVar("_Priced")
 
 _NEWTON_ROUNDS = 4
 """Step times are nearly linear in the batch, so a few rounds are enough."""
-_MAX_FEEDBACK = 0.95
-"""Keeps the variance of the batch, which grows as 1 / (1 - feedback), finite at saturation. Tuned."""
+MAX_FEEDBACK = 0.95
+"""Keeps the variance of a batch or a step, which grows as 1 / (1 - feedback), finite at saturation. Tuned."""
 
 
 @as_tree
@@ -43,7 +43,7 @@ class LinearizedStep:
 
     def feedback(self, rate: Number) -> Number:
         """The sequences that one more sequence adds to the batch, by slowing it down."""
-        return jnp.minimum(rate * self.slope, _MAX_FEEDBACK)
+        return jnp.minimum(rate * self.slope, MAX_FEEDBACK)
 
 
 def larger(batch: Number) -> Number:
