@@ -12,6 +12,7 @@ import numpy as np
 
 import infer
 from infer._api.spec import registry
+from infer.compiler.runtime.batched import _one_traceback
 from infer.compiler.runtime.evaluated import Points, evaluate_all
 from infer.compiler.runtime.programs import trace
 
@@ -48,22 +49,14 @@ def sloped(points, precision=np.float64):
 
 
 @functools.cache
-def traced(shape):
-    facts = []
-
-    def rows(*numbers):
-        found, outputs = trace(shape, numbers)
-        facts.append(outputs)
-        return [jax.numpy.asarray(row, float) for row in found]
-
-    with jax.enable_x64(True):
-        return jax.make_jaxpr(rows)(*np.ones(shape.size)), facts[0]
-
-
-@functools.cache
 def _with_slopes(shape):
-    rows = jax.extend.core.jaxpr_as_fun(traced(shape)[0])
-    with jax.enable_x64(True):
+    """By plain JAX, without the shortcuts that a tape's trace takes."""
+
+    def formulas(*numbers):
+        return [jax.numpy.asarray(row, float) for row in trace(shape, numbers)[0]]
+
+    with jax.enable_x64(True), _one_traceback():
+        rows = jax.extend.core.jaxpr_as_fun(jax.make_jaxpr(formulas)(*np.ones(shape.size)))
         return jax.make_jaxpr(functools.partial(jax.jvp, rows))(*[tuple(np.ones(shape.size))] * 2)
 
 

@@ -105,6 +105,7 @@ def _fixed(inputs: Sequence[Any], free: frozenset[int] = frozenset()) -> Fixed:
 
 
 def _traced(structure: Structure, point: Callable[..., tuple[Any, Any]], rows: Sequence[int]) -> tuple[Any, Any]:
+    from infer.compiler.runtime.shortcuts import shortcuts
     from infer.compiler.runtime.unrolling import UnsupportedError, unrolled
     from infer.compiler.runtime.xla import Untaped
 
@@ -116,7 +117,7 @@ def _traced(structure: Structure, point: Callable[..., tuple[Any, Any]], rows: S
             metadata.append(own)
             return [jnp.asarray(result, float).reshape(()) for result in found]
 
-    with jax.enable_x64(True), _one_traceback():
+    with jax.enable_x64(True), _one_traceback(), shortcuts():
         closed = jax.make_jaxpr(results)(*([np.float64(1)] * count for count in rows))
     try:
         return unrolled(closed), metadata[0]

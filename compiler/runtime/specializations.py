@@ -26,10 +26,12 @@ class Specializations:
 
     def tape_for(self, fixed: Fixed, count: int) -> Tape:
         """The shortest that is right for these points. It makes their own once as much time as that takes has gone."""
+        if (own := self._tapes.get(fixed)) is not None:
+            return own
         usable = [tape for known, tape in self._tapes.items() if known <= fixed]
         tape = min(usable, key=lambda tape: len(tape.instructions), default=self.whole)
         self._spent[hash(fixed)] += _CALL + count
-        if fixed not in self._tapes and self._spent[hash(fixed)] > (_FURTHER if usable else _FIRST):
+        if self._spent[hash(fixed)] > (_FURTHER if usable else _FIRST):
             tape = tape.specialized(dict(fixed), self.recorder)
             self._tapes = dict([*self._tapes.items(), (fixed, tape)][-_KEPT:])
         return tape

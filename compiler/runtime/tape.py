@@ -4,6 +4,7 @@ Each value is one number, or an array with an entry for each point. So what no s
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -19,6 +20,12 @@ Instruction: TypeAlias = tuple[str, tuple[int, ...]]
 
 _COMMUTATIVE = frozenset(("add", "mul", "max", "min", "eq", "ne", "and", "or"))
 _IDENTITIES = {"add": 0.0, "sub": 0.0, "mul": 1.0, "div": 1.0, "pow": 1.0}
+_ON_ARRAYS = {name: opcode.function for name, opcode in OPCODES.items()}
+_ON_SCALARS: Mapping[str, Callable[..., Any]] = _ON_ARRAYS | {
+    "max": lambda a, b: a if a > b or a != a else b,
+    "min": lambda a, b: a if a < b or a != a else b,
+}
+"""NumPy takes ten times as long over these as over a sum. A NaN passes, as it does there."""
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -87,12 +94,9 @@ class Tape:
         """Recorded again with some inputs at fixed values, and without all that these make constant or unused."""
         recorder = kind(self.inputs)
         inputs = [recorder.constant(fixed[slot]) if slot in fixed else slot for slot in range(self.inputs)]
-        slots = [*inputs, *map(recorder.constant, self.constants)]
         with np.errstate(all="ignore"):
-            for opcode, operands in self.instructions:
-                slots.append(recorder.record(opcode, *map(slots.__getitem__, operands)))
-        kept = self.outputs if outputs is None else [self.outputs[output] for output in outputs]
-        return recorder.finish([slots[slot] for slot in kept])
+            found = recorder.replay(self, inputs)
+        return recorder.finish(found if outputs is None else [found[output] for output in outputs])
 
     @functools.cached_property
     def _constants(self) -> list[np.float64]:
@@ -106,10 +110,13 @@ class Tape:
 
     def _values(self, inputs: Sequence[Any], functions: Mapping[str, Callable[..., Any]] | None = None) -> list[Any]:
         values = [*inputs, *(self._constants if functions is None else self.constants)]
-        functions, read = functions or {name: opcode.function for name, opcode in OPCODES.items()}, values.__getitem__
+        functions = functions or (_ON_SCALARS if all(type(each) is np.float64 for each in inputs) else _ON_ARRAYS)
         with np.errstate(all="ignore"):
             for opcode, operands in self.instructions:
-                values.append(functions[opcode](*map(read, operands)))
+                if len(operands) == 2:  # Most are, and unpacking them takes longer than a scalar's arithmetic.
+                    values.append(functions[opcode](values[operands[0]], values[operands[1]]))
+                else:
+                    values.append(functions[opcode](*map(values.__getitem__, operands)))
         return values
 
     @functools.cached_property
@@ -163,7 +170,17 @@ class Recorder:
             self.constants[slot] = value
         return slot
 
-    def record(self, opcode: str, *operands: int) -> int:
+    def replay(self, tape: Tape, inputs: Sequence[int]) -> list[int]:
+        """Records another tape's instructions on these slots, and gives the slots of its outputs."""
+        slots, record = [*inputs, *map(self.constant, tape.constants)], self.record
+        for opcode, operands in tape.instructions:
+            if len(operands) == 2:
+                slots.append(record(opcode, (slots[operands[0]], slots[operands[1]])))
+            else:
+                slots.append(record(opcode, tuple(map(slots.__getitem__, operands))))
+        return [slots[slot] for slot in tape.outputs]
+
+    def record(self, opcode: str, operands: tuple[int, ...]) -> int:
         if opcode in _COMMUTATIVE and operands[0] > operands[1]:
             operands = operands[::-1]
         instruction = opcode, operands
@@ -176,19 +193,19 @@ class Recorder:
 
     def finish(self, outputs: Sequence[int]) -> Tape:
         """Without what the outputs do not need."""
-        needed = set(outputs)
+        needed, kept = set(outputs), dict[int, Instruction]()
         for slot in range(len(self._entries) - 1, -1, -1):
             if slot in needed and (entry := self._entries[slot]):
                 needed.update(entry[1])
+                kept[slot] = entry
         constants = [slot for slot in self.constants if slot in needed]
-        kept = {slot: entry for slot, entry in enumerate(self._entries) if entry and slot in needed}
-        moved = {old: new for new, old in enumerate([*range(self._inputs), *constants, *kept])}.__getitem__
-        return Tape(
-            self._inputs,
-            tuple(self.constants[slot] for slot in constants),
-            tuple((opcode, tuple(map(moved, operands))) for opcode, operands in kept.values()),
-            tuple(map(moved, outputs)),
-        )
+        moved = dict(zip([*range(self._inputs), *constants, *reversed(kept)], itertools.count()))
+        instructions = [
+            (opcode, (moved[old[0]], moved[old[1]]) if len(old) == 2 else tuple(map(moved.__getitem__, old)))
+            for opcode, old in reversed(kept.values())
+        ]
+        values = tuple(self.constants[slot] for slot in constants)
+        return Tape(self._inputs, values, tuple(instructions), tuple(moved[slot] for slot in outputs))
 
     def _folded(self, opcode: str, operands: tuple[int, ...]) -> int | None:
         """The slot that already holds the result, if any does."""
@@ -199,7 +216,8 @@ class Recorder:
         if first is None and last is None:
             return operands[0] if opcode in ("max", "min") and operands[0] == operands[1] else None
         if first is not None and last is not None:
-            return self.constant(OPCODES[opcode].function(*map(np.float64, (first, last)[: len(operands)])))
+            function, first = _ON_SCALARS[opcode], np.float64(first)
+            return self.constant(function(first, last) if len(operands) == 2 else function(first))
         if opcode in ("mul", "div") and (first == 0 or (opcode == "mul" and last == 0)):
             return self.constant(0.0)
         identity = _IDENTITIES.get(opcode, math.nan)

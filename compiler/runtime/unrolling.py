@@ -5,7 +5,7 @@ An array here holds the slots of its elements, so that NumPy itself can slice, s
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,11 +55,20 @@ _REARRANGEMENTS: Mapping[str, Callable[..., Any]] = {
 
 
 def unrolled(closed: Any) -> Tape:
-    """For a jaxpr whose arguments and results are scalars."""
-    unroller = _Unroller(Recorder(len(closed.in_avals)))
+    """Its inputs and outputs are the elements of the jaxpr's arguments and results, in order."""
+    unroller = _Unroller(Recorder(count := sum(aval.size for aval in closed.in_avals)))
     with np.errstate(all="ignore"):
-        outputs = unroller.call(closed, list(np.arange(len(closed.in_avals))))
-    return unroller.recorder.finish([int(slot) for slot in outputs])
+        outputs = unroller.call(closed, _shaped(range(count), closed.in_avals))
+    return unroller.recorder.finish(_flattened(outputs))
+
+
+def _flattened(arrays: Sequence[Any]) -> list[int]:
+    return [int(slot) for slots in arrays for slot in (slots.flat if isinstance(slots, np.ndarray) else [slots])]
+
+
+def _shaped(slots: Iterable[int], avals: Sequence[Any]) -> list[Any]:
+    rest = iter(slots)
+    return [np.fromiter(rest, int, aval.size).reshape(aval.shape) if aval.shape else next(rest) for aval in avals]
 
 
 class _Unroller:
@@ -107,6 +116,8 @@ class _Unroller:
         return name != "round" or equation.params["rounding_method"].name == "TO_NEAREST_EVEN"
 
     def _constant(self, value: Any) -> Any:
+        if isinstance(value, float):
+            return self.recorder.constant(value)
         values = np.asarray(value, float)
         return (
             np.reshape([*map(self.recorder.constant, values.flat)], values.shape)
@@ -117,9 +128,9 @@ class _Unroller:
     def _each(self, opcode: str, *operands: Any) -> Any:
         record = self.recorder.record
         if np.ndarray not in map(type, operands):
-            return record(opcode, *map(int, operands))
+            return record(opcode, tuple(map(int, operands)))
         self._count(np.broadcast(*operands).size)
-        slots = np.asarray(np.frompyfunc(functools.partial(record, opcode), len(operands), 1)(*operands), int)
+        slots = np.asarray(np.frompyfunc(lambda *own: record(opcode, own), len(operands), 1)(*operands), int)
         return slots if slots.ndim else int(slots)
 
     def _count(self, elements: int) -> None:
@@ -203,9 +214,11 @@ class _Unroller:
             outer.aval.ndim == inner.ndim for outer, inner in zip(equation.outvars, body.out_avals, strict=True)
         )
         fixed, carry, rounds = operands[: whole - carried], list(operands[whole - carried : whole]), []
-        self._count(equation.params["length"] * len(body.eqns))
+        tape = unrolled(body)  # Once: replaying a tape is several times as fast as reading a jaxpr.
+        self._count(equation.params["length"] * max(len(tape.instructions), 1))
         for index in range(equation.params["length"])[::order]:
-            found = self.call(body, [*fixed, *carry, *(slots[index] for slots in operands[whole:])])
+            inputs = _flattened([*fixed, *carry, *(slots[index] for slots in operands[whole:])])
+            found = _shaped(self.recorder.replay(tape, inputs), body.out_avals)
             carry = found[:carried]
             rounds.append(found[carried:])
         return [*carry, *(np.stack(each[::order]) for each in zip(*rounds, strict=True))]

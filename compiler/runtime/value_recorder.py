@@ -69,20 +69,21 @@ class ValueRecorder(Recorder):
         super().__init__(inputs)
         self._ranges = dict.fromkeys(range(inputs), _ANY)
 
-    def constant(self, value: float) -> int:
-        slot = super().constant(value)
-        self._ranges[slot] = _ANY if math.isnan(value) else (self.constants[slot],) * 2
-        return slot
+    def _range(self, slot: int) -> Range:
+        """Of a slot that has none yet, which is a constant. Most constants are folded before theirs is wanted."""
+        value = self.constants[slot]
+        self._ranges[slot] = _ANY if math.isnan(value) else (value, value)
+        return self._ranges[slot]
 
     def _folded(self, opcode: str, operands: tuple[int, ...]) -> int | None:
-        if (slot := super()._folded(opcode, operands)) is not None:
+        if (slot := Recorder._folded(self, opcode, operands)) is not None:
             return slot
         first, last = operands[0], operands[-1]
         if opcode == "stop_gradient":
             return first
         if opcode == "sub" and first == last:
             return self.constant(0.0)
-        ranges = [*map(self._ranges.__getitem__, operands)]
+        ranges = [self._ranges.get(slot) or self._range(slot) for slot in operands]
         if opcode in ("max", "min") and (ranges[0][1] <= ranges[1][0] or ranges[1][1] <= ranges[0][0]):
             return last if (ranges[0][1] <= ranges[1][0]) == (opcode == "max") else first
         low, high = _RULES[opcode](*ranges) if opcode in _RULES else _ANY

@@ -4,12 +4,11 @@ import functools
 
 import numpy as np
 import pytest
-from interpreter import points_of, sloped, traced
+from interpreter import evaluated, points_of, sloped
 
 from infer._api.spec import registry
-from infer.compiler.runtime.batched import Program
-from infer.compiler.runtime.evaluated import Evaluated
-from infer.compiler.runtime.unrolling import unrolled
+from infer.compiler.runtime.programs import evaluator
+from infer.compiler.runtime.tape import Tape
 from infer.plugin import Attention, Chip, FeedForward, Policy, Technique
 
 COUNT = 300
@@ -132,11 +131,10 @@ def drawn(name):
 
 @functools.cache
 def taped(name):
-    """The program and its results, from the same trace that JAX differentiates. Every built-in formula fits a tape."""
-    points = drawn(name)
-    closed, outputs = traced(points.structure)
-    program = Program(unrolled(closed), outputs)
-    return program, Evaluated(points, outputs, program(points.rows()))
+    found = evaluated(drawn(name))
+    program = evaluator(found.points.structure)
+    assert isinstance(program.tape, Tape), "every built-in formula must fit a tape"
+    return program, found
 
 
 def test_the_shapes_hold_every_kind():

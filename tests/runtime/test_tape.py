@@ -67,6 +67,16 @@ def test_values_and_derivatives(formula):
         np.testing.assert_allclose(ours, theirs, rtol=1e-12)
 
 
+def test_tracing_leaves_jax_as_it_was_and_keeps_its_promotion():
+    def mixed(x, y):
+        doubled, _ = jax.lax.scan(lambda total, _: (total + x * y, None), 0.0, length=2)
+        return [doubled + x * y, (x > 1) * 3 / 2 - y, jnp.sum(jnp.stack([x, y]) * jnp.stack([x, y])[:, None]), 1 - x]
+
+    before = dict(vars(jax.core.Tracer))
+    assert program_of(mixed)(np.array([[2.0], [5.0]]))[:, 0].tolist() == [30, -3.5, 49, -1]
+    assert dict(vars(jax.core.Tracer)) == before
+
+
 def test_a_root_has_the_derivative_of_the_root():
     def root(x, y):
         return [solve(lambda at: at**2 - x, 0.0, y, rounds=14)]
