@@ -62,6 +62,20 @@ def _unit_advice(expected: Dimension, found: Value, expression: syntax.Expressio
     return f"give it a unit that fits, as in `{digits} {usual}`" if units.is_named(expected) else None
 
 
+def quantity(written: syntax.Quantity) -> Value:
+    try:
+        return _finite(Value("number", *units.parse_quantity(written.span.text)), written)
+    except units.UnitError as problem:
+        raise error(str(problem), written.span, help=problem.advice) from None
+
+
+def _finite(value: Value, expression: syntax.Expression) -> Value:
+    if isinstance(value.term, float) and not math.isfinite(value.term):
+        message = "this has no real value" if math.isnan(value.term) else "this number is too large"
+        raise error(message, expression.span, help="every step must give a real number below 1e308")
+    return value
+
+
 @attrs.frozen
 class Checker:
     lookup: Callable[[syntax.Name], Value]
@@ -70,20 +84,14 @@ class Checker:
         if depth > MAX_DEPTH:
             raise _too_deep(expression)
         value = self._check(expression, depth + 1)
-        if isinstance(value.term, float) and not math.isfinite(value.term):
-            message = "this has no real value" if math.isnan(value.term) else "this number is too large"
-            raise error(message, expression.span, help="every step must give a real number below 1e308")
         if depth_of(value.term) > MAX_DEPTH:
             raise _too_deep(expression)
-        return value
+        return _finite(value, expression)
 
     def _check(self, expression: syntax.Expression, depth: int) -> Value:
         match expression:
             case syntax.Quantity():
-                try:
-                    return Value("number", *units.parse_quantity(expression.span.text))
-                except units.UnitError as problem:
-                    raise error(str(problem), expression.span, help=problem.advice) from None
+                return quantity(expression)
             case syntax.String():
                 return Value("text", expression.text)
             case syntax.Literal():

@@ -213,6 +213,8 @@ class LazyBlock:
     def _scalar(self, name: str, field: Field, change: Change) -> Term | Members | Series | None:
         written = change.member
         assert isinstance(written, syntax.Expression)
+        if isinstance(field, NumberField) and isinstance(written, syntax.Quantity):
+            return numbers.literal(name, field, written)
         if isinstance(field, MembersField):
             return self._members(field, change)
         if isinstance(field, ChoiceField):

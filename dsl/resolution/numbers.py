@@ -1,12 +1,13 @@
 """Checks a value against a numeric field: its dimension, its range, and whether it is an integer."""
 
+import functools
 import re
 from collections.abc import Iterator
 
 from infer.dsl import units
 from infer.dsl.diagnostics import error
 from infer.dsl.fields import NumberField
-from infer.dsl.resolution.expressions import mismatch
+from infer.dsl.resolution.expressions import mismatch, quantity
 from infer.dsl.resolution.nodes import Condition
 from infer.dsl.resolution.values import Value
 from infer.dsl.terms import Apply, Term, apply
@@ -41,6 +42,12 @@ def coerce(name: str, field: NumberField, value: Value, written: syntax.Expressi
         if holds is not True:
             conditions.append(Condition(holds, message, term, wants_whole=demand == _WHOLE))
     return (float(round(term)) if field.whole and isinstance(term, float) else term), conditions
+
+
+@functools.lru_cache(maxsize=1024)
+def literal(name: str, field: NumberField, written: syntax.Quantity) -> Term:
+    """Most fields are defaults and the catalogue's plain numbers, which every deployment would check again."""
+    return coerce(name, field, quantity(written), written)[0]
 
 
 def bounds(field: NumberField) -> tuple[float, float]:
