@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +10,9 @@ from support import ROOT
 # Tests share compiled programs with one another and with the commands that they start, but not with the user.
 os.environ.setdefault("INFER_CACHE", str(ROOT / ".cache"))
 os.environ["INFER_QUIET"] = "1"  # Or what a command prints would depend on how busy the machine is.
+# Container images often forbid bytecode. Each process that a test starts would then compile every module again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 gc.set_threshold(200_000, 20, 20)  # As the command does. Tracing makes many objects, and little garbage.
 
 settings.register_profile(

@@ -100,7 +100,7 @@ def test_the_summary_and_the_json_show_them(tmp_path):
 
 def test_a_function_gives_the_ends_and_their_gradients(spec, compiled):
     f = spec().function("arriving", intervals=True)
-    value, slope = jax.value_and_grad(lambda rate: f({"workload.rate": rate})["high(tpot)"])(2.0)
+    value, slope = jax.jit(jax.value_and_grad(lambda rate: f({"workload.rate": rate})["high(tpot)"]))(2.0)
     below, here, above = (
         compiled(f"workload.rate = {rate} req/s", "arriving").intervals["it"]["tpot"][1] for rate in (1.99, 2, 2.01)
     )

@@ -109,9 +109,10 @@ def hit_rate():
 @given(pause=st.floats(1, 1e4), capacity=st.floats(1e9, 1e13), turns=st.floats(1, 30))
 def test_more_room_or_a_shorter_pause_never_loses_hits(hit_rate, pause, capacity, turns):
     here = {"workload__pause": pause, "chip__memory__host__capacity": capacity, "workload__turns": turns}
-    assert 0 <= hit_rate(**here) < 1
+    before = hit_rate(**here)
+    assert 0 <= before < 1
     for change in ({"workload__pause": pause / 2}, {"chip__memory__host__capacity": 2 * capacity}):
-        assert hit_rate(**here | change) >= hit_rate(**here) - 1e-3
+        assert hit_rate(**here | change) >= before - 1e-3
 
 
 def test_refinement_hits_only_the_users_last_prompt():
