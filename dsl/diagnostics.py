@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import attrs
 
-from infer.dsl.text.source import SUFFIX, Span
+from infer.dsl.text.source import SUFFIX, Source, Span
 
 MAX_SHOWN = 50
 _EXCERPT_WIDTH = 140
@@ -67,10 +67,14 @@ def error(
     related = tuple(related)
     for place in filter(None, (span, *(place for place, _ in related))):
         if not place.source.is_quotable:
-            message = f"{place.source.name} has an error, which is not shown, because it is not an {SUFFIX} file"
-            advice = f"if it is a spec, end its name in {SUFFIX}; a link counts as the file that it leads to"
-            return SpecError(Diagnostic(message, help=advice))
+            return withheld(place.source, "has an error, which is not shown")
     return SpecError(Diagnostic(message, span, label, help, related))
+
+
+def withheld(source: Source, problem: str) -> SpecError:
+    """About a file whose text may be private."""
+    advice = f"if it is a spec, end its name in {SUFFIX}; a link counts as the file that it leads to"
+    return SpecError(Diagnostic(f"{source.name} {problem}, because it is not an {SUFFIX} file", help=advice))
 
 
 class Problems:

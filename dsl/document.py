@@ -8,7 +8,7 @@ from pathlib import Path
 
 import attrs
 
-from infer.dsl.diagnostics import Problems, SpecError, error, suggest
+from infer.dsl.diagnostics import Problems, SpecError, error, suggest, withheld
 from infer.dsl.fields import NumberField
 from infer.dsl.resolution.axes import field_at, placeholder
 from infer.dsl.resolution.changes import misplaced
@@ -65,6 +65,8 @@ class Document:
         self.source, self.language, self.schema = source, language, language.schema
         problems = Problems()
         self.modules = load_modules(source, problems, read)
+        for module in self.modules:
+            _refuse_a_lookalike(module.file, self.schema)
         self.scope = self.modules[-1].scope
         merger = Merger(self.schema, language.catalogue, problems, listed=dict(language.known.merged))
         merger = overridden(merger, self.scope, settings)
@@ -257,6 +259,19 @@ def metric_refs(values: Iterable[Value]) -> list[MetricRef]:
     """The metrics that the expressions refer to."""
     keys = {key for value in values for key in inputs_of(value.term) if isinstance(key, MetricRef)}
     return sorted(keys, key=lambda key: (key.subject or "", key.metric))
+
+
+def _refuse_a_lookalike(file: syntax.File, schema: Schema) -> None:
+    """A script or a server's settings can parse as a spec. Results and errors would then show its names and values."""
+    if file.source.is_quotable:
+        return
+    blocks = [member for member in file.members if isinstance(member, syntax.Block)]
+    for block in blocks:
+        _check_header(block, schema)
+    if any(isinstance(member, syntax.Field) for member in file.members):
+        raise withheld(file.source, "has an error, which is not shown")
+    if not blocks and any(isinstance(member, syntax.Let) and '"' in member.span.text for member in file.members):
+        raise withheld(file.source, "declares text and no block, and is not read")
 
 
 def _check_header(block: syntax.Block, schema: Schema) -> None:

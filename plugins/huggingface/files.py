@@ -18,6 +18,11 @@ OLDER_BLOCKS = ("quantize_config.json", "quant_config.json")
 MAX_BYTES = 16 * 2**20  # Configs that list every unquantized tensor reach a few megabytes.
 
 _GET_IT_AGAIN = "use the model's config.json as it was published"
+_OWN_KEYS = re.compile(
+    r'"(hidden_size|hidden_dim|vocab_size|n_embd|architectures|transformers_version'
+    r'|quant_algo|kv_cache_quant_algo|bits|w_bit|group_size)"'
+)
+"""A JSON file with none of these is not a model's, and may be private: a stranger's spec in CI can name any file."""
 # Strings match too, so that what only looks like an extra inside one is left alone.
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|[\xa0\u202f\u200b\ufeff]")
@@ -30,6 +35,8 @@ class Files:
     quantization: dict[str, Any] | None = None
     """NVIDIA's checkpoints may state their formats only in this second file."""
     source: str = CONFIG
+    foreign: str | None = None
+    """The name of a file among them that does not seem to be a model's. No message may then quote a value."""
 
 
 def read_local(path: Path) -> Files:
@@ -39,12 +46,14 @@ def read_local(path: Path) -> Files:
             file = path / PARAMS
         if not file.is_file():
             raise LoadError(f"there is no file {str(file)!r}", "name a config.json, or the folder that holds one")
-        sibling = file.with_name(QUANTIZATION)
-        quantization = read_json(sibling) if sibling.is_file() else None
         config = read_json(file)
-        for older in filter(Path.is_file, map(file.with_name, OLDER_BLOCKS)):
-            config["quantization_config"] = config.get("quantization_config") or read_json(older)
-        return Files(config, quantization, source=f"{file.parent.name}/{file.name}")
+        names = (QUANTIZATION,) if config.get("quantization_config") else (QUANTIZATION, *OLDER_BLOCKS)
+        beside = {each.name: read_json(each) for each in map(file.with_name, names) if each.is_file()}
+        every = (file.name, config), *beside.items()
+        foreign = next((name for name, values in every if values and not _OWN_KEYS.search(json.dumps(values))), None)
+        if older := next(filter(None, map(beside.get, OLDER_BLOCKS)), None):
+            config["quantization_config"] = older
+        return Files(config, beside.get(QUANTIZATION), f"{file.parent.name}/{file.name}", foreign)
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise LoadError(f"cannot read {str(path)!r}: {reason}", "check the path and its permissions") from error
@@ -88,7 +97,7 @@ def _decode(data: bytes, name: str) -> str:
 
 
 def _parse(text: str) -> object:
-    hook = functools.partial(_without_conflicts, may_quote='"model_type"' in text or '"hidden_size"' in text)
+    hook = functools.partial(_without_conflicts, may_quote=bool(_OWN_KEYS.search(text)))
     try:
         return json.loads(text, object_pairs_hook=hook)
     except json.JSONDecodeError:
@@ -98,7 +107,6 @@ def _parse(text: str) -> object:
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]], may_quote: bool) -> dict[str, Any]:
-    """A file that is no model's config may be private, so its keys stay out of the message."""
     found: dict[str, Any] = {}
     for key, value in pairs:
         if found.setdefault(key, value) is not value and found[key] != value:

@@ -19,6 +19,18 @@ _WIDTH = 112  # Leaves room for the indentation of the enclosing blocks.
 
 
 def translate(files: Files) -> str:
+    try:
+        return _members(files)
+    except LoadError:
+        if files.foreign is None:
+            raise
+    raise LoadError(
+        f"{files.foreign!r} is not a model's config: it states no size, such as `hidden_size` or `bits`",
+        "use the files of a model as they were published; its config.json has a `model_type`",
+    )
+
+
+def _members(files: Files) -> str:
     name, family, config = find_decoder(files.config)
     hidden = config.size("hidden_size")
     drafter = find_drafter(Config(files.config), config)

@@ -22,6 +22,8 @@ PRIVATE = [
     f'import "{SECRET}"\n',
     f'{{"{SECRET}": 1, "{SECRET}": 2}}',
     f'{{"input": "{SECRET}", "output": "{SECRET}"}}',
+    f'{{"model_type": "{SECRET}"}}',
+    f'{{"model_type": "llama", "text_config": "{SECRET}"}}',
 ]
 NAMING = [
     'import "{}"',
@@ -46,9 +48,30 @@ def test_another_kind_of_file_is_never_quoted(private):
     assert Path("private.txt").read_text() == private
 
 
+@pytest.mark.parametrize("rest", ["", "server main { }", "port = 80"])
+@pytest.mark.parametrize("use", ["table t of base { show token }", "assert token", "let near = hunter_tw + 1"])
+def test_a_file_that_only_parses_as_a_spec_is_never_quoted(rest, use):
+    Path("private.js").write_text(f'let token = "{SECRET}"\nlet {SECRET} = 1\n{rest}')
+    Path("spec.infer").write_text(f'import "private.js"\n{DENSE}{use}')
+    result = run("compile", "spec.infer")
+    assert (result.exit_code, SECRET in result.output, "end its name in .infer" in result.output) == (2, False, True)
+
+
+@pytest.mark.parametrize("sibling", ["hf_quant_config.json", "quantize_config.json"])
+@pytest.mark.parametrize(("rest", "is_quoted"), [({}, False), ({"bits": 4}, True)])
+def test_a_link_beside_a_config_is_quoted_only_if_it_is_a_models(sibling, rest, is_quoted):
+    sizes = dict.fromkeys(("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"), 8)
+    Path("config.json").write_text(json.dumps({"model_type": "llama", "vocab_size": 100, **sizes}))
+    Path("private.json").write_text(json.dumps({"quant_method": SECRET, **rest}))
+    Path(sibling).symlink_to("private.json")
+    result = run("import", "config.json")
+    assert (result.exit_code, SECRET in result.output) == (2, is_quoted)
+
+
 def test_a_spec_under_another_suffix_can_still_be_imported():
-    Path("common.txt").write_text(DENSE)
-    Path("spec.infer").write_text('import "common.txt"\ndeployment mine : base { }')
+    Path("common.txt").write_text(f'{DENSE}let team = "search"')
+    Path("prices.txt").write_text("let rent = 3 USD/h")
+    Path("spec.infer").write_text('import "common.txt"\nimport "prices.txt"\ndeployment a : base { chip.price = rent }')
     assert run("check", "spec.infer").exit_code == 0
 
 
