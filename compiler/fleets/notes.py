@@ -17,9 +17,6 @@ def fleet_notes(fleet: Node) -> Iterator[str]:
     if fleet.at("power_limit") is not None and any(chip.at("ownership") is None for chip in chips):
         yield "Power counts only the chips' own, without hosts and cooling, where a chip has no `ownership`."
     classes = fleet.named("traffic")
-    for traffic in list(classes.values())[1:]:  # The pools' deployments have the first class's workload.
-        if isinstance(workload := traffic.at("workload"), Node) and isinstance(caveat := workload.at("caveat"), str):
-            yield f"`{workload.label}`: {caveat}"
     unsold = [name for name, traffic in classes.items() if traffic.at("tariff") is None]
     if 0 < len(unsold) < len(classes):
         yield f"The fleet's revenue and margin are null: `{unsold[0]}` has no `tariff`."

@@ -69,12 +69,14 @@ class MemoryRules(Block):
         "Decode context parallelism splits a sequence only among ranks that would hold the same KV head."
     )
 
-    cache_formats: str | None = text("The catalogue's formats that it has a KV cache in, separated by commas.")
+    cache_formats: str | None = text(
+        "The catalogue's formats that it has a KV cache in, between commas. Empty for any."
+    )
     needs_wide_state: Number = flag("Recurrent state is kept in 16 or 32 bits.")
     needs_whole_sequences: Number = flag("The engine has no decode context parallelism over its tensor ranks.")
     needs_all_to_all_to_overlap: Number = flag("`overlap` needs DP attention and full expert parallelism.")
     lacks_overlap: Number = flag("The engine has no two-batch overlap.")
     lacks_determinism: Number = flag("The engine has no batch-invariant kernels.")
-    lora_ranks: str | None = text("The only ranks that it makes room for adapters at, separated by commas.")
+    lora_ranks: str | None = text("The only ranks that it makes room for adapters at, between commas. Empty for any.")
     needs_one_host: Number = flag("One pool, whose replicas are tensor-parallel or a pipeline within one host.")
     needs_fp8_compressed_cache: Number = flag("Compressed attention (DeepSeek-V4) keeps its KV cache only in fp8.")

@@ -22,7 +22,9 @@ def notes_on(deployments: Iterable[tuple[str, Node]]) -> tuple[str, ...]:
     for name, subject in deployments:
         names.add(name)
         nodes, of_fleet = deployments_in(subject), fleet_notes(subject) if is_fleet(subject) else ()
-        for note in (*of_fleet, *(note for node in nodes for note in _own_notes(node))):
+        # A fleet's deployments have only its first class's workload.
+        of_classes = (note for traffic in subject.children("traffic")[1:] for note in _caveats(traffic))
+        for note in (*of_fleet, *of_classes, *(note for node in nodes for note in _own_notes(node))):
             about.setdefault(note, {})[name] = None
         for chip in (chip for node in nodes for chip in chips_of(node)):
             if chip.at("price") is not None:
@@ -59,10 +61,14 @@ def _own_notes(deployment: Node) -> Iterator[str]:
     for chip in chips_of(deployment):
         if chip.at("price") is None:
             yield f"Costs are null: `{chip.label}` has no price. Set `chip.price`."
-    for path, block in deployment.blocks():
+    yield from _caveats(deployment)
+    yield from accuracy_notes(deployment)
+
+
+def _caveats(node: Node) -> Iterator[str]:
+    for path, block in node.blocks():
         if isinstance(caveat := block.at("caveat"), str) and caveat and path[:2] != ("model", "checkpoint"):
             yield f"`{block.label}`: {caveat}"
-    yield from accuracy_notes(deployment)
 
 
 def _is_hard_to_estimate(deployment: Node) -> bool:

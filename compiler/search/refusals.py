@@ -42,10 +42,10 @@ def _of_formats(deployment: Node, engine: Node) -> Iterator[Rule]:
     assert isinstance(formats, Node)
     # An export mends a format that was left unset, and the server then holds more than planned.
     yield "kv_cache" in formats.spans and needs_fp8_cache(deployment), FP8_ONLY
-    cache, offered = _listed_name(formats.at("kv_cache")), engine.at("cache_formats")
+    cache, offered = _listed_name(formats.at("kv_cache")), re.findall(r"\w+", str(engine.at("cache_formats") or ""))
     is_the_models_own = cache == _listed_name(formats.at("weights")) == "fp32"
-    if cache and isinstance(offered, str) and cache not in re.findall(r"\w+", offered) and not is_the_models_own:
-        yield True, f"the engine has no KV cache in {cache}: set `quantization.kv_cache` to one of {offered}"
+    if cache and offered and cache not in offered and not is_the_models_own:
+        yield True, f"the engine has no KV cache in {cache}: set `quantization.kv_cache` to one of {', '.join(offered)}"
     is_narrow = apply("<", _term(formats, "state.bits"), 16.0)
     yield (
         _all(_term(engine, "needs_wide_state"), _has(deployment, "attention.convolution"), is_narrow),
@@ -58,11 +58,11 @@ def _of_techniques(deployment: Node, engine: Node) -> Iterator[Rule]:
         _all(_term(engine, "lacks_determinism"), deployment.at("deterministic") is not None),
         "the engine has no batch-invariant kernels: remove `deterministic`, or choose another `engine`",
     )
-    if isinstance(ranks := engine.at("lora_ranks"), str) and deployment.at("lora") is not None:
-        differs = (apply("!=", _term(deployment, "lora.rank"), float(rank)) for rank in re.findall(r"\d+", ranks))
+    if deployment.at("lora") is not None and (ranks := re.findall(r"\d+", str(engine.at("lora_ranks") or ""))):
+        differs = (apply("!=", _term(deployment, "lora.rank"), float(rank)) for rank in ranks)
         yield (
             _all(apply(">", _term(deployment, "lora.adapters"), 0.0), *differs),
-            f"the engine makes room for adapters only at ranks of {ranks}: raise `lora.rank` to one of these",
+            f"the engine makes room for adapters only at ranks of {', '.join(ranks)}: raise `lora.rank` to one of them",
         )
 
 

@@ -312,6 +312,13 @@ def test_each_run_of_a_vllm_sweep_has_its_own_servers_settings(read):
     assert ["`enforce_eager` is not read" in warning for warning in found.warnings] == [True]
 
 
+@pytest.mark.parametrize(("size", "warnings"), [("1", 0), ("2", 1)])
+def test_a_servers_setting_that_is_off_needs_no_warning(read, size, warnings):
+    """`--metadata` saves text."""
+    metadata = {"enforce_eager": "False", "quantization": "None", "data_parallel_size": size}
+    assert len(read(VLLM | metadata).warnings) == warnings
+
+
 def test_a_run_with_several_sequences_a_request_is_left_out(read):
     assert len(read(VLLM | {"best_of": 1}).runs) == 1
     assert "several sequences" in str(read(VLLM | {"best_of": 4}).warnings)

@@ -156,6 +156,19 @@ def test_a_setting_that_has_figures_is_noted_where_the_engine_refuses_it(members
     assert (is_noted(rule), is_noted(rule.replace("true", "false"))) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("members", "field", "listed", "cause"),
+    [
+        ("quantization.kv_cache = q4_0", "cache_formats", "bf16,fp8", "to one of bf16, fp8."),
+        ("lora { adapters = 2, rank = 12 }", "lora_ranks", "8,16", "at ranks of 8, 16:"),
+    ],
+)
+def test_an_engine_that_lists_nothing_takes_anything(members, field, listed, cause):
+    strict, empty = (set(notes_of(f'{members}, engine.{field} = "{text}"')) for text in (listed, ""))
+    assert [cause in note for note in strict - empty] == [True]
+    assert empty == set(notes_of(f"{members}, engine.{field} = none"))
+
+
 def test_a_fixed_slot_holds_the_longest_request(toy):
     """1,100 tokens take a slot of 1,500, which is 60 MB, and the weights leave 3 GB."""
     members = "chip.memory.hbm.capacity = 3.41 GB, engine.slot_multiple = 500, workload.concurrency = 500"
