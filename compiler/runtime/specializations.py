@@ -12,7 +12,7 @@ Fixed: TypeAlias = frozenset[tuple[int, float]]
 
 _CALL = 1000
 """Running a tape at all takes as long as this many points do."""
-_FIRST, _FURTHER = 2000, 30_000
+_FIRST, _FURTHER = 4000, 30_000
 """The points that repay specializing the whole tape, which halves its time, and one that is already specialized."""
 _KEPT = 32
 
