@@ -38,7 +38,7 @@ def scale_block(config: Config, sibling: dict[str, Any] | None) -> int:
     """The side of the square blocks that share an fp8 scale, or 1. ModelOpt's algorithms have blocks of 128."""
     text = json.dumps([config.get("quantization_config"), config.get("compression_config"), sibling])
     side = re.search(r'"(?:weight_block_size|block_structure|block_size|group_size)": [\["]([1-9]\d{0,3})\D', text)
-    return int(side[1]) if side else 128 if re.search("FP8_PB_WO|FP8_BLOCK_SCALES", text) else 1
+    return int(side[1]) if side else 128 if re.search("FP8_PB_WO|FP8_BLOCK_SCALES|w4afp8", text) else 1
 
 
 def _rules(config: Config, sibling: dict[str, Any] | None) -> list[Rule]:
@@ -50,6 +50,9 @@ def _rules(config: Config, sibling: dict[str, Any] | None) -> list[Rule]:
     blocks += [beside.section("quantization"), beside]
     block = next((block for block in blocks if block.values), None)
     if block is None:
+        for key in ("torch_dtype", "dtype"):
+            if re.match(r"float[48]|u?int", str(config.get(key))):
+                raise LoadError(f"`{key}` is {shown(config.get(key))}, but there is no `quantization_config`", ADVICE)
         return []
     dtypes = [(config, "expert_dtype"), (block, "expert_dtype"), (block, "store_dtype")]
     experts = [(["experts"], chosen(holder, key, _EXPERT_TYPES)) for holder, key in dtypes if holder.text(key)]

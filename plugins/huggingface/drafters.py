@@ -13,6 +13,7 @@ _EAGLE_3_TAPS = 3
 """EAGLE-3 fuses a low, a middle and a high layer's states (Li et al. 2025, arXiv:2503.01840)."""
 _BLOCK_DRAFTERS = ("dflash", "dspark", "xpress")
 """The last two add small heads to the first, which are not counted."""
+_BIASES = ("bias", "qkv_bias")
 _TAPPED_LAYERS = ("eagle_aux_hidden_state_layer_ids", "aux_hidden_state_layer_ids", "target_layer_ids")
 _SETTINGS = (
     *_TAPPED_LAYERS,
@@ -23,6 +24,8 @@ _SETTINGS = (
     "draft_vocab_size",
     "block_size",
     "target_hidden_size",
+    "max_window_layers",  # Left over from a Qwen target. Without a `sliding_window` it means nothing.
+    *_BIASES,
 )
 
 
@@ -42,14 +45,14 @@ def find_drafter(outer: Config, config: Config) -> Drafter | None:
     # NVIDIA's Eagle, a `ForConditionalGeneration`, is a vision-language model.
     classes = [name for name in outer.items("architectures", str) or () if "ForConditionalGeneration" not in name]
     names = " ".join([*classes, method]).lower()
-    if own := next((name for name in classes if re.search(r"(NextN|MTP)(Model|ForCausalLM)?$", name)), None):
+    if own := next((name for name in classes if re.search(r"(NextN|MTP|Assistant)(Model|ForCausalLM)?$", name)), None):
         advice = "import the model that it drafts for, and use `speculative : mtp`"
         raise LoadError(f"a {shown(own)} is only another model's layer for multi-token prediction", advice)
     drafts_blocks = any(name in names for name in _BLOCK_DRAFTERS) or outer.get("dflash_config") is not None
     if not drafts_blocks and "eagle" not in names:
         if method:
             raise LoadError(f"the drafter {shown(method)} (`speculators_model_type`) is not known", BY_HAND)
-        if outer.get("draft_vocab_size") is None:
+        if outer.get("draft_vocab_size") is None and not _is_first_eagle(outer):
             return None
     for key in _SETTINGS:
         config.get(key)
@@ -73,6 +76,12 @@ def find_drafter(outer: Config, config: Config) -> Drafter | None:
         layer_parameters=widened // config.depth + hidden,
         caveat=caveat,
     )
+
+
+def _is_first_eagle(outer: Config) -> bool:
+    """Those heads have their target's class. Only their single layer and a key for their biases tell them apart."""
+    has_one_layer = outer.get("model_type") in ("llama", "qwen2") and outer.get("num_hidden_layers") == 1
+    return has_one_layer and any(key in outer.values for key in _BIASES)
 
 
 def _taps(outer: Config) -> int | None:

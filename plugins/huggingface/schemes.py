@@ -57,11 +57,20 @@ def _packed(block: Config) -> Iterator[Rule]:
 
     block = attrs.evolve(block, aliases={"bits": ("w_bit",), "group_size": ("q_group_size",)})
     dynamic = block.section("dynamic")
+    if not block.flag("lm_head"):
+        yield ["lm_head"], BF16  # Even where `dynamic` names it, as in Qwen's own checkpoints.
     for pattern in dynamic.values:
         own = BF16 if pattern.startswith("-:") else stored(_overriding(block, dynamic.section(pattern)))
         yield [f"re:{pattern.removeprefix('-:').removeprefix('+:')}"], own
     modules = _names(block, "modules_in_block_to_quantize") or EVERY_LAYER
     yield modules + ["lm_head"] * block.flag("lm_head"), stored(block)
+
+
+def _awq(block: Config) -> Iterator[Rule]:
+    """It leaves out a module whose name only contains a word of its list, as `self_attn` does `attn`."""
+    words = [word for word in block.items("modules_to_not_convert", str) or () if word.isidentifier()]
+    yield [f"*{word}*" for word in words if word != "gate"], BF16  # That is a router, and not `gate_proj`.
+    yield from _packed(block)
 
 
 def _overriding(block: Config, override: Config) -> Config:
@@ -244,7 +253,7 @@ _EXCLUSIONS = (
 )
 _METHODS: dict[str, Callable[[Config], Iterator[Rule]]] = {
     **dict.fromkeys(("auto-round", "auto_round", "intel/auto-round"), _auto_round),
-    "awq": _packed,
+    "awq": _awq,
     "bitsandbytes": _bitsandbytes,
     "compressed-tensors": _compressed_tensors,
     "fbgemm_fp8": _fp8,
@@ -256,6 +265,7 @@ _METHODS: dict[str, Callable[[Config], Iterator[Rule]]] = {
     "mxfp4": lambda _: iter([(["experts"], MXFP4)]),
     "mxfp8": lambda _: iter([(EVERY_LAYER, MXFP8)]),
     "quark": _quark,
+    "w4afp8": lambda _: iter([(["experts"], _AWQ.computed_in("fp8")), (EVERY_LAYER, FP8)]),
 }
 _UNNAMED = {
     "quant_algo": "modelopt",

@@ -43,6 +43,16 @@ ONLY_EXPERTS = ["lm_head", "re:.*self_attn.*", "re:.*shared_experts.*", r"re:.*m
             {"quant_method": "gptq", "bits": 4, "group_size": 128, "dynamic": {"-:.*attn.*": {}}},
             ["weights = int4", "attention = bf16"],
         ),
+        ({"quant_method": "gptq", "bits": 4, "group_size": 128, "dynamic": {"lm_head": {}}}, ["weights = int4"]),
+        (
+            {"quant_method": "gptq", "bits": 4, "group_size": 128, "lm_head": True, "dynamic": {"lm_head": {}}},
+            ["weights = int4", "head = int4"],
+        ),
+        (
+            {"quant_method": "awq", "bits": 4, "group_size": 128, "modules_to_not_convert": ["attn", "gate"]},
+            ["weights = int4", "attention = bf16"],
+        ),
+        ({"quant_method": "w4afp8"}, ["weights = fp8", "experts : int4 { scale_bits = 16, arithmetic = fp8 }"]),
         (tensors(8, "float", ["lm_head"], {"num_bits": 8}), ["weights = fp8"]),
         (tensors(8, "float", [], {"num_bits": 8}), ["weights = fp8", "head = fp8"]),
         (tensors(8, "float", ["lm_head"]), ["weights : fp8 { arithmetic = bf16 }"]),
@@ -203,6 +213,11 @@ def test_the_block_may_stand_beside_the_text_config(imported, configs):
 
 def test_a_wish_for_32_bit_state_is_passed_on(imported, configs):
     assert "state = fp32" in imported(configs["qwen3_next"] | {"mamba_ssm_dtype": "float32"})
+
+
+def test_a_narrow_dtype_without_a_scheme_is_not_read_as_16_bits(imported, configs):
+    with pytest.raises(LoadError, match="no `quantization_config`"):
+        imported(configs["llama"] | {"torch_dtype": "float8_e4m3fn"})
 
 
 def test_a_float32_checkpoint_is_served_in_16_bits(imported, configs):

@@ -71,8 +71,12 @@ CASES = {
     "eagle3 that reads only the last layer": (
         SMALL
         | {"model_type": "llama", "num_hidden_layers": 1, "draft_vocab_size": 100, "norm_before_fc": True}
-        | {"eagle_config": {"use_aux_hidden_state": False}},
+        | {"eagle_config": {"use_aux_hidden_state": False}, "max_window_layers": 36},
         6400 + 64 + 3 * 64 + MLP + GQA + 64 * 96,
+    ),
+    "the first eagle, which has its target's class": (
+        SMALL | {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "num_hidden_layers": 1, "bias": False},
+        64_000 + 2 * 64 * 64 + NORMS + MLP + GQA,
     ),
     "dspark": (
         {"speculators_model_type": "dspark", "draft_vocab_size": 100, "aux_hidden_state_layer_ids": [1, 5, 9]}
@@ -101,7 +105,8 @@ def test_a_drafter_of_an_unknown_method_is_not_taken_for_a_whole_model(imported)
         imported({"speculators_model_type": "mtp", "transformer_layer_config": SMALL | {"model_type": "llama"}})
 
 
-def test_an_mtp_layer_that_was_saved_alone_is_not_taken_for_a_dense_model(imported, configs):
-    alone = {"architectures": ["DeepseekV3ForCausalLMNextN"], "num_hidden_layers": 1}
+@pytest.mark.parametrize("name", ["DeepseekV3ForCausalLMNextN", "Gemma4AssistantForCausalLM"])
+def test_an_mtp_layer_that_was_saved_alone_is_not_taken_for_a_dense_model(imported, configs, name):
+    alone = {"architectures": [name], "num_hidden_layers": 1}
     with pytest.raises(LoadError, match="only another model's layer"):
         imported(configs["deepseek_v3"] | alone)
