@@ -21,9 +21,11 @@ from infer.dsl.document import metric_refs
 from infer.dsl.resolution.axes import Axis, Options
 from infer.dsl.resolution.points import Point
 from infer.dsl.resolution.questions import Question
+from infer.dsl.terms import inputs_of
 
 SAMPLES = 200
 """The most points of a continuous frontier."""
+_UNMOVED = "as it is declared, not as it is varied"
 
 
 def searched(question: Question, context: Context, method: str) -> tuple[Search, tuple[Point, ...]]:
@@ -43,11 +45,8 @@ def searched(question: Question, context: Context, method: str) -> tuple[Search,
         method, problem, functools.partial(context.progress, question.name), question.span
     )
     left_out = tuple(f"Some choices were left out: {reason}." for reason in nulls)
-    fixed = (
-        f"The values of `{axis}` read `{let}` as it is declared, not as it is varied: limit `{axis}` with `require`."
-        for axis, let in question.fixed_ranges
-    )
-    search = attrs.evolve(search, evaluations=evaluations, proven=method == "exhaustive", warnings=(*left_out, *fixed))
+    warnings = (*left_out, *_read_as_declared(question))
+    search = attrs.evolve(search, evaluations=evaluations, proven=method == "exhaustive", warnings=warnings)
     if not len(feasible(scores)):
         closest = analysis.nearest(nearest(scores))
         why = _shortfall(closest, analysis.why_null(nearest(scores)), analysis.refusal(nearest(scores)), search.proven)
@@ -56,6 +55,17 @@ def searched(question: Question, context: Context, method: str) -> tuple[Search,
         best = thinned(frontier(scores), SAMPLES) if problem.space.continuous else frontier(scores)
         return attrs.evolve(search, points=tuple(analysis.found(best))), analysis.points(best)
     return _with_optimum(search, analysis, scores)
+
+
+def _read_as_declared(question: Question) -> Iterator[str]:
+    """What seems to follow the search and does not. Beside the point's own metrics, its subject's are a baseline."""
+    for axis, let in question.fixed_ranges:
+        yield f"The values of `{axis}` read `{let}` {_UNMOVED}: limit `{axis}` with `require`."
+    subject = question.variants[0].subject
+    for clause, value in zip(question.clauses, question.variants[0].values, strict=True):
+        refs = [ref for ref in metric_refs([value]) if ref.subject == subject and not ref.varies]
+        if refs and len(refs) == len(inputs_of(value.term)):
+            yield f"`{clause.name}` reads `{subject}` {_UNMOVED}: name the metric alone, as `{refs[0].metric}`."
 
 
 def _swept(question: Question, context: Context, method: str) -> tuple[Search, tuple[Point, ...]]:

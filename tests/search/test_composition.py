@@ -187,6 +187,12 @@ def test_a_range_that_reads_a_varied_let_gets_a_warning(search):
     assert "`serve.batch` read `n` as it is declared" in found.warnings[0]
 
 
+@pytest.mark.parametrize(("limit", "is_warned"), [("base.tpot <= 1 s", True), ("tpot <= 2 * base.tpot", False)])
+def test_a_requirement_on_the_unvaried_subject_gets_a_warning(search, limit, is_warned):
+    found = search(f"vary serve.batch in 1..64; minimize cost; require {limit}")
+    assert any("reads `base` as it is declared" in warning for warning in found.warnings) == is_warned
+
+
 def test_a_swept_let_reaches_every_deployment_that_is_read():
     sweeps = "sweep gpu in [h200_sxm, b200]; sweep n in [1, 4]"
     for row in compiled(f"{SIDE}table t of base {{ {sweeps}; show [side.cost, side.shard.tensor] }}").tables["t"]:
