@@ -1,6 +1,6 @@
 """The server's arguments, which SGLang's benchmark saves as `server_info`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 Arguments = Mapping[str, Any]
@@ -8,6 +8,26 @@ Arguments = Mapping[str, Any]
 # A draft model has no column, so the base deployment's stands for it.
 _DRAFTERS = {"nextn": "mtp", "frozen_kv_mtp": "mtp", "eagle3": "eagle", "standalone": "unknown"}
 _DRAFTERS |= {name: name for name in ("eagle", "ngram")}
+_NOT_READ = (
+    "quantization",
+    "disable_cuda_graph",
+    "enable_lora",
+    "cpu_offload_gb",
+    "enable_deterministic_inference",
+    "enable_two_batch_overlap",
+)
+"""They change a step's time, and have no column."""
+
+
+def doubts(server: Arguments, run: Mapping[str, Any]) -> Iterator[str]:
+    """What the run's columns do not say."""
+    if unread := [f"`{key}`" for key in _NOT_READ if server.get(key)]:
+        yield f"its server's {' and '.join(unread)} cannot be read; the base deployment must match"
+    shares_prefixes = run.get("dataset_name") == "generated-shared-prefix" and not server.get("disable_radix_cache")
+    if shares_prefixes and not run.get("cache_report"):
+        yield "its prompts share prefixes, and it does not say how much was cached; measure with `--cache-report`"
+    if run.get("total_input_vision_tokens"):
+        yield "its images' tokens are taken as text, so the vision tower's time counts as prefill"
 
 
 def columns(servers: Arguments, run: Mapping[str, Any]) -> dict[str, object]:

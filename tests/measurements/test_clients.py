@@ -319,6 +319,21 @@ def test_a_servers_setting_that_is_off_needs_no_warning(read, size, warnings):
     assert len(read(VLLM | metadata).warnings) == warnings
 
 
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"dataset_name": "generated-shared-prefix"}, "measure with `--cache-report`"),
+        ({"dataset_name": "generated-shared-prefix", "cache_report": {"cache_hit_rate_pct": 80}}, None),
+        ({"dataset_name": "generated-shared-prefix", "server_info": {"disable_radix_cache": True}}, None),
+        ({"total_input_vision_tokens": 9000}, "taken as text"),
+        ({"server_info": {"quantization": "fp8", "disable_cuda_graph": False}}, "`quantization` cannot be read"),
+    ],
+)
+def test_what_an_sglang_run_has_no_column_for_gets_a_warning(read, keys, cause):
+    found = read(SGLANG | keys)
+    assert (len(found.runs), [cause in warning for warning in found.warnings]) == (1, [True] if cause else [])
+
+
 def test_a_run_with_several_sequences_a_request_is_left_out(read):
     assert len(read(VLLM | {"best_of": 1}).runs) == 1
     assert "several sequences" in str(read(VLLM | {"best_of": 4}).warnings)
