@@ -270,8 +270,8 @@ def _refuse_a_lookalike(file: syntax.File, schema: Schema) -> None:
         _check_header(block, schema)
     if any(isinstance(member, syntax.Field) for member in file.members):
         raise withheld(file.source, "has an error, which is not shown")
-    if not blocks and any(isinstance(member, syntax.Let) and '"' in member.span.text for member in file.members):
-        raise withheld(file.source, "declares text and no block, and is not read")
+    if not blocks and any('"' in each.span.text for each in file.members if not isinstance(each, syntax.Import)):
+        raise withheld(file.source, "holds text and no block, and is not read")
 
 
 def _check_header(block: syntax.Block, schema: Schema) -> None:
