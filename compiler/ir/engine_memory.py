@@ -80,3 +80,6 @@ class MemoryRules(Block):
     lora_ranks: str | None = text("The only ranks that it makes room for adapters at, between commas. Empty for any.")
     needs_one_host: Number = flag("One pool, whose replicas are tensor-parallel or a pipeline within one host.")
     needs_fp8_compressed_cache: Number = flag("Compressed attention (DeepSeek-V4) keeps its KV cache only in fp8.")
+    needs_even_experts: Number = flag("Every rank of expert parallelism holds the same number of experts.")
+    needs_whole_groups: Number = flag("Tensor parallelism must divide a recurrent layer's `groups`, if it has several.")
+    needs_native_nvfp4_cache: Number = flag("A KV cache in nvfp4 needs a chip that computes in that format.")

@@ -23,8 +23,9 @@ def refusals(subject: Node) -> Mapping[str, Term]:
     found: dict[str, Term] = {}
     for deployment in deployments_in(subject):
         for at, chip, engine in pools_of(deployment):
-            of_settings = *_of_formats(deployment, engine), *_of_techniques(deployment, engine)
-            for applies, reason in (*of_settings, *_of_layout(deployment, at, chip, engine)):
+            of_settings = *_of_formats(deployment, chip, engine), *_of_techniques(deployment, engine)
+            of_pool = *_of_layout(deployment, at, chip, engine), *_of_slices(deployment, f"{at}shard", engine)
+            for applies, reason in (*of_settings, *of_pool):
                 if applies is not False:
                     found[reason] = apply("or", found.get(reason, False), applies)
     return found
@@ -37,7 +38,7 @@ def needs_fp8_cache(deployment: Node) -> bool:
     return is_needed and is_other and _has(deployment, "attention.output_rank")
 
 
-def _of_formats(deployment: Node, engine: Node) -> Iterator[Rule]:
+def _of_formats(deployment: Node, chip: Node, engine: Node) -> Iterator[Rule]:
     formats = deployment.at("quantization")
     assert isinstance(formats, Node)
     # An export mends a format that was left unset, and the server then holds more than planned.
@@ -46,6 +47,11 @@ def _of_formats(deployment: Node, engine: Node) -> Iterator[Rule]:
     is_the_models_own = cache == _listed_name(formats.at("weights")) == "fp32"
     if cache and offered and cache not in offered and not is_the_models_own:
         yield True, f"the engine has no KV cache in {cache}: set `quantization.kv_cache` to one of {', '.join(offered)}"
+    if cache == "nvfp4":
+        yield (
+            _all(_term(engine, "needs_native_nvfp4_cache"), apply("<=", _term(chip, "compute.nvfp4"), 0.0)),
+            "the engine has a KV cache in nvfp4 only on a chip that computes in it: set `quantization.kv_cache = fp8`",
+        )
     is_narrow = apply("<", _term(formats, "state.bits"), 16.0)
     yield (
         _all(_term(engine, "needs_wide_state"), _has(deployment, "attention.convolution"), is_narrow),
@@ -101,6 +107,37 @@ def _of_layout(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[
             f"the engine splits a model in one way, on one host: keep only `{shard}.tensor` or `{shard}.pipeline`, "
             "within `chip.node_size`",
         )
+
+
+def _of_slices(deployment: Node, shard: str, engine: Node) -> Iterator[Rule]:
+    """Parts of a layer that the ranks cannot share out evenly."""
+    if deployment.at(shard) is None:
+        return
+    tensor, expert = (_term(deployment, f"{shard}.{way}") for way in ("tensor", "expert"))
+    group = _term(deployment, "quantization.weights.group")
+    for layers in deployment.children("model.layers"):
+        if experts := _term(layers, "ffn.experts"):
+            yield (
+                _all(_term(engine, "needs_even_experts"), _leaves_a_rest(experts, expert)),
+                f"the engine gives every rank the same number of experts: make `{shard}.expert` a divisor of theirs",
+            )
+        elif (width := _term(layers, "ffn.width")) and group != 1:
+            # A checkpoint of a width that is no whole number of groups is padded, or has other groups.
+            is_cut = apply("whole", apply("/", width, group)), _leaves_a_rest(apply("/", width, tensor), group)
+            yield (
+                _all(_term(engine, "needs_whole_blocks"), *is_cut),
+                "a chip's slice of a feed-forward matrix cuts through the weights' groups of scales, and the engine "
+                f"stops while loading: lower `{shard}.tensor`",
+            )
+        if layers.at("attention.convolution") is not None and (groups := _term(layers, "attention.groups")):
+            yield (
+                _all(_term(engine, "needs_whole_groups"), apply(">", groups, 1.0), _leaves_a_rest(groups, tensor)),
+                f"the engine does not repeat the groups of a recurrent layer: make `{shard}.tensor` a divisor of them",
+            )
+
+
+def _leaves_a_rest(whole: Term, parts: Term) -> Term:
+    return apply("not", apply("whole", apply("/", whole, parts)))
 
 
 def _listed_name(format: object) -> str | None:

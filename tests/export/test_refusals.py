@@ -42,6 +42,14 @@ def test_what_an_engine_cannot_express_is_an_error_in_the_users_file(refusal, en
     assert "--> <text>:" in message
 
 
+def test_a_rule_in_the_engines_spec_stops_an_export_and_a_search(refusal):
+    """Llama 2 7B's width of 11,008 is 86 groups of 128."""
+    narrow = "model.layers.decoder.ffn.width = 11_008, quantization.weights = int4"
+    assert "cuts through the weights' groups" in refusal("vllm", narrow, model="org/awq")
+    search = f"deployment it : base {{ {narrow} }}\nsearch s of it {{ vary shard.tensor in [2, 4, 8], minimize tpot }}"
+    assert infer.loads(DENSE + search).compile().searches["s"].points[0].settings == {"shard.tensor": 2}
+
+
 @pytest.mark.parametrize("model", ["", "--port", "org/name\nreboot"])
 def test_a_model_that_is_no_name(refusal, model):
     assert "is not a repository or a folder" in refusal("vllm", model=model)

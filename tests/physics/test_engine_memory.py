@@ -146,6 +146,10 @@ def test_attention_ranks_may_share_a_default_chunk(toy):
         ("engine.overlap = 1", "needs_all_to_all_to_overlap = true", "only the MoE all-to-all"),
         ("deterministic { }", "lacks_determinism = true", "remove `deterministic`"),
         ("shard.pipeline = 2", "needs_one_host = true", "on one host"),
+        ("model = qwen3_32b, quantization.weights = int4, shard.tensor = 16", "needs_whole_blocks = true", "groups of"),
+        ("model = qwen3_30b_a3b, shard.expert = 3", "needs_even_experts = true", "same number of experts"),
+        ("model = qwen3_next_80b_a3b, shard.tensor = 32", "needs_whole_groups = true", "does not repeat the groups"),
+        ("quantization.kv_cache = nvfp4", "needs_native_nvfp4_cache = true", "only on a chip that computes in it"),
         ("model = qwen3_next_80b_a3b, quantization.state = fp8", "needs_wide_state = true", "16 or 32 bits"),
     ],
 )
@@ -167,6 +171,21 @@ def test_an_engine_that_lists_nothing_takes_anything(members, field, listed, cau
     strict, empty = (set(notes_of(f'{members}, engine.{field} = "{text}"')) for text in (listed, ""))
     assert [cause in note for note in strict - empty] == [True]
     assert empty == set(notes_of(f"{members}, engine.{field} = none"))
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        "model = qwen3_32b, quantization.weights = int4",  # 25,600 / 8 is 25 groups of 128.
+        "model = qwen3_30b_a3b, quantization.weights = int4, shard.expert = 2",  # Experts get smaller groups.
+        "model = qwen3_next_80b_a3b",
+        "chip = b200, quantization.kv_cache = nvfp4",
+    ],
+)
+def test_even_slices_are_not_refused(members):
+    rules = ("needs_whole_blocks", "needs_even_experts", "needs_whole_groups", "needs_native_nvfp4_cache")
+    strict, lax = (", ".join(f"{rule} = {value}" for rule in rules) for value in ("true", "false"))
+    assert notes_of(f"{members}, engine {{ {strict} }}") == notes_of(f"{members}, engine {{ {lax} }}")
 
 
 def test_a_fixed_slot_holds_the_longest_request(toy):

@@ -12,6 +12,7 @@ from infer.compiler.launching import Packaging
 from infer.compiler.questions.ledgers import ledgers
 from infer.compiler.registry import Registry, gathered
 from infer.compiler.runtime.evaluated import Points, cell, evaluate_all
+from infer.compiler.search.refusals import refusals
 from infer.dsl.diagnostics import error, suggest
 from infer.dsl.document import Document
 from infer.dsl.resolution.nodes import Content, Members, Node, Series
@@ -66,10 +67,19 @@ class Export:
         for subject, setup in zip(subjects, setups, strict=True):
             with self._refusals(subject, declared):
                 if self.packaging.name == "script" and len(subjects) == 1:  # Every exporter has a form of its own.
-                    return self.exporter.export(setup)
+                    script = self.exporter.export(setup)
+                    self._require_a_start(subject, setup)
+                    return script
                 plans.append(self.exporter.launch_plan(setup))
+                self._require_a_start(subject, setup)
         with self._refusals(subjects[0], declared):
             return self.packaging.package(plans)
+
+    def _require_a_start(self, subject: Subject, setup: Setup) -> None:
+        """By the rules in the engine's spec. An exporter's own refusals come first, since they name their field."""
+        if setup.values["engine"] == self.exporter.name:
+            for reason in (reason for reason, applies in refusals(subject.node).items() if applies is True):
+                raise ExportError(*reason.split(": ", 1))
 
     def _setup(self, document: Document, declared: Span, subject: Subject) -> Setup:
         node = subject.node
