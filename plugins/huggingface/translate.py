@@ -76,7 +76,7 @@ def _members(files: Files) -> str:
 
 def _mtp_layers(config: Config) -> Value:
     stated = (config.get(key) for key in ("num_nextn_predict_layers", "mtp_num_hidden_layers"))
-    return next((count for count in stated if type(count) is int and 0 < count <= MAX_SIZE), None)
+    return next((int(count) for count in stated if type(count) in (int, float) and 1 <= count <= MAX_SIZE), None)
 
 
 def _context(config: Config) -> Value:

@@ -49,6 +49,10 @@ def test_other_files_get_their_cause(imported, data, message):
         imported(data)
 
 
+def test_a_count_of_mtp_layers_may_have_a_point(imported, configs):
+    assert "mtp_layers = 1\n" in imported(configs["deepseek_v3"] | {"num_nextn_predict_layers": 1.0})
+
+
 def test_a_missing_file(tmp_path):
     with pytest.raises(LoadError, match=r"there is no file .*config\.json"):
         HuggingFace(config=str(tmp_path), repo=None).load()
