@@ -3,8 +3,10 @@ import os
 import sys
 
 import pytest
+from _pytest import runner
 from hypothesis import HealthCheck, settings
 
+from infer.compiler.runtime.stack import with_room
 from support import ROOT
 
 # Tests share compiled programs with one another and with the commands that they start, but not with the user.
@@ -19,6 +21,12 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    """As the command runs. It spares most of the suite's page faults."""
+    return with_room(lambda: runner.pytest_runtest_protocol(item, nextitem))
 
 
 @pytest.fixture(scope="module", autouse=True)

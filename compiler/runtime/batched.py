@@ -14,6 +14,7 @@ from infer.compiler.ir.lazy import jax, jnp
 from infer.compiler.runtime import cache
 from infer.compiler.runtime.plugin_errors import blaming_plugins
 from infer.compiler.runtime.specializations import Fixed, Specializations
+from infer.compiler.runtime.stack import with_room
 from infer.compiler.runtime.structure import Structure
 from infer.compiler.runtime.tape import Recorder, Tape
 from infer.compiler.runtime.value_recorder import ValueRecorder
@@ -118,7 +119,7 @@ def _traced(structure: Structure, point: Callable[..., tuple[Any, Any]], rows: S
             return [jnp.asarray(result, float).reshape(()) for result in found]
 
     with jax.enable_x64(True), _one_traceback(), shortcuts():
-        closed = jax.make_jaxpr(results)(*([np.float64(1)] * count for count in rows))
+        closed = with_room(lambda: jax.make_jaxpr(results)(*([np.float64(1)] * count for count in rows)))
     try:
         return unrolled(closed), metadata[0]
     except UnsupportedError:

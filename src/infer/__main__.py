@@ -14,8 +14,9 @@ def start() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     try:
         from infer._cli import main
+        from infer.compiler.runtime.stack import with_room
 
-        main(prog_name="infer")
+        with_room(lambda: main(prog_name="infer"))
     except NoSymlinksError as failure:
         print(f"error: {failure}", file=sys.stderr)
         sys.exit(2)
