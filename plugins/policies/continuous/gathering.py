@@ -5,7 +5,7 @@ import attrs
 from infer.plugin import Number, Pool, as_tree, jnp
 from infer.plugins.policies.queueing.queues import at_most, emptiness, in_burst
 
-_OVERSHOOT = 0.7
+_OVERSHOOT = 0.8
 """A hold ends with a whole decode step, which gathers as if it took this share of its time. Tuned."""
 
 

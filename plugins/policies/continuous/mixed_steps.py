@@ -11,9 +11,9 @@ from infer.plugins.policies.queueing.steps import chunk_count, mixed_step, prefi
 
 _FULLEST_BIN = 0.75
 """Of n balls in r bins at random, the fullest has about n / r + this * sqrt(2 (n - 1) / r * ln r)."""
-_OUT_OF_STEP = 0.8
+_OUT_OF_STEP = 0.98
 """Last chunks leave less of the token budget unused, by this power of a prompt's share of its run's steps. Tuned."""
-_VARIED = 0.4
+_VARIED = 0.45
 """From this relative deviation on, a step that is not full may hold any number of tokens. Tuned."""
 
 

@@ -8,7 +8,8 @@ import functools
 from typing import Any
 
 from infer.plugin import Admission, Number, Service, Workload, jax, jnp
-from infer.plugins.policies.continuous.open_steps import Steps, Stream, priced
+from infer.plugins.policies.continuous.open_pricing import Guess, priced
+from infer.plugins.policies.continuous.open_steps import Steps, Stream
 from infer.plugins.policies.continuous.open_tpot import request_itl, with_tail
 from infer.plugins.policies.continuous.open_ttft import Reorder, slot_wait, until_first_token
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, larger, pick
@@ -58,18 +59,16 @@ def _steady_state(stream: Stream) -> tuple[Steps, LinearizedStep, Number]:
     It gives the steps, a request's ITL, and the batch that it decodes in.
     """
 
-    def one_round(state: tuple[Number, ...], leap: Number) -> tuple[tuple[Number, ...], tuple[Any, ...]]:
-        steps, before = priced(stream, *state), state[0]
+    def one_round(guess: Guess, leap: Number) -> tuple[Guess, tuple[Any, ...]]:
+        steps, before = priced(stream, guess, leap), guess.batch
         near = jax.vmap(steps.at)(jnp.stack([before, larger(before)]))
         found = jax.vmap(functools.partial(request_itl, stream))(near)
         itl, demand = (LinearizedStep.through(before, *jnp.asarray(values)) for values in found)
         batch = before + (demand.time - before) / jnp.maximum(1 - demand.slope, 1e-4)
         batch = jnp.clip(jnp.clip(batch, demand.time / leap, demand.time * leap), 1.0, stream.admission.slots)
-        mix = steps.mix
-        return (batch, mix.chunks * mix.prompts, mix.count_variance, mix.run, mix.group), (steps, itl, batch)
+        return guess.after(steps, batch, leap), (steps, itl, batch)
 
-    empty: tuple[Number, ...] = tuple(jnp.asarray(value, float) for value in (1.0, 1.0, 0.0, 1.0, 1.0))
-    steps, itl, batch = pick(jax.lax.scan(one_round, empty, jnp.asarray(_LEAPS))[1], -1)
+    steps, itl, batch = pick(jax.lax.scan(one_round, Guess.empty(), jnp.asarray(_LEAPS))[1], -1)
     return steps, itl, batch
 
 

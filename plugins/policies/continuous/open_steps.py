@@ -6,22 +6,15 @@ import attrs
 
 from infer.plugin import Admission, Cost, Number, Workload, as_tree, jax, jnp
 from infer.plugins.policies.continuous.cycle import cycle
-from infer.plugins.policies.continuous.gathering import Gathering
-from infer.plugins.policies.continuous.mixed_steps import MixedSteps
 from infer.plugins.policies.continuous.preemption import with_preemptions
 from infer.plugins.policies.continuous.step_mix import StepMix
-from infer.plugins.policies.queueing.fixed_point import LinearizedStep, larger, pick
+from infer.plugins.policies.queueing.fixed_point import LinearizedStep, pick
 from infer.plugins.policies.queueing.queues import MAX_LOAD, all_busy, gap_variance, pooled, root
-from infer.plugins.policies.queueing.steps import decode_step
 
 _EVENING = 0.5
 """The share of the variance of a replica's arrival gaps that routing to the least loaded of many removes. Tuned."""
 _CALM_SHARE, _CALM_DEVIATIONS = 0.9, 2.0
 """A replica stays clear of its S slots up to 0.9 - 2 / sqrt(S) of the rate of a full batch on free ranks. Tuned."""
-_WHILE_DRAINING = 1.25
-"""A prompt that comes within this many times the last one's pass through a pipeline fills its bubble. Tuned."""
-_UNEVEN, _UNEVEN_RANKS = 0.6, 2.2
-"""The weight of the variance of a step's tokens in that of its time, on one DP attention rank and on more. Tuned."""
 
 
 class Stream:
@@ -91,67 +84,16 @@ class Steps:
         return free * most / (free + most + 1e-16)
 
     @functools.cached_property
+    def count_variance(self) -> Number:
+        """Of the requests in a mixed step, with those that a longer step before it has gathered."""
+        return self.mix.count_variance + (self.mix.busy * self.mix.rate) ** 2 * self.step_variance
+
+    @functools.cached_property
     def own_time(self) -> Number:
         """A prompt's own steps, which are more often crowded ones."""
         mix = self.mix
-        count_variance = mix.count_variance + (mix.busy * mix.rate) ** 2 * self.step_variance
-        more, room = mix.slope * count_variance / (mix.chunks**2 * mix.prompts), self.longest - mix.time
+        more, room = mix.slope * self.count_variance / (mix.chunks**2 * mix.prompts), self.longest - mix.time
         return mix.chunks * (mix.time + more * room / root(more**2 + room**2))
-
-
-def priced(stream: Stream, batch: Number, requests: Number, variance: Number, run: Number, aligned: Number) -> Steps:
-    """Near that batch, with that many requests in the mean mixed step."""
-    replica, workload, slots, rate = stream.admission.replica, stream.workload, stream.admission.slots, stream.stalling
-    mixed, decodes = MixedSteps(replica, workload, batch - 1, batch - 1), stream.mixes * (batch - 1)
-    full = jnp.minimum(mixed.full, jnp.maximum(slots, 1 + 1e-6) / mixed.chunks) * (1 + 1e-9)
-    requests = jnp.minimum(requests, full * mixed.chunks)
-    # The secant reaches back where a step has no room for more.
-    more = jnp.minimum(1.2 * requests, full * mixed.chunks)
-    fewer = jnp.maximum(jnp.minimum(requests, more / 1.2), 1.0)
-    kinds = [mixed.holding(decodes, count, variance, run, aligned) for count in (fewer, more)]
-    kinds += [mixed.holding(stream.mixes * (larger(batch) - 1), fewer, variance, run, aligned)]
-    kinds += [mixed.holding(decodes, full * mixed.chunks, 0.0, mixed.chunks)]
-    plain = (decode_step(workload, size) for size in (batch, larger(batch)))
-    cost, slower, *costs = replica.costs(*plain, *(kind.step for kind in kinds))
-    decode, ranks = LinearizedStep.through(batch, cost.time.total, slower.time.total), stream.pool.shard.attention_data
-    hold = Gathering.of(stream.pool, slots, batch, stream.decode_steps, rate * decode.time, stream.gaps)
-    alone = mixed.duration(kinds[0], costs[0], 0.0, decode.time)
-    followed = _followed(_WHILE_DRAINING * rate * alone, mixed.chunks, full, hold)
-    plain_times = (cost.time.total, cost.time.total, slower.time.total)
-    time, fuller, crowded = map(mixed.duration, kinds, costs, 3 * [followed], plain_times)
-    from_prompts = kinds[0].deviation * jnp.maximum(1 - decode.time / time, 0.0)
-    mix = StepMix(
-        rate=rate,
-        gaps=stream.gaps,
-        square=workload.inputs.square,
-        chunks=mixed.chunks,
-        full=full,
-        hold=hold,
-        held_steps=hold.share * (mixed.steps_of(1 + hold.joined) - mixed.chunks),
-        bubble=jnp.maximum(alone / time, 1.0),
-        uneven=jnp.where(ranks > 1, _UNEVEN_RANKS, _UNEVEN) * from_prompts**2,
-        decode_time=decode.time,
-        decoding=-jnp.expm1(1 - batch),
-        prompts=fewer / mixed.chunks,
-        time=time,
-        slope=jnp.clip((fuller - time) / (more - fewer + 1e-9), 0.0, time / fewer) * mixed.chunks,
-    ).settled()
-    toward_more = jnp.clip((mix.prompts * mixed.chunks - fewer) / (more - fewer + 1e-9), 0.0, 1.0)
-    return Steps(
-        cost=cost,
-        decode=decode,
-        mix=mix,
-        mixed_slope=LinearizedStep.through(batch, time, crowded).slope,
-        full_time=mixed.duration(kinds[3], costs[3], 1.0, decode.time),
-        lag=mixed.lag(kinds[0], costs[0], followed, decode.time),
-        advancing=kinds[0].advancing + toward_more * (kinds[1].advancing - kinds[0].advancing),
-    )
-
-
-def _followed(arrivals: Number, chunks: Number, full: Number, hold: Gathering) -> Number:
-    """The chance of a prefill right after a prompt's own: one came meanwhile and is not held, or a backlog stands."""
-    held = hold.share * hold.too_few(arrivals, 0.0) * jnp.exp((1 - chunks) * arrivals)
-    return jnp.clip(arrivals / full, -jnp.expm1(-chunks * arrivals) - held, 1.0)
 
 
 def mean_itl(stream: Stream, steps: Steps) -> Number:

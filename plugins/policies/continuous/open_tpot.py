@@ -12,16 +12,20 @@ from infer.plugins.policies.queueing.queues import (
 )
 from infer.plugins.policies.queueing.tails import Z_90, short_reply_stall, stall_tail
 
-_BENDING = 1.55
+_BENDING = 1.6
 """A rise r in ITL, where the ceiling leaves room for h, becomes r / (1 + this * r / h). Tuned."""
-_SHARED_GAPS = 0.85
+_SHARED_GAPS = 0.76
 """Prompts that come within this many mean gaps between arrivals share the fixed cost of a step. Tuned."""
-_HOLD_REACH, _HOLD_SHARPNESS = 0.7, 1.5
+_HOLD_REACH, _HOLD_SHARPNESS = 0.63, 1.54
 """A reply of K steps meets the share exp(-(0.7 H / K)^1.5) of later runs, where a hold lasts H steps. Tuned."""
-_LONG_RUNS, _EARLY_IN_GROUP = 1.3, 2.7
+_LONG_RUNS, _EARLY_IN_GROUP = 1.21, 2.0
 """More prompts are in long runs than in short ones, and most of a held group are done before its last step. Tuned."""
-_STARVED = 0.75
+_STARVED = 0.86
 """At the load u, starved decoding takes u^-this times a full replica's ITL. A batch that stayed full gives 1. Tuned."""
+_PER_SLOT = 1.43
+"""Where prefills go first, a request meets at most this many prompts for each other slot. Tuned."""
+_SMOOTHED = 0.79
+"""With this variance in the count of prompts that a request meets, 1 / e of its staircase is left. Tuned."""
 _MIN_HEADROOM = 0.05
 """The ceiling on ITL lies at least this share above the mean, so that it bends smoothly. Tuned."""
 
@@ -56,8 +60,9 @@ def request_itl(stream: Stream, steps: Steps) -> tuple[Number, Number]:
     batch = stream.rate * stream.decode_steps * itl + mix.rate * ahead * itl + burst / 2
     # A short reply may end within the hold after its own run of prefills, and then only the rest of that stalls it.
     held = _HOLD_REACH * mix.hold.patience * mix.hold_time / (mix.pausing + 1e-9) / decode_time / count + 1e-9
-    rest, meets = _rest_of_run(steps, count), _meets_another(stream, steps, count)
-    stall = rest + jnp.exp(-(held**_HOLD_SHARPNESS)) * ((itl - decode_time) * (1 + ahead / count) - rest)
+    rest, unheld = _rest_of_run(steps, count), (itl - decode_time) * (1 + ahead / count)
+    stall = rest + jnp.exp(-(held**_HOLD_SHARPNESS)) * (unheld - rest)
+    meets = _in_whole_prompts(stream, steps, count, unheld)
     return decode_time + meets * stall, 1 + meets * jnp.maximum(batch, 0.0)
 
 
@@ -68,12 +73,23 @@ def _rest_of_run(steps: Steps, count: Number) -> Number:
     return following / (1 + steps.advancing * following) * (mix.time - steps.advancing * steps.decode.time)
 
 
-def _meets_another(stream: Stream, steps: Steps, count: Number) -> Number:
-    """Even arrivals spare a request that ends before the next is due: a Weibull gap's chance over an exponential's."""
-    stay = jnp.minimum(steps.mix.rate * (steps.own_time + count * steps.decode.time), 1.0)
-    # A Weibull variable's shape is about one over its relative deviation.
-    shape = jnp.maximum(1 / root(stream.gaps + steps.mix.square + stream.workload.outputs.square - 2), 1.0)
-    return jnp.expm1(-(stay**shape)) / jnp.expm1(-stay)
+def _in_whole_prompts(stream: Stream, steps: Steps, count: Number, stall: Number) -> Number:
+    """The factor on that `stall` of each step where arrivals are even, so that a request meets a whole number of them.
+
+    In mean gaps, a prompt stalls it for s and its decode steps take w. The k-th comes before its end if
+    k < y = (w + its own prefill - s) / (1 - s). So it meets E[floor(y)], a staircase that the variance of y smooths.
+    """
+    mix, step = steps.mix, steps.mix.rate * steps.decode.time
+    each, decoding = 1 - steps.decode.time / mean_itl(stream, steps), count * step
+    # It advances during a prompt's chunks, and may end partway through them.
+    partway = steps.advancing * (mix.chunks - 1) * step / 2
+    due = jnp.maximum(decoding + mix.rate * steps.own_time - each - partway, 1e-6) / (1 - each)
+    variance = jnp.maximum(due, 1.0) * (stream.gaps + (mix.square - 1) * each**2)
+    variance = (variance + (stream.workload.outputs.square - 1) * decoding**2) / (1 - each) ** 2
+    steep, nearest = 1 / root(variance), jnp.maximum(jnp.floor(due + 0.5), 1.0)
+    met = jnp.maximum(nearest - 0.5 + jnp.tanh(steep * (due - nearest)) / jnp.tanh(steep / 2) / 2, 0.0)
+    factor = jnp.minimum(met * each / (mix.rate * count * jnp.maximum(stall, 1e-12)), 2.0)
+    return 1 + jnp.exp(-variance / _SMOOTHED) * (factor - 1)
 
 
 def with_tail(stream: Stream, steps: Steps, itl: LinearizedStep, batch: Number) -> Delay:
@@ -103,6 +119,6 @@ def with_tail(stream: Stream, steps: Steps, itl: LinearizedStep, batch: Number) 
 
 
 def _ceiling(stream: Stream, steps: Steps) -> Number:
-    """No token takes longer than a full step, or than its part of two prompts in each of the other slots."""
-    prompts = 2 * (stream.admission.slots - 1) * steps.mix.time / steps.mix.prompts
+    """No token takes longer than a full step, or than its part of the prompts that the other slots take in."""
+    prompts = _PER_SLOT * (stream.admission.slots - 1) * steps.mix.time / steps.mix.prompts
     return jnp.where(stream.mixes > 0, steps.longest, steps.decode.time + prompts / stream.decode_steps)

@@ -9,8 +9,12 @@ from infer.plugins.policies.continuous.gathering import Gathering
 from infer.plugins.policies.queueing.fixed_point import MAX_FEEDBACK
 from infer.plugins.policies.queueing.queues import MAX_LOAD, at_most, busy_period, emptiness
 
-_BACKLOG = 1.8
+_BACKLOG = 2.0
 """A backlog keeps a run of mixed steps going with a probability near load^this. Tuned."""
+_RISING = 0.75
+"""How soon above its floor the count of requests in a step varies as a Poisson count does. Tuned."""
+_EVENED = 0.7
+"""After a short step, even arrivals are due the sooner, so uneven steps count by this power of their gaps. Tuned."""
 
 
 @as_tree
@@ -41,8 +45,8 @@ class StepMix:
     time: Number
     slope: Number
 
-    def settled(self) -> "StepMix":
-        """At the mean mixed step: x = what arrives during one, and what arrives between them."""
+    def settled(self, most: Number) -> "StepMix":
+        """At the mean mixed step: x = what arrives during one, and what arrives between them, up to `most`."""
 
         def excess(prompts: Number) -> Number:
             moved = self._at(prompts)
@@ -52,20 +56,20 @@ class StepMix:
         feedback = jnp.maximum(1 - self.rate * self.slope, 1e-4)
         low = jnp.clip(self._at(0.0).arrivals / feedback, 1 / self.chunks, self.full)
         high = jnp.clip(low - excess(low) / feedback, low, self.full)
-        return self._at(solve(excess, low, high, rounds=2))
+        return self._at(jnp.minimum(solve(excess, low, high, rounds=2), most))
 
     def beside(self, decode_time: Number, added: Number) -> "StepMix":
-        """With other decode steps, which gather more prompts, and that much `added` to a mixed step."""
+        """With other decode steps, and that much `added` to a mixed step. Both gather more prompts."""
         moved = attrs.evolve(self, decode_time=decode_time)
         more = (1 - self.busy) * (moved._by_chance / self._by_chance - 1)
+        more += self.busy * self.rate * added / self.prompts
         moved = moved._at(jnp.clip(self.prompts * (1 + more), 1 / self.chunks, self.full))
         return attrs.evolve(moved, time=moved.time + added)
 
     @functools.cached_property
     def group(self) -> Number:
         """The requests that begin a prefill together after decode steps: the held ones, or those of the last step."""
-        held = 1 + self.hold.share * self.hold.joined
-        return jnp.minimum(jnp.maximum(self._by_chance, held), self.chunks * self.full)
+        return jnp.minimum(jnp.maximum(self._by_chance, self._held_group), self.chunks * self.full)
 
     @functools.cached_property
     def arrivals(self) -> Number:
@@ -113,6 +117,10 @@ class StepMix:
         arrivals = self.arrivals * 2 / (1 + self.gaps)
         return busy_period(arrivals, self.chunks)
 
+    @property
+    def _held_group(self) -> Number:
+        return 1 + self.hold.share * self.hold.joined
+
     @functools.cached_property
     def _pause(self) -> tuple[Number, Number]:
         """What comes in the decode steps after a run: until a first prompt waits, and while that is held."""
@@ -147,6 +155,7 @@ class StepMix:
         A long step gathers more prompts for the next, which amplifies the variance as in an AR(1) process.
         """
         own = self.uneven + (self.slope / self.time / self.chunks) ** 2 * self.count_variance
+        own *= jnp.minimum(self.gaps, 1.0) ** _EVENED
         return self._from_gaps(self.arrivals) + own / (1 - jnp.minimum(self.rate * self.slope, MAX_FEEDBACK) ** 2)
 
     def _from_gaps(self, arrivals: Number) -> Number:
@@ -155,9 +164,9 @@ class StepMix:
 
     @functools.cached_property
     def count_variance(self) -> Number:
-        """Of the requests in a mixed step: a Poisson count's, but for the floor of one `group`."""
-        requests = self.chunks * self.prompts
-        poisson = requests * -jnp.expm1(-jnp.maximum(requests - self.group, 0.0) / jnp.sqrt(self.group))
+        """Of the requests in a mixed step: a Poisson count's, but for the floor of one held group."""
+        requests, floor = self.chunks * self.prompts, self._held_group
+        poisson = requests * -jnp.expm1(-_RISING * jnp.maximum(requests - floor, 0.0) / jnp.sqrt(floor))
         return jnp.maximum(poisson * self.gaps, jnp.minimum(poisson, 0.25))  # Even gaps still give whole numbers.
 
     def _at(self, prompts: Number) -> "StepMix":

@@ -1,0 +1,128 @@
+"""Prices a replica's steps under open arrivals, near a guess of its steady state. docs/queueing.md derives it."""
+
+import attrs
+
+from infer.plugin import Number, as_tree, jnp
+from infer.plugins.policies.continuous.gathering import Gathering
+from infer.plugins.policies.continuous.mixed_steps import MixedSteps
+from infer.plugins.policies.continuous.open_steps import Steps, Stream
+from infer.plugins.policies.continuous.step_mix import StepMix
+from infer.plugins.policies.queueing.fixed_point import LinearizedStep, larger
+from infer.plugins.policies.queueing.steps import decode_step
+
+_WHILE_DRAINING = 1.1
+"""A prompt that comes within this many times the last one's pass through a pipeline fills its bubble. Tuned."""
+_UNEVEN, _UNEVEN_RANKS = 0.3, 1.7
+"""The weight of the variance of a step's tokens in that of its time, on one DP attention rank and on more. Tuned."""
+_AROUND, _AROUND_RANKS = 0.2, 0.3
+"""The share of the variance of a step's requests that stays around each priced count, on one rank and more. Tuned."""
+_LENGTHS, _NEAR_BUDGET = 2.1, 3.6
+"""The weight of the prompts' lengths in that variance, down to 0 where a step holds 1 / 3.6 of a budget. Tuned."""
+_SHAPE = 0.37
+"""The shape of a Weibull variable is about one over this power of its relative variance. Tuned."""
+_SECANT = 1.2
+"""The two priced counts lie at least this factor apart."""
+_KEPT = 0.5
+"""A guess keeps the share 0.5 / leap² of the last one's mixed step, so that the late rounds cannot swing. Tuned."""
+
+
+@as_tree
+@attrs.frozen
+class Guess:
+    batch: Number
+    requests: Number
+    """In the mean mixed step."""
+    variance: Number
+    """Of their count."""
+    run: Number
+    group: Number
+
+    @classmethod
+    def empty(cls) -> "Guess":
+        return cls(*(jnp.asarray(value, float) for value in (1.0, 1.0, 0.0, 1.0, 1.0)))
+
+    def after(self, steps: Steps, batch: Number, leap: Number) -> "Guess":
+        """The next one, from the `steps` that this one gave."""
+        mix, kept = steps.mix, _KEPT / leap**2
+        requests, variance = mix.chunks * mix.prompts, steps.count_variance
+        requests *= (self.requests / requests) ** kept
+        return Guess(batch, requests, variance + kept * (self.variance - variance), mix.run, mix.group)
+
+
+def priced(stream: Stream, guess: Guess, leap: Number) -> Steps:
+    """The mean mixed step moves no further from the priced ones than that `leap` allows."""
+    replica, workload, slots, rate = stream.admission.replica, stream.workload, stream.admission.slots, stream.stalling
+    batch, has_ranks = guess.batch, stream.pool.shard.attention_data > 1
+    mixed, decodes = MixedSteps(replica, workload, batch - 1, batch - 1), stream.mixes * (batch - 1)
+    full = jnp.minimum(mixed.full, jnp.maximum(slots, 1 + 1e-6) / mixed.chunks) * (1 + 1e-9)
+    fewer, more = _two_counts(stream, mixed, guess, full * mixed.chunks)
+    around = jnp.where(has_ranks, _AROUND_RANKS, _AROUND) * guess.variance, guess.run, guess.group
+    kinds = [mixed.holding(decodes, count, *around) for count in (fewer, more)]
+    kinds += [mixed.holding(stream.mixes * (larger(batch) - 1), fewer, *around)]
+    kinds += [mixed.holding(decodes, full * mixed.chunks, 0.0, mixed.chunks)]
+    plain = (decode_step(workload, size) for size in (batch, larger(batch)))
+    cost, slower, *costs = replica.costs(*plain, *(kind.step for kind in kinds))
+    decode = LinearizedStep.through(batch, cost.time.total, slower.time.total)
+    hold = Gathering.of(stream.pool, slots, batch, stream.decode_steps, rate * decode.time, stream.gaps)
+    alone = mixed.duration(kinds[0], costs[0], 0.0, decode.time)
+    followed = _followed(stream, _WHILE_DRAINING * rate * alone, mixed.chunks, full, hold)
+    plain_times = (cost.time.total, cost.time.total, slower.time.total)
+    time, fuller, crowded = map(mixed.duration, kinds, costs, 3 * [followed], plain_times)
+    from_prompts = kinds[0].deviation * jnp.maximum(1 - decode.time / time, 0.0)
+    # The secant holds only near its ends. Past a feedback of 1 it would lead straight to a full step.
+    most = jnp.sqrt(leap) * jnp.maximum(rate * fuller, jnp.maximum(more, 1 + hold.joined) / mixed.chunks)
+    mix = StepMix(
+        rate=rate,
+        gaps=stream.gaps,
+        square=workload.inputs.square,
+        chunks=mixed.chunks,
+        full=full,
+        hold=hold,
+        held_steps=hold.share * (mixed.steps_of(1 + hold.joined) - mixed.chunks),
+        bubble=jnp.maximum(alone / time, 1.0),
+        uneven=jnp.where(has_ranks, _UNEVEN_RANKS, _UNEVEN) * from_prompts**2,
+        decode_time=decode.time,
+        decoding=-jnp.expm1(1 - batch),
+        prompts=fewer / mixed.chunks,
+        time=time,
+        slope=jnp.clip((fuller - time) / (more - fewer + 1e-9), 0.0, time / fewer) * mixed.chunks,
+    ).settled(most)
+    toward_more = jnp.clip((mix.prompts * mixed.chunks - fewer) / (more - fewer + 1e-9), 0.0, 1.0)
+    return Steps(
+        cost=cost,
+        decode=decode,
+        mix=mix,
+        mixed_slope=LinearizedStep.through(batch, time, crowded).slope,
+        full_time=mixed.duration(kinds[3], costs[3], 1.0, decode.time),
+        lag=mixed.lag(kinds[0], costs[0], followed, decode.time),
+        advancing=kinds[0].advancing + toward_more * (kinds[1].advancing - kinds[0].advancing),
+    )
+
+
+def _two_counts(stream: Stream, mixed: MixedSteps, guess: Guess, most: Number) -> tuple[Number, Number]:
+    """Two counts of requests that stand for all mixed steps: the nodes of a two-point Gauss quadrature.
+
+    A step's time is flat while fixed costs hide its tokens, and again once a pipeline's first micro-batch is full, so
+    the mean step is not that of the mean count. The nodes match the count's variance V, and a third moment k V that
+    grows as the mean nears the floor of one request: mean + (k ± sqrt(k² + 4 V)) / 2.
+    """
+    shard, mean = stream.pool.shard, jnp.minimum(guess.requests, most)
+    # Near the token budget, and on DP attention ranks, `holding` allows for the prompts' lengths itself.
+    roomy = jnp.maximum(1 - _NEAR_BUDGET * mean * shard.pipeline / mixed.full / mixed.chunks, 0.0)
+    lengths = jnp.where(shard.attention_data > 1, 0.0, roomy) * (stream.workload.inputs.square - 1) / mixed.chunks**2
+    variance = guess.variance + _LENGTHS * lengths * mean
+    skew = jnp.maximum(variance / (mean - 1 + 1e-3), 1.0)
+    more = jnp.minimum(jnp.maximum(mean + (skew + jnp.sqrt(skew**2 + 4 * variance)) / 2, _SECANT * mean), most)
+    below = jnp.minimum(variance / (more - mean + 1e-6), more - mean)
+    return jnp.maximum(jnp.minimum(mean - below, more / _SECANT), 1.0), more
+
+
+def _followed(stream: Stream, arrivals: Number, chunks: Number, full: Number, hold: Gathering) -> Number:
+    """The chance of a prefill right after a prompt's own: one came meanwhile and is not held, or a backlog stands.
+
+    The gap is taken as a Weibull variable, so that under even arrivals the next seldom comes that soon.
+    """
+    held = hold.share * hold.too_few(arrivals, 0.0) * jnp.exp((1 - chunks) * arrivals)
+    shape = jnp.minimum(stream.gaps + stream.workload.inputs.square - 1, jnp.maximum(stream.gaps, 1.0)) ** -_SHAPE
+    came = -jnp.expm1(-((chunks * arrivals) ** shape))
+    return jnp.clip(jnp.minimum(arrivals / full, 1.0) ** shape, came - held, 1.0)
