@@ -89,6 +89,8 @@ def test_the_steps_that_are_already_planned_are_of_the_mean_length(served):
 def test_a_long_handling_passes_over_decode_steps_until_a_mixed_one_comes(served):
     """Of 16.4 ms, a step and a half. It outlasts the first step unless that is a mixed one."""
     own, share, plain, mean = among_the_others(absent=1)
+    # Equal replies keep clients close, and they meet 0.82 m / (1 + m) more often, for the m = 1 step outlasted.
+    share, mean = 1.41 * share, plain + 1.41 * (mean - plain)
     assert 16.4 / plain == approx(1.5, abs=0.01)
     steps = 1 + (1 - share)
     assert of(served(f"{TEN}, engine {{ entry_steps = 0.5, request_time = 16.4 ms }}"), "ttft") == ms(

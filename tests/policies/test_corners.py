@@ -22,6 +22,11 @@ CORNERS = {
     "workload { input = 1300, input_sigma = 0.8, output = 28, output_sigma = 0.6, concurrency = 4 }",
     "prefills first in a pipeline": "engine = sglang, shard { tensor = 2, pipeline = 4 }, "
     "workload { input = 1500, output = 32, spread = 0.5, concurrency = 12 }",
+    "prefills first, all at once in every round": "engine = sglang, serve { batch = 128, chunk = 512 }, "
+    "workload { input = 4500, output = 80, concurrency = 24, rounds = 10 }",
+    "clients that holds move apart": "model = qwen3_30b_a3b, shard { tensor = 1, attention_data = 8, expert = 8 }, "
+    "engine { mixes_prefill = false, entry_steps = 2, rank_alignment = 1, hold_steps = 35 }, "
+    "workload { input = 300, output = 33, concurrency = 5, rounds = 10 }, serve.batch = 16",
 }
 
 
@@ -67,6 +72,8 @@ OPEN = {
     "workload { input = 1900, output = 33, spread = 0.2, rate = 0.001 req/s }",
     "even arrivals that never meet": "serve.batch = 8, "
     "workload { input = 8000, output = 10, burstiness = 100, rate = 0.001 req/s }",
+    "even arrivals that a reply just escapes": "engine.mixes_prefill = false, serve.chunk = 512, "
+    "workload { input = 12_000, output = 45, spread = 0.2, burstiness = 100, rate = 0.001 req/s }",
     "bursts": "serve.batch = 128, workload { input = 3000, burstiness = 0.3, rate = 0.001 req/s }",
 }
 

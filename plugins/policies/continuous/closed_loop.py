@@ -15,6 +15,8 @@ _RANDOM_BATCH, _RANDOM_DEVIATION = 32, 0.2
 """Prompts meet at random from this batch size, or this relative deviation of output lengths, on. Tuned."""
 _DECAY_IDLE, _DECAY_SATURATED = 2.5, 0.5
 """ln P(k prompts ahead) / P(k + 1 ahead), where prefills take none of a replica's time, and all of it. Tuned."""
+_LAST_ROUND = 0.74
+"""The rounds' worth of stalls that scattered clients are spared at the end of a run. Tuned."""
 _SHARED_STEP = 1 / 3
 """What a prompt that meets another loses besides that one's work, as a share of its own prefill time. Tuned."""
 _POISSON_FLOOR, _POISSON_SLOPE = 0.02, 3
@@ -45,6 +47,9 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
     spared = jnp.clip(own.period - prefill - solo_decode, 0.0, (clients <= running) * own.residual_stall)
     unstalled = own.decode.time.total / pool.gain
     decoding = own.period - prefill - spared
+    # No prompts follow a finite run's last round, which spares its replies some of their stalls.
+    ending = _LAST_ROUND * first_round * own.scatter * (clients <= running)
+    decoding -= ending / (1 + ending) * jnp.maximum(decoding - solo_decode, 0.0)
     tpot = jnp.where(workload.output > 1, decoding / jnp.maximum(workload.output - 1, 1e-9), unstalled)
     stalled = jnp.clip(1 - unstalled / tpot, 0.0, 1.0)
 

@@ -10,7 +10,8 @@ import functools
 import attrs
 
 from infer.plugin import Cost, Number, Replica, Workload, as_tree, jnp
-from infer.plugins.policies.continuous.step_count import Sharing, StepCount
+from infer.plugins.policies.continuous.sharing import Sharing
+from infer.plugins.policies.continuous.step_count import StepCount
 from infer.plugins.policies.queueing.steps import decode_step, device_time
 
 
@@ -35,6 +36,8 @@ class Cycle:
     """What prefills add to the period."""
     prompt_work: Number
     """The device time of one prompt, without fixed costs."""
+    scatter: Number
+    """0 while clients come in the bunch in which they started, and 1 once they are spread over the cycle."""
     ramps: Number
     """What a finite run loses while its batch fills and drains."""
 
@@ -77,6 +80,7 @@ def cycle(replica: Replica, workload: Workload, running: Number, is_queued: Numb
         first_round_prefill=first_time + steps.lag(first, first_cost, first_followed, decode_time),
         prefill_time=jnp.clip(period - count.decode_steps * decode_time, 0.0, period),
         prompt_work=added_work * own_time / own_cost.time.total / steps.prompts(sharing.seen_on_arrival),
+        scatter=count.scatter,
         ramps=count.ramp_steps() * solo_time,
     )
 

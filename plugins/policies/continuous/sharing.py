@@ -1,0 +1,150 @@
+"""How the prompts of a closed load share its steps. docs/queueing.md derives it."""
+
+import attrs
+
+from infer.plugin import Number, jnp
+from infer.plugins.policies.continuous.mixed_steps import Hold, MixedStep
+from infer.plugins.policies.continuous.step_count import StepCount
+from infer.plugins.policies.queueing.queues import busy_period
+
+_CAPTURE, _CAPTURE_POWER, _RECAPTURE = 0.55, 1.24, 0.53
+"""The constants of `Sharing.bunching`. Tuned."""
+_MEETING_AGAIN = 0.82
+"""Clients that stay close meet one another's prefills this much more often than at random. Tuned."""
+_EARLY, _EARLY_HANDLING = 0.92, 0.33
+"""The weights of a client's missed steps and of its handling in the share of a bunch that meets no prefill. Tuned."""
+_OVERFLOW = 1.76
+"""A group that overflows a step grows by this many times the prompts that find room in its steps. Tuned."""
+_WAITING = 0.42
+"""A prompt waits for this share of the steps that its group takes beyond its own. Tuned."""
+_CHAINED = 0.59
+"""Prefills of several steps chain a bunch together over at least this share of its `arrival_steps`. Tuned."""
+_HOLD_REACH = 0.83
+"""A hold ends when no sequence runs any more: after this share of the window. Tuned."""
+_LAST_STEP = 0.8
+"""A hold's last step brings this share of a step's prompts more than are wanted. Tuned."""
+_HELD_SHARE = 0.6
+"""The other clients are held too, for this share of the longest hold, which spreads their arrivals. Tuned."""
+_LEFT_BEHIND = 0.29
+"""The chance that the last client's next prompt misses a hold that waits for all of them. Tuned."""
+
+
+class Sharing:
+    """How prompts share steps. Each is in a step of the window with probability p = c / W: a binomial count."""
+
+    def __init__(self, count: StepCount, crowding: Number) -> None:
+        self.count, n, mixed = count, count.n, count.mixed
+        # Where prefills go first, no request finishes during one, so it counts as one step of the window.
+        span = 1 + count.mixes * (mixed.chunks - 1)
+        window = count.window - mixed.chunks + span
+        (by_chance, met), rate = count.sharing_a_step(span / window), (n - 1) / window
+
+        hold, held = self._hold(window)
+        # Those that are already on their way join a prefill of several steps too.
+        on_their_way = count.absent + (1 - count.scatter) * count.pool.engine.arrival_steps
+        late = (1 - count.mixes) * jnp.minimum(mixed.chunks - 1, on_their_way)
+        together, with_one = count.sharing_a_step(1 / window)
+        self._group = jnp.minimum(jnp.maximum(held, together) + rate * late, n)
+        self._crowding = crowding * (1 - jnp.maximum(by_chance, self._group) / n)
+        joining, staggered = count.mixes * rate + 1e-9, -late * jnp.expm1(-rate)
+        in_bunch = (1 - count.scatter) * count.pool.engine.arrival_steps * (1 - 1 / n)
+        staggered = jnp.maximum(staggered, _CHAINED * jnp.minimum(late, 1.0) * in_bunch)
+        extended = busy_period(joining, mixed.chunks) - mixed.chunks
+        uneven = jnp.where(together < n * (1 - 1e-6), together * (with_one - together), 0.0)  # All n are always n.
+        steps = mixed.steps_of(self._group, uneven, self._crowding)
+        steps = jnp.maximum(steps, mixed.chunks + staggered) + extended
+        # The further steps of a group that overflows have room for about half of those on their way.
+        later = (1 - count.mixes) * jnp.minimum(steps - mixed.chunks - staggered, on_their_way - late) / 2
+        aligned = jnp.clip((self._group + joining * (steps - 1) + rate * later) * mixed.chunks / steps, 1.0, n)
+
+        self._paused_for = jnp.minimum(self._group + _OVERFLOW * rate * later, n)
+        self.prefilling = jnp.maximum(count.mixes * by_chance, aligned)  # The requests in the mean mixed step.
+        self._variance = by_chance * (met - by_chance) * jnp.minimum(self.prefilling / by_chance, 1.0) ** 2
+        self.seen_on_arrival = jnp.maximum(met, aligned)  # Those in a new request's step, with itself.
+        self.held_steps = hold.steps * jnp.maximum(1 - (by_chance - 1) / (hold.joined + 1e-9), 0.0)
+        self.mixed_steps = n / mixed.prompts(self.prefilling)  # M
+        self._run = jnp.minimum(steps, self.mixed_steps)
+        self.followed = jnp.minimum(self.mixed_steps / count.window, 1.0) * (1 - self.prefilling / n)
+        away = count.scatter * (count.absent + self.held_steps)
+        self.decoding = n - (n - 1) * away / (count.decode_steps + away + 1e-9)  # The mean decode step's batch.
+        at_first = n * mixed.chunks / (mixed.chunks + count.pool.engine.arrival_steps)
+        self._at_first = jnp.maximum(at_first, 1 + count.wanted)  # The requests in a step of the first round.
+        self.first_round_steps = jnp.maximum(n / mixed.prompts(self._at_first), mixed.chunks)
+
+    def _hold(self, window: Number) -> tuple[Hold, Number]:
+        """With the group that it gathers, whose last step brings more prompts than are wanted."""
+        count, n, wanted = self.count, self.count.n, self.count.wanted
+        reach, rate = window * _HOLD_REACH, (n - 1) / window
+        limit = jnp.minimum(count.pool.engine.hold_steps, reach)
+        hold = Hold.until(wanted, (n - 1) / (window + count.scatter * _HELD_SHARE * limit) * limit, limit)
+        # A hold for all the others ends as the last of them finishes, and before that one is back.
+        joined = hold.joined * (1 - _LEFT_BEHIND * jnp.clip(wanted - (n - 2), 0.0, 1.0) / jnp.maximum(n - 1, 1.0))
+        return hold, jnp.minimum(1 + joined + jnp.minimum(wanted, 1.0) * rate * _LAST_STEP, n)
+
+    def steps_to_price(self) -> tuple[MixedStep, MixedStep, MixedStep]:
+        """The mean mixed step, a new request's, and the first round's."""
+        count, mixed = self.count, self.count.mixed
+        decodes = count.piggybacked_decodes(self.prefilling + count.n - self.decoding)
+        together = self._variance, self._run, self._group, self._crowding
+        mean, own = (mixed.holding(decodes, n, *together) for n in (self.prefilling, self.seen_on_arrival))
+        run = jnp.minimum(self.first_round_steps, mixed.chunks + count.pool.engine.arrival_steps)
+        # While the first round is prefilled, half of it decodes on average, with no output in the KV cache yet.
+        first = mixed.holding(count.piggybacked_decodes(mixed.prompts(self._at_first)) / 2, self._at_first, 0.0, run)
+        return mean, own, attrs.evolve(first, step=attrs.evolve(first.step, context=count.workload.input))
+
+    def queued_steps(self, decode_time: Number, missed: Number) -> tuple[Number, Number]:
+        """The wait for the token budget: M/D/1's u / (2 (1 - u)), and a standing backlog if prefill is the bottleneck.
+
+        Only n requests can queue, so 1 - u stops at 1 / sqrt(n).
+        """
+        count, n, chunks, full = self.count, self.count.n, self.count.mixed.chunks, self.count.mixed.full
+        load = jnp.minimum((n - 1) / (full * count.window), 1.0)
+        in_services = count.scatter * load / (2 * jnp.maximum(1 - load, 1 / jnp.sqrt(n)))
+        at_random = in_services * jnp.minimum(chunks, 1 / full)
+        # Where prefills pause decodes, short outputs finish together, and a request waits for half of their prompts.
+        # So do those of the decode steps that run before the first of them is back.
+        in_a_row = jnp.maximum(jnp.minimum(count.absent, count.decode_steps), 1.0)
+        paused = jnp.maximum(self.seen_on_arrival / full - chunks, (count.finishing / full - chunks) * in_a_row)
+        paused = jnp.maximum(jnp.maximum(paused / 2, _WAITING * (self._paused_for / full - chunks)), 0.0)
+        backlog = count.steps - count.decode_steps - chunks - missed  # It moves on during the `missed` steps too.
+        # Decode steps go on while the first of a bunch is handled, and those that finish in them catch up with it.
+        caught_up = count.pool.engine.handling(count.workload.input) / decode_time - 1
+        bunched = jnp.minimum(caught_up, (count.burst - chunks) / 2) * count.burst / count.window
+        return jnp.where(count.mixes > 0, jnp.maximum(at_random, bunched), paused), count.mixes * backlog
+
+    def bunching(self, decode_time: Number) -> Number:
+        """The factor on a mixed step's prompts, where handling outlasts m decode steps but not a mixed one.
+
+        Those that finished in the m steps before a mixed step all arrive during it. Where the share s of the steps
+        would be mixed, that is about 1 + 0.55 m s^1.24 (1 - s)^0.2, and more where they then stay close.
+        """
+        count = self.count
+        share = jnp.clip(self.mixed_steps / count.window, 1e-9, 1 - 1e-6) * (1 - 1 / count.n + 1e-9)
+        further = jnp.minimum(count.absent, 1.0) * count.scatter * count.outlasted(decode_time)
+        further *= 1 + _RECAPTURE * count.staying_close(1 + further)
+        return 1 + _CAPTURE * further / count.mixed.chunks * share**_CAPTURE_POWER * (1 - share) ** 0.2
+
+    def steps_missed(
+        self, mixed: Number, mixed_time: Number, decode_time: Number, advancing: Number
+    ) -> tuple[Number, Number, Number]:
+        """A new request's wait for steps under way or planned, the steps that its client misses, and the mixed ones.
+
+        A client sends as a step ends, so it meets mixed steps as often as they occur, s, and not by their length.
+        Its handling ends in the first step, or after m more decode steps unless a mixed one comes first, so by Wald's
+        identity (1 + (1 - s) (1 - (1 - s)^m) / s) mean steps pass. It waits for none if all the others are waiting too.
+        """
+        count, engine = self.count, self.count.pool.engine
+        handling = engine.handling(count.workload.input)
+        window = count.window + (1 - advancing) * (mixed - count.mixed.chunks)
+        # The first of a bunch finish before any of its prompts has come.
+        outlasted = count.outlasted(decode_time)
+        early = (1 - count.scatter) * -jnp.expm1(-(_EARLY * count.absent + _EARLY_HANDLING * outlasted) / window)
+        again = _MEETING_AGAIN * count.staying_close(1 + count.absent + outlasted) * outlasted / (1 + outlasted)
+        share = jnp.minimum((1 + again) * mixed / window, 0.999) * (1 - 1 / count.n) * (1 - early) + 1e-9
+        mean = decode_time + share * (mixed_time - decode_time)
+        passed = 1 - (1 - share) * jnp.expm1(outlasted * jnp.log1p(-share)) / share
+        under_way = 2 * jnp.minimum(engine.entry_steps, 0.5) * jnp.maximum(passed * mean - handling, mean / 2)
+        others = jnp.clip(count.n - jnp.maximum(self.seen_on_arrival, (1 - count.mixes) * count.finishing), 0.0, 1.0)
+        wait = others * (under_way + jnp.maximum(engine.entry_steps - 0.5, 0.0) * mean)
+        missed = (wait + others * handling) / mean
+        return wait, missed, share * missed
