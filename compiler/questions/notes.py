@@ -1,6 +1,5 @@
 """What a reader must know before acting on the figures."""
 
-import math
 from collections.abc import Iterable, Iterator
 
 from infer.compiler.fleets.blocks import deployments_in, is_fleet
@@ -11,7 +10,6 @@ from infer.compiler.search.refusals import FP8_ONLY, needs_fp8_cache, refusals
 from infer.dsl.resolution.nodes import Node
 
 _MAX_NAMED = 4
-_SHORT_REPLY = 100
 
 
 def notes_on(deployments: Iterable[tuple[str, Node]]) -> tuple[str, ...]:
@@ -52,11 +50,6 @@ def _own_notes(deployment: Node) -> Iterator[str]:
             f"`workload.max_length` = {cap:,.0f} is below the mean request of {prompt + reply:,.0f} tokens, and "
             "shortens none: raise it, or lower `input` and `output`."
         )
-    if _is_hard_to_estimate(deployment):
-        yield (
-            "With short replies and open arrivals on a pipeline or on DP attention ranks, the estimate of `tpot` can "
-            "be far off: check it with `infer simulate`."
-        )
     yield from _refusals(deployment)
     for chip in chips_of(deployment):
         if chip.at("price") is None:
@@ -69,13 +62,6 @@ def _caveats(node: Node) -> Iterator[str]:
     for path, block in node.blocks():
         if isinstance(caveat := block.at("caveat"), str) and caveat and path[:2] != ("model", "checkpoint"):
             yield f"`{block.label}`: {caveat}"
-
-
-def _is_hard_to_estimate(deployment: Node) -> bool:
-    """Whether the queueing formulas often stray from the simulator. docs/simulation.md has the figures."""
-    is_split = deployment.number("shard.pipeline", 1) > 1 or deployment.number("shard.attention_data", 1) > 1
-    is_short = deployment.number("workload.output", math.inf) <= _SHORT_REPLY
-    return deployment.at("workload.rate") is not None and is_split and is_short
 
 
 def _refusals(deployment: Node) -> Iterator[str]:

@@ -9,13 +9,13 @@ import numpy as np
 
 from infer.compiler.questions.assertions import Assertion, checked
 from infer.compiler.questions.cache_notes import cache_notes
-from infer.compiler.questions.congestion import congestion_notes, open_loads
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.dataframe import frame_of
 from infer.compiler.questions.display import Displayed
 from infer.compiler.questions.error_estimates import ErrorBars, Intervals, error_bars, intervals_of
 from infer.compiler.questions.findings import Search
 from infer.compiler.questions.fleets import day_of, fleet_intervals
+from infer.compiler.questions.load_notes import load_notes, sampled_loads
 from infer.compiler.questions.notes import notes_on
 from infer.compiler.questions.tables import Table
 from infer.compiler.runtime.evaluated import Cell
@@ -130,7 +130,7 @@ def compile_document(context: Context, only: Sequence[str] = (), method: str = "
         asserts=tuple(checked(assertion, context) for assertion in assertions),
         notes=(
             *notes_on([*stated, *varied, *picked]),
-            *congestion_notes([*evaluated.items(), *open_loads(picked, questions)]),
+            *load_notes([*evaluated.items(), *sampled_loads(picked, questions)]),
             *cache_notes(evaluated),
             *(f"`{name}` found nothing, so no table has a row for it." for name in empty),
         ),

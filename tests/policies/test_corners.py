@@ -146,9 +146,11 @@ def test_utilization_reaches_one_where_attention_ranks_are_overloaded():
 @pytest.mark.parametrize(
     ("members", "is_noted"),
     [
-        ("shard.pipeline = 2, workload { output = 40, rate = 1 req/s }", True),
+        ("shard.pipeline = 2, workload { input = 8000, output = 20, rate = 3 req/s }", True),
+        ("shard.pipeline = 2, workload { input = 8000, output = 20, concurrency = 2 }", True),
+        ("shard.pipeline = 2, workload { input = 8000, output = 20, rate = 0.01 req/s }", False),
+        ("shard.pipeline = 2, workload { input = 8000, output = 20, concurrency = 500 }", False),
         ("shard.pipeline = 2, workload { output = 400, rate = 1 req/s }", False),
-        ("workload { output = 40, rate = 1 req/s }", False),
     ],
 )
 def test_a_note_asks_for_a_simulation_where_the_estimate_often_strays(members, is_noted):

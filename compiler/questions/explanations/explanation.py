@@ -6,13 +6,13 @@ import attrs
 
 from infer.compiler.metrics.declared import METRICS
 from infer.compiler.questions.cache_notes import cache_notes
-from infer.compiler.questions.congestion import congestion_notes
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.display import Displayed
 from infer.compiler.questions.explanations.breakdown import StepTime, TierUse, breakdown
 from infer.compiler.questions.explanations.caching import CacheOption, cache_options
 from infer.compiler.questions.explanations.knobs import knobs_of
 from infer.compiler.questions.explanations.sensitivities import Neighbour, Sensitivity, neighbours, sensitivities
+from infer.compiler.questions.load_notes import load_notes
 from infer.compiler.questions.notes import notes_on
 from infer.compiler.runtime.evaluated import Cell, Points, evaluate_all
 from infer.dsl.resolution.points import Point
@@ -52,7 +52,7 @@ def explained(context: Context, name: str, point: Point) -> Explanation:
         decode=None,
         prefill=None,
         memory=memory,
-        notes=(*notes_on([(name, node)]), *congestion_notes([(name, here)]), *cache_notes({name: here})),
+        notes=(*notes_on([(name, node)]), *load_notes([(name, here)]), *cache_notes({name: here})),
     )
     if not metrics["fits"]:
         return explanation

@@ -1,0 +1,66 @@
+"""Warnings about loads that have a congested steady state too, or that the queueing formulas often get wrong."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from infer.compiler.intervals.coverage import is_open
+from infer.compiler.questions.tables import located_points, positions_of, shape_of
+from infer.compiler.runtime.evaluated import Evaluated, Points, evaluate_all
+from infer.dsl.resolution.nodes import Node
+from infer.dsl.resolution.questions import Question
+
+_MOST_ROWS = 2000
+"""A table's rows are evaluated only as they are read, so a larger one is judged by a sample of this size."""
+_STALLED, _DELAYED, _FULL = 1.25, 2.5, 0.9
+"""The factors on a decode step and on a reply's steps from which the formulas often stray, below that `utilization`
+of a closed load. docs/simulation.md has the figures."""
+
+
+def load_notes(results: Iterable[tuple[str, Evaluated]]) -> Iterator[str]:
+    """A table or a frontier has several points, and each of its notes is of the worst that fits."""
+    named: dict[str, list[Evaluated]] = {}
+    for name, result in results:
+        named.setdefault(name, []).append(result)
+    for name, own in named.items():
+        subject = "It" if sum(result.fits.sum() for result in own) == 1 else "At some points it"
+        if (load := max(map(_congested_load, own))) > 1:
+            yield (
+                f"{name}: {subject} keeps up only while it has free slots. Once a burst takes them all, requests are "
+                "preempted or cannot choose their DP attention rank, the load is "
+                f"{'up to ' * (subject != 'It')}{load:.0%} of what it finishes, and it stays behind for good. "
+                "Limit admission in front of it, or add replicas."
+            )
+        if any(map(_is_hard_to_estimate, own)):
+            yield (
+                f"{name}: {subject} keeps requests waiting for most of their latency, behind prefills. The estimate of "
+                "`tpot` can then be far off: check it with `infer simulate`."
+            )
+
+
+def sampled_loads(picked: Iterable[tuple[str, Node]], tables: Sequence[Question]) -> Iterator[tuple[str, Evaluated]]:
+    """The results of searches' picks, and of the rows of tables with open loads."""
+    named = [(name, Points(node)) for name, node in picked]
+    for table in (table for table in tables if any(is_open(variant.node) for variant in table.variants)):
+        count = math.prod(shape_of(table))
+        rows = np.arange(count) if count <= _MOST_ROWS else np.random.default_rng(0).integers(count, size=_MOST_ROWS)
+        named += [(table.name, points) for _, _, points in located_points(table, *positions_of(table, rows))]
+    return zip((name for name, _ in named), evaluate_all([points for _, points in named]), strict=True)
+
+
+def _congested_load(result: Evaluated) -> float:
+    has_one = "congested_load" in result.outputs.metrics
+    return float(result.raw("congested_load")[result.fits].max(initial=0.0)) if has_one else 0.0
+
+
+def _is_hard_to_estimate(result: Evaluated) -> bool:
+    if "decode_step" not in result.outputs.metrics:
+        return False
+    tpot, step, gain, ttft, latency, load = (
+        result.raw(name)[result.fits]
+        for name in ("tpot", "decode_step", "tokens_per_step", "ttft", "latency", "utilization")
+    )
+    stalled = tpot * gain / step
+    is_delayed = latency * stalled > _DELAYED * (latency - ttft)
+    return bool(((stalled > _STALLED) & is_delayed & (is_open(result.points.node) | (load < _FULL))).any())
