@@ -15,17 +15,24 @@ MAX_TOKENS = 10**9
 EXPECTED = "name the columns `input`, `output` and, for arrivals, `time_s`"
 
 _LENGTH = "(?:n|num)?(?:{})(?:tokens?|toks?|len|length|size)*(?:count)?"
+_TIME = f"(?:{{}})(?:in)?({'|'.join(UNITS)})?"
 _HEADINGS = {
-    "input": re.compile(_LENGTH.format("input|prompt|context|prefill|request(?=tok)|isl|tokensin")),
-    "output": re.compile(_LENGTH.format("output|generated|completion|response|decode|osl|tokensout")),
-    "time": re.compile(
-        rf"(?:timestamp|time|datetime|date|ts|(?:arrival|start|request)time|arrival|arrivedat)(?:in)?({'|'.join(UNITS)})?"
-    ),
+    "input": [_LENGTH.format("input|prompt|context|prefill|request(?=tok)|isl|tokensin")],
+    "output": [_LENGTH.format("output|generated|completion|response|decode|osl|tokensout")],
+    "time": [
+        _TIME.format("timestamp|time|datetime|date|ts|(?:arrival|start|request)time|arrival|arrivedat"),
+        _TIME.format("(?:arrival|start|request)timestamp"),
+        _TIME.format("created(?:at)?"),
+    ],
 }
+"""A role's later patterns count only where no heading has an earlier one."""
+_SPLITWISE = {"arrivaltimestamp", "promptsize", "tokensize"}
+"""Its `token_size` is the reply's length. Elsewhere that may be a sum."""
 _IN_SECONDS = (
     {"timestamp", "requesttokens", "responsetokens"},  # BurstGPT.
     {"arrivedat", "numprefilltokens", "numdecodetokens"},  # Vidur.
     {"timestamp", "chatid", "parentchatid"},  # Qwen-Bailian.
+    _SPLITWISE,
 )
 _MOONCAKE = {"timestamp", "inputlength", "outputlength"}
 
@@ -57,9 +64,9 @@ def positions(headings: Sequence[str], timed: bool) -> dict[str, int]:
 
 def stated_unit(headings: Sequence[str], heading: str) -> str | None:
     """The unit that the heading names, or that a published trace with these headings has."""
-    named = _HEADINGS["time"].fullmatch(letters(heading))
-    if named and named[1]:
-        return named[1]
+    for pattern in _HEADINGS["time"]:
+        if (named := re.fullmatch(pattern, letters(heading))) and named[1]:
+            return named[1]
     return "s" if any(layout <= set(map(letters, headings)) for layout in _IN_SECONDS) else None
 
 
@@ -69,7 +76,10 @@ def is_like_mooncake(headings: Sequence[str]) -> bool:
 
 
 def _matches(headings: Sequence[str], role: str) -> list[int]:
-    return [index for index, heading in enumerate(headings) if _HEADINGS[role].fullmatch(letters(heading))]
+    words = list(map(letters, headings))
+    patterns = _HEADINGS[role] + ["tokensize"] * (role == "output" and set(words) >= _SPLITWISE)
+    found = ([index for index, word in enumerate(words) if re.fullmatch(pattern, word)] for pattern in patterns)
+    return next(filter(None, found), [])
 
 
 def letters(heading: str) -> str:

@@ -8,6 +8,7 @@ from infer.compiler.measurements.trace_columns import Columns, letters, position
 
 FEWEST_FOR_A_RATE = 20
 _COUNTS = ("numrequests", "nummodelrequests", "nrequests", "requestcount")
+_IMAGES = ("numimages", "nimages", "imagecount", "images")
 _COUNTED_APART = {
     "cachereadinputtokens": "input",  # Anthropic's API.
     "cachecreationinputtokens": "input",
@@ -19,6 +20,8 @@ def doubts(name: str, columns: Columns) -> Iterator[str]:
     for heading in columns.headings:
         if letters(heading) in _COUNTS:
             yield f"Each row of {name} is taken as one request, whatever its `{heading}`. A sum of several is too long."
+        if letters(heading) in _IMAGES:
+            yield f"`{heading}` in {name} is not used. If the input leaves them out, set `workload.images` to its mean."
         if side := _COUNTED_APART.get(letters(heading)):
             yield f"`{heading}` in {name} is not used. If the {side} leaves those tokens out, add them to it."
     times = columns.times

@@ -20,6 +20,11 @@ SAME = {
     '{"chat_id": 5, "parent_chat_id": 4, "timestamp": 3.5, "input_length": 400, "output_length": 10}\n',
     "burstgpt": "Timestamp,Model,Request tokens,Response tokens,Total tokens\n5,a,1200,30,1230\n6.5,b,400,10,410\n",
     "vidur": "arrived_at,num_prefill_tokens,num_decode_tokens\n0.5,1200,30\n2,400,10\n",
+    "splitwise": "request_id,request_type,application_id,arrival_timestamp,batch_size,prompt_size,token_size\n"
+    "0,2,0,0.25,1,1200,30\n1,2,0,1.75,1,400,10\n",
+    "a gateway's log": "created_at,input,output\n2024-03-01T12:00:00Z,1200,30\n2024-03-01T12:00:01.5Z,400,10\n",
+    "an arrival and a record's time": "created_at,arrival_timestamp_ms,input,output\n9,0,1200,30\n5,1500,400,10\n",
+    "a time and a record's time": "created_at,time_s,input,output,token_size\n9,0,1200,30,1\n5,1.5,400,10,1\n",
     "azure 2024": AZURE + "2024-05-12 00:00:00+00:00,1200,30\n2024-05-12 00:00:01.500000+00:00,400,10\n",
     "mooncake's keys, unix seconds": "timestamp,input_length,output_length\n1700000000,1200,30\n1700000001.5,400,10",
     "a list": '[{"time_ms": 0, "isl": 1200, "osl": 30}, {"time_ms": 1500, "isl": "400", "osl": 10.0}]',
@@ -61,6 +66,7 @@ def test_every_form_gives_the_same_requests(tmp_path, form, encoding, either_way
     [
         ("", "it is empty"),
         ("input,output\n", "holds no requests"),
+        ("prompt_size,token_size\n1,2\n", "no line names both lengths"),
         ("a,b\n1,2\n", "no line names both lengths"),
         ("input,output\n5,6\n7\n", "line 3 has no `output`"),
         ("input,output\n1,200,6\n", "line 2 has 3 cells under 2 headings"),
@@ -127,8 +133,9 @@ def thirty(heading, time, rest=""):
         (thirty("request_time_s", lambda index: index * 7 % 10), "must not be a duration"),
         (thirty("time_s,num_model_requests", lambda index: 60 * index, ",50"), "is taken as one request"),
         (thirty("time_s,cache_read_input_tokens", float, ",9000"), "If the input leaves those tokens out"),
+        (thirty("time_s,NumImages", float, ",2"), "set `workload.images`"),
     ],
-    ids=["unix seconds", "durations", "sums", "cached apart"],
+    ids=["unix seconds", "durations", "sums", "cached apart", "images"],
 )
 def test_a_column_that_may_mean_something_else_gets_a_note(tmp_path, text, note, either_way):
     assert [note in each for each in read(tmp_path, text).notes] == [True]
