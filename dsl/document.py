@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import gc
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -28,6 +29,9 @@ from infer.dsl.terms import inputs_of
 from infer.dsl.text import syntax
 from infer.dsl.text.parser import parse_expression
 from infer.dsl.text.source import Source
+
+_SCRIPT = re.compile(r"(\.([cm]?[jt]sx?|swift|rs|fsx?|ml|nix|nu|kql|vim)|vimrc)$", re.IGNORECASE)
+"""Files of languages that have a spec's `let name = "text"`."""
 
 
 @attrs.frozen
@@ -270,7 +274,8 @@ def _refuse_a_lookalike(file: syntax.File, schema: Schema) -> None:
         _check_header(block, schema)
     if any(isinstance(member, syntax.Field) for member in file.members):
         raise withheld(file.source, "has an error, which is not shown")
-    if not blocks and any('"' in each.span.text for each in file.members if not isinstance(each, syntax.Import)):
+    has_text = any('"' in each.span.text for each in file.members if not isinstance(each, syntax.Import))
+    if has_text and not blocks and file.source.path and _SCRIPT.search(file.source.path.resolve().name):
         raise withheld(file.source, "holds text and no block, and is not read")
 
 

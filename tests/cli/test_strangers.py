@@ -68,6 +68,13 @@ def test_a_link_beside_a_config_is_quoted_only_if_it_is_a_models(sibling, rest, 
     assert (result.exit_code, SECRET in result.output) == (2, is_quoted)
 
 
+@pytest.mark.parametrize("name", ["shared.txt", "shared", "shared.infer.in"])
+def test_a_spec_of_only_lets_may_hold_text(name):
+    Path(name).write_text('let team = "search"\nassert team != "" "name the team"')
+    Path("spec.infer").write_text(f'import "{name}"\n{DENSE}\ntable t of base {{ show team }}')
+    assert infer.load("spec.infer").compile().tables["t"].rows[0]["team"] == "search"
+
+
 def test_a_spec_under_another_suffix_can_still_be_imported():
     Path("common.txt").write_text(f'{DENSE}let team = "search"')
     Path("prices.txt").write_text("let rent = 3 USD/h")
