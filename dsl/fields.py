@@ -19,7 +19,7 @@ class Field:
     default: str | None = None
     """Written in the language, so that it can have a unit or read other fields."""
     optional: bool = False
-    excludes: tuple[str, ...] = ()
+    excludes: tuple[str, ...] = attrs.field(default=(), hash=False)  # A plugin may give a list.
     """Setting this field unsets those, and leaves the optional ones among them without their default."""
 
 

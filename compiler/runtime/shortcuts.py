@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
-from jax import lax
+from jax import enable_x64, lax
 from jax.core import Tracer
 from jax.extend.core import find_top_trace
 
@@ -50,6 +50,8 @@ def _shortcut(direct: _Operator, usual: _Operator) -> _Operator:
     def shortcut(own: Any, other: Any) -> Any:
         is_number = type(other) in (float, int)
         if threading.get_ident() != thread or own.aval.dtype != _FLOAT or not (is_number or _is_alike(other, own.aval)):
+            return usual(own, other)
+        if not enable_x64.value:  # A plugin has switched it off, and a number would be a float32.
             return usual(own, other)
         # The body of a loop is traced apart, and its results cannot be used outside it.
         key = find_top_trace(()), id(own), repr(other) if is_number else id(other)

@@ -208,6 +208,8 @@ class _Unroller:
 
     def _on_scan(self, equation: Any, *operands: Any) -> list[Any]:
         """What is scanned over, or stacked, has an axis more outside the body than in it."""
+        if not equation.params["length"]:
+            raise UnsupportedError("a loop of no rounds")
         body, order = equation.params["jaxpr"], -1 if equation.params["reverse"] else 1
         whole = sum(np.ndim(outer) == inner.ndim for outer, inner in zip(operands, body.in_avals, strict=True))
         carried = sum(

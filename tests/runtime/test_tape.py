@@ -77,6 +77,15 @@ def test_tracing_leaves_jax_as_it_was_and_keeps_its_promotion():
     assert dict(vars(jax.core.Tracer)) == before
 
 
+@pytest.mark.filterwarnings("ignore:Explicitly requested dtype float64")
+def test_a_formula_may_switch_to_float32():
+    def narrow(x, y):
+        with jax.enable_x64(False):
+            return [x * 0.5 + y]
+
+    assert program_of(narrow)(np.array([[2.0], [5.0]])).tolist() == [[6]]
+
+
 def test_a_root_has_the_derivative_of_the_root():
     def root(x, y):
         return [solve(lambda at: at**2 - x, 0.0, y, rounds=14)]
