@@ -67,15 +67,29 @@ def checksummed(path: Path) -> Iterator[Path]:
     record = path.with_suffix(".sha256")
 
     def digest() -> bytes:
-        return hashlib.sha256(path.read_bytes()).digest() if path.is_file() else b""
+        return hashlib.sha256(cache_entry(path)).digest()
 
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    recorded = record.read_bytes() if record.is_file() else None
-    if digest() != recorded:
-        path.unlink(missing_ok=True)
+    if digest() != (recorded := cache_entry(record)):
+        discard(path)
     yield path
     if (left := digest()) != recorded:
+        discard(record)
         write_atomically(record, left)
+
+
+def cache_entry(path: Path) -> bytes:
+    """Empty for one that is missing, cannot be read, or is no regular file: a pipe would wait for ever."""
+    with contextlib.suppress(OSError):
+        return path.read_bytes() if path.is_file() else b""
+    return b""
+
+
+def discard(path: Path) -> None:
+    """Makes room for a cache entry. Writing over a bad one would keep its mode, or go where its link leads."""
+    if path.is_dir() and not path.is_symlink():
+        path.rmdir()  # One that holds files is someone else's.
+    path.unlink(missing_ok=True)
 
 
 def cache_folder() -> Path:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from infer.dsl import fields, schema
-from infer.dsl.files import cache_folder, write_atomically
+from infer.dsl.files import cache_entry, cache_folder, discard, write_atomically
 
 MAX_ENTRIES = 1000
 _CORE = ("ir", "lowering", "economics", "metrics", "serving", "runtime")
@@ -36,8 +36,8 @@ def cached(key: str, sources: Sequence[object], make: Callable[[], tuple[Any, An
         return make()
     path = folder() / hashlib.sha256(repr((key, code)).encode()).hexdigest()[:40]
     with contextlib.suppress(Exception):
-        stored = path.read_bytes()
-        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+        stored = cache_entry(path)
+        if _checksum(path, stored[32:]) == stored[:32]:
             tape, metadata = pickle.loads(zlib.decompress(stored[32:]))
             with contextlib.suppress(OSError):
                 path.touch()
@@ -46,10 +46,16 @@ def cached(key: str, sources: Sequence[object], make: Callable[[], tuple[Any, An
     with contextlib.suppress(Exception):
         body = zlib.compress(pickle.dumps((tape, metadata)), 1)
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(path, hashlib.sha256(body).digest() + body)
-        for stale in sorted(path.parent.iterdir(), key=lambda entry: -entry.stat().st_mtime)[MAX_ENTRIES:]:
-            stale.unlink()
+        discard(path)
+        write_atomically(path, _checksum(path, body) + body)
+        for stale in sorted(path.parent.iterdir(), key=lambda entry: -entry.lstat().st_mtime)[MAX_ENTRIES:]:
+            discard(stale)
     return tape, metadata
+
+
+def _checksum(path: Path, body: bytes) -> bytes:
+    """It covers the name, so that another formula's entry is not run in this one's place."""
+    return hashlib.sha256(path.name.encode() + body).digest()
 
 
 def _is_named(kind: type) -> bool:

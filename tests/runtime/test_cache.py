@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from infer.compiler.runtime import cache
 from infer.compiler.runtime.batched import Program
 from infer.compiler.runtime.structure import Structure
+from infer.dsl.files import checksummed
 
 FORMULA = """
 import numpy as np
@@ -52,6 +54,34 @@ def test_a_corrupt_entry_is_made_again(formula, damage):
     (entry,) = cache.folder().iterdir()
     entry.write_bytes(damage(entry.read_bytes()))
     assert [formula.run(), formula.run(), len(formula.traces)] == [EXPECTED, EXPECTED, 2]
+
+
+@pytest.mark.parametrize("make", [Path.mkdir, os.mkfifo, lambda entry: entry.symlink_to(entry)])
+def test_an_entry_that_is_no_file_is_made_again(formula, make):
+    formula.run()
+    (entry,) = cache.folder().iterdir()
+    entry.unlink()
+    make(entry)
+    assert [formula.run(), formula.run(), len(formula.traces)] == [EXPECTED, EXPECTED, 2]
+
+
+def test_another_keys_entry_is_not_used(formula):
+    cache.cached("one", [], lambda: (1, None))
+    (first,) = cache.folder().iterdir()
+    cache.cached("two", [], lambda: (2, None))
+    for entry in cache.folder().iterdir():
+        entry.write_bytes(first.read_bytes())
+    assert cache.cached("two", [], lambda: (2, None)) == (2, None)
+
+
+@pytest.mark.parametrize("name", ["tables", "tables.sha256"])
+@pytest.mark.parametrize("make", [Path.mkdir, os.mkfifo])
+def test_a_librarys_cache_file_is_made_again(tmp_path, name, make):
+    make(tmp_path / name)
+    with checksummed(tmp_path / "tables") as path:
+        path.write_text("built")
+    with checksummed(tmp_path / "tables") as path:
+        assert path.read_text() == "built"
 
 
 def test_a_folder_that_cannot_be_made(formula, tmp_path):
