@@ -83,3 +83,4 @@ class MemoryRules(Block):
     needs_even_experts: Number = flag("Every rank of expert parallelism holds the same number of experts.")
     needs_whole_groups: Number = flag("Tensor parallelism must divide a recurrent layer's `groups`, if it has several.")
     needs_native_nvfp4_cache: Number = flag("A KV cache in nvfp4 needs a chip that computes in that format.")
+    needs_native_weights: Number = flag("Weights that are multiplied in fp8 or nvfp4 need a chip that computes in it.")

@@ -52,11 +52,25 @@ def _of_formats(deployment: Node, chip: Node, engine: Node) -> Iterator[Rule]:
             _all(_term(engine, "needs_native_nvfp4_cache"), apply("<=", _term(chip, "compute.nvfp4"), 0.0)),
             "the engine has a KV cache in nvfp4 only on a chip that computes in it: set `quantization.kv_cache = fp8`",
         )
+    yield from _of_weights(deployment, formats, chip, engine)
     is_narrow = apply("<", _term(formats, "state.bits"), 16.0)
     yield (
         _all(_term(engine, "needs_wide_state"), _has(deployment, "attention.convolution"), is_narrow),
         "the engine keeps recurrent state in 16 or 32 bits: change `quantization.state`",
     )
+
+
+def _of_weights(deployment: Node, formats: Node, chip: Node, engine: Node) -> Iterator[Rule]:
+    roles = ("attention", "weights", "experts") if _has(deployment, "ffn.experts") else ("attention", "weights")
+    used = {formats.at(f"{role}.arithmetic") for role in roles}
+    is_weight_only = formats.at("activations.arithmetic") in ("bf16", "fp16")  # It has such kernels for nvfp4.
+    for arithmetic in ("fp8",) if is_weight_only else ("fp8", "nvfp4"):
+        lacks_it = apply("<=", _term(chip, f"compute.{arithmetic}"), 0.0)
+        yield (
+            _all(_term(engine, "needs_native_weights"), arithmetic in used, lacks_it),
+            f"the engine runs weights in {arithmetic} only on a chip that computes in it: choose other "
+            "`quantization.weights`, or another `chip` or `engine`",
+        )
 
 
 def _of_techniques(deployment: Node, engine: Node) -> Iterator[Rule]:

@@ -150,6 +150,8 @@ def test_attention_ranks_may_share_a_default_chunk(toy):
         ("model = qwen3_30b_a3b, shard.expert = 3", "needs_even_experts = true", "same number of experts"),
         ("model = qwen3_next_80b_a3b, shard.tensor = 32", "needs_whole_groups = true", "does not repeat the groups"),
         ("quantization.kv_cache = nvfp4", "needs_native_nvfp4_cache = true", "only on a chip that computes in it"),
+        ("quantization.weights = nvfp4", "needs_native_weights = true", "weights in nvfp4 only on a chip"),
+        ("chip.compute.fp8 = 0, quantization.weights = fp8", "needs_native_weights = true", "weights in fp8 only"),
         ("model = qwen3_next_80b_a3b, quantization.state = fp8", "needs_wide_state = true", "16 or 32 bits"),
     ],
 )
@@ -179,11 +181,14 @@ def test_an_engine_that_lists_nothing_takes_anything(members, field, listed, cau
         "model = qwen3_32b, quantization.weights = int4",  # 25,600 / 8 is 25 groups of 128.
         "model = qwen3_30b_a3b, quantization.weights = int4, shard.expert = 2",  # Experts get smaller groups.
         "model = qwen3_next_80b_a3b",
-        "chip = b200, quantization.kv_cache = nvfp4",
+        "chip = b200, quantization { weights = nvfp4, kv_cache = nvfp4 }",
+        "quantization { weights = nvfp4, activations = bf16 }",
+        "model = gpt_oss_120b",  # Hopper has weight-only kernels for mxfp4.
     ],
 )
 def test_even_slices_are_not_refused(members):
     rules = ("needs_whole_blocks", "needs_even_experts", "needs_whole_groups", "needs_native_nvfp4_cache")
+    rules += ("needs_native_weights",)
     strict, lax = (", ".join(f"{rule} = {value}" for rule in rules) for value in ("true", "false"))
     assert notes_of(f"{members}, engine {{ {strict} }}") == notes_of(f"{members}, engine {{ {lax} }}")
 
