@@ -50,6 +50,19 @@ def test_a_rule_in_the_engines_spec_stops_an_export_and_a_search(refusal):
     assert infer.loads(DENSE + search).compile().searches["s"].points[0].settings == {"shard.tensor": 2}
 
 
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        ("model.layers.decoder.ffn.width = 11_008, quantization.weights = int4", "cuts through the weights' groups"),
+        ("model.layers.decoder.ffn.width = 11_008, model.checkpoint.weights = fp8", "the checkpoint's blocks"),
+    ],
+)
+def test_the_rules_are_those_of_the_engine_that_is_exported_to(refusal, export, members, cause):
+    assert cause in refusal("vllm", f"{members}, engine = trtllm", model="org/name")
+    patched = f"{members}, engine : trtllm {{ needs_whole_blocks = false }}"
+    assert "vllm serve" in export("vllm", patched, model="org/name")
+
+
 @pytest.mark.parametrize("model", ["", "--port", "org/name\nreboot"])
 def test_a_model_that_is_no_name(refusal, model):
     assert "is not a repository or a folder" in refusal("vllm", model=model)

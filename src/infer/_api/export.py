@@ -8,6 +8,7 @@ import attrs
 
 from infer.compiler.exporting import Exporter, ExportError, Setup
 from infer.compiler.fleets.blocks import is_fleet
+from infer.compiler.intervals.setups import pools_of
 from infer.compiler.launching import Packaging
 from infer.compiler.questions.ledgers import ledgers
 from infer.compiler.registry import Registry, gathered
@@ -68,18 +69,25 @@ class Export:
             with self._refusals(subject, declared):
                 if self.packaging.name == "script" and len(subjects) == 1:  # Every exporter has a form of its own.
                     script = self.exporter.export(setup)
-                    self._require_a_start(subject, setup)
+                    self._require_a_start(document, subject)
                     return script
                 plans.append(self.exporter.launch_plan(setup))
-                self._require_a_start(subject, setup)
+                self._require_a_start(document, subject)
         with self._refusals(subjects[0], declared):
             return self.packaging.package(plans)
 
-    def _require_a_start(self, subject: Subject, setup: Setup) -> None:
+    def _require_a_start(self, document: Document, subject: Subject) -> None:
         """By the rules in the engine's spec. An exporter's own refusals come first, since they name their field."""
-        if setup.values["engine"] == self.exporter.name:
-            for reason in (reason for reason, applies in refusals(subject.node).items() if applies is True):
-                raise ExportError(*reason.split(": ", 1))
+        node, name = subject.node, self.exporter.name
+        if declared := document.language.catalogue.find("engine", name):
+            engine = document.resolver.node(document.resolver.root(declared))
+            node = node.replaced(dict(_start_up_rules(node, engine)))
+        elif _plain(node.at("engine")) != name:
+            return
+        for reason in (reason for reason, applies in refusals(node).items() if applies is True):
+            raise ExportError(*reason.split(": ", 1))
+        if why := evaluate_all([Points(node)])[0].why(0):
+            raise ExportError(why, f"plan with `engine = {name}`")
 
     def _setup(self, document: Document, declared: Span, subject: Subject) -> Setup:
         node = subject.node
@@ -132,6 +140,15 @@ def _named(name: str, registry: Registry, base: type[_Adapter]) -> _Adapter:
         claim = f"both {found[0][1]} and {found[1][1]} claim the {sort} `{name}`"
         raise error(claim, help="uninstall one of these plugins")
     return found[0][0]()
+
+
+def _start_up_rules(deployment: Node, engine: Node) -> Iterator[tuple[str, Content]]:
+    """An engine's rules, for the pools that were planned with another. One that the user set stays."""
+    rules = [name for name in engine.fields if name.startswith(("needs_", "lacks_"))] + ["cache_formats", "lora_ranks"]
+    for at, _, planned in pools_of(deployment):
+        for rule in rules if planned.label != engine.label else ():
+            if not _the_users(planned.spans.get(rule) or planned.unset.get(rule)):
+                yield f"{at}engine.{rule}", engine.at(rule)
 
 
 def _fields(node: Node) -> Iterator[tuple[str, Content, Span | None]]:
