@@ -8,6 +8,7 @@ from infer.compiler.questions.error_estimates import accuracy_notes
 from infer.compiler.runtime.evaluated import chips_of
 from infer.compiler.search.refusals import FP8_ONLY, needs_fp8_cache, refusals
 from infer.dsl.resolution.nodes import Node
+from infer.dsl.resolution.questions import Question
 
 _MAX_NAMED = 4
 
@@ -34,6 +35,14 @@ def notes_on(deployments: Iterable[tuple[str, Node]]) -> tuple[str, ...]:
     elif bases and "on_demand" not in bases:
         notes.append(f"Costs do not rest on an on-demand rental price ({priced}).")
     return tuple(notes)
+
+
+def fixed_search_notes(question: Question) -> Iterator[str]:
+    for search, let in question.fixed_searches:
+        yield (
+            f"`{search}` keeps its choices while `{question.name}` changes `{let}`, and may miss its requirements. "
+            f"To solve it for each value, write `search NAME : {search} {{ sweep {let} in [...] }}`."
+        )
 
 
 def _own_notes(deployment: Node) -> Iterator[str]:
@@ -79,6 +88,19 @@ def _refusals(deployment: Node) -> Iterator[str]:
             f"The drafter has a vocabulary of {drafter:,.0f} tokens and the model {target:,.0f}. Unless only their "
             "padding differs, it cannot draft for it: choose a `speculative.model` with the same tokenizer."
         )
+    if _drafter_is_like_a_head(deployment):
+        yield (
+            "The drafter has one layer of the model's width, like an EAGLE head, and is priced as a model of its own. "
+            "If it is such a head, use `speculative : eagle`."
+        )
+
+
+def _drafter_is_like_a_head(deployment: Node) -> bool:
+    """The first EAGLE heads can have a plain Llama's config. One that the importer knew for a head has a caveat."""
+    drafter = deployment.at("speculative.model")
+    if not isinstance(drafter, Node) or drafter.at("caveat") or drafter.at("hidden") != deployment.at("model.hidden"):
+        return False
+    return [group.at("count") for group in drafter.children("layers")] == [1]
 
 
 def _basis(chip: Node) -> str:

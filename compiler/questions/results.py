@@ -16,7 +16,7 @@ from infer.compiler.questions.error_estimates import ErrorBars, Intervals, error
 from infer.compiler.questions.findings import Search
 from infer.compiler.questions.fleets import day_of, fleet_intervals
 from infer.compiler.questions.load_notes import load_notes, sampled_loads
-from infer.compiler.questions.notes import notes_on
+from infer.compiler.questions.notes import fixed_search_notes, notes_on
 from infer.compiler.questions.tables import Table
 from infer.compiler.runtime.evaluated import Cell
 from infer.dsl.diagnostics import error, suggest
@@ -132,6 +132,7 @@ def compile_document(context: Context, only: Sequence[str] = (), method: str = "
             *notes_on([*stated, *varied, *picked]),
             *load_notes([*evaluated.items(), *sampled_loads(picked, questions)]),
             *cache_notes(evaluated),
+            *(note for question in questions for note in fixed_search_notes(question)),
             *(f"`{name}` found nothing, so no table has a row for it." for name in empty),
         ),
         errors={name: None if name in absent else error_bars(evaluated[name].points.node) for name in deployments},

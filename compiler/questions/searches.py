@@ -11,6 +11,7 @@ from infer.compiler.fleets.evaluated import EvaluatedFleet
 from infer.compiler.questions.binding_constraints import Analysis
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.findings import Nearest, Objective, Search, Standing
+from infer.compiler.questions.notes import fixed_search_notes
 from infer.compiler.runtime.evaluated import Cell, Evaluated, cell
 from infer.compiler.search import methods
 from infer.compiler.search.goals import RUNNERS_UP, Goal, feasible, frontier, nearest, thinned
@@ -45,7 +46,7 @@ def searched(question: Question, context: Context, method: str) -> tuple[Search,
         method, problem, functools.partial(context.progress, question.name), question.span
     )
     left_out = tuple(f"Some choices were left out: {reason}." for reason in nulls)
-    warnings = (*left_out, *_read_as_declared(question))
+    warnings = (*left_out, *_read_as_declared(question), *fixed_search_notes(question))
     search = attrs.evolve(search, evaluations=evaluations, proven=method == "exhaustive", warnings=warnings)
     if not len(feasible(scores)):
         closest = analysis.nearest(nearest(scores))

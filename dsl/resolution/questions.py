@@ -16,6 +16,7 @@ from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.points import Point, PointChecker
 from infer.dsl.resolution.scopes import Declaration
+from infer.dsl.resolution.search_bases import members_of, subjects_of
 from infer.dsl.resolution.values import MetricRef, Value
 from infer.dsl.terms import inputs_of
 from infer.dsl.text import syntax
@@ -68,6 +69,8 @@ class Question:
     """The axes that are a `sweep`. A search varies the others."""
     fixed_ranges: tuple[tuple[str, str], ...] = ()
     """Each axis whose numbers read a `let` that the search varies, with that `let`. They do not follow it."""
+    fixed_searches: tuple[tuple[str, str], ...] = ()
+    """Each search whose result it reads, with a `let` on an axis that reaches that search. It is not run again."""
 
     @property
     def variants(self) -> list[Variant]:
@@ -123,6 +126,7 @@ def question(asked: Declaration, subjects: Sequence[tuple[str, Point]], checker:
     problems.raise_any()
     names = tuple(axis.name for axis in swept)
     whole = Question(asked.name, asked.word.span, tuple(axes), tuple(clauses), tuple(variants), names, tuple(fixed))
+    whole = attrs.evolve(whole, fixed_searches=tuple(_searches_of_lets(asked, written, checker)))
     return _free_lets(whole) if asked.sort == "search" else whole
 
 
@@ -179,6 +183,19 @@ def _ranges_of_lets(written: WrittenAxes, axes: Sequence[Axis], checker: PointCh
                 raise error(f"these values read `{read.name}`, which is swept", axis.values.span, help=advice)
             if name in numeric:
                 yield name, read.name
+
+
+def _searches_of_lets(asked: Declaration, written: WrittenAxes, checker: PointChecker) -> Iterator[tuple[str, str]]:
+    """A subject's result is there to be changed, so a `let` counts only where that search's own clauses read it."""
+    lets = [let for name, (_, scope) in written.items() if (let := scope.find("let", name))]
+    dependencies, subjects = checker.dependencies, [word.text for word in subjects_of(asked)[0]]
+    for search in dependencies.searches_behind(dependencies.read_by(asked) if lets else ()):
+        read = dependencies.read_by(search)
+        if search.name in subjects:
+            parts = ((own.values if isinstance(own, syntax.Axis) else own, scope) for own, scope in members_of(search))
+            read = [found for part, scope in parts for found in named_in(part, scope)]
+        reached = {*read, *(found for each in read for found in dependencies.reached_from(each))}
+        yield from ((search.name, let.name) for let in lets if let in reached)
 
 
 def _with_inputs(

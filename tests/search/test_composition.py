@@ -193,6 +193,24 @@ def test_a_requirement_on_the_unvaried_subject_gets_a_warning(search, limit, is_
     assert any("reads `base` as it is declared" in warning for warning in found.warnings) == is_warned
 
 
+@pytest.mark.parametrize(
+    ("question", "is_warned"),
+    [
+        ("search s of base { vary limit in [20 ms, 40 ms]; minimize cost + inner.cost }", True),
+        ("search s of built { vary n in [4, 8]; minimize cost }", True),
+        ("table t of inner { sweep limit in [20 ms, 40 ms] }", True),
+        ("table t of inner { sweep n in [4, 8] }", False),
+        ("search s : inner { sweep limit in [20 ms, 40 ms] }", False),
+    ],
+)
+def test_a_search_that_is_not_solved_again_gets_a_warning(question, is_warned):
+    inner = "let limit = 20 ms\nsearch inner of side { vary serve.batch in 1..4; minimize cost; require tpot <= limit }"
+    results = compiled(f"{SIDE}{inner}\ndeployment built : inner {{ }}\n{question}")
+    searches = [part for search in results.searches.values() for part in (search, *search.parts)]
+    said = [*results.notes, *(warning for search in searches for warning in search.warnings)]
+    assert any("`inner` keeps its choices" in each for each in said) == is_warned
+
+
 def test_a_swept_let_reaches_every_deployment_that_is_read():
     sweeps = "sweep gpu in [h200_sxm, b200]; sweep n in [1, 4]"
     for row in compiled(f"{SIDE}table t of base {{ {sweeps}; show [side.cost, side.shard.tensor] }}").tables["t"]:

@@ -111,6 +111,15 @@ def test_impossible_drafts_are_refused(toy, stated, message):
     assert message in errors(f"{toy.text}deployment it : base {{ speculative : mtp {{ {stated} }} }}")
 
 
+def test_a_drafter_that_may_be_an_eagle_head_gets_a_note():
+    def is_noted(changes):
+        notes = notes_of(f"speculative : draft {{ model : llama_3_1_70b {{ {changes} }}, {DRAFTS} }}")
+        return any("use `speculative : eagle`" in note for note in notes)
+
+    one = "layers.decoder.count = 1"
+    assert [is_noted(one), is_noted("layers.decoder.count = 2"), is_noted(f"{one}, hidden = 4096")] == [1, 0, 0]
+
+
 def test_a_drafter_with_another_vocabulary_gets_a_warning():
     def notes(drafter):
         return " ".join(notes_of(f"speculative : draft {{ model = {drafter}, {DRAFTS} }}"))
