@@ -13,6 +13,8 @@ from infer.compiler.measurements.timestamps import UNITS
 
 MAX_TOKENS = 10**9
 EXPECTED = "name the columns `input`, `output` and, for arrivals, `time_s`"
+TOTALS = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+"""The first cell of the row that a spreadsheet adds at the end."""
 
 _LENGTH = "(?:n|num)?(?:{})(?:tokens?|toks?|len|length|size)*(?:count)?"
 _TIME = f"(?:{{}})(?:in)?({'|'.join(UNITS)})?"

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from infer.compiler.measurements.prefixes import Prefixes
 from infer.compiler.measurements.tables import Table, UnusableError
-from infer.compiler.measurements.trace_columns import MAX_TOKENS, Columns, names_both_lengths, positions
+from infer.compiler.measurements.trace_columns import MAX_TOKENS, TOTALS, Columns, names_both_lengths, positions
 from infer.dsl.text.source import as_text, opened
 
 MAX_REQUESTS = 50_000_000
@@ -75,6 +75,8 @@ def _pieces(text: TextIO) -> Iterator[str]:
 
 def _rows(piece: str, separator: str, width: int, at: dict[str, int]) -> dict[str, NDArray[Any]]:
     """Every column is parsed, so that a row with a cell too many fails."""
+    if TOTALS.fullmatch(piece.rstrip().rpartition("\n")[2].partition(separator)[0].strip('"')):
+        raise ValueError
     types = ["U1"] * width
     first = Table.parse(piece.lstrip("\n").partition("\n")[0]).lines
     for role, index in at.items():

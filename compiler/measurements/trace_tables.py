@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 from infer.compiler.measurements import timestamps
 from infer.compiler.measurements.prefixes import Prefixes
 from infer.compiler.measurements.tables import MISSING, Notation, Table, UnusableError, json_records, shown
-from infer.compiler.measurements.trace_columns import EXPECTED, MAX_TOKENS, Columns, names_both_lengths, positions
+from infer.compiler.measurements.trace_columns import (
+    EXPECTED,
+    MAX_TOKENS,
+    TOTALS,
+    Columns,
+    names_both_lengths,
+    positions,
+)
 from infer.dsl.text.source import read_text
 
 MAX_BYTES = 128 * 2**20
@@ -44,6 +51,8 @@ def _from_table(table: Table, timed: bool) -> tuple[Sequence[str], Cells, list[s
         if any(row[len(headings) :]):
             counts = f"{len(row)} cells under {len(headings)} headings"
             raise UnusableError(f"line {number} has {counts}; quote a cell that holds the separator")
+    if rows and TOTALS.fullmatch(rows[-1][1][0]):
+        raise UnusableError(f"line {rows[-1][0]} is a row of totals, not a request; remove it")
     columns = positions(headings, timed).items()
     cells = {role: [row[at] if at < len(row) else "" for _, row in rows] for role, at in columns}
     return headings, cells, [f"line {number}" for number, _ in rows]

@@ -67,6 +67,7 @@ def test_every_form_gives_the_same_requests(tmp_path, form, encoding, either_way
         ("", "it is empty"),
         ("input,output\n", "holds no requests"),
         ("prompt_size,token_size\n1,2\n", "no line names both lengths"),
+        ("id,input,output\n0,5,6\n1,5,6\nTotal,10,12\n", "line 4 is a row of totals"),
         ("a,b\n1,2\n", "no line names both lengths"),
         ("input,output\n5,6\n7\n", "line 3 has no `output`"),
         ("input,output\n1,200,6\n", "line 2 has 3 cells under 2 headings"),
