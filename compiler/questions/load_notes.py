@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from infer.compiler.fleets.blocks import is_fleet
 from infer.compiler.intervals.coverage import is_open
 from infer.compiler.questions.tables import located_points, positions_of, shape_of
 from infer.compiler.runtime.evaluated import Evaluated, Points, evaluate_all
@@ -41,7 +42,7 @@ def load_notes(results: Iterable[tuple[str, Evaluated]]) -> Iterator[str]:
 
 def sampled_loads(picked: Iterable[tuple[str, Node]], tables: Sequence[Question]) -> Iterator[tuple[str, Evaluated]]:
     """The results of searches' picks, and of the rows of tables with open loads."""
-    named = [(name, Points(node)) for name, node in picked]
+    named = [(name, Points(node)) for name, node in picked if not is_fleet(node)]
     for table in (table for table in tables if any(is_open(variant.node) for variant in table.variants)):
         count = math.prod(shape_of(table))
         rows = np.arange(count) if count <= _MOST_ROWS else np.random.default_rng(0).integers(count, size=_MOST_ROWS)
