@@ -9,8 +9,10 @@ from infer.plugins.policies.queueing.queues import root
 from infer.plugins.policies.queueing.steps import decode_step
 from infer.plugins.policies.queueing.tails import long_prompt_tail, slot_tail, stall_tail
 
-_CROWDED = 0.5
-"""With this many free slots for each DP attention rank, 1 / e of the prompts cannot choose their rank. Tuned."""
+_CROWDED = 1.0
+"""With this many standard deviations of free slots on each rank, 1 / e of the prompts cannot choose theirs. Tuned."""
+_ABSENT, _RETURNING = 0.66, 2.5
+"""The steps that a client misses beyond `entry_steps`, and the rate at which it returns during prefills. Tuned."""
 _RANDOM_BATCH, _RANDOM_DEVIATION = 32, 0.2
 """Prompts meet at random from this batch size, or this relative deviation of output lengths, on. Tuned."""
 _DECAY_IDLE, _DECAY_SATURATED = 2.5, 0.5
@@ -27,7 +29,7 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
     """Little's law for N clients on n slots: a client sends every max(P + overheads, P N / n), for a period P."""
     replica, pool, clients, running = admission.replica, admission.replica.pool, admission.clients, admission.running
     # The second cycle has every slot taken, and gives the peak rate.
-    crowding = jnp.exp((running - admission.slots) / pool.shard.attention_data / _CROWDED)
+    crowding = _crowding(admission, workload)
     loads = jnp.stack([running, admission.slots]), jnp.stack([clients > running, True]), jnp.stack([crowding, 1.0])
     cycles = jax.vmap(lambda *load: cycle(replica, workload, *load))(*loads)
     own = with_preemptions(pick(cycles, 0), admission, workload, clients)
@@ -72,6 +74,21 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
         prefill_share=own.prefill_time / own.period,
         limits=admission.limits,
     )
+
+
+def _crowding(admission: Admission, workload: Workload) -> Number:
+    """The share of the prompts that cannot choose their DP attention rank, for want of free slots.
+
+    Clients between two requests leave theirs free, unless others wait for them. Those even out the requests that
+    finish on a rank in one step, a Poisson count. A long prefill that goes first lets them all come back.
+    """
+    replica, pool, running = admission.replica, admission.replica.pool, admission.running
+    ranks, absent = pool.shard.attention_data, pool.engine.entry_steps + _ABSENT
+    finishing = running / ranks / (jnp.maximum(workload.output - 1, 0.0) / pool.gain + absent)
+    prefill_steps = jnp.maximum(finishing, 1.0) * workload.fresh / replica.chunk / pool.shard.pipeline
+    away = finishing * absent * jnp.exp(-_RETURNING * (1 - pool.engine.mixes_prefill) * prefill_steps)
+    free = jnp.maximum((admission.slots - admission.clients) / ranks + away, 0.0)
+    return jnp.exp(-free / (_CROWDED * root(finishing)))
 
 
 def _ttft_tail(own: Cycle, workload: Workload, running: Number, queued: Number, stalled: Number) -> Number:

@@ -9,8 +9,8 @@ from infer.plugin import Cost, Number, Replica, Step, Workload, jnp
 from infer.plugins.policies.queueing.queues import at_most, expected_min, root
 from infer.plugins.policies.queueing.steps import chunk_count, mixed_step, prefill_budget, rounded_up
 
-_FULLEST_BIN = 0.75
-"""Of n balls in r bins at random, the fullest has about n / r + this * sqrt(2 (n - 1) / r * ln r)."""
+_FULLEST_BIN, _SKEW = 0.62, 0.17
+"""Of n balls in r bins at random, the fullest has about n / r + a sqrt(2 (n - 1) / r * ln r) + b ln r. Tuned."""
 _OUT_OF_STEP = 0.98
 """Last chunks leave less of the token budget unused, by this power of a prompt's share of its run's steps. Tuned."""
 _VARIED = 0.45
@@ -161,6 +161,7 @@ class MixedSteps:
         even = requests / ranks
         rounded = jnp.maximum(rounded_up(self._pool, even - 0.5 / ranks, (variance + 1 / 12) / ranks**2), even)
         drawn = _FULLEST_BIN * root(2 * crowding * (requests - 1) / ranks * jnp.log(ranks))
+        drawn += _SKEW * crowding * jnp.minimum(requests - 1, 1.0) * jnp.log(ranks)
         least, longest = jnp.maximum(even, 1.0), self._workload.inputs.largest_of(jnp.minimum(requests, ranks)) - 1
         uneven = jnp.maximum(rounded, jnp.minimum(even + drawn, self._rank_slots)) - least
         return least + root(uneven**2 + longest**2 * (1 + crowding * (least - 1) / 2))

@@ -19,12 +19,12 @@ _WAITING = 0.42
 """A prompt waits for this share of the steps that its group takes beyond its own. Tuned."""
 _CHAINED = 0.59
 """Prefills of several steps chain a bunch together over at least this share of its `arrival_steps`. Tuned."""
-_HOLD_REACH = 0.83
+_HOLD_REACH = 0.85
 """A hold ends when no sequence runs any more: after this share of the window. Tuned."""
-_LAST_STEP = 0.8
-"""A hold's last step brings this share of a step's prompts more than are wanted. Tuned."""
-_HELD_SHARE = 0.6
-"""The other clients are held too, for this share of the longest hold, which spreads their arrivals. Tuned."""
+_LAST_STEP, _LAST_STEP_QUEUED = 0.71, 0.55
+"""A hold's last step brings this share of a step's prompts more than are wanted, and behind a queue. Tuned."""
+_HELD_SHARE, _HELD_QUEUED = 0.65, 0.34
+"""The others are held too, for this share of the longest hold, which spreads their arrivals or their slots'. Tuned."""
 _LEFT_BEHIND = 0.29
 """The chance that the last client's next prompt misses a hold that waits for all of them. Tuned."""
 
@@ -76,10 +76,12 @@ class Sharing:
         count, n, wanted = self.count, self.count.n, self.count.wanted
         reach, rate = window * _HOLD_REACH, (n - 1) / window
         limit = jnp.minimum(count.pool.engine.hold_steps, reach)
-        hold = Hold.until(wanted, (n - 1) / (window + count.scatter * _HELD_SHARE * limit) * limit, limit)
+        spread = count.scatter * jnp.where(count.is_queued, _HELD_QUEUED, _HELD_SHARE) * limit
+        hold = Hold.until(wanted, (n - 1) / (window + spread) * limit, limit)
         # A hold for all the others ends as the last of them finishes, and before that one is back.
         joined = hold.joined * (1 - _LEFT_BEHIND * jnp.clip(wanted - (n - 2), 0.0, 1.0) / jnp.maximum(n - 1, 1.0))
-        return hold, jnp.minimum(1 + joined + jnp.minimum(wanted, 1.0) * rate * _LAST_STEP, n)
+        beyond = jnp.minimum(wanted, 1.0) * rate * jnp.where(count.is_queued, _LAST_STEP_QUEUED, _LAST_STEP)
+        return hold, jnp.minimum(1 + joined + beyond, n)
 
     def steps_to_price(self) -> tuple[MixedStep, MixedStep, MixedStep]:
         """The mean mixed step, a new request's, and the first round's."""

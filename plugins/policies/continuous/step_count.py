@@ -18,7 +18,7 @@ class StepCount:
     def __init__(self, replica: Replica, workload: Workload, running: Number, is_queued: Number) -> None:
         pool, self.mixed = replica.pool, MixedSteps(replica, workload, running, running - 1)
         self.pool, self.workload, self.n, self.mixes = pool, workload, running, pool.engine.mixes_prefill
-        chunks = self.mixed.chunks  # c
+        self.is_queued, chunks = is_queued, self.mixed.chunks  # c
         # The other ranks' prompts that one is held for.
         self.wanted = pool.engine.rank_alignment * (jnp.minimum(pool.shard.attention_data, self.n) - 1)
         self.decode_steps = jnp.maximum(workload.output - 1, 0.0) / pool.gain  # K
