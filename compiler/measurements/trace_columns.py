@@ -17,24 +17,20 @@ TOTALS = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 """The first cell of the row that a spreadsheet adds at the end."""
 
 _LENGTH = "(?:n|num)?(?:{})(?:tokens?|toks?|len|length|size)*(?:count)?"
-_TIME = f"(?:{{}})(?:in)?({'|'.join(UNITS)})?"
 _HEADINGS = {
-    "input": [_LENGTH.format("input|prompt|context|prefill|request(?=tok)|isl|tokensin")],
-    "output": [_LENGTH.format("output|generated|completion|response|decode|osl|tokensout")],
-    "time": [
-        _TIME.format("timestamp|time|datetime|date|ts|(?:arrival|start|request)time|arrival|arrivedat"),
-        _TIME.format("(?:arrival|start|request)timestamp"),
-        _TIME.format("created(?:at)?"),
-    ],
+    "input": re.compile(_LENGTH.format("input|prompt|context|prefill|request(?=tok)|isl|tokensin")),
+    "output": re.compile(_LENGTH.format("output|generated|completion|response|decode|osl|tokensout")),
+    "time": re.compile(
+        rf"(?:timestamp|time|datetime|date|ts|(?:arrival|start|request)time|arrival|arrivedat)(?:in)?({'|'.join(UNITS)})?"
+    ),
 }
-"""A role's later patterns count only where no heading has an earlier one."""
-_SPLITWISE = {"arrivaltimestamp", "promptsize", "tokensize"}
+_SPLITWISE = {"time": "arrivaltimestamp", "input": "promptsize", "output": "tokensize"}
 """Its `token_size` is the reply's length. Elsewhere that may be a sum."""
 _IN_SECONDS = (
     {"timestamp", "requesttokens", "responsetokens"},  # BurstGPT.
     {"arrivedat", "numprefilltokens", "numdecodetokens"},  # Vidur.
     {"timestamp", "chatid", "parentchatid"},  # Qwen-Bailian.
-    _SPLITWISE,
+    set(_SPLITWISE.values()),
 )
 _MOONCAKE = {"timestamp", "inputlength", "outputlength"}
 
@@ -66,9 +62,9 @@ def positions(headings: Sequence[str], timed: bool) -> dict[str, int]:
 
 def stated_unit(headings: Sequence[str], heading: str) -> str | None:
     """The unit that the heading names, or that a published trace with these headings has."""
-    for pattern in _HEADINGS["time"]:
-        if (named := re.fullmatch(pattern, letters(heading))) and named[1]:
-            return named[1]
+    named = _HEADINGS["time"].fullmatch(letters(heading))
+    if named and named[1]:
+        return named[1]
     return "s" if any(layout <= set(map(letters, headings)) for layout in _IN_SECONDS) else None
 
 
@@ -79,9 +75,8 @@ def is_like_mooncake(headings: Sequence[str]) -> bool:
 
 def _matches(headings: Sequence[str], role: str) -> list[int]:
     words = list(map(letters, headings))
-    patterns = _HEADINGS[role] + ["tokensize"] * (role == "output" and set(words) >= _SPLITWISE)
-    found = ([index for index, word in enumerate(words) if re.fullmatch(pattern, word)] for pattern in patterns)
-    return next(filter(None, found), [])
+    found = [index for index, word in enumerate(words) if _HEADINGS[role].fullmatch(word)]
+    return found or ([words.index(_SPLITWISE[role])] if set(words) >= set(_SPLITWISE.values()) else [])
 
 
 def letters(heading: str) -> str:

@@ -22,8 +22,6 @@ SAME = {
     "vidur": "arrived_at,num_prefill_tokens,num_decode_tokens\n0.5,1200,30\n2,400,10\n",
     "splitwise": "request_id,request_type,application_id,arrival_timestamp,batch_size,prompt_size,token_size\n"
     "0,2,0,0.25,1,1200,30\n1,2,0,1.75,1,400,10\n",
-    "a gateway's log": "created_at,input,output\n2024-03-01T12:00:00Z,1200,30\n2024-03-01T12:00:01.5Z,400,10\n",
-    "an arrival and a record's time": "created_at,arrival_timestamp_ms,input,output\n9,0,1200,30\n5,1500,400,10\n",
     "a time and a record's time": "created_at,time_s,input,output,token_size\n9,0,1200,30,1\n5,1.5,400,10,1\n",
     "azure 2024": AZURE + "2024-05-12 00:00:00+00:00,1200,30\n2024-05-12 00:00:01.500000+00:00,400,10\n",
     "mooncake's keys, unix seconds": "timestamp,input_length,output_length\n1700000000,1200,30\n1700000001.5,400,10",
