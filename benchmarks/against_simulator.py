@@ -67,6 +67,11 @@ class Case:
             runs.append(spec.simulate("it", requests=requests, seed=self.seed + len(runs)))
         return runs
 
+    def is_noted(self) -> bool:
+        """Whether `infer compile` asks for a simulation."""
+        notes = infer.loads(f"deployment it {{ {self.members} }}").compile().notes
+        return any("infer simulate" in note for note in notes)
+
     def __str__(self) -> str:
         return f"{self.members} (utilization {self.utilization:.0%})"
 
@@ -181,6 +186,12 @@ def missed_bounds(rows: list[Row]) -> Iterator[str]:
         case, errors = max(calm, key=lambda row: abs(row[1][name]))
         print(f"{name} is within {bound:.0%} on {within:.1%}. The worst, {errors[name]:+.0%}: {case}")
         yield from [name] * (within < share)
+    for is_noted, label in ((True, "with"), (False, "without")):
+        off = [
+            max(abs(errors["tpot"]), abs(errors["throughput"])) for case, errors in calm if case.is_noted() == is_noted
+        ]
+        missed = sum(error > BOUNDS["tpot"][0] for error in off)
+        print(f"Of {len(off)} {label} a note to simulate, {missed} miss either. The worst: {max(off, default=0):.0%}")
     for name in dict.fromkeys(name for _, errors in calm for name in errors if name not in METRICS):
         points = [100 * abs(errors[name]) for _, errors in calm if name in errors]
         within = statistics.mean(error <= 3 for error in points)
