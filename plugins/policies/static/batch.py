@@ -2,13 +2,15 @@
 
 import attrs
 
-from infer.plugin import Cost, Number, Replica, Step, Workload, as_tree, jax, jnp
+from infer.plugin import Cost, Number, Pool, Replica, Step, Workload, as_tree, jax, jnp
 from infer.plugins.policies.queueing.fixed_point import pick
-from infer.plugins.policies.queueing.queues import Delay, root
-from infer.plugins.policies.queueing.steps import mixed_step
+from infer.plugins.policies.queueing.queues import Delay, expected_min, root
+from infer.plugins.policies.queueing.steps import device_time, mixed_step, rounded_up
 
 _OVERRUN_DEVIATIONS = 2.5
 """The p99 of a batch's duration as an arrival finds it, in standard deviations: a little over a normal's. Tuned."""
+_LONGEST = 1.25
+"""The factor on what the longest prompts add to the fullest rank, which may have one more of them too. Tuned."""
 
 
 @as_tree
@@ -44,17 +46,22 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number) -> list
     pool, ranks = replica.pool, replica.pool.shard.attention_data
 
     def batch(size: Number) -> StaticBatch:
-        per_rank, busy_ranks = jnp.maximum(size / ranks, 1.0), jnp.minimum(size, ranks)
-        chunks = jnp.maximum(pool.decoder.site.rounding.up(per_rank * workload.fresh / replica.chunk), 1.0)
+        per_rank, site = jnp.maximum(size / ranks, 1.0), pool.decoder.site
+        fullest = site.on_busiest_rank(per_rank, _on_fullest_rank(pool, workload, size))
+        exact, varied = fullest * workload.fresh / replica.chunk, (workload.inputs.square - 1) / per_rank
+        chunks = rounded_up(pool, exact, exact**2 * varied)
         longest = workload.output * workload.outputs.largest_of(size)
         step = Step(sequences=size, context=workload.input + longest / 2)
         long_context = step.context + workload.input * (workload.inputs.p99 - 1) / jnp.sqrt(per_rank)
-        prefill_step = mixed_step(workload, 0.0, size / chunks, jnp.maximum(size / chunks, busy_ranks))
+        # A step is priced as if the ranks that prefill had equal shares.
+        requests = jnp.maximum(size / chunks, jnp.minimum(size, ranks))
+        requests = jnp.where(ranks > 1, site.on_busiest_rank(requests, size / fullest), requests)
+        prefill_step = mixed_step(workload, 0.0, size / chunks, requests)
         decode, slower, chunk = replica.costs(step, attrs.evolve(step, context=long_context), prefill_step)
-        # DP attention ranks wait for the one with the most tokens, whose excess counts half (tuned).
-        excess = (workload.inputs.largest_of(busy_ranks) - 1) / jnp.sqrt(per_rank) / 2
-        straggler = pool.decoder.site.on_busiest_rank(1.0, 1 + excess)
-        prefill = straggler * chunk.time.total * pool.pipeline_passes(chunks, pool.shard.pipeline)
+        # All but the last chunk fill the token budget, and a pipeline's bubble is that of a full one.
+        first = jnp.maximum(expected_min(exact, 1.0, root(varied)) * chunks / exact, 1.0)
+        prefill = chunk.time.total * pool.pipeline_passes(chunks, pool.shard.pipeline)
+        prefill += device_time(chunk) * (first - 1) * pool.pipeline_passes(0.0, pool.shard.pipeline)
         decoding = (longest - 1) / pool.gain * decode.time.total
         variance = prefill**2 * (
             workload.inputs.square - 1
@@ -70,3 +77,11 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number) -> list
 
     stacked = jax.vmap(batch)(jnp.stack(sizes))
     return [pick(stacked, index) for index in range(len(sizes))]
+
+
+def _on_fullest_rank(pool: Pool, workload: Workload, size: Number) -> Number:
+    """In mean prompts. DP attention ranks take them in turn, so one has a share rounded up, or the longest ones."""
+    ranks = pool.shard.attention_data
+    even = jnp.maximum(size / ranks, 1.0)
+    longer = _LONGEST * (workload.inputs.largest_of(jnp.minimum(size, ranks)) - 1)
+    return even + root((pool.decoder.site.rounding.up(even) - even) ** 2 + longer**2 * even)

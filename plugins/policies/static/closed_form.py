@@ -13,6 +13,10 @@ NEVER = 1e9
 
 _SHORTEST_EXPONENT = -1.3
 """Where the longest log-normal output of a batch is l times the mean, the shortest is about l^-1.3 times it. Tuned."""
+_MISSING, _SHARPNESS = 0.7, 1.8
+"""The outputs' range, in timeouts, at which half of the batches leave a client behind, and the slope there. Tuned."""
+_MOST_MISSES = 0.3
+"""Of N clients, one misses about this times ln(2 N) batches more than the mean. Tuned."""
 _UNIFORM_P99 = 1.7
 """The 99th percentile of a uniform variable, in standard deviations: 0.98 sqrt(3)."""
 _SMOOTH_MAXIMUM = 0.6
@@ -28,7 +32,7 @@ def closed_loop(admission: Admission, workload: Workload, timeout: Number) -> Se
     # Where the first output ends more than the timeout before the last, the next batch leaves without the last.
     longest, handling = workload.outputs.largest_of(size), pool.engine.handling(workload.input)
     apart = (whole.duration - whole.prefill) * (1 - jnp.maximum(2 - longest, longest**_SHORTEST_EXPONENT) / longest)
-    misses = jnp.clip(apart / (timeout + 1e-9) - 0.5, 0.0, 1.0) * (clients <= size)
+    misses = jnp.clip(0.5 + _SHARPNESS * (apart / (timeout + 1e-9) - _MISSING), 0.0, 1.0) * (clients <= size)
     batch = jax.tree.map(lambda whole, short: whole + misses * (short - whole), whole, short)
     # A load that cannot fill the batch waits out the rest of the timeout.
     idle = jnp.where((size < admission.slots) & (timeout < NEVER), jnp.maximum(timeout - apart, 0.0), 0.0)
@@ -47,6 +51,9 @@ def closed_loop(admission: Admission, workload: Workload, timeout: Number) -> Se
     all_clients = jnp.where(workload.concurrency > 0, workload.concurrency, pool.shard.replicas * clients)
     slowest_replica = slowest_of(workload, pool.shard.replicas, batch.variance / turns) * latency
     at_end = last_batch_vacancy(pool, workload, turns) * decoding + slowest_replica
+    # The client that missed the most batches sends its last requests alone, and each waits out the timeout.
+    alone = decoding + (batch.prefill + batch.prefill / batch.size) / 2 + jnp.where(timeout < NEVER, timeout, 0.0)
+    at_end += misses * _MOST_MISSES * jnp.log(2 * all_clients) * alone
     rate = all_clients / (latency + first_round * at_end)
     peak = jnp.maximum(pool.shard.replicas * admission.slots / full.duration, rate)
     return _service(admission, batch, ttft, rate, peak)
