@@ -18,8 +18,18 @@ CORNERS = {
     "workload { input = 600, output = 23, concurrency = 33 }, serve.batch = 128",
     "uneven replies in rounds, static": "serve : static { batch = 8 }, shard.replicas = 4, "
     "workload { input = 500, output = 300, output_sigma = 0.6, concurrency = 16, rounds = 40 }",
+    "one rank with a prompt more, static": "model = qwen3_30b_a3b, serve : static { batch = 32, chunk = 2048 }, "
+    "shard { tensor = 1, attention_data = 8, expert = 8 }, workload { input = 5000, output = 10, concurrency = 9 }",
+    "a short last chunk in a pipeline, static": "serve : static { batch = 64, chunk = 8192 }, shard.pipeline = 4, "
+    "workload { input = 1080, output = 10, concurrency = 8, rounds = 10 }",
+    "clients that miss static batches": "serve : static { batch = 64, timeout = 50 ms }, shard.replicas = 4, "
+    "workload { input = 800, output = 100, spread = 0.5, concurrency = 80, rounds = 4 }",
+    "a convoy on separate pools": "serve : disaggregated { prefill.shard { tensor = 4, replicas = 4 } }, "
+    "workload { input = 14_000, output = 20, concurrency = 4, rounds = 10 }",
     "uneven prompts in a prefill pipeline": "serve : disaggregated { prefill.shard { tensor = 1, pipeline = 8 } }, "
     "workload { input = 1300, input_sigma = 0.8, output = 28, output_sigma = 0.6, concurrency = 4 }",
+    "a client for each slot": "model = qwen3_30b_a3b, shard { tensor = 1, attention_data = 16, expert = 16 }, "
+    "workload { input = 1000, output = 30, spread = 0.2, concurrency = 256 }, serve.batch = 256",
     "prefills first in a pipeline": "engine = sglang, shard { tensor = 2, pipeline = 4 }, "
     "workload { input = 1500, output = 32, spread = 0.5, concurrency = 12 }",
     "prefills first, all at once in every round": "engine = sglang, serve { batch = 128, chunk = 512 }, "

@@ -203,6 +203,12 @@ def test_a_static_batch_waits_for_its_timeout_and_for_its_longest_reply():
     assert times(done) == pytest.approx([1.03, 1.04, 1.03, 1.13, 2.055, 2.055])
 
 
+def test_prompts_of_one_instant_are_spread_over_the_idle_prefill_replicas():
+    """Two replicas take two prompts each, in 10 + 20 ms. One that took all four would need 50."""
+    done = served(timed(*4 * [(0, 100, 2)]), disaggregated, replicas=2)
+    assert [request.first_token for request in done] == pytest.approx(4 * [0.03])
+
+
 def test_a_cache_waits_for_the_link():
     """Both prompts pass in 30 ms. Each takes 50 ms to send, and 5 ms more to arrive."""
     done = served(timed((0, 100, 2), (0, 100, 2)), disaggregated, {"send_time": 0.05, "latency": 0.005})

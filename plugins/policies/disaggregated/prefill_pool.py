@@ -50,6 +50,8 @@ class PrefillPool:
         self._workload, self._transfer, self._replicas = workload, transfer, replica.pool.shard.replicas
         self._transfer_rate = transfer.links / transfer.send_time
         self.peak_rate = jnp.minimum(self._replicas * self.queue.peak_rate, self._transfer_rate)
+        self.at_once = self._replicas * jnp.maximum(chunking.prompts_per_step, 1.0)
+        """The most prompts that end in one step of every replica."""
 
     def latency(self, rate: Number) -> Delay:
         """Until a KV cache is in the decode pool: M/G/c for a replica, prefill, M/G/c for a link, and transfer."""

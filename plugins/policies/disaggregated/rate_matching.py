@@ -20,9 +20,9 @@ from infer.plugins.policies.queueing.queues import (
 from infer.plugins.policies.queueing.steps import decode_step
 from infer.plugins.policies.queueing.tails import Z_90, slot_tail
 
-_IN_ROUNDS, _BY_CHANCE = 0.8, 0.13
-"""The share of a decode replica's clients that send together, in a run of `rounds` and in an endless one. Tuned."""
-_PARTING = 1.3
+_IN_ROUNDS = 0.73
+"""The share of a decode replica's clients that send together in a run of `rounds`. Tuned."""
+_PARTING = 0.93
 """That share halves where the deviation of replies is one over this, in steps. Tuned."""
 
 
@@ -71,24 +71,26 @@ class RateMatching:
         others = (clients - 1) / clients  # The arrival theorem: a request queues only behind other clients' requests.
         most = jnp.clip(clients / self._replicas, 1.0, slots)
 
-        # Clients with equal replies that once share a prefill come back together, and in a run of rounds all have.
+        # Clients that start at once come back together, as long as their replies are alike.
         apart = _PARTING * root(workload.outputs.square - 1 + self._pool.gain - 1) * steps
-        together = jnp.where(workload.rounds > 0, _IN_ROUNDS, _BY_CHANCE) / (1 + apart)
+        together = jnp.where(workload.rounds > 0, _IN_ROUNDS, 0.0) / (1 + apart)
         convoy = prefill.queue.in_convoy(together * (most - 1))
+        # Those that one step of each prefill replica takes also decode together.
+        fewest = 1 + together * jnp.maximum(jnp.minimum(most, prefill.at_once / self._replicas) - 1, 0.0)
 
         def request_rate(step: LinearizedStep, near: Number) -> Number:
             """Solves Little's law: rate = clients / (TTFT(rate) + decode time(rate))."""
             prefill_time = prefill.mean_latency_near(near * others)
 
             def too_fast(rate: Number) -> Number:
-                batch = jnp.clip(step.occupancy(rate / self._replicas * steps, own=0.0), 1.0, slots)
+                batch = jnp.clip(step.occupancy(rate / self._replicas * steps, own=0.0), fewest, slots)
                 ttft = self._entry(step, batch - 1).mean + prefill_time(rate * others)
                 ttft += convoy * (1 - rate / prefill.peak_rate)
                 return rate - clients / (ttft + steps * step(batch))
 
             return solve(too_fast, 1e-9, jnp.minimum(prefill.peak_rate, self._replicas * most / (steps * step(most))))
 
-        fullest, decode = self._steady_state(request_rate, own=0.0)
+        fullest, decode = self._steady_state(request_rate, own=0.0, fewest=fewest)
         decoding, queued = steps * decode.step.time, jnp.maximum(clients / self._slots - 1, 0.0)
         before = self._before_decode(decode.rate * others, decode.step, decode.step.batch - 1)
         waiting = jnp.maximum(clients / decode.rate - decoding, 0.0)
@@ -118,7 +120,7 @@ class RateMatching:
         return attrs.evolve(service, request_rate=rate, peak_rate=jnp.maximum(service.peak_rate, rate))
 
     def _steady_state(
-        self, rate_at: Callable[[LinearizedStep, Number], Number], own: Number
+        self, rate_at: Callable[[LinearizedStep, Number], Number], own: Number, fewest: Number = 1.0
     ) -> tuple[LinearizedStep, Decode]:
         """The step of a full decode replica, and the one under the load, where a request adds `own` to the batch.
 
@@ -132,7 +134,8 @@ class RateMatching:
             return Decode(cost, step, rate_at(step, rate))
 
         def next_round(decode: Decode) -> tuple[Number, Number]:
-            return own + decode.step.occupancy(decode.rate / self._replicas * self._steps, own), decode.rate
+            batch = own + decode.step.occupancy(decode.rate / self._replicas * self._steps, own)
+            return jnp.maximum(batch, fewest), decode.rate
 
         fullest, steady = fixed_point(price, next_round, self._admission.slots, 0.7 * self._prefill.peak_rate)
         return fullest.step, steady

@@ -4,6 +4,7 @@ import heapq
 from collections import deque
 from collections.abc import Callable
 
+import attrs
 import simpy
 
 from infer.plugin import Cluster, Request
@@ -15,38 +16,51 @@ def disaggregated(cluster: Cluster) -> Callable[[Request], None]:
     return _Pools(cluster).submit
 
 
+@attrs.define
+class _Queue:
+    waiting: WaitingQueue = attrs.field(factory=WaitingQueue)
+    idle: deque[simpy.Event] = attrs.field(factory=deque)
+    """The replicas that wait for work from it."""
+    woken: int = 0
+    """Those that have been given some in this instant, and have yet to take it."""
+
+
 class _Pools:
     def __init__(self, cluster: Cluster) -> None:
         self._clock, self._settings, self._prefilled = cluster.clock, cluster.settings, cluster.prefilled
         decoder, self._prefiller = cluster.machines
         self._decoders = [Scheduler(cluster, decoder, replica) for replica in range(decoder.replicas)]
         queues = self._prefiller.replicas if self._prefilled else 1
-        self._queues = [(WaitingQueue(), deque[simpy.Event]()) for _ in range(queues)]
-        """Each with the replicas that wait for work from it."""
+        self._queues = [_Queue() for _ in range(queues)]
         self._links_free = [0.0] * max(round(self._settings["links"]), 1)
         for replica in range(self._prefiller.replicas):
             self._clock.process(self._prefill(replica))
 
     def submit(self, request: Request) -> None:
-        waiting, idle = self._queues[request.replica % len(self._queues)]
-        waiting.add(Sequence.new(request))
-        if idle:
-            idle.popleft().succeed()
+        queue = self._queues[request.replica % len(self._queues)]
+        queue.waiting.add(Sequence.new(request))
+        if queue.idle:
+            queue.idle.popleft().succeed()
+            queue.woken += 1
 
     def _prefill(self, replica: int) -> Process:
         """One prefill replica. Its first pipeline stage takes the next step as soon as it has passed one on."""
         machine, partial, last_end = self._prefiller, list[Sequence](), 0.0
-        (waiting, idle), caches = self._queues[replica % len(self._queues)], machine.caches_of(replica)
+        queue, caches = self._queues[replica % len(self._queues)], machine.caches_of(replica)
+        waiting = queue.waiting
         while True:
             while not (partial or waiting):
-                idle.append(self._clock.event())
-                yield idle[-1]
+                queue.idle.append(self._clock.event())
+                yield queue.idle[-1]
+                queue.woken -= 1
+            # Prompts that come at once are spread over the idle replicas, as a router would.
+            for_others = len(waiting) * queue.woken // (queue.woken + 1)
             chunks, scheduled = PrefillChunks(machine), partial
             kv_bytes = [0.0] * machine.ranks
             for sequence in scheduled:
                 chunks.add(sequence, machine.chunk)
                 kv_bytes[sequence.rank] += machine.cache_bytes(sequence.prompt)
-            while waiting:
+            while len(waiting) > for_others:
                 request, need = waiting.first.request, machine.cache_bytes(waiting.first.prompt)
                 rank = chunks.tokens.index(min(chunks.tokens)) if request.rank is None else request.rank
                 need -= caches[rank].shared(request.segments) if caches else 0.0
