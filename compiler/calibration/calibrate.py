@@ -123,11 +123,11 @@ def calibrate(
             repeats = ", with its repeats" * (what == "run" and len(cases) > 1)
             warnings.append(f"there is only one {what}{repeats}, so none could be left out to check the fit")
             continue
-        each = []
-        for fold in range(count):
+        each, runs = [], [folds == fold for fold in range(count)]
+        for fold, own in enumerate(runs):
             progress(f"Leaving out {LEAVE_OUT[what]}", fold, count)
-            each.append(fitter.without(fit, folds == fold))
-        left_out[LEAVE_OUT[what]] = predictor.errors(np.array(each), folds)
+            each.append(fitter.without(fit, own))
+        left_out[LEAVE_OUT[what]] = predictor.errors(fitter.corrected(fit, each, runs), folds)
 
     moves = fitter.moves(fit.factors)
     values = [found.start * math.exp(move) for found, move in zip(predictor.coefficients, moves, strict=True)]

@@ -49,12 +49,14 @@ class Evidence:
             members += [f"{field} = {factor:.3g}" for field, factor in widenings.items()]
         elif isinstance(earlier := next(iter(users.values())).at("evidence"), Node):
             members += restated(earlier.replaced({"setup": None}))
+        if self._families:
+            return block("evidence", members)
         setups: dict[SetupKey, list[Fitted]] = {}
         for fitted in self._findings.fitted:
             if isinstance(key := fitted.coefficient.owner, SetupKey) and key.chip == name:
                 setups.setdefault(key, []).append(fitted)
         for key, (called, setup) in earlier_setups(self._findings.cases).items():
-            if key.chip == name and key not in setups and not self._families:
+            if key.chip == name and key not in setups:
                 members += block(f"setup {called}", restated(setup))
         names = setup_names(self._findings)
         return block(

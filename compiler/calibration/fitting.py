@@ -48,6 +48,8 @@ _FEWEST_TO_OUTVOTE = 3
 """With fewer runs none can be called an outlier, so the loss stays convex."""
 _TOLERANCE = 1e-3  # Of the loss's relative change in a round.
 _FOLD_ROUNDS, _FOLD_TOLERANCE = 8, 5e-4
+_LARGE_FOLD = 0.04
+"""A fold with less than this share of the runs is not worth a run of the real model on all of the others."""
 _CORNER = 0.03
 
 Mask: TypeAlias = NDArray[np.bool_]
@@ -90,7 +92,8 @@ class Fitter:
         groups = dict.fromkeys((group, found.name) for found in coefficients for group in found.shared_spreads)
         shared = [[c.shared_spreads.get(group, 0.0) * (name == c.name) for group, name in groups] for c in coefficients]
         own = sparse.diags_array([found.own_spread for found in coefficients])
-        self._design = sparse.hstack([sparse.csr_array(np.reshape(shared, (len(coefficients), -1))), own]).tocsr()
+        design = sparse.hstack([sparse.csr_array(np.reshape(shared, (len(coefficients), -1))), own]).tocsr()
+        self._design = design[:, np.flatnonzero(design.sum(axis=0))]  # A factor with no spread would only cost time.
         """From factors, in units of their spreads, to the logarithms by which the coefficients move."""
         with np.errstate(divide="ignore"):
             self._bounds = np.log([(c.field.minimum / c.start, c.field.maximum / c.start) for c in coefficients]).T
@@ -120,21 +123,34 @@ class Fitter:
                     break
         return Fit(factors, errors, fit.slopes)
 
-    def without(self, whole: Fit, left_out: Mask) -> Array:
-        """The moves that a fit would make without some runs, on the model as linearized at the `whole` fit.
+    def without(self, whole: Fit, left_out: Mask) -> Fit:
+        """The fit without some runs, on the model as linearized at the `whole` fit.
 
         The catalogue's starts afresh and runs to the end, or it would stay near a minimum that those runs chose.
         """
         used = self._inliers(whole.errors) & ~left_out
         if self._is_trusting:
-            return self.moves(self._minimum(whole, used, _robust, 0.0))
+            return self._shifted(whole, self._minimum(whole, used, _robust, 0.0))
         fit, lowest = self._shifted(whole, np.zeros_like(whole.factors)), np.inf
         for _ in range(_FOLD_ROUNDS):
             fit = self._shifted(whole, self._minimum(fit, used, _robust, 0.0))
             before, lowest = lowest, self._value(fit.factors, fit.errors, used, _robust)
             if before - lowest <= _FOLD_TOLERANCE * lowest:
                 break
-        return self.moves(fit.factors)
+        return fit
+
+    def corrected(self, whole: Fit, folds: Sequence[Fit], left_out: Sequence[Mask]) -> Array:
+        """The moves of those fits `without` some runs, after one more round from the real model's errors.
+
+        A step's time is a sum, so it is convex in the logarithms of the coefficients. A fit that trades one cost for
+        another on the linearized model therefore comes out too slow on the real one, by up to a tenth.
+        """
+        moves = np.array([self.moves(fit.factors) for fit in folds])
+        large = [] if self._is_trusting else [fold for fold, runs in enumerate(left_out) if runs.mean() >= _LARGE_FOLD]
+        for fold, errors in zip(large, self.predictor.errors_at_each(moves[large]), strict=True):
+            used = self._inliers(whole.errors) & ~left_out[fold]
+            moves[fold] = self.moves(self._minimum(attrs.evolve(folds[fold], errors=errors), used, _robust, 1.0))
+        return moves
 
     def certainty(self, fit: Fit) -> Array:
         """For each coefficient, one minus the ratio of its posterior to its prior standard deviation."""

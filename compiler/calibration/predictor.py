@@ -48,6 +48,15 @@ class Group:
         flat = np.bincount(row * len(self.cases) + column, own, self.numbers.size)
         return self.numbers * np.exp(flat.reshape(self.numbers.shape))
 
+    def logs(self, numbers: Array) -> Array:
+        """By point and column, the logarithm of the prediction: infinite where it does not fit."""
+        program, logs = evaluator(self.structure), np.full((numbers.shape[1], len(COLUMNS)), np.nan)
+        rows = program(numbers)
+        fits = (rows[program.metadata.excesses] <= 0).all(axis=0)
+        for column, row in self.outputs(range(len(COLUMNS))).items():
+            logs[:, column] = np.where(fits, np.log(np.where(rows[row] > 0, rows[row], np.nan)), np.inf)
+        return logs
+
     def outputs(self, columns: Sequence[int]) -> dict[int, int]:
         """The program's row for each of those columns that it gives."""
         given = evaluator(self.structure).metadata.metrics
@@ -99,13 +108,18 @@ class Predictor:
         """
         logs = np.full(self.measured.shape, np.nan)
         for group in self.groups:
-            program, numbers = evaluator(group.structure), group.at(moves, folds)
+            numbers = group.at(moves, folds)
             numbers[group.slowdowns] *= slowdown
-            rows = program(numbers)
-            fits = (rows[program.metadata.excesses] <= 0).all(axis=0)
-            for column, row in group.outputs(range(len(COLUMNS))).items():
-                values = np.where(rows[row] > 0, rows[row], np.nan)
-                logs[group.cases, column] = np.where(fits, np.log(values), np.inf)
+            logs[group.cases] = group.logs(numbers)
+        errors: Array = logs - self.measured
+        return errors
+
+    def errors_at_each(self, moves: Array) -> Array:
+        """The `errors` for each row of `moves`. A program takes them all at once, which is far faster."""
+        logs = np.full((len(moves), *self.measured.shape), np.nan)
+        for group in self.groups if len(moves) else ():
+            found = group.logs(np.hstack([group.at(own) for own in moves]))
+            logs[:, group.cases] = found.reshape(len(moves), len(group.cases), -1)
         errors: Array = logs - self.measured
         return errors
 
