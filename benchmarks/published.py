@@ -49,7 +49,7 @@ search layouts of pools {
   vary shard.attention_data in [1, 8, 16, 32]
   vary shard.replicas in [1, 4]
   vary serve.prefill.shard.replicas in [1, 2, 4]
-  vary workload.concurrency in [16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048]
+  vary workload.concurrency in 16..4096
   maximize chip_throughput
   require speed >= 125 tok/s
 }
