@@ -21,6 +21,14 @@ CHIP_SPREAD, PAIRING_SPREAD, SETUP_SPREAD = 0.5, 0.7, 1.3
 Most of the catalogue's error belongs to one series, so the last is the largest. The error on the rest of a published
 series, after five of its runs, hardly changes between 0.4 and 1 times these.
 """
+_SAME_ON_ANY_ENGINE = ("routing_spread", "routing_skew", "draft_spread", "selection_spread", "acceptance_factor")
+"""These describe models and prompts. With a factor of its own, an engine would learn those of its own few runs."""
+_TIMED = {"link_efficiency": 0.15, "collective_factor": 0.15, "group_softness": 0.0}
+"""The share of these fields' spreads that the catalogue's fit takes. A user's own links may be anything.
+
+Kernel timings give an all-reduce's time closely, and alike for every engine. Runs hardly tell it from other costs that
+grow with a step's tokens: with the whole spreads, they make that of two chips two to three times too fast.
+"""
 
 
 class Owned(NamedTuple):
@@ -30,6 +38,8 @@ class Owned(NamedTuple):
     start: Node
     vendor: str | None = None
     """Families with the same one share a factor."""
+    is_family: bool = False
+    """Whether it is one of the catalogue's fitted blocks, which start from kernel timings."""
 
 
 Owner = Callable[[Node], Owned]
@@ -59,13 +69,16 @@ class Coefficient:
 def of_block(block: Node, owner: Owner, is_settled: bool = False) -> Iterator[Coefficient]:
     """A chip's or an engine's. It `is_settled` if the catalogue's runs have already fitted it."""
     assert block.kind is not None
-    name, origin, vendor = owner(block)
+    name, origin, vendor, is_family = owner(block)
     shares = {} if is_settled else {block.kind.sort: 1.0} | ({vendor: VENDOR_SPREAD} if vendor else {})
     for field_name, field in fields_of(block.kind).items():
         start = origin.fields.get(field_name)
         if isinstance(field, NumberField) and field.fit and isinstance(start, float) and start > 0:
-            own = (CHIP_SPREAD if is_settled else OWN_SPREADS[block.kind.sort]) * field.fit
-            shared = {group: share * field.fit for group, share in shares.items()}
+            spread = field.fit * (_TIMED.get(field_name, 1.0) if is_family else 1.0)
+            own = (CHIP_SPREAD if is_settled else OWN_SPREADS[block.kind.sort]) * spread
+            if is_family and field_name in _SAME_ON_ANY_ENGINE:
+                own = 0.0
+            shared = {group: share * spread for group, share in shares.items()}
             if block.fields[field_name]:  # A block that turns a term off keeps it off.
                 yield Coefficient(block.kind.sort, name, field_name, start, field, own, shared)
 

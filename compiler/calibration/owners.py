@@ -26,7 +26,7 @@ def by_family(document: Document) -> Owner:
         if family is None or prior is None:
             return Owned(block.label, Node(block.kind, block.label, None, {}, {}, ()))
         start, vendor = document.resolver.node(document.resolver.root(prior)), base_of(document, prior)
-        return Owned(family.name, start, vendor.name if vendor else None)
+        return Owned(family.name, start, vendor.name if vendor else None, is_family=True)
 
     return owner
 

@@ -125,6 +125,9 @@ class Engine(MemoryRules, LayerCosts):
         "", "Scales the compute time of the MoE experts' grouped GEMMs.", default=1, fit=0.1
     )
     stream_factor: Number = quantity("", "Scales the memory time of norms and the like.", default=1, fit=0.9)
+    inner_traffic: Number = quantity(
+        "", "Times that kernels between a dense block's GEMMs move a token's inner activations.", default=0, fit=0.5
+    )
     collective_factor: Number = quantity(
         "", "Scales the time of all-reduces and other collectives.", default=1, fit=0.18
     )

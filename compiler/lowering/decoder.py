@@ -20,6 +20,7 @@ Pass: TypeAlias = Callable[[Work], Work | Iterable[Work]]
 """Gives what runs in place of a piece of work: itself, a changed copy, or several pieces."""
 
 _Result = TypeVar("_Result")
+_DENSE = ("attention", "weights")
 
 
 @attrs.frozen
@@ -100,9 +101,8 @@ class Decoder:
             pieces = (work for half in layers.halves for work in half.operations(self.site, batch))
             return self._after_passes(pieces, layers.count)
 
-        # A norm and a residual sum in one kernel, which reads and writes the stream and the layer's output.
-        norms = Operation("norms", "plain", activations=4 * batch.tokens * self.model.hidden, rows=batch.tokens)
         halves = self._in_all_layers([float(len(layers.halves)) for layers in self._stacks])
+        norms = Operation("norms", "plain", activations=batch.tokens * self._streamed(halves), rows=batch.tokens)
         yield from self._after_passes([norms], halves)
         for pieces in self._for_each_group(of_group):
             yield from pieces
@@ -148,6 +148,16 @@ class Decoder:
         engine = self.site.engine
         unwindowed = self._in_all_layers(self._state_bytes(lambda state: state.per_token * (state.window >= UNLIMITED)))
         return (engine.reserves_windows > 0) | ((engine.window_pool > 0) & (unwindowed <= 0))
+
+    def _streamed(self, halves: Number) -> Number:
+        """The elements that kernels between the GEMMs move for one token, in the mean of that many halves of layers.
+
+        A norm and a residual sum in one kernel read and write the stream and the layer's output. The activation, the
+        rotary embedding and quantization move the inner side of the dense matrices, which tensor ranks split.
+        """
+        engine, hidden = self.site.engine, self.model.hidden
+        dense = self._weight_sizes(lambda part: part.total / part.split if part.role in _DENSE else 0.0)
+        return 4 * hidden + engine.inner_traffic * self._in_all_layers(dense) / (hidden * halves)
 
     def _for_each_group(self, formula: Callable[[Layers], _Result]) -> list[_Result]:
         return [vectorized(formula, layers) for layers in self._stacks]

@@ -49,6 +49,12 @@ class Gpu(Chip):
     )
     stream_efficiency: Number = share("Bandwidth reached by norms and the like.", default=0.64, positive=True, fit=0.7)
     compute_efficiency: Number = share("The peak reached by 16-bit GEMMs.", default=0.67, positive=True, fit=0.25)
+    sustained_factor: Number = quantity(
+        "",
+        "Scales `compute_efficiency` for a part that throttles less or more than the measured ones of its family.",
+        default=1,
+        positive=True,
+    )
     narrow_efficiency: Number = share(
         "Scales `compute_efficiency` for a format with twice the peak. Four times the peak loses twice the time.",
         default=0.87,
@@ -209,7 +215,8 @@ class Gpu(Chip):
         return jnp.maximum(jnp.minimum(gain - 1, gain / 2), 0.0)
 
     def _reached(self, kernel: Kernel, engine: Engine) -> Number:
-        reached = self.compute_efficiency / (1 + self._doublings(kernel) * (1 / self.narrow_efficiency - 1))
+        sustained = self.compute_efficiency * self.sustained_factor
+        reached = sustained / (1 + self._doublings(kernel) * (1 / self.narrow_efficiency - 1))
         reached *= jnp.where(kernel.unpacked, self.unpack_efficiency, 1.0)
         if kernel.category == "experts":
             return reached * self.expert_efficiency / engine.expert_factor

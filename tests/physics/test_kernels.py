@@ -78,6 +78,7 @@ def causes(toy, **changes):
         ("chip.unpack_kernel_time = 2 us", EXPERTS | {"unpacked": 1.0}, 4 + 3 * 2),
         ("chip.unpack_kernel_time = 2 us", {"unpacked": 1.0}, 4),
         ("engine.stream_factor = 2", NORM, 6),
+        ("chip { compute_efficiency = 0.4, sustained_factor = 1.25 }", {}, 4 / 0.5),
         ("chip.idle_weights = 1M", {}, 4 * (2 + 1) / 2),
         ("chip.idle_weights = 1M", EXPERTS, 4),
         ("chip.narrow_efficiency = 0.8", {"peak": 3e14, "bytes": 0.0}, 4 / 3 * 1.375),  # Between fp8 and fp4.

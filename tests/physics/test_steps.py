@@ -33,6 +33,19 @@ def test_a_prefill_is_two_flops_for_each_weight_and_token(toy):
     assert toy().parts(**PREFILL | {"start": 1000, "end": 2000})["prefill attention"] == approx(600)
 
 
+@pytest.mark.parametrize(
+    ("members", "expected"),
+    [
+        ("engine.inner_traffic = 2", 160 + 400),
+        ("engine.inner_traffic = 2, shard.tensor = 2", 160 + 200),
+        ("engine.inner_traffic = 2, model = sparse", 160 + 160),
+    ],
+)
+def test_kernels_between_the_gemms_move_the_stream_and_the_inner_activations(toy, members, expected):
+    """A token has 4000 inner values in a layer's attention and 6000 in its dense block: 200 MB for the prompt."""
+    assert toy(members).parts(**PREFILL)["norms"] == approx(expected)
+
+
 def test_the_head_computes_a_row_for_each_sequence_and_prompt(toy):
     assert toy().parts(sequences=200, prefill=1000, prompts=100, end=10)["output head"] == approx(300)
 
