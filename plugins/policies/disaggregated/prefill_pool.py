@@ -66,9 +66,15 @@ class PrefillPool:
         excess = prefill.excess + transfer.send_time * (workload.prompts.p99 - 1)
         return Delay(prefill.mean + transfer.send_time + transfer.latency, excess) + for_link
 
-    def leaving_together(self, rate: Number) -> Number:
-        """The other requests that a given one reaches the decode pool with."""
-        return self.queue.leaving_together(jnp.minimum(rate, self.peak_rate) / self._replicas + 1e-12)
+    def leaving_together(self, rate: Number) -> tuple[Number, Number]:
+        """The other requests that a given one reaches the decode pool with, in groups at random and regular times.
+
+        The first add to the mean batch. The second, from a few replicas that are always busy, are only its floor.
+        """
+        per_replica = jnp.minimum(rate, self.peak_rate) / self._replicas + 1e-12
+        others = self.queue.leaving_together(per_replica)
+        regularly = others * self.queue.busy(per_replica) / jnp.sqrt(self._replicas)
+        return others - regularly, regularly
 
     def mean_latency_near(self, rate: Number) -> Callable[[Number], Number]:
         """A secant of `latency` in u / (1 - u), for the load u. It has the same pole, and is far cheaper to solve."""

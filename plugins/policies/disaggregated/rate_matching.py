@@ -49,8 +49,8 @@ class RateMatching:
 
     def open_loop(self, offered: Number) -> Service:
         # The least loaded replica takes a request, so the replicas share what its prefill step adds to the batch.
-        with_it = 1 + self._prefill.leaving_together(offered)
-        fullest, decode = self._steady_state(lambda *_: offered, own=with_it / self._replicas)
+        at_random, regularly = (others / self._replicas for others in self._prefill.leaving_together(offered))
+        fullest, decode = self._steady_state(lambda *_: offered, 1 / self._replicas + at_random, 1 + regularly)
         decode_peak, prefill_peak = self._slots / (self._steps * fullest.time), self._prefill.peak_rate
         rate = jnp.minimum(offered, MAX_LOAD * jnp.minimum(prefill_peak, decode_peak))
         step_rate = rate / self._replicas * self._steps
