@@ -84,19 +84,20 @@ def test_longer_prompts_hold_the_link_longer(served):
 
 
 def test_a_finite_run_on_separate_pools_opens_with_a_burst_of_prompts(served):
-    """A full step of 10,000 tokens takes 1.01 s, so a prompt takes 10.1 ms of it. The mean one waits for half."""
-    endless, finite = (served(f"{POOLS}, workload {{ concurrency = 20, rounds = {n} }}") for n in (10**7, 4))
-    ahead = 18 * 0.0101 + 0.02
+    """A step holds one prompt and takes 20 ms. The mean one waits for half of the others."""
+    load = f"{POOLS}, serve.prefill.chunk = 100, workload.concurrency = 20"
+    endless, finite = (served(f"{load}, workload.rounds = {n}") for n in ("none", 4))
+    ahead = 19 * 0.02
     more = 0.024 + ahead / 2 - endless["ttft"]
     assert [finite["ttft"], finite["ttft_p99"]] == approx([endless["ttft"] + more / 4, 0.024 + 0.96 * ahead], rel=1e-4)
     assert 20 / finite["request_rate"] == approx(20 / endless["request_rate"] + 2 * more / 4, rel=1e-4)
 
 
 def test_clients_with_equal_replies_come_back_to_the_prefill_pool_as_a_convoy(served):
-    """73% of the 19 others do, at 10.1 ms each. The queue counts 63% of that, and the rest while the pool is busy."""
+    """90% of the 19 others do, at 10.1 ms each. While the pool is busy, its queue counts that already."""
     apart, together = (served(f"{POOLS}, workload {{ concurrency = 20, rounds = {n} }}") for n in ("none", 10**7))
     idle = 1 - together["request_rate"] * 0.0101
-    assert together["ttft"] - apart["ttft"] == approx(0.73 * 19 * 0.0101 * 0.37 * idle, rel=0.05)
+    assert together["ttft"] - apart["ttft"] == approx(0.9 * 19 * 0.0101 * idle, rel=0.05)
 
 
 def test_a_prefill_pool_has_its_own_pace_and_hands_each_request_over(served):

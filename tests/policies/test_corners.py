@@ -24,6 +24,10 @@ CORNERS = {
     "workload { input = 1080, output = 10, concurrency = 8, rounds = 10 }",
     "clients that miss static batches": "serve : static { batch = 64, timeout = 50 ms }, shard.replicas = 4, "
     "workload { input = 800, output = 100, spread = 0.5, concurrency = 80, rounds = 4 }",
+    "two clients that fall out of step, static": "serve : static { batch = 64, timeout = 400 ms }, "
+    "workload { input = 500, output = 180, spread = 0.2, concurrency = 2 }",
+    "a convoy over prefill pipelines": "workload { input = 1800, output = 60, concurrency = 7, rounds = 10 }, "
+    "serve : disaggregated { prefill.shard { tensor = 2, pipeline = 4, replicas = 7 } }",
     "a convoy on separate pools": "serve : disaggregated { prefill.shard { tensor = 4, replicas = 4 } }, "
     "workload { input = 14_000, output = 20, concurrency = 4, rounds = 10 }",
     "uneven prompts in a prefill pipeline": "serve : disaggregated { prefill.shard { tensor = 1, pipeline = 8 } }, "

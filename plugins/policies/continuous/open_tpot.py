@@ -22,6 +22,8 @@ _LONG_RUNS, _EARLY_IN_GROUP = 1.21, 2.0
 """More prompts are in long runs than in short ones, and most of a held group are done before its last step. Tuned."""
 _STARVED = 0.86
 """At the load u, starved decoding takes u^-this times a full replica's ITL. A batch that stayed full gives 1. Tuned."""
+_ROOM_USED = 0.6
+"""The share of the room in a prompt's last step which spares its reply a stall. Tuned."""
 _PER_SLOT = 1.43
 """Where prefills go first, a request meets at most this many prompts for each other slot. Tuned."""
 _SMOOTHED = 0.79
@@ -53,6 +55,7 @@ def request_itl(stream: Stream, steps: Steps) -> tuple[Number, Number]:
     # On other ranks they have run beside its own chunks, and half of those are done. That fades in a long run.
     beside = (1 - 1 / mix.chunks) * (1 - 1 / stream.pool.shard.attention_data) / 2 / mix.square
     done = beside * stalling(steps.own_time) * jnp.exp(-mix.rate * steps.own_time / 2)
+    done += work * _in_last_chunk(stream, steps) / mix.rate
     ahead = (stalling(at_start) - done - stalling(at_end)) / stalling(decode_time)  # In decode steps' worth of prompts.
     headroom = jnp.where(ahead > 0, _ceiling(stream, steps) - itl, itl - decode_time)
     ahead /= 1 + _BENDING * jnp.abs(ahead) * (itl - decode_time) / count / jnp.maximum(headroom, 1e-9 * itl)
@@ -64,6 +67,15 @@ def request_itl(stream: Stream, steps: Steps) -> tuple[Number, Number]:
     stall = rest + jnp.exp(-(held**_HOLD_SHARPNESS)) * (unheld - rest)
     meets = _in_whole_prompts(stream, steps, count, unheld)
     return decode_time + meets * stall, 1 + meets * jnp.maximum(batch, 0.0)
+
+
+def _in_last_chunk(stream: Stream, steps: Steps) -> Number:
+    """The part of a prompt that came during a request's earlier chunks, and fits in the budget that its last leaves."""
+    mix, ranks = steps.mix, stream.pool.shard.attention_data
+    per_step = mix.full / ranks
+    room = jnp.clip(mix.chunks * per_step - 1, 0.0, 1.0) * jnp.minimum(mix.chunks - 1, 1.0)
+    earlier = steps.own_time * jnp.minimum((mix.chunks - 1) * per_step, 1.0)
+    return _ROOM_USED * room * -jnp.expm1(-mix.rate * earlier) / mix.square / ranks
 
 
 def _rest_of_run(steps: Steps, count: Number) -> Number:

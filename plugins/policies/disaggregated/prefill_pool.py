@@ -47,18 +47,18 @@ class PrefillPool:
         chunking = Chunking.of(replica, workload)
         solo, full = replica.costs(*chunking.steps(workload))
         self.queue = PrefillQueue(chunking, solo.time.total, full.time.total, device_time(solo))
-        self._workload, self._transfer, self._replicas = workload, transfer, replica.pool.shard.replicas
+        self._workload, self._transfer, self.replicas = workload, transfer, replica.pool.shard.replicas
         self._transfer_rate = transfer.links / transfer.send_time
-        self.peak_rate = jnp.minimum(self._replicas * self.queue.peak_rate, self._transfer_rate)
-        self.at_once = self._replicas * jnp.maximum(chunking.prompts_per_step, 1.0)
+        self.peak_rate = jnp.minimum(self.replicas * self.queue.peak_rate, self._transfer_rate)
+        self.at_once = self.replicas * jnp.maximum(chunking.prompts_per_step, 1.0)
         """The most prompts that end in one step of every replica."""
 
     def latency(self, rate: Number) -> Delay:
         """Until a KV cache is in the decode pool: M/G/c for a replica, prefill, M/G/c for a link, and transfer."""
-        workload, transfer, per_replica = self._workload, self._transfer, rate / self._replicas + 1e-12
+        workload, transfer, per_replica = self._workload, self._transfer, rate / self.replicas + 1e-12
         queue = self.queue.with_stragglers(per_replica, workload)
-        servers = pooled(workload, self._replicas, self._replicas)
-        gaps = 1.0 if workload.rate is None else gap_variance(workload, self._replicas / servers)
+        servers = pooled(workload, self.replicas, self.replicas)
+        gaps = 1.0 if workload.rate is None else gap_variance(workload, self.replicas / servers)
         wait = queue.fcfs_wait(per_replica, workload, gaps, servers)
         prefill = queue.latency(per_replica, workload, wait, servers)
         for_link = queue_wait(jnp.maximum(transfer.links, 1.0), rate, self._transfer_rate, workload.prompts.square)
@@ -71,9 +71,9 @@ class PrefillPool:
 
         The first add to the mean batch. The second, from a few replicas that are always busy, are only its floor.
         """
-        per_replica = jnp.minimum(rate, self.peak_rate) / self._replicas + 1e-12
+        per_replica = jnp.minimum(rate, self.peak_rate) / self.replicas + 1e-12
         others = self.queue.leaving_together(per_replica)
-        regularly = others * self.queue.busy(per_replica) / jnp.sqrt(self._replicas)
+        regularly = others * self.queue.busy(per_replica) / jnp.sqrt(self.replicas)
         return others - regularly, regularly
 
     def mean_latency_near(self, rate: Number) -> Callable[[Number], Number]:

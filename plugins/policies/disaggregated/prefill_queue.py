@@ -16,9 +16,6 @@ from infer.plugins.policies.queueing.queues import (
 from infer.plugins.policies.queueing.steps import chunk_count, mixed_step
 from infer.plugins.policies.queueing.tails import long_prompt_tail
 
-_QUEUED = 0.63
-"""The share of a convoy's time in the first pipeline stage that the queue's formulas count already. Tuned."""
-
 
 @attrs.frozen
 class Chunking:
@@ -109,7 +106,7 @@ class PrefillQueue:
     def in_convoy(self, others: Number) -> Number:
         """What that many others, which come at the same instant, add to a prompt's prefill."""
         room, stages = self.full_step_time - self.solo_chunk_time + 1e-12, self.chunking.stages
-        return (1 - _QUEUED / stages) * saturating(others * stages / self.peak_rate, room)
+        return saturating(others * stages / self.peak_rate, room)
 
     def leaving_together(self, rate: Number) -> Number:
         """The other prompts that end in the same step as a given one: those that came during a step before."""

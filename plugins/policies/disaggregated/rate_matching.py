@@ -20,9 +20,9 @@ from infer.plugins.policies.queueing.queues import (
 from infer.plugins.policies.queueing.steps import decode_step
 from infer.plugins.policies.queueing.tails import Z_90, slot_tail
 
-_IN_ROUNDS = 0.73
-"""The share of a decode replica's clients that send together in a run of `rounds`. Tuned."""
-_PARTING = 0.93
+_IN_ROUNDS = 0.9
+"""The share of the clients that send together in a run of `rounds`. Tuned."""
+_PARTING = 1.1
 """That share halves where the deviation of replies is one over this, in steps. Tuned."""
 
 
@@ -74,7 +74,9 @@ class RateMatching:
         # Clients that start at once come back together, as long as their replies are alike.
         apart = _PARTING * root(workload.outputs.square - 1 + self._pool.gain - 1) * steps
         together = jnp.where(workload.rounds > 0, _IN_ROUNDS, 0.0) / (1 + apart)
-        convoy = prefill.queue.in_convoy(together * (most - 1))
+        convoy = prefill.queue.in_convoy(
+            together * jnp.maximum(jnp.minimum(clients, self._slots) / prefill.replicas - 1, 0.0)
+        )
         # Those that one step of each prefill replica takes also decode together.
         fewest = 1 + together * jnp.maximum(jnp.minimum(most, prefill.at_once / self._replicas) - 1, 0.0)
 

@@ -13,9 +13,9 @@ NEVER = 1e9
 
 _SHORTEST_EXPONENT = -1.3
 """Where the longest log-normal output of a batch is l times the mean, the shortest is about l^-1.3 times it. Tuned."""
-_MISSING, _SHARPNESS = 0.7, 1.8
+_MISSING, _SHARPNESS = 0.9, 3.6
 """The outputs' range, in timeouts, at which half of the batches leave a client behind, and the slope there. Tuned."""
-_MOST_MISSES = 0.3
+_MOST_MISSES = 0.34
 """Of N clients, one misses about this times ln(2 N) batches more than the mean. Tuned."""
 _UNIFORM_P99 = 1.7
 """The 99th percentile of a uniform variable, in standard deviations: 0.98 sqrt(3)."""
@@ -32,10 +32,14 @@ def closed_loop(admission: Admission, workload: Workload, timeout: Number) -> Se
     # Where the first output ends more than the timeout before the last, the next batch leaves without the last.
     longest, handling = workload.outputs.largest_of(size), pool.engine.handling(workload.input)
     apart = (whole.duration - whole.prefill) * (1 - jnp.maximum(2 - longest, longest**_SHORTEST_EXPONENT) / longest)
-    misses = jnp.clip(0.5 + _SHARPNESS * (apart / (timeout + 1e-9) - _MISSING), 0.0, 1.0) * (clients <= size)
+    # The wider ranges count, and of two clients without end the widest of all, since they then take turns for good.
+    widest = apart * (1 + 1 / size + (workload.rounds <= 0) * jnp.clip(3 - size, 0.0, 1.0)) / (timeout + 1e-9)
+    misses = jnp.clip(0.5 + _SHARPNESS * (widest - _MISSING), 0.0, 1.0) * (clients <= size)
     batch = jax.tree.map(lambda whole, short: whole + misses * (short - whole), whole, short)
-    # A load that cannot fill the batch waits out the rest of the timeout.
-    idle = jnp.where((size < admission.slots) & (timeout < NEVER), jnp.maximum(timeout - apart, 0.0), 0.0)
+    # A load that cannot fill the batch waits out the rest of the timeout, unless one has waited since the last.
+    idle = jnp.where((size < admission.slots) & (timeout < NEVER), jnp.maximum(timeout - apart, 0.0), 0.0) * (
+        1 - misses
+    )
     turns, decoding = clients / batch.size, (workload.output - 1) * batch.decode.time.total / pool.gain
     latency = jnp.maximum(batch.duration + idle + handling, turns * (batch.duration + idle))
 
