@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from infer.compiler.calibration.predictor import COLUMNS, Array
 from infer.compiler.intervals.coverage import REGIMES, SIBLING_CHIP, SIBLING_TTFT
-from infer.compiler.intervals.widths import FIRST_TOKEN, SOURCES, WIDENINGS, Width, Widths
+from infer.compiler.intervals.widths import FIRST_TOKEN, SOURCES, STEADIER, WIDENINGS, Width, Widths
 
 _TAIL, _SMALLEST_TAIL = 0.1, 0.07
 _POOLED_SERIES = 6
@@ -108,9 +108,10 @@ class FittedWidths:
         """Each run's interval for a column, with the queues taken as linear."""
         steps = np.hypot(self.steps(runs), SIBLING_CHIP * runs.is_new_chip)
         own = self._sides(name, runs)
-        if name in FIRST_TOKEN:  # As `widths_of` bounds and widens them.
-            dense = self._sides(name, attrs.evolve(runs, regime=np.full(len(runs.regime), "dense")))
-            own[1] = np.where(runs.has_rounds, own[1], np.minimum(own[1], dense[1]))
+        if name in STEADIER:  # As `widths_of` bounds and widens them.
+            steady = self._sides(name, attrs.evolve(runs, regime=np.full(len(runs.regime), STEADIER[name])))
+            own[1] = np.where(runs.has_rounds, own[1], np.minimum(own[1], steady[1]))
+        if name in FIRST_TOKEN:
             own = np.hypot(own, SIBLING_TTFT * runs.is_new_chip)
         return np.hypot(runs.carried(name, steps), own)
 

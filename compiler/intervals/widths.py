@@ -14,6 +14,8 @@ SOURCES = ("step", "throughput", "offered", "ttft", "ttft_p99", "tpot_p99", "dra
 `offered` is the throughput under an open load, where a benchmark's window never holds quite the stated rate.
 """
 FIRST_TOKEN = ("ttft", "ttft_p99")
+STEADIER = {"ttft": "dense", "ttft_p99": "dense", "tpot_p99": "open_loop"}
+"""By source, the regime whose errors bound a steady load's from above. Its runs have little opening burst."""
 WIDENINGS = {"step": "step_widening", "ttft": "ttft_widening", "ttft_p99": "ttft_widening"}
 """The field of a chip's evidence that scales a source's width."""
 _P90_TO_P80 = 1.282 / 1.645
@@ -80,17 +82,13 @@ def _of_catalogue(deployment: Node, chip: Node, engine: Node) -> Widths:
 
 
 def _without_warm_up(widths: Widths, engine: Node) -> Widths:
-    """Published TTFTs of large models stall for seconds in a benchmark's first round, which a steady load lacks.
-
-    Dense models' runs hardly stall, so the engine's errors on those bound how late a first token may be.
-    """
-    dense = engine.at("evidence.regime.dense")
-    bounds = _read(dense) if isinstance(dense, Node) else {}
-    return {
-        name: Width(widths[name].below, min(widths[name].above, bounds[name].above))
-        for name in FIRST_TOKEN
-        if name in widths and name in bounds
-    }
+    """Published runs stall for seconds in a benchmark's first round, which a steady load lacks."""
+    bounded = {}
+    for name, steadier in STEADIER.items():
+        regime = engine.at(f"evidence.regime.{steadier}")
+        if name in widths and isinstance(regime, Node) and (bound := _read(regime).get(name)):
+            bounded[name] = Width(widths[name].below, min(widths[name].above, bound.above))
+    return bounded
 
 
 def _read(regime: Node) -> dict[str, Width]:

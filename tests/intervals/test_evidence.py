@@ -89,3 +89,11 @@ def test_only_a_benchmark_with_a_first_round_has_the_doubt_of_its_stalls(compile
     regime = "engine.evidence.regime.speculative { step_low = 1, step_high = 1, ttft_low = 0.5, ttft_high = 20 }"
     results = compiled(f"{EAGLE}, speculative.accepted_length = 2, {regime}, workload.concurrency = 8\n{load}")
     assert results.intervals["it"]["ttft"][1] == approx(own * results.deployments["it"]["ttft"])
+
+
+@pytest.mark.parametrize(("load", "own"), [("workload.rounds = 10", 20), ("", 1.5)])
+def test_a_steady_loads_slowest_tokens_are_no_more_in_doubt_than_under_open_arrivals(compiled, load, own):
+    dense = "engine.evidence.regime.dense { step_low = 1, step_high = 1, tpot_p99_low = 1, tpot_p99_high = 20 }"
+    steady = "engine.evidence.regime.open_loop { tpot_p99_low = 1, tpot_p99_high = 1.5 }"
+    results = compiled(f"{dense}, {steady}, workload.concurrency = 8\n{load}")
+    assert results.intervals["it"]["tpot_p99"][1] == approx(own * results.deployments["it"]["tpot_p99"])
