@@ -5,6 +5,7 @@ from infer.plugins.policies.continuous.open_steps import Steps, Stream, mean_itl
 from infer.plugins.policies.continuous.open_ttft import backlog
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep
 from infer.plugins.policies.queueing.queues import (
+    MAX_LOAD,
     Delay,
     in_burst,
     root,
@@ -92,7 +93,7 @@ def _in_whole_prompts(stream: Stream, steps: Steps, count: Number, stall: Number
     k < y = (w + its own prefill - s) / (1 - s). So it meets E[floor(y)], a staircase that the variance of y smooths.
     """
     mix, step = steps.mix, steps.mix.rate * steps.decode.time
-    each, decoding = 1 - steps.decode.time / mean_itl(stream, steps), count * step
+    each, decoding = jnp.minimum(1 - steps.decode.time / mean_itl(stream, steps), MAX_LOAD), count * step
     # It advances during a prompt's chunks, and may end partway through them.
     partway = steps.advancing * (mix.chunks - 1) * step / 2
     due = jnp.maximum(decoding + mix.rate * steps.own_time - each - partway, 1e-6) / (1 - each)
@@ -100,7 +101,7 @@ def _in_whole_prompts(stream: Stream, steps: Steps, count: Number, stall: Number
     variance = (variance + (stream.workload.outputs.square - 1) * decoding**2) / (1 - each) ** 2
     steep, nearest = 1 / root(variance), jnp.maximum(jnp.floor(due + 0.5), 1.0)
     met = jnp.maximum(nearest - 0.5 + jnp.tanh(steep * (due - nearest)) / jnp.tanh(steep / 2) / 2, 0.0)
-    factor = jnp.minimum(met * each / (mix.rate * count * jnp.maximum(stall, 1e-12)), 2.0)
+    factor = jnp.minimum(met * each / jnp.maximum(mix.rate * count * stall, 1e-12), 2.0)
     return 1 + jnp.exp(-variance / _SMOOTHED) * (factor - 1)
 
 

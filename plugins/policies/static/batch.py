@@ -84,4 +84,5 @@ def _on_fullest_rank(pool: Pool, workload: Workload, size: Number) -> Number:
     ranks = pool.shard.attention_data
     even = jnp.maximum(size / ranks, 1.0)
     longer = _LONGEST * (workload.inputs.largest_of(jnp.minimum(size, ranks)) - 1)
-    return even + root((pool.decoder.site.rounding.up(even) - even) ** 2 + longer**2 * even)
+    excess = root((pool.decoder.site.rounding.up(even) - even) ** 2 + longer**2 * even)
+    return even + jnp.maximum(excess - 1e-6, 0.0)  # Even ranks stay exactly even, since tokens are rounded up later.
