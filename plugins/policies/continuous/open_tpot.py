@@ -18,7 +18,7 @@ _BENDING = 1.6
 _SHARED_GAPS = 0.76
 """Prompts that come within this many mean gaps between arrivals share the fixed cost of a step. Tuned."""
 _HOLD_REACH, _HOLD_SHARPNESS = 0.63, 1.54
-"""A reply of K steps meets the share exp(-(0.7 H / K)^1.5) of later runs, where a hold lasts H steps. Tuned."""
+"""A reply of K steps meets the share exp(-(0.63 H / K)^1.54) of later runs, where a hold lasts H steps. Tuned."""
 _LONG_RUNS, _EARLY_IN_GROUP = 1.21, 2.0
 """More prompts are in long runs than in short ones, and most of a held group are done before its last step. Tuned."""
 _STARVED = 0.86

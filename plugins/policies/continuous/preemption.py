@@ -21,10 +21,7 @@ def with_preemptions(cycle: Cycle, admission: Admission, workload: Workload, cli
     growth = replica.sequence_bytes(workload.length) / jnp.maximum(replica.sequence_bytes(workload.input), 1.0)
     waiting = jnp.maximum(jnp.minimum(clients, admission.cap) - admission.slots, 0.0) / ranks
     finishing = admission.slots / ranks * pool.gain / workload.output
-    refilled = (
-        (1 - pool.engine.reserves_output)
-        * -jnp.expm1(-waiting / jnp.maximum(growth, 1.0))
-        * jnp.exp(-_FREED * finishing)
-    )
+    refilled = (1 - pool.engine.reserves_output) * -jnp.expm1(-waiting / jnp.maximum(growth, 1.0))
+    refilled *= jnp.exp(-_FREED * finishing)
     time = _RECOMPUTED * refilled * jnp.maximum(growth - 1, 0.0) * admission.slots * cycle.prompt_work
     return attrs.evolve(cycle, period=cycle.period + time, prefill_time=cycle.prefill_time + time)

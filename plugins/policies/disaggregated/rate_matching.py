@@ -74,9 +74,8 @@ class RateMatching:
         # Clients that start at once come back together, as long as their replies are alike.
         apart = _PARTING * root(workload.outputs.square - 1 + self._pool.gain - 1) * steps
         together = jnp.where(workload.rounds > 0, _IN_ROUNDS, 0.0) / (1 + apart)
-        convoy = prefill.queue.in_convoy(
-            together * jnp.maximum(jnp.minimum(clients, self._slots) / prefill.replicas - 1, 0.0)
-        )
+        per_prefiller = jnp.maximum(jnp.minimum(clients, self._slots) / prefill.replicas, 1.0)
+        convoy = prefill.queue.in_convoy(together * (per_prefiller - 1))
         # Those that one step of each prefill replica takes also decode together.
         fewest = 1 + together * jnp.maximum(jnp.minimum(most, prefill.at_once / self._replicas) - 1, 0.0)
 

@@ -37,9 +37,8 @@ def closed_loop(admission: Admission, workload: Workload, timeout: Number) -> Se
     misses = jnp.clip(0.5 + _SHARPNESS * (widest - _MISSING), 0.0, 1.0) * (clients <= size)
     batch = jax.tree.map(lambda whole, short: whole + misses * (short - whole), whole, short)
     # A load that cannot fill the batch waits out the rest of the timeout, unless one has waited since the last.
-    idle = jnp.where((size < admission.slots) & (timeout < NEVER), jnp.maximum(timeout - apart, 0.0), 0.0) * (
-        1 - misses
-    )
+    idle = jnp.where((size < admission.slots) & (timeout < NEVER), jnp.maximum(timeout - apart, 0.0), 0.0)
+    idle *= 1 - misses
     turns, decoding = clients / batch.size, (workload.output - 1) * batch.decode.time.total / pool.gain
     latency = jnp.maximum(batch.duration + idle + handling, turns * (batch.duration + idle))
 
