@@ -186,10 +186,10 @@ def missed_bounds(rows: list[Row]) -> Iterator[str]:
         case, errors = max(calm, key=lambda row: abs(row[1][name]))
         print(f"{name} is within {bound:.0%} on {within:.1%}. The worst, {errors[name]:+.0%}: {case}")
         yield from [name] * (within < share)
-    for is_noted, label in ((True, "with"), (False, "without")):
-        off = [
-            max(abs(errors["tpot"]), abs(errors["throughput"])) for case, errors in calm if case.is_noted() == is_noted
-        ]
+    by_note: dict[str, list[float]] = {"with": [], "without": []}
+    for case, errors in calm:
+        by_note["with" if case.is_noted() else "without"].append(max(abs(errors["tpot"]), abs(errors["throughput"])))
+    for label, off in by_note.items():
         missed = sum(error > BOUNDS["tpot"][0] for error in off)
         print(f"Of {len(off)} {label} a note to simulate, {missed} miss either. The worst: {max(off, default=0):.0%}")
     for name in dict.fromkeys(name for _, errors in calm for name in errors if name not in METRICS):

@@ -9,8 +9,6 @@ from infer.plugins.policies.queueing.queues import root
 from infer.plugins.policies.queueing.steps import decode_step
 from infer.plugins.policies.queueing.tails import long_prompt_tail, slot_tail, stall_tail
 
-_CROWDED = 1.0
-"""With this many standard deviations of free slots on each rank, 1 / e of the prompts cannot choose theirs. Tuned."""
 _ABSENT, _RETURNING = 0.66, 2.5
 """The steps that a client misses beyond `entry_steps`, and the rate at which it returns during prefills. Tuned."""
 _RANDOM_BATCH, _RANDOM_DEVIATION = 32, 0.2
@@ -80,7 +78,8 @@ def _crowding(admission: Admission, workload: Workload) -> Number:
     """The share of the prompts that cannot choose their DP attention rank, for want of free slots.
 
     Clients between two requests leave theirs free, unless others wait for them. Those even out the requests that
-    finish on a rank in one step, a Poisson count. A long prefill that goes first lets them all come back.
+    finish on a rank in one step, a Poisson count: with one standard deviation of it free, 1 / e cannot choose. A long
+    prefill that goes first lets them all come back.
     """
     replica, pool, running = admission.replica, admission.replica.pool, admission.running
     ranks, absent = pool.shard.attention_data, pool.engine.entry_steps + _ABSENT
@@ -88,7 +87,7 @@ def _crowding(admission: Admission, workload: Workload) -> Number:
     prefill_steps = jnp.maximum(finishing, 1.0) * workload.fresh / replica.chunk / pool.shard.pipeline
     away = finishing * absent * jnp.exp(-_RETURNING * (1 - pool.engine.mixes_prefill) * prefill_steps)
     free = jnp.maximum((admission.slots - admission.clients) / ranks + away, 0.0)
-    return jnp.exp(-free / (_CROWDED * root(finishing)))
+    return jnp.exp(-free / root(finishing))
 
 
 def _ttft_tail(own: Cycle, workload: Workload, running: Number, queued: Number, stalled: Number) -> Number:
