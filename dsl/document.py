@@ -15,7 +15,9 @@ from infer.dsl.resolution.axes import field_at, placeholder
 from infer.dsl.resolution.changes import misplaced
 from infer.dsl.resolution.dependencies import Dependencies, named_in
 from infer.dsl.resolution.inheritance import Merger
+from infer.dsl.resolution.inner_searches import InnerSearches, Solutions
 from infer.dsl.resolution.known_entries import KnownEntries
+from infer.dsl.resolution.merged import Lets
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.overrides import overridden
 from infer.dsl.resolution.points import Answers, Point, PointChecker
@@ -95,6 +97,11 @@ class Document:
         answered._nodes, answered._awaited = {}, self._awaited - {search}
         return answered
 
+    def with_lets(self, lets: Lets) -> "Document":
+        changed = copy.copy(self)
+        changed.resolver, changed._nodes = self.resolver.with_lets(lets), {}
+        return changed
+
     def own(self, sort: str) -> list[Declaration]:
         """The file's own declarations of a sort, in order: not those that it imports."""
         return [found for found in self.scope.own() if found.sort == sort]
@@ -138,9 +145,16 @@ class Document:
                     raise error(f"`{text}` is not a number that this deployment has", name.span)
         return point.with_settings(settings)
 
-    def question(self, declaration: Declaration, answers: Answers | None = None) -> Question:
+    def question(
+        self, declaration: Declaration, answers: Answers | None = None, solutions: Solutions | None = None
+    ) -> Question:
+        """Without `solutions`, the searches that its `let`s reach keep their results."""
         with self._reporting():
-            return self._question(declaration, answers or {})
+            return self._question(declaration, answers or {}, solutions)
+
+    def inner_searches(self, search: Declaration, answers: Answers, repeats: int) -> InnerSearches:
+        with self._reporting():
+            return InnerSearches.of(search, self.checker(search.scope, answers), repeats)
 
     def condition(self, assertion: syntax.Assert, answers: Answers) -> Value:
         with self._reporting():
@@ -224,7 +238,7 @@ class Document:
             advice = "compare it with something, as in `standard.tpot <= 25 ms`"
             raise error(f"`assert` takes true or false, found {value}", assertion.condition.span, str(value), advice)
 
-    def _question(self, declaration: Declaration, answers: Answers) -> Question:
+    def _question(self, declaration: Declaration, answers: Answers, solutions: Solutions | None = None) -> Question:
         checker = self.checker(declaration.scope, answers)
         subjects = []
         for subject in self._subjects(declaration):
@@ -233,7 +247,7 @@ class Document:
                 subjects += [(subject.name, point) for point in points]
         kinds = {self.schema.subjects[point.deployment.sort] for _, point in subjects}
         shown = getattr(kinds.pop(), "shown", None) if len(kinds) == 1 else None
-        return question(declaration, subjects, checker, shown or self.language.shown)
+        return question(declaration, subjects, checker, shown or self.language.shown, solutions or {})
 
     def _subjects(self, declaration: Declaration) -> list[Declaration]:
         (words, scope), sort = subjects_of(declaration), self.schema.root.sort

@@ -167,7 +167,7 @@ class Analysis:
 
 def _setting(knob: Knob, variant: Variant, points: Points, index: int) -> Cell:
     if isinstance(knob.axis, Options):
-        return knob.axis.labels[variant.options[knob.name]]
+        return cell(knob.axis.labels[variant.options[knob.name]])
     return cell(points.inputs[knob.name][index]) if knob.name in points.inputs else None
 
 

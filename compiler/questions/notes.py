@@ -7,8 +7,10 @@ from infer.compiler.fleets.notes import fleet_notes
 from infer.compiler.questions.error_estimates import accuracy_notes
 from infer.compiler.runtime.evaluated import chips_of
 from infer.compiler.search.refusals import FP8_ONLY, needs_fp8_cache, refusals
+from infer.dsl.resolution.dependencies import Dependencies
+from infer.dsl.resolution.inner_searches import searches_of_lets
 from infer.dsl.resolution.nodes import Node
-from infer.dsl.resolution.questions import Question
+from infer.dsl.resolution.scopes import Declaration
 
 _MAX_NAMED = 4
 
@@ -37,11 +39,12 @@ def notes_on(deployments: Iterable[tuple[str, Node]]) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def fixed_search_notes(question: Question) -> Iterator[str]:
-    for search, let in question.fixed_searches:
+def fixed_search_notes(table: Declaration, dependencies: Dependencies) -> Iterator[str]:
+    for search, let in searches_of_lets(table, dependencies):
         yield (
-            f"`{search}` keeps its choices while `{question.name}` changes `{let}`, and may miss its requirements. "
-            f"To solve it for each value, write `search NAME : {search} {{ sweep {let} in [...] }}`."
+            f"`{search.name}` keeps its choices while `{table.name}` changes `{let.name}`, and may miss its "
+            f"requirements. To solve it for each value, write `search NAME : {search.name} "
+            f"{{ sweep {let.name} in [...] }}`."
         )
 
 

@@ -132,7 +132,7 @@ def compile_document(context: Context, only: Sequence[str] = (), method: str = "
             *notes_on([*stated, *varied, *picked]),
             *load_notes([*evaluated.items(), *sampled_loads(picked, questions)]),
             *cache_notes(evaluated),
-            *(note for question in questions for note in fixed_search_notes(question)),
+            *(note for table in tables for note in fixed_search_notes(table, document.dependencies)),
             *(f"`{name}` found nothing, so no table has a row for it." for name in empty),
         ),
         errors={name: None if name in absent else error_bars(evaluated[name].points.node) for name in deployments},
@@ -146,9 +146,8 @@ def run_searches(context: Context, order: Sequence[Declaration], method: str = "
         raise error(f"unknown method `{str(method)[:80]}`", help=suggest(str(method), METHODS, "choose one of"))
     found = {}
     for declaration in order:
-        from infer.compiler.questions.searches import searched  # A file without a search need not wait for it.
+        from infer.compiler.questions.searches import solved  # A file without a search need not wait for it.
 
-        question = context.document.question(declaration, context.answers)
-        found[declaration.name], points = searched(question, context, method)
+        found[declaration.name], points = solved(declaration, context, method)
         context.record(declaration, points)
     return found

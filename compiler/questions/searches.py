@@ -11,7 +11,6 @@ from infer.compiler.fleets.evaluated import EvaluatedFleet
 from infer.compiler.questions.binding_constraints import Analysis
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.findings import Nearest, Objective, Search, Standing
-from infer.compiler.questions.notes import fixed_search_notes
 from infer.compiler.runtime.evaluated import Cell, Evaluated, cell
 from infer.compiler.search import methods
 from infer.compiler.search.goals import RUNNERS_UP, Goal, feasible, frontier, nearest, thinned
@@ -20,8 +19,10 @@ from infer.compiler.search.space import Space
 from infer.dsl import units
 from infer.dsl.document import metric_refs
 from infer.dsl.resolution.axes import Axis, Options
-from infer.dsl.resolution.points import Point
+from infer.dsl.resolution.inner_searches import InnerSearches
+from infer.dsl.resolution.points import Point, Setting, answers_in, lets_of
 from infer.dsl.resolution.questions import Question
+from infer.dsl.resolution.scopes import Declaration
 from infer.dsl.terms import inputs_of
 
 SAMPLES = 200
@@ -29,7 +30,37 @@ SAMPLES = 200
 _UNMOVED = "as it is declared, not as it is varied"
 
 
-def searched(question: Question, context: Context, method: str) -> tuple[Search, tuple[Point, ...]]:
+def solved(asked: Declaration, context: Context, method: str, repeats: int = 1) -> tuple[Search, tuple[Point, ...]]:
+    """`repeats` is how often it is being solved, for the `let`s of the searches that read it."""
+    inner = context.document.inner_searches(asked, context.answers, repeats)
+    each = inner.combinations()
+    found = {at: _solutions(inner, values, context, method, repeats * len(each)) for at, values in each.items()}
+    solutions = {at: settings for at, (settings, _) in found.items()}
+    search, points = _searched(context.document.question(asked, context.answers, solutions), context, method)
+    lets = " and ".join(f"`{axis.name}`" for axis in inner.axes)
+    warnings = (
+        f"`{other.name}` was solved again for each value of {lets}. Its own result is for the declared value."
+        for other in inner.searches
+    )
+    is_proven = search.proven and all(is_proven for _, is_proven in found.values())
+    return attrs.evolve(search, warnings=(*search.warnings, *warnings), proven=is_proven), points
+
+
+def _solutions(
+    inner: InnerSearches, values: Sequence[Setting], context: Context, method: str, repeats: int
+) -> tuple[tuple[Setting, ...], bool]:
+    """What the inner searches find with those values of the `let`s, and whether all of it is proven."""
+    found, is_proven = list[Setting](), True
+    for search in inner.searches:
+        lets = lets_of([*values, *found])
+        changed = Context(context.document.with_lets(lets), context.progress, {**context.answers, **answers_in(lets)})
+        result, points = solved(search, changed, method, repeats)
+        found.append(Setting.solving(search, points))
+        is_proven &= result.proven
+    return tuple(found), is_proven
+
+
+def _searched(question: Question, context: Context, method: str) -> tuple[Search, tuple[Point, ...]]:
     if not question.variants:
         why = "the search that it starts from found nothing"
         return Search(method=method.replace("auto", "exhaustive"), evaluations=0, why=why), ()
@@ -46,7 +77,7 @@ def searched(question: Question, context: Context, method: str) -> tuple[Search,
         method, problem, functools.partial(context.progress, question.name), question.span
     )
     left_out = tuple(f"Some choices were left out: {reason}." for reason in nulls)
-    warnings = (*left_out, *_read_as_declared(question), *fixed_search_notes(question))
+    warnings = (*left_out, *_read_as_declared(question))
     search = attrs.evolve(search, evaluations=evaluations, proven=method == "exhaustive", warnings=warnings)
     if not len(feasible(scores)):
         closest = analysis.nearest(nearest(scores))
@@ -73,7 +104,7 @@ def _swept(question: Question, context: Context, method: str) -> tuple[Search, t
     """One search for each combination of the swept values. It fails only if all of them find nothing."""
     parts, points = list[Search](), list[Point]()
     for part in question.parts():
-        search, found = searched(part, context, method)
+        search, found = _searched(part, context, method)
         swept = {axis.name: _only_value(axis) for axis in part.axes if axis.name in question.swept}
         parts.append(attrs.evolve(search, swept=swept))
         points += found
@@ -81,7 +112,7 @@ def _swept(question: Question, context: Context, method: str) -> tuple[Search, t
 
 
 def _only_value(axis: Axis) -> Cell:
-    return axis.labels[0] if isinstance(axis, Options) else cell(axis.low)
+    return cell(axis.labels[0]) if isinstance(axis, Options) else cell(axis.low)
 
 
 def _joined(parts: Sequence[Search]) -> Search:

@@ -15,7 +15,7 @@ from infer.dsl.resolution.changes import Change
 from infer.dsl.resolution.expressions import mismatch
 from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.points import PointChecker, Setting
-from infer.dsl.resolution.scopes import Scope
+from infer.dsl.resolution.scopes import Declaration, Scope
 from infer.dsl.resolution.values import ExternalValue, Value
 from infer.dsl.terms import Input
 from infer.dsl.text import syntax
@@ -26,16 +26,16 @@ class Options:
     """A categorical axis, such as a list of chips. Each option is resolved to a separate deployment."""
 
     name: str
-    labels: tuple[str | bool | None, ...]
+    labels: tuple[str | bool | float | None, ...]
     settings: tuple[Setting, ...]
-    unit = ""
+    unit: str = ""
 
     @property
     def size(self) -> int:
         return len(self.settings)
 
     def only(self, position: int) -> "Options":
-        return Options(self.name, (self.labels[position],), (self.settings[position],))
+        return attrs.evolve(self, labels=(self.labels[position],), settings=(self.settings[position],))
 
 
 @attrs.frozen(eq=False)
@@ -65,6 +65,10 @@ class Numbers:
     def setting(self, value: float) -> Setting:
         return attrs.evolve(self.placeholder, value=ExternalValue(self.placeholder.value.span, float(value)))
 
+    def as_options(self) -> Options:
+        values = sorted(set(self.at(np.arange(self.size)).tolist()))
+        return Options(self.name, tuple(values), tuple(map(self.setting, values)), self.unit)
+
 
 Axis = Options | Numbers
 
@@ -92,6 +96,11 @@ def field_at(lazy: LazyBlock, name: syntax.Name) -> Field | None:
             raise error(f"`{name.text}` is a metric, and only fields can be set", name.span, help=advice)
         raise merger.hints.no_field(lazy.merged, last)
     return lazy.fields[last.text]
+
+
+def let_axis(axis: syntax.Axis, let: Declaration, checker: PointChecker) -> Axis:
+    declared = checker.resolver.let(let)
+    return numbers_of(axis, declared, checker) if declared.type == "number" else options_of(axis, checker)
 
 
 def options_of(axis: syntax.Axis, checker: PointChecker) -> Options:

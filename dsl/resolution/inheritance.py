@@ -8,7 +8,7 @@ import attrs
 from infer.dsl.diagnostics import Problems, SpecError, a, error
 from infer.dsl.fields import BlockField, Field, GroupField
 from infer.dsl.resolution.changes import Change, built_in, changes_of
-from infer.dsl.resolution.merged import BROKEN, Alias, Lets, Member, MergedBlock, SearchResult
+from infer.dsl.resolution.merged import BROKEN, Alias, Lets, Member, MergedBlock, SearchResult, solutions_in
 from infer.dsl.resolution.name_hints import NameHints
 from infer.dsl.resolution.scopes import BUILT_IN, QUESTIONS, Catalogue, Declaration, Scope, bases_first
 from infer.dsl.resolution.search_bases import require_one_result, subjects_of
@@ -41,7 +41,8 @@ class Merger:
         return NameHints(self.schema, self.catalogue)
 
     def with_lets(self, lets: Lets) -> "Merger":
-        return attrs.evolve(self, lets={**self.lets, **lets}, own={}, inheriting=[])
+        results = self.results | {search: solution.result for search, solution in solutions_in(lets).items()}
+        return attrs.evolve(self, lets={**self.lets, **lets}, results=results, own={}, inheriting=[])
 
     def with_results(self, results: Mapping[Declaration, SearchResult | None]) -> "Merger":
         return attrs.evolve(self, results={**self.results, **results}, own={}, inheriting=[])
@@ -51,7 +52,7 @@ class Merger:
         lets: dict[Declaration, tuple[syntax.Expression, Scope]] = {}
         bases = [declaration] if any(result and result.lets for result in self.results.values()) else []
         for base in bases:  # The list grows as it is read, and the nearest search comes first.
-            result = self.results.get(base)
+            result = self.with_lets(lets).results.get(base)
             lets = {**result.lets, **lets} if result else lets
             bases += [
                 further for further in ([result.subject] if result else self.bases_named(base)) if further not in bases

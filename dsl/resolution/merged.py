@@ -1,7 +1,7 @@
 """A block after inheritance and before evaluation: its members are still expressions."""
 
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 
@@ -11,6 +11,9 @@ from infer.dsl.resolution.scopes import Declaration, Scope
 from infer.dsl.schema import Block, Loader, Schema, fields_of
 from infer.dsl.text import syntax
 from infer.dsl.text.source import Span
+
+if TYPE_CHECKING:
+    from infer.dsl.resolution.points import Point
 
 BROKEN = "<broken>"
 """The key that marks a block which lost a member to an error. It suppresses "missing field" errors."""
@@ -66,3 +69,18 @@ class SearchResult:
     subject: Declaration
     changes: tuple[Change, ...]
     lets: Lets
+
+
+@attrs.frozen(eq=False)
+class Solution(syntax.Expression):
+    """What a search found for other values of the `let`s that reach it. It travels with those, among the `Lets`."""
+
+    points: "tuple[Point, ...]"
+
+    @property
+    def result(self) -> SearchResult | None:
+        return self.points[0].as_result() if self.points else None
+
+
+def solutions_in(lets: Lets) -> dict[Declaration, Solution]:
+    return {search: value for search, (value, _) in lets.items() if isinstance(value, Solution)}

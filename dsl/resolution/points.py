@@ -11,7 +11,7 @@ from infer.dsl.resolution.changes import Change
 from infer.dsl.resolution.dependencies import Dependencies
 from infer.dsl.resolution.expressions import Checker
 from infer.dsl.resolution.lazy_block import LazyBlock
-from infer.dsl.resolution.merged import Lets, SearchResult
+from infer.dsl.resolution.merged import Lets, SearchResult, Solution, solutions_in
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.resolver import Resolver, as_value
 from infer.dsl.resolution.scopes import QUESTIONS, Declaration, Scope
@@ -24,15 +24,20 @@ from infer.dsl.text import syntax
 
 @attrs.frozen(eq=False)
 class Setting:
-    """A value for a field or a `let`, from outside the deployment."""
+    """A value for a field, a `let` or a search's result, from outside the deployment."""
 
     name: syntax.Name
     value: syntax.Expression
     scope: Scope
 
+    @classmethod
+    def solving(cls, search: Declaration, points: "tuple[Point, ...]") -> "Setting":
+        span = search.word.span
+        return cls(syntax.Name(span, (search.word,)), Solution(span, points), search.scope)
+
     @property
     def let(self) -> Declaration | None:
-        return self.scope.find("let", self.name.text)
+        return self.scope.find("search" if isinstance(self.value, Solution) else "let", self.name.text)
 
 
 @attrs.frozen(eq=False)
@@ -46,7 +51,7 @@ class Point:
 
     @property
     def lets(self) -> Lets:
-        return {let: (s.value, s.scope) for s in self.settings if (let := s.let)}
+        return lets_of(self.settings)
 
     @property
     def changes(self) -> tuple[Change, ...]:
@@ -57,7 +62,8 @@ class Point:
 
     def resolver(self, base: Resolver) -> Resolver:
         """A resolver in which the `let`s that this point overrides have their new values."""
-        return base.with_lets({**base.merger.found_lets(self.deployment), **self.lets})
+        lets = self.lets
+        return base.with_lets({**base.merger.with_lets(lets).found_lets(self.deployment), **lets})
 
     def lazy_block(self, base: Resolver) -> LazyBlock:
         if not self.settings:
@@ -71,6 +77,14 @@ class Point:
 
 Answers = Mapping[str, tuple[Point, ...]]
 """The points that each search found. Until it has run, its subject is the placeholder."""
+
+
+def lets_of(settings: Iterable[Setting]) -> Lets:
+    return {let: (setting.value, setting.scope) for setting in settings if (let := setting.let)}
+
+
+def answers_in(lets: Lets) -> Answers:
+    return {search.name: solution.points for search, solution in solutions_in(lets).items()}
 
 
 @attrs.frozen
@@ -121,11 +135,12 @@ class PointChecker:
     def _of_another(self, declaration: Declaration, word: syntax.Word, path: list[syntax.Word]) -> Value:
         if declaration.sort == "search":
             require_one_result(declaration, word)
-        if why := self.dependencies.empty_search(declaration, self.answers):
+        answers = {**self.answers, **answers_in(self.here.resolver.merger.lets)} if self.here else self.answers
+        if why := self.dependencies.empty_search(declaration, answers):
             return Value("flag", False) if path[0].text == "fits" else Value("none", why)
-        if declaration.sort == "search" and declaration.name not in self.answers:
+        if declaration.sort == "search" and declaration.name not in answers:
             raise SpecError  # What is wrong with its subject is reported where the search stands.
-        point = self.answers[declaration.name][0] if declaration.sort == "search" else Point(declaration)
+        point = answers[declaration.name][0] if declaration.sort == "search" else Point(declaration)
         resolver = self._resolver_for(declaration)
         lazy = point.lazy_block(resolver)
         if metric := self._metric(lazy, path):

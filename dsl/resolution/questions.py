@@ -12,11 +12,11 @@ from infer.dsl.resolution import axes as axis_rules
 from infer.dsl.resolution.axes import Axis, Numbers, Options
 from infer.dsl.resolution.clauses import Clause, WrittenAxes, axes_and_clauses, text_of
 from infer.dsl.resolution.dependencies import named_in
+from infer.dsl.resolution.inner_searches import MAX_SEARCHES, InnerSearches, Solutions
 from infer.dsl.resolution.lazy_block import LazyBlock
 from infer.dsl.resolution.nodes import Node
-from infer.dsl.resolution.points import Point, PointChecker
+from infer.dsl.resolution.points import Point, PointChecker, Setting, answers_in, lets_of
 from infer.dsl.resolution.scopes import Declaration
-from infer.dsl.resolution.search_bases import members_of, subjects_of
 from infer.dsl.resolution.values import MetricRef, Value
 from infer.dsl.terms import inputs_of
 from infer.dsl.text import syntax
@@ -24,8 +24,6 @@ from infer.dsl.text.source import Span
 
 MAX_VARIANTS = 4096
 MAX_ROWS = 100_000_000
-MAX_SEARCHES = 256
-"""The most combinations of the sweeps of one search."""
 
 
 @attrs.frozen(eq=False)
@@ -69,8 +67,6 @@ class Question:
     """The axes that are a `sweep`. A search varies the others."""
     fixed_ranges: tuple[tuple[str, str], ...] = ()
     """Each axis whose numbers read a `let` that the search varies, with that `let`. They do not follow it."""
-    fixed_searches: tuple[tuple[str, str], ...] = ()
-    """Each search whose result it reads, with a `let` on an axis that reaches that search. It is not run again."""
 
     @property
     def variants(self) -> list[Variant]:
@@ -92,18 +88,16 @@ class Question:
             yield attrs.evolve(self, axes=axes, subjects=(variants,), swept=())
 
 
-def question(asked: Declaration, subjects: Sequence[tuple[str, Point]], checker: PointChecker, shown: str) -> Question:
+def question(
+    asked: Declaration, subjects: Sequence[tuple[str, Point]], checker: PointChecker, shown: str, solutions: Solutions
+) -> Question:
     """`shown` is what a table without `show` shows."""
     problems = Problems()
     written, clauses = axes_and_clauses(asked, shown, problems)
-    found: dict[str, Axis] = {}
-    # An axis is looked up where the outer options are set, since each may bring other fields.
-    for axis, scope in sorted(written.values(), key=lambda own: len(own[0].name.words)) if subjects else ():
-        with problems.gathering():
-            outer = [earlier for earlier in found.values() if isinstance(earlier, Options)]
-            points = [point for _, point in subjects]
-            found[axis.name.text] = _axis(axis, points, outer, attrs.evolve(checker, scope=scope))
-    axes = [found[name] for name in written if name in found]
+    inner = InnerSearches()
+    with problems.gathering():
+        inner = InnerSearches.of(asked, checker) if subjects else inner
+    axes = _axes(written, [point for _, point in subjects], inner, checker, problems) if subjects else []
     swept = [axis for axis in axes if written[axis.name][0].verb == "sweep"]
     _refuse_too_large(asked, len(subjects), axes, swept)
     fixed = list(_ranges_of_lets(written, axes, checker)) if asked.sort == "search" else []
@@ -111,12 +105,16 @@ def question(asked: Declaration, subjects: Sequence[tuple[str, Point]], checker:
     variants, tried = [], 0
     for name, point in subjects:
         own = []
-        for options, chosen in _combinations(point, [axis for axis in axes if isinstance(axis, Options)]):
+        for options, settings in _combinations([axis for axis in axes if isinstance(axis, Options)]):
             if problems.is_full:
                 break
+            solved = solutions.get(tuple(options[axis.name] for axis in inner.axes), ())
+            start, absence = _start(name, point, solved, checker)
             with problems.gathering():
+                chosen = start.with_settings(settings)
                 numbers, lazy = _with_inputs(chosen, options, axes, checker)
                 values, tried = _clause_values(name, clauses, attrs.evolve(checker, here=lazy), faults), tried + 1
+                values = (Value("none", absence),) * len(values) if absence else values
                 own.append(Variant(name, options, chosen, lazy.resolver.node(lazy), numbers, values))
         variants.append(tuple(own))
     for clause, failures in zip(clauses, faults, strict=True):
@@ -126,23 +124,40 @@ def question(asked: Declaration, subjects: Sequence[tuple[str, Point]], checker:
     problems.raise_any()
     names = tuple(axis.name for axis in swept)
     whole = Question(asked.name, asked.word.span, tuple(axes), tuple(clauses), tuple(variants), names, tuple(fixed))
-    whole = attrs.evolve(whole, fixed_searches=tuple(_searches_of_lets(asked, written, checker)))
     return _free_lets(whole) if asked.sort == "search" else whole
 
 
-def _combinations(point: Point, options: Sequence[Options]) -> Iterator[tuple[dict[str, int], Point]]:
+def _axes(
+    written: WrittenAxes, subjects: list[Point], inner: InnerSearches, checker: PointChecker, problems: Problems
+) -> list[Axis]:
+    found: dict[str, Axis] = {axis.name: axis for axis in inner.axes}
+    # An axis is looked up where the outer options are set, since each may bring other fields.
+    for axis, scope in sorted(written.values(), key=lambda own: len(own[0].name.words)):
+        if axis.name.text not in found:
+            with problems.gathering():
+                outer = [earlier for earlier in found.values() if isinstance(earlier, Options)]
+                found[axis.name.text] = _axis(axis, subjects, outer, attrs.evolve(checker, scope=scope))
+    return [found[name] for name in written if name in found]
+
+
+def _combinations(options: Sequence[Options]) -> Iterator[tuple[dict[str, int], list[Setting]]]:
     for chosen in itertools.product(*(range(axis.size) for axis in options)):
         settings = [axis.settings[index] for axis, index in zip(options, chosen, strict=True)]
-        yield dict(zip((axis.name for axis in options), chosen, strict=True)), point.with_settings(settings)
+        yield dict(zip((axis.name for axis in options), chosen, strict=True)), settings
+
+
+def _start(name: str, declared: Point, solved: Sequence[Setting], checker: PointChecker) -> tuple[Point, str | None]:
+    """A subject under those solutions of the inner searches. If it needs one that is empty: as declared, and why."""
+    answers = answers_in(lets_of(solved))
+    if answers and (absence := checker.dependencies.empty_search(checker.scope.names[name], answers)):
+        return declared, absence
+    return (answers[name][0] if name in answers else declared).with_settings(solved), None
 
 
 def _axis(axis: syntax.Axis, subjects: list[Point], options: list[Options], checker: PointChecker) -> Axis:
     if let := checker.scope.find("let", axis.name.text):
-        declared = checker.resolver.let(let)
-        if declared.type == "number":
-            return axis_rules.numbers_of(axis, declared, checker)
-        return axis_rules.options_of(axis, checker)
-    points = (point for subject in subjects for _, point in _combinations(subject, options))
+        return axis_rules.let_axis(axis, let, checker)
+    points = (subject.with_settings(settings) for subject in subjects for _, settings in _combinations(options))
     fields = (
         axis_rules.field_at(p.lazy_block(checker.resolver), axis.name) for p in itertools.islice(points, MAX_VARIANTS)
     )
@@ -183,19 +198,6 @@ def _ranges_of_lets(written: WrittenAxes, axes: Sequence[Axis], checker: PointCh
                 raise error(f"these values read `{read.name}`, which is swept", axis.values.span, help=advice)
             if name in numeric:
                 yield name, read.name
-
-
-def _searches_of_lets(asked: Declaration, written: WrittenAxes, checker: PointChecker) -> Iterator[tuple[str, str]]:
-    """A subject's result is there to be changed, so a `let` counts only where that search's own clauses read it."""
-    lets = [let for name, (_, scope) in written.items() if (let := scope.find("let", name))]
-    dependencies, subjects = checker.dependencies, [word.text for word in subjects_of(asked)[0]]
-    for search in dependencies.searches_behind(dependencies.read_by(asked) if lets else ()):
-        read = dependencies.read_by(search)
-        if search.name in subjects:
-            parts = ((own.values if isinstance(own, syntax.Axis) else own, scope) for own, scope in members_of(search))
-            read = [found for part, scope in parts for found in named_in(part, scope)]
-        reached = {*read, *(found for each in read for found in dependencies.reached_from(each))}
-        yield from ((search.name, let.name) for let in lets if let in reached)
 
 
 def _with_inputs(

@@ -193,22 +193,57 @@ def test_a_requirement_on_the_unvaried_subject_gets_a_warning(search, limit, is_
     assert any("reads `base` as it is declared" in warning for warning in found.warnings) == is_warned
 
 
+INNER = """
+let limit = 20 ms
+search inner of side { vary serve.batch in 1..64; vary n in [4, 8]; minimize cost; require tpot <= limit }
+deployment built : inner { }
+"""
+
+
 @pytest.mark.parametrize(
-    ("question", "is_warned"),
+    "outer",
     [
-        ("search s of base { vary limit in [20 ms, 40 ms]; minimize cost + inner.cost }", True),
-        ("search s of built { vary n in [4, 8]; minimize cost }", True),
-        ("table t of inner { sweep limit in [20 ms, 40 ms] }", True),
-        ("table t of inner { sweep n in [4, 8] }", False),
-        ("search s : inner { sweep limit in [20 ms, 40 ms] }", False),
+        "of base { LIMITS; minimize inner.cost; require inner.tpot <= 17 ms }",
+        "of base { LIMITS; minimize built.cost; require built.tpot <= 17 ms }",
+        "of built { LIMITS; minimize cost; require tpot <= 17 ms }",
+        "of inner { LIMITS; minimize cost; require tpot <= 17 ms }",
+        "of again { LIMITS; minimize cost; require tpot <= 17 ms }",
     ],
 )
-def test_a_search_that_is_not_solved_again_gets_a_warning(question, is_warned):
-    inner = "let limit = 20 ms\nsearch inner of side { vary serve.batch in 1..4; minimize cost; require tpot <= limit }"
-    results = compiled(f"{SIDE}{inner}\ndeployment built : inner {{ }}\n{question}")
-    searches = [part for search in results.searches.values() for part in (search, *search.parts)]
-    said = [*results.notes, *(warning for search in searches for warning in search.warnings)]
-    assert any("`inner` keeps its choices" in each for each in said) == is_warned
+def test_a_search_solves_again_the_searches_that_its_lets_reach(outer, search):
+    """As declared, `inner` misses 17 ms. With 1 ms it finds nothing."""
+    results = compiled(f"""{SIDE}{INNER}
+        search again of inner {{ vary shard.replicas in [1]; minimize cost }}
+        search outer {outer.replace("LIMITS", "vary limit in [1 ms, 14 ms, 16 ms, 20 ms]")}
+        deployment heir : outer {{ }}
+    """)
+    (alone,) = search(
+        "vary serve.batch in 1..64; vary shard.tensor in [4, 8]; minimize cost; require tpot <= 16 ms"
+    ).points
+    found = results.searches["outer"]
+    assert found.points[0].settings == {"limit": 0.016}
+    assert list(found.points[0].objectives.values()) == [alone.metrics["cost"]]
+    assert results.deployments["heir"] == found.points[0].metrics
+    assert results.searches["inner"].points[0].metrics["tpot"] > 0.017
+    assert "found nothing" in found.warnings[0]
+    assert any("`inner` was solved again for each value of `limit`" in warning for warning in found.warnings)
+
+
+@pytest.mark.parametrize(
+    ("question", "message"),
+    [
+        ("search s of built { vary limit in 10 ms..40 ms; minimize cost }", "again for a continuous range"),
+        ("search s of built { vary limit in steps(10 ms, 40 ms, 300); minimize cost }", "again 300 times"),
+    ],
+)
+def test_a_search_is_solved_again_only_so_often(question, message):
+    assert message in errors(DENSE + SIDE + INNER + question)
+
+
+@pytest.mark.parametrize(("let", "is_noted"), [("limit in [20 ms, 40 ms]", True), ("gpu in [b200]", False)])
+def test_a_table_says_that_a_search_keeps_its_choices(let, is_noted):
+    notes = compiled(f"{SIDE}{INNER}table t of inner {{ sweep {let} }}").notes
+    assert any("`inner` keeps its choices" in note for note in notes) == is_noted
 
 
 def test_a_swept_let_reaches_every_deployment_that_is_read():
