@@ -158,3 +158,15 @@ def deployments_in(subject: Node) -> list[Node]:
     if not is_fleet(subject):
         return [subject]
     return [deployment_of(pool, subject.children("traffic")[0]) for pool in subject.children("pool")]
+
+
+def same_sort(chip: Node, stock: Node) -> bool:
+    stocked = stock.at("chip")
+    assert isinstance(stocked, Node)
+    return chip.label == stocked.label or list(_datasheet(chip)) == list(_datasheet(stocked))
+
+
+def _datasheet(chip: Node) -> Iterator[object]:
+    yield chip.at("compute.bf16")
+    yield from (part.at(name) for part in chip.children("memory")[:1] for name in ("capacity", "bandwidth"))
+    yield from (part.at("bandwidth") for part in chip.children("link")[:1])

@@ -2,17 +2,19 @@
 
 import functools
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 import numpy as np
 
 from infer.compiler.fleets.blocks import is_fleet
-from infer.compiler.fleets.problem import Flags, Floats
-from infer.compiler.fleets.solved import Solved
 from infer.compiler.runtime.evaluated import Column, Evaluated, Points, evaluate_all
 from infer.compiler.runtime.programs import Outputs, Rule
 from infer.dsl.metrics import Metric
 from infer.dsl.resolution.nodes import Node
+
+if TYPE_CHECKING:
+    from infer.compiler.fleets.solved import Solved
 
 MAX_FLEETS = 10_000
 """The most points of one table or enumeration. Each takes a tenth of a second or more."""
@@ -22,7 +24,7 @@ _OUTPUTS = Outputs((), (Rule("", (), smooth=True),))
 
 @attrs.frozen(eq=False, slots=False, kw_only=True)
 class EvaluatedFleet(Evaluated):
-    solved: Sequence[Solved | None]
+    solved: "Sequence[Solved | None]"
     """None at a point where a field is out of its range."""
 
     @classmethod
@@ -38,14 +40,14 @@ class EvaluatedFleet(Evaluated):
         excess = np.array([[shortage.share if shortage else -1.0 for shortage in shortages]])
         return cls(points, _OUTPUTS, excess, solved=solved)
 
-    def raw(self, name: str) -> Floats:
+    def raw(self, name: str) -> Column:
         return np.array([each.number(name) if each else np.nan for each in self.solved])
 
     def column(self, metric: Metric) -> Column:
         return super().column(metric) if metric.name in ("fits", "why") else self.raw(metric.name)
 
     def absence(self, metric: Metric) -> str | None:
-        fitting: Flags = self.fits
+        fitting = self.fits
         if metric.name in ("fits", "why") or not fitting.any() or not np.isnan(self.raw(metric.name)).all():
             return None
         first = self.solved[int(fitting.argmax())]
@@ -60,7 +62,7 @@ class EvaluatedFleet(Evaluated):
         return EvaluatedFleet(one.points, one.outputs, one.rows, solved=self.solved[index : index + 1])
 
 
-def solved_fleet(fleet: Node) -> Solved:
+def solved_fleet(fleet: Node) -> "Solved":
     return _solved(fleet, ())
 
 
@@ -71,5 +73,7 @@ def evaluate_subjects(sets: Sequence[Points], reads: Iterable[str] = ()) -> list
 
 
 @functools.lru_cache(maxsize=256)  # A search comes back to its best points to report them.
-def _solved(fleet: Node, inputs: tuple[tuple[str, float], ...]) -> Solved:
+def _solved(fleet: Node, inputs: tuple[tuple[str, float], ...]) -> "Solved":
+    from infer.compiler.fleets.solved import Solved  # A file without a fleet need not wait for the solver.
+
     return Solved.of(fleet.with_inputs(dict(inputs)))

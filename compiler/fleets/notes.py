@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from infer.compiler.fleets.problem import same_sort
+from infer.compiler.fleets.blocks import same_sort
 from infer.compiler.runtime.evaluated import chips_of
 from infer.dsl.resolution.nodes import Node
 

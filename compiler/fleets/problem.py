@@ -2,14 +2,13 @@
 
 import functools
 import math
-from collections.abc import Iterator
 from typing import TypeAlias
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.fleets.blocks import curve_of, deployment_of, periods_of
+from infer.compiler.fleets.blocks import curve_of, deployment_of, periods_of, same_sort
 from infer.dsl import units
 from infer.dsl.resolution.nodes import Members, Node
 
@@ -195,15 +194,3 @@ class Problem:
     def hours(self, period: int) -> str:
         start, end = (round(1440 * edge / len(self.day.weights)) for edge in (period, period + 1))
         return f"{start // 60:02}:{start % 60:02} to {end // 60:02}:{end % 60:02}"
-
-
-def same_sort(chip: Node, stock: Node) -> bool:
-    stocked = stock.at("chip")
-    assert isinstance(stocked, Node)
-    return chip.label == stocked.label or list(_datasheet(chip)) == list(_datasheet(stocked))
-
-
-def _datasheet(chip: Node) -> Iterator[object]:
-    yield chip.at("compute.bf16")
-    yield from (part.at(name) for part in chip.children("memory")[:1] for name in ("capacity", "bandwidth"))
-    yield from (part.at("bandwidth") for part in chip.children("link")[:1])

@@ -8,7 +8,6 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.measurements import trace_tables
 from infer.compiler.measurements.prefix_tree import Segments, prefix_paths
 from infer.compiler.measurements.tables import UnusableError
 from infer.compiler.measurements.timestamps import UNITS, ambiguous, epoch_unit
@@ -70,6 +69,8 @@ class Trace:
 
 
 def _columns(path: Path, timed: bool) -> Columns:
+    from infer.compiler.measurements import trace_tables  # Every command imports `Trace`, and few read one.
+
     size = path.stat().st_size if os.path.isfile(path) else 0  # noqa: PTH113 (this one never raises)
     if size >= STREAMED_FROM:
         from infer.compiler.measurements.trace_streams import NotPlainError, streamed

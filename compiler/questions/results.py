@@ -14,7 +14,6 @@ from infer.compiler.questions.dataframe import frame_of
 from infer.compiler.questions.display import Displayed
 from infer.compiler.questions.error_estimates import ErrorBars, Intervals, error_bars, intervals_of
 from infer.compiler.questions.findings import Search
-from infer.compiler.questions.fleets import day_of, fleet_intervals
 from infer.compiler.questions.load_notes import load_notes, sampled_loads
 from infer.compiler.questions.notes import fixed_search_notes, notes_on
 from infer.compiler.questions.tables import Table
@@ -53,6 +52,8 @@ class Results(Displayed):
     @functools.cached_property
     def days(self) -> "Mapping[str, tuple[Period, ...]]":
         """For each fleet, its replicas and routing in each period. It has none where the fleet does not fit."""
+        from infer.compiler.questions.fleets import day_of
+
         return {name: day_of(self._context, name) for name in self.fleets}
 
     @functools.cached_property
@@ -63,8 +64,12 @@ class Results(Displayed):
         """
         context = self._context
         present = context.evaluated(name for name in self.deployments if not context.why_absent(name))
-        of_fleets = {name: fleet_intervals(context, name) for name in self.fleets}
-        return dict.fromkeys(self.deployments) | intervals_of(present, context.document.schema.metrics) | of_fleets
+        found = dict.fromkeys(self.deployments) | intervals_of(present, context.document.schema.metrics)
+        for name in self.fleets:
+            from infer.compiler.questions.fleets import fleet_intervals
+
+            found[name] = fleet_intervals(context, name)
+        return found
 
     @property
     def ok(self) -> bool:

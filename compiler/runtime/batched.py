@@ -146,9 +146,9 @@ def _inputs(matrices: Sequence[Rows]) -> tuple[list[Any], int]:
             is_same = (matrix == matrix[:, :1]).all(axis=1) & (count > 0)
             inputs += (row[0] if same else row for row, same in zip(matrix, is_same.tolist(), strict=True))
         else:
-            rows = [np.asarray(row, float) for row in matrix]
+            rows: list[Any] = [np.float64(row) for row in matrix]  # An array stays one.
             count = next((len(row) for row in rows if row.ndim), count)
-            inputs += (row if row.size != 1 else row.flat[0] for row in rows)
+            inputs += (row[0] if row.ndim and row.size == 1 else row for row in rows)
     return inputs, count
 
 

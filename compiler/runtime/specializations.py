@@ -12,8 +12,11 @@ Fixed: TypeAlias = frozenset[tuple[int, float]]
 
 _CALL = 1000
 """Running a tape at all takes as long as this many points do."""
-_FIRST, _FURTHER = 4000, 30_000
-"""The points that repay specializing the whole tape, which halves its time, and one that is already specialized."""
+_FIRST, _FURTHER = 2000, 30_000
+"""The points that repay specializing the whole tape, and one that is already specialized.
+
+The first halves a tape's time, and spares the whole tape its register allocation. A search's first sample exceeds it.
+"""
 _KEPT = 32
 
 

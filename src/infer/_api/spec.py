@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from infer.compiler.questions.context import Context, Progress, silent
-from infer.compiler.questions.fleets import FleetExplanation, fleet_explained, names_a_fleet, solved_in
 from infer.compiler.questions.results import Results, compile_document, run_searches
 from infer.compiler.registry import Registry
 from infer.dsl.diagnostics import error
@@ -18,6 +17,7 @@ from infer.dsl.text.source import Source, UnreadableError
 if TYPE_CHECKING:  # Methods import these stages as they need them, so that a plain compile starts sooner.
     from infer._api.function import Function
     from infer.compiler.questions.explanations.explanation import Explanation
+    from infer.compiler.questions.fleets import FleetExplanation
     from infer.compiler.simulation.fleets import FleetSimulation
     from infer.compiler.simulation.report import Simulation
 
@@ -42,6 +42,7 @@ class Spec:
         `intervals`, it also gives ends such as `high(tpot)`.
         """
         from infer._api.function import Function
+        from infer.compiler.questions.fleets import names_a_fleet
 
         context, point = self._subject(name)
         if names_a_fleet(context, name):
@@ -52,6 +53,7 @@ class Spec:
     def explain(self, name: str, *, method: str = "auto") -> "Explanation | FleetExplanation":
         """Where the time, memory or money of a deployment, a fleet or a search's result go, and what would help."""
         from infer.compiler.questions.explanations.explanation import explained
+        from infer.compiler.questions.fleets import fleet_explained, names_a_fleet
 
         context, point = self._subject(name, method)
         return fleet_explained(context, name) if names_a_fleet(context, name) else explained(context, name, point)
@@ -97,6 +99,7 @@ class Spec:
         `{"ttft": "500 ms"}`.
         """
         from infer._api.simulate import options
+        from infer.compiler.questions.fleets import names_a_fleet, solved_in
         from infer.compiler.simulation.fleets import simulated
         from infer.compiler.simulation.simulate import Simulator
 

@@ -91,14 +91,17 @@ def command(model: str, form: str, save: Path | None, verify: bool, **given: Any
 def _rendered(plan: "Plan", form: str) -> Iterable[str | bytes]:
     import attrs
 
-    from infer._render import as_csv, as_json
     from infer._render.results import sections
     from infer._render.searches import verdict
 
     if form == "json":
+        from infer._render import as_json
+
         more = {"verification": attrs.asdict(plan.verification)} if plan.verification else {}
         return as_json.written(plan.results, **more)
     if form == "csv":
+        from infer._render import as_csv
+
         return as_csv.written(plan.results)
     shown = [*sections(plan.results), verdict(plan.results.searches, plan.best)]
     if plan.verification:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 import numpy as np
 
-from infer._render import fleets
 from infer._render.searches import search_section
 from infer._render.sections import Cell, Column, Line, Section, column, counted, readable, span
 from infer.compiler.metrics.declared import METRICS
@@ -72,6 +71,8 @@ def summary(results: Results, max_rows: int | None = None) -> Section:
 
 def fleet_summary(results: Results) -> Iterator[Section]:
     if results.fleets:
+        from infer._render import fleets
+
         intervals = {name: fleets.cost_interval(results.intervals[name]) for name in results.fleets}
         yield from fleets.summary(results.fleets, results.units, intervals)
 
