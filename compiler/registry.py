@@ -36,6 +36,7 @@ from infer.dsl.fields import BlockField, Field
 from infer.dsl.metrics import Metric, Metrics
 from infer.dsl.resolution.scopes import Catalogue
 from infer.dsl.schema import Block, Loader, Schema, fields_of, own_metrics
+from infer.dsl.text.source import CATALOGUE
 
 GROUP = "infer"
 SHOWN = "[chips, ttft, tpot, speed, chip_throughput, cost, memory, bound]"
@@ -161,7 +162,7 @@ def _arranged(offered: Mapping[type[Block], str]) -> tuple[Schema, dict[type[Blo
         _schema(providers, taken),
         added=added_names(providers, taken),
         displaced=tuple(filter(taken.displaces, offered)),
-        built_in_sources=("<catalogue>", *loaders),
+        built_in_sources=(CATALOGUE, *loaders),
     )
     return schema, providers
 

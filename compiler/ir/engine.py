@@ -2,6 +2,7 @@
 
 from infer.compiler.ir.engine_layers import LayerCosts
 from infer.compiler.ir.engine_memory import MemoryRules
+from infer.compiler.ir.engine_start_up import StartUpRules
 from infer.compiler.ir.evidence import Evidence
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Number
@@ -12,7 +13,7 @@ _MOST_BATCH_SIZES = 256
 
 
 @kind("engine")
-class Engine(MemoryRules, LayerCosts):
+class Engine(StartUpRules, MemoryRules, LayerCosts):
     """Serving software."""
 
     sort = "engine"

@@ -13,9 +13,9 @@ from infer.compiler.measurements.timestamps import UNITS
 
 MAX_TOKENS = 10**9
 EXPECTED = "name the columns `input`, `output` and, for arrivals, `time_s`"
-TOTALS = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
-"""The first cell of the row that a spreadsheet adds at the end."""
 
+_TOTALS = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+"""The first cell of the row that a spreadsheet adds at the end."""
 _LENGTH = "(?:n|num)?(?:{})(?:tokens?|toks?|len|length|size)*(?:count)?"
 _HEADINGS = {
     "input": re.compile(_LENGTH.format("input|prompt|context|prefill|request(?=tok)|isl|tokensin")),
@@ -50,6 +50,12 @@ class Columns:
 
 def names_both_lengths(headings: Sequence[str]) -> bool:
     return all(_matches(headings, role) for role in ("input", "output"))
+
+
+def refuse_totals(first_cell: str, line: int) -> None:
+    """Of a table's last row."""
+    if _TOTALS.fullmatch(first_cell):
+        raise UnusableError(f"line {line} is a row of totals, not a request; remove it")
 
 
 def positions(headings: Sequence[str], timed: bool) -> dict[str, int]:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from infer.compiler.measurements.prefixes import Prefixes
 from infer.compiler.measurements.tables import Table, UnusableError
-from infer.compiler.measurements.trace_columns import MAX_TOKENS, TOTALS, Columns, names_both_lengths, positions
+from infer.compiler.measurements.trace_columns import MAX_TOKENS, Columns, names_both_lengths, positions, refuse_totals
 from infer.dsl.text.source import as_text, opened
 
 MAX_REQUESTS = 50_000_000
@@ -46,7 +46,9 @@ def streamed(path: Path, timed: bool) -> Columns:
                 if prefixes:
                     cells = _records(piece, {role: headings[index] for role, index in at.items()}, prefixes)
                 else:
-                    cells = _rows(piece, Table.parse(first).separator, len(headings), at)
+                    separator, (before, end, last) = Table.parse(first).separator, piece.rstrip().rpartition("\n")
+                    refuse_totals(last.partition(separator)[0].strip('"'), line + before.count("\n") + len(end))
+                    cells = _rows(piece, separator, len(headings), at)
                 if len(gathered["input"]) and are_dates != _has_dates(cells):
                     raise ValueError
                 are_dates = _has_dates(cells)
@@ -75,8 +77,6 @@ def _pieces(text: TextIO) -> Iterator[str]:
 
 def _rows(piece: str, separator: str, width: int, at: dict[str, int]) -> dict[str, NDArray[Any]]:
     """Every column is parsed, so that a row with a cell too many fails."""
-    if TOTALS.fullmatch(piece.rstrip().rpartition("\n")[2].partition(separator)[0].strip('"')):
-        raise ValueError
     types = ["U1"] * width
     first = Table.parse(piece.lstrip("\n").partition("\n")[0]).lines
     for role, index in at.items():

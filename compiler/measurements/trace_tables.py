@@ -13,10 +13,10 @@ from infer.compiler.measurements.tables import MISSING, Notation, Table, Unusabl
 from infer.compiler.measurements.trace_columns import (
     EXPECTED,
     MAX_TOKENS,
-    TOTALS,
     Columns,
     names_both_lengths,
     positions,
+    refuse_totals,
 )
 from infer.dsl.text.source import read_text
 
@@ -51,8 +51,8 @@ def _from_table(table: Table, timed: bool) -> tuple[Sequence[str], Cells, list[s
         if any(row[len(headings) :]):
             counts = f"{len(row)} cells under {len(headings)} headings"
             raise UnusableError(f"line {number} has {counts}; quote a cell that holds the separator")
-    if rows and TOTALS.fullmatch(rows[-1][1][0]):
-        raise UnusableError(f"line {rows[-1][0]} is a row of totals, not a request; remove it")
+    for number, row in rows[-1:]:
+        refuse_totals(row[0], number)
     columns = positions(headings, timed).items()
     cells = {role: [row[at] if at < len(row) else "" for _, row in rows] for role, at in columns}
     return headings, cells, [f"line {number}" for number, _ in rows]

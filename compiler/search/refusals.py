@@ -156,9 +156,7 @@ def _leaves_a_rest(whole: Term, parts: Term) -> Term:
 
 def _listed_name(format: object) -> str | None:
     """The catalogue's format that it has its bits from. One with bits of the user's own is a what-if on any engine."""
-    if not isinstance(format, Node) or not (bits := format.spans["bits"]).source.name.startswith("<catalogue>"):
-        return None
-    return str(re.findall(r"^format (\w+)", bits.source.text[: bits.start], re.MULTILINE)[-1])
+    return format.listed if isinstance(format, Node) and format.spans["bits"].source.is_listed else None
 
 
 def _has(deployment: Node, field: str) -> bool:

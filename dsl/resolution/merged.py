@@ -38,6 +38,8 @@ class MergedBlock:
     """Where members were set to `none`."""
     chain_root: Span | None = None
     """The root of its inheritance chain, if that root has no base."""
+    listed: str | None = None
+    """The nearest entry of the catalogue in its inheritance chain."""
 
     def fields(self, schema: Schema) -> Mapping[str, Field]:
         if self.kind is None:

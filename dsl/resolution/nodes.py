@@ -51,6 +51,8 @@ class Node:
     """The run-time checks of this block and of all blocks nested in it."""
     unset: Mapping[str, Span] = attrs.field(factory=dict)
     """Where fields were set to `none`."""
+    listed: str | None = None
+    """The entry of the catalogue that it is built on."""
 
     def at(self, path: str) -> Content:
         """The value at a dotted path, or None if there is none."""

@@ -192,7 +192,8 @@ class Resolver:
         inner = [condition for node in fields.values() if isinstance(node, Node) for condition in node.conditions]
         spans = {name: span for name in lazy.merged.members if name in fields and (span := lazy.span_of(name))}
         conditions = (*lazy.conditions, *self._rules(lazy), *inner)
-        node = Node(kind, lazy.merged.label, lazy.merged.span, fields, spans, conditions, lazy.merged.unset)
+        merged = lazy.merged
+        node = Node(kind, merged.label, merged.span, fields, spans, conditions, merged.unset, merged.listed)
         if kind and issubclass(kind, Measured) and not lazy.is_partial and not lazy.is_broken:
             for fault in kind.faults(node):
                 problems.add(fault)

@@ -12,7 +12,7 @@ import attrs
 from infer.dsl.diagnostics import Problems, SpecError, error
 from infer.dsl.text import syntax
 from infer.dsl.text.parser import parse
-from infer.dsl.text.source import Source, UnreadableError
+from infer.dsl.text.source import CATALOGUE, Source, UnreadableError
 
 MAX_IMPORT_DEPTH = 64
 QUESTIONS = ("table", "search")
@@ -86,7 +86,7 @@ class Catalogue:
         index: dict[str, tuple[str, Source, int, int]] = {}
         for file in (file for entry in self._entries for file in _spec_files(entry)):
             path = file if isinstance(file, Path) else None
-            source = Source(f"<catalogue>/{file.name}", file.read_text(encoding="utf-8"), path)
+            source = Source(f"{CATALOGUE}/{file.name}", file.read_text(encoding="utf-8"), path)
             headers = list(_HEADER.finditer(source.text))
             ends = [*(header.start() for header in headers[1:]), len(source.text)]
             index |= {

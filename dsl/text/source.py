@@ -14,6 +14,8 @@ import attrs
 
 MAX_FILE_BYTES = 8 * 2**20
 SUFFIX = ".infer"
+CATALOGUE = "<catalogue>"
+"""The folder in the names of the catalogue's files."""
 
 
 class UnreadableError(Exception):
@@ -43,6 +45,10 @@ class Source:
     def given(cls, path: Path, limit: int = MAX_FILE_BYTES) -> "Source":
         """A file that the user names, which may be a pipe. An .infer file may come from a glob, and be a link."""
         return cls.read(path, limit) if path.suffix == SUFFIX else cls(str(path), read_text(path, limit), path)
+
+    @property
+    def is_listed(self) -> bool:
+        return self.name.startswith(CATALOGUE)
 
     @property
     def folder(self) -> Path:

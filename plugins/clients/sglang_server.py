@@ -3,26 +3,19 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from infer.plugins.clients.unread import unread
+
 Arguments = Mapping[str, Any]
 
 # A draft model has no column, so the base deployment's stands for it.
 _DRAFTERS = {"nextn": "mtp", "frozen_kv_mtp": "mtp", "eagle3": "eagle", "standalone": "unknown"}
 _DRAFTERS |= {name: name for name in ("eagle", "ngram")}
-_NOT_READ = (
-    "quantization",
-    "disable_cuda_graph",
-    "enable_lora",
-    "cpu_offload_gb",
-    "enable_deterministic_inference",
-    "enable_two_batch_overlap",
-)
-"""They change a step's time, and have no column."""
 
 
 def doubts(server: Arguments, run: Mapping[str, Any]) -> Iterator[str]:
     """What the run's columns do not say."""
-    if unread := [f"`{key}`" for key in _NOT_READ if server.get(key)]:
-        yield f"its server's {' and '.join(unread)} cannot be read; the base deployment must match"
+    if warning := unread(server):
+        yield warning
     shares_prefixes = run.get("dataset_name") == "generated-shared-prefix" and not server.get("disable_radix_cache")
     if shares_prefixes and not run.get("cache_report"):
         yield "its prompts share prefixes, and it does not say how much was cached; measure with `--cache-report`"

@@ -309,7 +309,7 @@ def test_each_run_of_a_vllm_sweep_has_its_own_servers_settings(read):
     found = read([VLLM | overrides for overrides in swept])
     paths = ("serve.batch", "shard.tensor", "quantization.kv_cache")
     assert [[run.settings.get(path) for path in paths] for run in found.runs] == [["8", "2", None], [None, None, "fp8"]]
-    assert ["`enforce_eager` is not read" in warning for warning in found.warnings] == [True]
+    assert ["`enforce_eager` cannot be read" in warning for warning in found.warnings] == [True]
 
 
 @pytest.mark.parametrize(("size", "warnings"), [("1", 0), ("2", 1)])

@@ -9,6 +9,7 @@ import attrs
 from infer.compiler.exporting import Exporter, ExportError, Setup
 from infer.compiler.fleets.blocks import is_fleet
 from infer.compiler.intervals.setups import pools_of
+from infer.compiler.ir.engine_start_up import StartUpRules
 from infer.compiler.launching import Packaging
 from infer.compiler.questions.ledgers import ledgers
 from infer.compiler.registry import Registry, gathered
@@ -16,7 +17,9 @@ from infer.compiler.runtime.evaluated import Points, cell, evaluate_all
 from infer.compiler.search.refusals import refusals
 from infer.dsl.diagnostics import error, suggest
 from infer.dsl.document import Document
+from infer.dsl.resolution.changes import DEFAULTS
 from infer.dsl.resolution.nodes import Content, Members, Node, Series
+from infer.dsl.schema import fields_of
 from infer.dsl.terms import evaluate
 from infer.dsl.text.source import Span
 
@@ -144,9 +147,8 @@ def _named(name: str, registry: Registry, base: type[_Adapter]) -> _Adapter:
 
 def _start_up_rules(deployment: Node, engine: Node) -> Iterator[tuple[str, Content]]:
     """An engine's rules, for the pools that were planned with another. One that the user set stays."""
-    rules = [name for name in engine.fields if name.startswith(("needs_", "lacks_"))] + ["cache_formats", "lora_ranks"]
     for at, _, planned in pools_of(deployment):
-        for rule in rules if planned.label != engine.label else ():
+        for rule in fields_of(StartUpRules) if planned.label != engine.label else ():
             if not _the_users(planned.spans.get(rule) or planned.unset.get(rule)):
                 yield f"{at}engine.{rule}", engine.at(rule)
 
@@ -162,7 +164,7 @@ def _fields(node: Node) -> Iterator[tuple[str, Content, Span | None]]:
 
 
 def _the_users(span: Span | None) -> Span | None:
-    return None if span is None or span.source.name.startswith(("<default>", "<catalogue>")) else span
+    return None if span is None or span.source.is_listed or span.source.name == DEFAULTS else span
 
 
 def _nearest(spans: Mapping[str, Span], path: str) -> Span | None:

@@ -1,0 +1,41 @@
+"""The layouts and settings that an engine will not start with."""
+
+from infer.compiler.ir.numbers import Number
+from infer.dsl.fields import flag, text
+from infer.dsl.schema import Block, kind
+
+
+@kind()
+class StartUpRules(Block):
+    """They are read from an engine's source, and the defaults switch every one off.
+
+    An export holds a deployment to these of its target, whichever engine it was planned with.
+    """
+
+    needs_cuda: Number = flag("The engine has no kernels for a chip that `runs_rocm`.")
+    needs_float_cache: Number = flag("The engine has no KV cache in integers.")
+    needs_whole_blocks: Number = flag("Tensor parallelism must not cut through a checkpoint's blocks of scales.")
+    needs_full_expert_parallel: Number = flag("Expert parallelism spans all of a stage's chips, or is off.")
+    needs_one_attention_split: Number = flag("Attention is tensor-parallel or data-parallel, never both.")
+    needs_experts_for_attention_data: Number = flag("Only MoE models run with DP attention.")
+    needs_one_stage_to_speculate: Number = flag("Speculative decoding does not run with pipeline parallelism.")
+    needs_head_for_attention_data: Number = flag("With DP attention, only MTP and EAGLE heads draft.")
+    needs_repeated_heads_for_context: Number = flag(
+        "Decode context parallelism splits a sequence only among ranks that would hold the same KV head."
+    )
+
+    cache_formats: str | None = text(
+        "The catalogue's formats that it has a KV cache in, between commas. Empty for any."
+    )
+    needs_wide_state: Number = flag("Recurrent state is kept in 16 or 32 bits.")
+    needs_whole_sequences: Number = flag("The engine has no decode context parallelism over its tensor ranks.")
+    needs_all_to_all_to_overlap: Number = flag("`overlap` needs DP attention and full expert parallelism.")
+    lacks_overlap: Number = flag("The engine has no two-batch overlap.")
+    lacks_determinism: Number = flag("The engine has no batch-invariant kernels.")
+    lora_ranks: str | None = text("The only ranks that it makes room for adapters at, between commas. Empty for any.")
+    needs_one_host: Number = flag("One pool, whose replicas are tensor-parallel or a pipeline within one host.")
+    needs_fp8_compressed_cache: Number = flag("Compressed attention (DeepSeek-V4) keeps its KV cache only in fp8.")
+    needs_even_experts: Number = flag("Every rank of expert parallelism holds the same number of experts.")
+    needs_whole_groups: Number = flag("Tensor parallelism must divide a recurrent layer's `groups`, if it has several.")
+    needs_native_nvfp4_cache: Number = flag("A KV cache in nvfp4 needs a chip that computes in that format.")
+    needs_native_weights: Number = flag("Weights that are multiplied in fp8 or nvfp4 need a chip that computes in it.")
