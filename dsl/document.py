@@ -3,17 +3,17 @@
 import contextlib
 import copy
 import gc
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import attrs
 
-from infer.dsl.diagnostics import Problems, SpecError, error, suggest, withheld
+from infer.dsl.diagnostics import Problems, SpecError, error, suggest
 from infer.dsl.fields import NumberField
 from infer.dsl.resolution.axes import field_at, placeholder
 from infer.dsl.resolution.changes import misplaced
 from infer.dsl.resolution.dependencies import Dependencies, named_in
+from infer.dsl.resolution.headers import check_header, refuse_a_lookalike
 from infer.dsl.resolution.inheritance import Merger
 from infer.dsl.resolution.inner_searches import InnerSearches, Solutions
 from infer.dsl.resolution.known_entries import KnownEntries
@@ -31,9 +31,6 @@ from infer.dsl.terms import inputs_of
 from infer.dsl.text import syntax
 from infer.dsl.text.parser import parse_expression
 from infer.dsl.text.source import Source
-
-_SCRIPT = re.compile(r"(\.([cm]?[jt]sx?|swift|rs|fsx?|ml|nix|nu|kql|vim)|vimrc)$", re.IGNORECASE)
-"""Files of languages that have a spec's `let name = "text"`."""
 
 
 @attrs.frozen
@@ -72,7 +69,7 @@ class Document:
         problems = Problems()
         self.modules = load_modules(source, problems, read)
         for module in self.modules:
-            _refuse_a_lookalike(module.file, self.schema)
+            refuse_a_lookalike(module.file, self.schema)
         self.scope = self.modules[-1].scope
         merger = Merger(self.schema, language.catalogue, problems, listed=dict(language.known.merged))
         merger = overridden(merger, self.scope, settings)
@@ -215,7 +212,7 @@ class Document:
 
     def _check_declaration(self, member: syntax.Block | syntax.Let, scope: Scope) -> None:
         if isinstance(member, syntax.Block):
-            _check_header(member, self.schema)
+            check_header(member, self.schema)
         assert member.name is not None
         declaration = scope.names[member.name.text]
         if declaration.node is not member:
@@ -277,32 +274,3 @@ def metric_refs(values: Iterable[Value]) -> list[MetricRef]:
     """The metrics that the expressions refer to."""
     keys = {key for value in values for key in inputs_of(value.term) if isinstance(key, MetricRef)}
     return sorted(keys, key=lambda key: (key.subject or "", key.metric))
-
-
-def _refuse_a_lookalike(file: syntax.File, schema: Schema) -> None:
-    """A script or a server's settings can parse as a spec. Results and errors would then show its names and values."""
-    if file.source.is_quotable:
-        return
-    blocks = [member for member in file.members if isinstance(member, syntax.Block)]
-    for block in blocks:
-        _check_header(block, schema)
-    if any(isinstance(member, syntax.Field) for member in file.members):
-        raise withheld(file.source, "has an error, which is not shown")
-    has_text = any('"' in each.span.text for each in file.members if not isinstance(each, syntax.Import))
-    if has_text and not blocks and file.source.path and _SCRIPT.search(file.source.path.resolve().name):
-        raise withheld(file.source, "holds text and no block, and is not read")
-
-
-def _check_header(block: syntax.Block, schema: Schema) -> None:
-    sort = block.keyword.text
-    known: Mapping[str, object] = {**schema.kinds, **dict.fromkeys(QUESTIONS)}
-    if sort not in known:
-        raise error(f"unknown block `{sort}`", block.keyword.span, help=suggest(sort, known, "a file declares"))
-    if block.name is None:
-        raise error(f"a top-level {sort} needs a name", block.keyword.span, help=f"write `{sort} main {{ ... }}`")
-    if sort == "table" and block.base is not None:
-        advice = f"write `{sort} {block.name.text} of {block.base.text}`"
-        raise error(f"a {sort} has subjects, not a base", block.base.span, help=advice)
-    if sort not in QUESTIONS and block.subjects:
-        advice = f"to inherit, write `{sort} {block.name.text} : {block.subjects[0].text}`"
-        raise error("only a `table` or a `search` takes `of`", block.subjects[0].span, help=advice)
