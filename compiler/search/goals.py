@@ -109,9 +109,11 @@ def feasible(scores: Scores) -> Scores:
 
 
 def nearest(scores: Scores) -> Scores:
-    """The point with the least violation, among those that fit if any does."""
+    """The point with the least violation, among those that fit if any does, and else those with fewest faults."""
     fitting = scores["holds"][:, -1] & ~scores["invalid"]
-    return Goal().best(scores[fitting] if fitting.any() else scores)
+    return Goal().best(
+        scores[fitting] if fitting.any() else scores[scores["faults"] == scores["faults"].min(initial=np.inf)]
+    )
 
 
 def frontier(scores: Scores) -> Scores:

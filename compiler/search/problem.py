@@ -31,6 +31,7 @@ Scores: TypeAlias = NDArray[np.void]
 - `holds`: whether each of those is met.
 - `relaxed_margins` and `relaxed_holds`: `margins` and `holds` with each requirement's limit relaxed.
 - `invalid`: whether it fails in a way that no margin measures, such as a layout that does not divide.
+- `faults`: in how many such ways, which picks the point whose failure is reported.
 - `violations`: the sum of the missed margins, with each requirement relaxed in turn and last with none.
 - `chips`: the number of chips, which breaks ties.
 
@@ -97,7 +98,7 @@ class Problem:
             *(("at", float, (len(space.knobs),)), ("objectives", float, (len(clauses) - count,))),
             *((name, float, (count + 1,)) for name in ("margins", "relaxed_margins", "violations")),
             *((name, bool, (count + 1,)) for name in ("holds", "relaxed_holds")),
-            *(("limits", float, (_NEXT_LIMITS,)), ("invalid", bool, ()), ("chips", float, ())),
+            *(("limits", float, (_NEXT_LIMITS,)), ("invalid", bool, ()), ("faults", float, ()), ("chips", float, ())),
         ]
         return cls(space, tuple(criteria), metrics, known, np.dtype(fields, align=True))
 
@@ -146,9 +147,9 @@ class Problem:
             scores[holds] = _columns([*(evaluate(term, inputs) for term in terms), fits], len(scores))
         unmeasured = np.vstack([each.excess[[not rule.smooth for rule in each.outputs.rules]] for each in running])
         in_range = np.logical_and.reduce([each.in_range for each in sources.values()])
-        scores["invalid"] = (unmeasured > 0).any(axis=0) | ~in_range | np.isinf(scores["objectives"]).any(axis=1)
-        for is_refused in evaluate_each(criteria.refused, here.points.inputs):
-            scores["invalid"] |= is_refused
+        refused = sum(evaluate_each(criteria.refused, here.points.inputs), 0.0)
+        scores["faults"] = (unmeasured > 0).sum(axis=0) + ~in_range + refused
+        scores["invalid"] = (scores["faults"] > 0) | np.isinf(scores["objectives"]).any(axis=1)
         scores["chips"] = here.raw("chips")
         return scores
 
@@ -161,7 +162,7 @@ class Problem:
 
     def _blank(self, points: Floats) -> Scores:
         scores = np.zeros(len(points), self.record)
-        scores["at"], scores["objectives"], scores["invalid"] = points, np.inf, True
+        scores["at"], scores["objectives"], scores["faults"], scores["invalid"] = points, np.inf, np.inf, True
         scores["margins"] = scores["relaxed_margins"] = _MAX_MARGIN
         return scores
 

@@ -190,14 +190,18 @@ def _ranges_of_lets(written: WrittenAxes, axes: Sequence[Axis], checker: PointCh
     verbs = {scope.find("let", name): axis.verb for name, (axis, scope) in written.items()}
     numeric = {axis.name for axis in axes if isinstance(axis, Numbers)}
     for name, (axis, scope) in written.items():
-        lets = [found for found in named_in(axis.values, scope) if found.sort == "let"]
-        reached = dict.fromkeys(read for let in lets for read in (let, *checker.dependencies.reached_from(let)))
-        for read in (read for read in reached if read in verbs and read.name != name):
-            if verbs[read] == "sweep":
+        pairs = (
+            (named, read)
+            for named in named_in(axis.values, scope)
+            for read in (named, *checker.dependencies.reached_from(named))
+        )
+        reached = [(named, read) for named, read in pairs if read in verbs and read.name != name]
+        for named, read in reached:
+            # Of a deployment or a search, they may read only a field that the `let` does not move.
+            if verbs[read] == "sweep" and named.sort == "let":
                 advice = f"give `{name}` its widest range, and limit it with `require`"
                 raise error(f"these values read `{read.name}`, which is swept", axis.values.span, help=advice)
-            if name in numeric:
-                yield name, read.name
+        yield from dict.fromkeys((name, read.name) for _, read in reached if name in numeric)
 
 
 def _with_inputs(

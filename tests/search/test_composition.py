@@ -175,6 +175,13 @@ def test_where_the_other_deployment_never_fits_the_search_says_why(search):
     assert "`side` does not fit" in search("vary n in [1, 3]; minimize side.cost", before=SIDE).why
 
 
+def test_where_nothing_can_run_the_reason_is_the_one_that_no_layout_mends():
+    """Three chips do not divide the heads, and come first among equal misses."""
+    side = "deployment side : base { chip = mi300x, engine = trtllm }"
+    found = compiled(f"{side}\nsearch it of side {{ vary shard.tensor in [3, 4]; minimize cost }}")
+    assert "does not run on this chip" in found.searches["it"].why
+
+
 def test_a_varied_let_keeps_to_what_the_other_deployments_engine_starts_with(search):
     side = "let n = 1\ndeployment side : base { engine = trtllm, shard.context = n }"
     goal = "maximize n; require side.tpot <= 1 s"
@@ -182,8 +189,9 @@ def test_a_varied_let_keeps_to_what_the_other_deployments_engine_starts_with(sea
     assert "for `side`, the engine does not split" in search(f"vary n in [2, 4]; {goal}", before=side).why
 
 
-def test_a_range_that_reads_a_varied_let_gets_a_warning(search):
-    found = search("vary n in [4, 8]; vary serve.batch in 1..2 * n; minimize cost", before=SIDE)
+@pytest.mark.parametrize("end", ["2 * n", "side.shard.tensor"])
+def test_a_range_that_reads_a_varied_let_gets_a_warning(search, end):
+    found = search(f"vary n in [4, 8]; vary serve.batch in 1..{end}; minimize cost", before=SIDE)
     assert "`serve.batch` read `n` as it is declared" in found.warnings[0]
 
 
