@@ -6,6 +6,8 @@ from pathlib import Path
 
 import attrs
 
+from infer.compiler.intervals.coverage import regime_of
+from infer.compiler.intervals.setups import halves_of
 from infer.compiler.measurements.runs import UNKNOWN_DRAFTER, USUAL_DRAFT_TOKENS, Run
 from infer.dsl.diagnostics import Diagnostic, SpecError, error
 from infer.dsl.document import Document, Language
@@ -14,6 +16,7 @@ from infer.dsl.resolution.points import Point
 from infer.dsl.text.source import Source
 
 _PREFIX = "measured_run_"
+_SETTLED_LAYERS = ("gqa", "mla", "gated", "plain", "moe")
 
 
 @attrs.frozen(eq=False)
@@ -39,6 +42,15 @@ class Case:
     def load(self) -> tuple[object, ...]:
         """All that was set for the run. Repeats of a run share it."""
         return (self.model, self.run.policy, self.run.drafter, *sorted(self.run.settings.items()))
+
+    @property
+    def is_volatile(self) -> bool:
+        """Whether engines' releases differ widely on it: with separate pools, drafts, DP attention or newer layers."""
+        return (
+            regime_of(self.node) in ("disaggregated", "speculative")
+            or self.node.at("shard.attention_data") != 1
+            or any(half.kind and half.kind.kind not in _SETTLED_LAYERS for half in halves_of(self.node))
+        )
 
     def _label(self, path: str) -> str:
         found = self.node.at(path)

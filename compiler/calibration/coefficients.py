@@ -23,6 +23,8 @@ series, after five of its runs, hardly changes between 0.4 and 1 times these.
 """
 _SAME_ON_ANY_ENGINE = ("routing_spread", "routing_skew", "draft_spread", "selection_spread", "acceptance_factor")
 """These describe models and prompts. With a factor of its own, an engine would learn those of its own few runs."""
+_OWN_TO_AN_ENGINE = {"rank_sync_time": 0.8, "dispatch_kernels": 0.7, "rank_padding": 0.5}
+"""The spreads of an engine's own factors on these, since each engine has its own design of DP attention."""
 _TIMED = {"link_efficiency": 0.15, "collective_factor": 0.15, "group_softness": 0.0}
 """The share of these fields' spreads that the catalogue's fit takes. A user's own links may be anything.
 
@@ -76,8 +78,8 @@ def of_block(block: Node, owner: Owner, is_settled: bool = False) -> Iterator[Co
         if isinstance(field, NumberField) and field.fit and isinstance(start, float) and start > 0:
             spread = field.fit * (_TIMED.get(field_name, 1.0) if is_family else 1.0)
             own = (CHIP_SPREAD if is_settled else OWN_SPREADS[block.kind.sort]) * spread
-            if is_family and field_name in _SAME_ON_ANY_ENGINE:
-                own = 0.0
+            if is_family:
+                own = 0.0 if field_name in _SAME_ON_ANY_ENGINE else _OWN_TO_AN_ENGINE.get(field_name, own)
             shared = {group: share * spread for group, share in shares.items()}
             if block.fields[field_name]:  # A block that turns a term off keeps it off.
                 yield Coefficient(block.kind.sort, name, field_name, start, field, own, shared)

@@ -34,6 +34,11 @@ NOISE = {"tpot": 0.025, "throughput": 0.025, "ttft": 0.1, "ttft_p99": 0.3, "tpot
 _OWN_NOISE = {"tpot": 0.04, "throughput": 0.04, "ttft": 0.08, "ttft_p99": 0.2}
 """One user's runs share a client and a warm-up, which is where published TTFTs differ most. They are too few to
 outvote a narrow loss on steps."""
+_VOLATILE_NOISE = 0.1
+"""In the catalogue's fit, the scale for the TPOT and throughput of a run that `is_volatile`.
+
+With the narrow loss such series fall into a fast group and outliers, and the fit follows the fast group alone.
+"""
 WILD = 8
 """The loss levels off at this many times `NOISE`."""
 SERIES_WORTH = 4
@@ -43,10 +48,11 @@ OUTLIER = 3.0
 DECODE_COLUMNS = [COLUMNS.index("tpot"), COLUMNS.index("throughput")]
 _UNFIT = 2.0
 """The log error that a run counts for where the coefficients overload it."""
-_CONVEX_ROUNDS, _LAST_ROUNDS, _RETRIES = 3, 8, 5
+_CONVEX_ROUNDS, _LAST_ROUNDS, _RETRIES = 3, 10, 5
+_FIRST_DAMPING = 4.0
 _FEWEST_TO_OUTVOTE = 3
 """With fewer runs none can be called an outlier, so the loss stays convex."""
-_TOLERANCE = 1e-3  # Of the loss's relative change in a round.
+_TOLERANCE = 1e-3  # Of the relative gain that the linearized model still promises.
 _FOLD_ROUNDS, _FOLD_TOLERANCE = 8, 5e-4
 _LARGE_FOLD = 0.04
 """A fold with less than this share of the runs is not worth a run of the real model on all of the others."""
@@ -65,6 +71,16 @@ def _convex(scaled: Array) -> tuple[Array, Array]:
 def _robust(scaled: Array) -> tuple[Array, Array]:
     squares = scaled**2
     return np.log1p(squares) - np.log1p(squares / WILD**2), 2 / (1 + squares) - 2 / (WILD**2 + squares)
+
+
+def _next_damping(damping: float, gained: float, hoped: float) -> float:
+    """Marquardt's rule: more where the real model gave little of what the linearized one promised.
+
+    The loss has flat, curved valleys. Undamped steps wander along them and gain nothing, far from the minimum.
+    """
+    if gained < hoped / 4:
+        return 4 * damping + 1
+    return damping / 2 if gained > 3 * hoped / 4 else damping
 
 
 @attrs.frozen(eq=False)
@@ -87,7 +103,10 @@ class Fitter:
         noise = NOISE | _OWN_NOISE if is_trusting else NOISE
         last = _convex if is_trusting and len(cases) < _FEWEST_TO_OUTVOTE else _robust
         self._stages = ((_convex, _CONVEX_ROUNDS * is_trusting), (last, _LAST_ROUNDS))
-        self._noise = np.tile([noise.get(name, np.inf) for name in COLUMNS], len(cases))
+        scales = np.tile([noise.get(name, np.inf) for name in COLUMNS], (len(cases), 1))
+        if not is_trusting:
+            scales[np.ix_([case.is_volatile for case in cases], DECODE_COLUMNS)] = _VOLATILE_NOISE
+        self._noise = scales.ravel()
 
         groups = dict.fromkeys((group, found.name) for found in coefficients for group in found.shared_spreads)
         shared = [[c.shared_spreads.get(group, 0.0) * (name == c.name) for group, name in groups] for c in coefficients]
@@ -104,22 +123,24 @@ class Fitter:
 
     def fit(self, before: Array, on_round: Callable[[], None]) -> Fit:
         """Levenberg-Marquardt rounds, from the errors at the coefficients' starts."""
-        factors, errors, damping = np.zeros(self._design.shape[1]), before, 1.0
+        factors, errors, damping = np.zeros(self._design.shape[1]), before, _FIRST_DAMPING
         used = np.ones(len(errors), bool)
         for loss, rounds in self._stages:
             for _ in range(rounds):
                 on_round()
                 fit = Fit(factors, errors, self.predictor.slopes(self.moves(factors)))
                 used = self._inliers(errors) if loss is _robust else used
-                start = lowest = self._value(factors, errors, used, loss)
+                start = self._value(factors, errors, used, loss)
                 for _ in range(_RETRIES):
                     tried = self._minimum(fit, used, loss, damping)
                     found = self.predictor.errors(self.moves(tried))
-                    if (value := self._value(tried, found, used, loss)) <= start:
-                        factors, errors, lowest, damping = tried, found, value, damping / 3
+                    hoped = start - self._value(tried, self._shifted(fit, tried).errors, used, loss)
+                    gained = start - self._value(tried, found, used, loss)
+                    damping = _next_damping(damping, gained, hoped)
+                    if gained >= 0:
+                        factors, errors = tried, found
                         break
-                    damping = 5 * damping + 1
-                if start - lowest <= _TOLERANCE * start:
+                if hoped <= _TOLERANCE * start:
                     break
         return Fit(factors, errors, fit.slopes)
 

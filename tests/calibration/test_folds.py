@@ -30,7 +30,7 @@ def test_a_fold_that_trades_one_cost_for_another_does_not_stay_too_slow():
     slopes = np.zeros((len(SIZES), len(COLUMNS), 2))
     slopes[:, 0] = np.stack([1 / (1 + SIZES), SIZES / (1 + SIZES)], axis=1)
     whole = Fit(np.zeros(2), errors(np.zeros(2)), csr_array(slopes.reshape(-1, 2)))
-    fitter = Fitter(predictor, [SimpleNamespace(series=size) for size in SIZES])
+    fitter = Fitter(predictor, [SimpleNamespace(series=size, is_volatile=False) for size in SIZES])
     left_out = np.arange(len(SIZES)) % 2 == 0
 
     fold = fitter.without(whole, left_out)

@@ -3,8 +3,10 @@
 import pytest
 
 import infer
+from infer.compiler.calibration.cases import Case
 from infer.compiler.calibration.coefficients import of_block
 from infer.compiler.calibration.owners import by_family, by_name
+from infer.compiler.measurements.runs import Run
 
 SPEC = "deployment it { model = llama_3_1_8b, chip = h100_sxm, workload { input = 10, output = 10 } }"
 
@@ -14,6 +16,7 @@ SPEC = "deployment it { model = llama_3_1_8b, chip = h100_sxm, workload { input 
     [
         ("engine", "verify_share", (0.5, 0.3 * 0.5), (0.5, 0.3 * 0.5)),
         ("engine", "acceptance_factor", (0.15, 0), (0.15, 0.3 * 0.15)),
+        ("engine", "rank_sync_time", (0.4, 0.8), (0.4, 0.3 * 0.4)),
         ("chip", "link_efficiency", (0.15 * 0.25, 0.2 * 0.15 * 0.25), (0.25, 0.2 * 0.25)),
     ],
 )
@@ -24,3 +27,19 @@ def test_only_the_catalogues_fit_holds_what_is_timed_or_no_engines_own(block, na
     for owner, expected in ((by_family(spec._document), of_a_family), (by_name, of_a_user)):
         (found,) = (each for each in of_block(node, owner) if each.name == name)
         assert (found.shared_spreads[block], found.own_spread) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("members", "is_volatile"),
+    [
+        ("model = deepseek_r1", False),
+        ("shard.attention_data = 2", True),
+        ("speculative : eagle { lookahead = 3 }", True),
+        ("serve : disaggregated { }", True),
+        ("model = deepseek_v3_2", True),
+    ],
+)
+def test_the_catalogues_fit_expects_wider_errors_where_releases_differ(members, is_volatile):
+    spec = infer.loads(f"{SPEC}\ndeployment changed : it {{ {members} }}")
+    case = Case(Run(place="", label="", settings={}, measured={}), spec._document.node(spec._subject("changed")[1]))
+    assert case.is_volatile == is_volatile
