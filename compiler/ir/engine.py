@@ -116,10 +116,15 @@ class Engine(StartUpRules, MemoryRules, LayerCosts):
     hold_steps: Number = quantity(
         "", "The most steps for which `rank_alignment` delays a prefill.", default=10, fit=0.8
     )
+    micro_batch_imbalance: Number = share(
+        "In a pipeline with `mixes_prefill`, the share of the other micro-batches' sequences that join the largest.",
+        default=0,
+    )
     kernel_factor: Number = quantity("", "Scales the chip's fixed time for a kernel.", default=1, fit=0.35)
     growth_factor: Number = quantity(
         "", "Scales a GPU's `kernel_growth`, since engines have their own kernels for a few tokens.", default=1, fit=0.8
     )
+    read_factor: Number = quantity("", "Scales the time in which GEMMs read their weights.", default=1, positive=True)
     matmul_factor: Number = quantity("", "Scales the compute time of dense GEMMs.", default=1, fit=0.06)
     attention_factor: Number = quantity("", "Scales the time of attention.", default=1, fit=0.35)
     expert_factor: Number = quantity(

@@ -73,8 +73,15 @@ class Replica:
         return on_a_rank * self.sequence_bytes(length)
 
     def micro_batches(self, sequences: Number) -> Number:
-        """Stages work on different sequences at once, as far as there are sequences for them."""
-        return jnp.clip(sequences / self.pool.shard.attention_data, 1.0, self.pool.shard.pipeline)
+        """All sequences over those of the largest micro-batch, which sets the pace: m / (1 + imbalance (m - 1)).
+
+        Stages work on m micro-batches at once, as far as there are sequences for them. A scheduler takes every
+        sequence that is not in flight, so those that share a micro-batch stay together, and nothing evens them out.
+        Where prefills go first, each micro-batch has a running batch of its own, and the policies take those as even.
+        """
+        engine, shard = self.pool.engine, self.pool.shard
+        count = jnp.clip(sequences / shard.attention_data, 1.0, shard.pipeline)
+        return count / (1 + engine.mixes_prefill * engine.micro_batch_imbalance * (count - 1))
 
     def limits(self) -> Iterator[Limit]:
         yield from self.pool.limits()

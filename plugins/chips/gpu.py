@@ -4,6 +4,8 @@ from infer.plugin import Chip, Collective, Engine, Kernel, Link, Number, Time, j
 
 _USUAL_BATCH = 16
 """The tokens at which a kernel's fixed time is `kernel_time`. A fit with it free left it there."""
+_UNPACKING_ROWS = 10
+"""Kernels that dequantize pick a tile of 8 to 64 rows by the batch, as Marlin does, so a few rows leave fewer idle."""
 _LARGEST_ONE_SHOT = 8
 """Engines' own all-reduce kernels take up to this many chips."""
 
@@ -54,6 +56,12 @@ class Gpu(Chip):
         "Scales `compute_efficiency` for a part that throttles less or more than the measured ones of its family.",
         default=1,
         positive=True,
+    )
+    accumulation_factor: Number = quantity(
+        "",
+        "How much higher its 16-bit and fp8 peaks are with 16-bit accumulation than with 32-bit: 2 on a GeForce.",
+        default=1,
+        minimum=1,
     )
     narrow_efficiency: Number = share(
         "Scales `compute_efficiency` for a format with twice the peak. Four times the peak loses twice the time.",
@@ -118,7 +126,8 @@ class Gpu(Chip):
         """t = kernels * kernel_time + a soft roofline of bytes / reached bandwidth and FLOPs / reached peak.
 
         A GEMM of M rows and W weights computes (M + idle_rows (M - 1) / (M + 1)) * (W + idle_weights) products, for
-        tile and wave quantization. One row has a kernel of its own (GEMV), with no tiles.
+        tile and wave quantization. One row has a kernel of its own (GEMV), with no tiles. Where the weights are
+        dequantized, M + 10 takes the place of M + 1.
         """
         read = kernel.bytes / kernel.bandwidth
         arithmetic = kernel.flops / kernel.peak
@@ -129,13 +138,15 @@ class Gpu(Chip):
             narrowing = 1 + jnp.clip(2 - kernel.bits / 8, 0.0, 1.0) * (self.narrow_cache_efficiency - 1)
             memory = read * engine.attention_factor / (self.cache_efficiency * narrowing)
             reached = self.attention_efficiency * jnp.where(kernel.rows > 1, 1.0, self.decode_attention_efficiency)
-            compute = arithmetic * engine.attention_factor / reached
+            compute = arithmetic * engine.attention_factor / (reached * self._headroom(kernel))
         elif kernel.category == "elementwise":
             memory, compute = read * engine.stream_factor / self.stream_efficiency, arithmetic
         else:
-            memory = read / (self.memory_efficiency * jnp.where(kernel.unpacked, self.unpack_read_efficiency, 1.0))
+            memory = read * engine.read_factor / self.memory_efficiency
+            memory /= jnp.where(kernel.unpacked, self.unpack_read_efficiency, 1.0)
             rows = jnp.maximum(kernel.rows, 1.0)
-            compute = arithmetic * (1 + self.idle_rows * (rows - 1) / (rows + 1) / rows) / self._reached(kernel, engine)
+            idle = self.idle_rows * (rows - 1) / (rows + jnp.where(kernel.unpacked, _UNPACKING_ROWS, 1.0))
+            compute = arithmetic * (1 + idle / rows) / self._reached(kernel, engine)
             if kernel.category == "matmul":
                 weights = jnp.maximum(kernel.flops, 1.0) / (2 * jnp.maximum(kernel.rows, 1e-6))
                 compute = compute * (1 + self.idle_weights / weights)
@@ -211,7 +222,7 @@ class Gpu(Chip):
         That far past the 16-bit peak, the rest of the chip sets the pace: a B300 has 1.56 times a B200's fp4 peak,
         and its GEMMs are 1.16 times as fast.
         """
-        gain = kernel.peak / self.compute.bf16
+        gain = kernel.peak * self._headroom(kernel) / (self.compute.bf16 * self.accumulation_factor)
         return jnp.maximum(jnp.minimum(gain - 1, gain / 2), 0.0)
 
     def _reached(self, kernel: Kernel, engine: Engine) -> Number:
@@ -219,5 +230,14 @@ class Gpu(Chip):
         reached = sustained / (1 + self._doublings(kernel) * (1 / self.narrow_efficiency - 1))
         reached *= jnp.where(kernel.unpacked, self.unpack_efficiency, 1.0)
         if kernel.category == "experts":
-            return reached * self.expert_efficiency / engine.expert_factor
-        return reached / engine.matmul_factor
+            reached *= self.expert_efficiency / engine.expert_factor
+        else:
+            reached /= engine.matmul_factor
+        return jnp.maximum(jnp.minimum(reached * self._headroom(kernel), 1.0), reached)
+
+    def _headroom(self, kernel: Kernel) -> Number:
+        """The silicon's peak, of which its family's efficiencies are shares, over the one that a kernel is held to.
+
+        A GeForce halves only its 16-bit and fp8 arithmetic, so its int8 and fp4 peaks are over twice its 16-bit one.
+        """
+        return jnp.where(kernel.peak < 3 * self.compute.bf16, self.accumulation_factor, 1.0)

@@ -64,6 +64,15 @@ def causes(toy, **changes):
         ("engine.expert_factor = 3, engine.matmul_factor = 2", {}, 8),
         ("chip.idle_rows = 101", {}, 4 * (100 + 99) / 100),  # Tile padding.
         ("chip.idle_rows = 30", EXPERTS | {"rows": 3.0}, 4 * (3 + 15) / 3),
+        ("chip.idle_rows = 26", EXPERTS | {"rows": 3.0, "unpacked": 1.0}, 4 * (3 + 4) / 3),
+        ("engine.read_factor = 2", {}, 6),
+        ("engine.read_factor = 2", ATTENTION | READS, 3),
+        # A quarter of the silicon's peak is half of the halved one. Its fp4 peak is not halved, and is 4 times that.
+        ("chip { accumulation_factor = 2, compute_efficiency = 0.25 }", {}, 8),
+        ("chip { accumulation_factor = 2, compute_efficiency = 0.25 }", FP8, 4),
+        ("chip { accumulation_factor = 2, attention_efficiency = 0.25 }", ATTENTION, 8),
+        ("chip { accumulation_factor = 2, narrow_efficiency = 0.8 }", FP4 | {"peak": 8e14}, 0.5 * 1.5),
+        ("chip { accumulation_factor = 2, compute_efficiency = 0.8, idle_weights = 1M }", {}, 4 * (2 + 1) / 2),
         ("chip.idle_rows = 50", EXPERTS | {"rows": 0.5}, 4),  # A GEMV has no tiles.
         ("chip { kernel_time = 2 us, kernel_growth = 0.5 }", {"rows": 16.0}, 4 + 3 * 2),
         ("chip { kernel_time = 2 us, kernel_growth = 0.5 }", NORM | {"rows": 48.0}, 4 + 3 * 2 * 1.25),

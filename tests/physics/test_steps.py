@@ -104,6 +104,13 @@ def test_a_pipeline_goes_at_the_pace_of_its_longest_stage(toy):
     assert toy("shard { pipeline = 3, tensor = 2 }").parts(**DECODE)["pipeline hop"] == approx(2 * 0.01)
 
 
+@pytest.mark.parametrize(("imbalance", "largest"), [(0, 4), (0.5, 6), (1, 8)])
+def test_the_largest_micro_batch_sets_the_pace(toy, imbalance, largest):
+    """Of eight sequences on two stages. Each reads 4 us of KV cache in each of ten layers."""
+    staged = toy(f"shard.pipeline = 2, engine.micro_batch_imbalance = {imbalance}")
+    assert staged.parts(sequences=8, context=1000)["decode attention"] == approx(40 * largest)
+
+
 def test_attention_ranks_share_sequences_and_whole_prompts(toy):
     ranks = toy("shard.attention_data = 4")
     assert ranks.parts(sequences=8, context=1000)["decode attention"] == approx(80)
