@@ -10,13 +10,15 @@ from infer.dsl.fields import NumberField, block, quantity, text
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import Block, fields_of, kind
 
-_SLOWDOWN_SPREAD = 0.12
-"""The prior spread of log `slowdown`: about the catalogue's typical error on a whole series that it did not see."""
+_WIDEST_SPREAD = 0.8
+"""Engines differ by more in their stalls, but a single run's stall would then be charged to every other load."""
+_SETUP_SPREADS = {"slowdown": 0.08, "read_factor": 0.12, "stream_factor": 0.4}
+"""Published series differ more in how fast they read weights than in all of their times alike."""
 
-FACTOR_SPREADS = {"slowdown": _SLOWDOWN_SPREAD} | {
-    name: field.fit
+FACTOR_SPREADS = {
+    name: _SETUP_SPREADS.get(name) or min(field.fit or 0.0, _WIDEST_SPREAD)
     for name, field in fields_of(Engine).items()
-    if isinstance(field, NumberField) and field.fit and field.maximum == math.inf
+    if isinstance(field, NumberField) and (name in _SETUP_SPREADS or (field.fit and field.maximum == math.inf))
 }
 """The engine's fields that a setup may scale, each with the prior spread of the factor's logarithm."""
 
