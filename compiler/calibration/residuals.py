@@ -12,7 +12,7 @@ from infer.compiler.calibration.predictor import COLUMNS, Array
 from infer.compiler.intervals.coverage import REGIMES, SIBLING_CHIP, SIBLING_TTFT
 from infer.compiler.intervals.widths import FIRST_TOKEN, SOURCES, STEADIER, WIDENINGS, Width, Widths
 
-_TAIL, _SMALLEST_TAIL = 0.1, 0.07
+_TAIL, _SMALLEST_TAIL = 0.1, 0.08
 _POOLED_SERIES = 6
 """An engine's or a chip's own residuals count as much as everyone's once they span this many series."""
 _NARROWEST_STEP = 0.03
@@ -29,7 +29,7 @@ _PRIOR_RUNS, _WITHIN_A_SERIES = 3, 0.65
 """A user's runs weigh against this many of the catalogue's, whose scatter within a series is this share of all."""
 _UNSURE_OF_CORRECTION = 0.4
 """One run does not tell which costs its error lies in, so at other loads this share of the correction is in doubt."""
-_UNSEEN_SERIES = {"step_widening": 4, "ttft_widening": 1}
+_UNSEEN_SERIES = {"step_widening": 8, "ttft_widening": 1}
 """A family with n series has its variance raised by this over n, since its next series is less like those few.
 
 TTFT needs less, as its percentiles are already taken further out.

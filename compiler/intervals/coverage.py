@@ -12,7 +12,7 @@ REGIMES = ("disaggregated", "speculative", "static", "moe", "open_loop", "dense"
 """A deployment belongs to the first that describes it. Errors fall roughly in this order."""
 
 # Judged half-widths, in the logarithm of a step time, of what has no runs. They add to measured ones in quadrature.
-SIBLING_CHIP, SIBLING_TTFT = 0.07, 0.45
+SIBLING_CHIP, SIBLING_TTFT = 0.07, 0.3
 """A chip of a measured family: about what left-out chips' errors exceed left-out models' by, in steps and in TTFT."""
 _NEW_PAIRING = 0.12
 """An engine on a family of chips, or in a regime, where only other engines have runs."""

@@ -46,7 +46,7 @@ def test_a_chip_without_runs_of_its_own_adds_to_the_doubt_of_steps_and_of_ttft(c
     results = compiled(certain)
     assert step_width(results) == approx(0.07)
     late = results.intervals["it"]["ttft"][1] / results.deployments["it"]["ttft"]
-    assert math.log(late) == approx(math.hypot(math.log(3), 0.45, 0.07), abs=0.004)  # Some of a TTFT is no step.
+    assert math.log(late) == approx(math.hypot(math.log(3), 0.3, 0.07), abs=0.004)  # Some of a TTFT is no step.
 
 
 def test_a_typical_acceptance_widens_the_interval(compiled):
