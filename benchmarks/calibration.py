@@ -1,6 +1,6 @@
 """How well a few runs of a series predict the rest of it, through the file that `infer calibrate` writes.
 
-    python benchmarks/calibration.py RUNS.csv... --configs FOLDER [--series 30] [--runs 5]
+    python benchmarks/calibration.py RUNS.csv... --configs FOLDER [--series 100] [--runs 5]
 
 A series is one source's runs of one model, chip, engine and format, at any layout and load. It takes a seeded sample
 of the series that have at least 12 runs, and that many runs of each at random.
@@ -49,7 +49,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--configs", action="append", type=Path)
-    parser.add_argument("--series", type=int, default=30)
+    parser.add_argument("--series", type=int, default=100)
     parser.add_argument("--runs", type=int, default=5)
     arguments = parser.parse_args()
 

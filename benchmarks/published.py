@@ -100,6 +100,8 @@ def racks():
     print("DeepSeek-R1 at 125 tok/s a user, GB200's throughput a chip over B200's: published, predicted, error")
     found = infer.loads(RACKS).compile(only="best").tables["best"].rows
     report("separate pools, MTP", found[1]["chip_throughput"] / found[0]["chip_throughput"], 4.4)
+    # Its best published run of a B200 near that speed, with these lengths and formats, had 126 tok/s.
+    report("the B200 alone, in tokens a second", found[0]["chip_throughput"], 449)
 
 
 def eagle():

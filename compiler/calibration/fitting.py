@@ -34,14 +34,14 @@ NOISE = {"tpot": 0.025, "throughput": 0.025, "ttft": 0.1, "ttft_p99": 0.3, "tpot
 _OWN_NOISE = {"tpot": 0.04, "throughput": 0.04, "ttft": 0.08, "ttft_p99": 0.2}
 """One user's runs share a client and a warm-up, which is where published TTFTs differ most. They are too few to
 outvote a narrow loss on steps."""
-_VOLATILE_NOISE = 0.1
+_VOLATILE_NOISE = 0.07
 """In the catalogue's fit, the scale for the TPOT and throughput of a run that `is_volatile`.
 
 With the narrow loss such series fall into a fast group and outliers, and the fit follows the fast group alone.
 """
 WILD = 8
 """The loss levels off at this many times `NOISE`."""
-SERIES_WORTH = 4
+SERIES_WORTH = 3
 """Errors in a series are correlated, so weights fall with the square root of its length beyond this."""
 OUTLIER = 3.0
 """A run whose TPOT or throughput is off by this factor, after any convex rounds, has no say in any metric."""
