@@ -32,6 +32,9 @@ class Engine(StartUpRules, MemoryRules, LayerCosts):
     activation_copies: Number = quantity("", "Hidden vectors kept for each token of a step.", default=12)
     logit_copies: Number = quantity("", "Rows of 32-bit logits kept for each sequence of a batch.", default=7)
     reserves_output: Number = flag("Admit a request only when the KV cache has room for its whole output.")
+    output_reserve: Number = share(
+        "Without `reserves_output`, admission keeps room for this share of what is left of each reply.", default=0
+    )
     reserves_windows: Number = flag("Sliding-window layers keep KV cache for the full length.")
     mixes_prefill: Number = flag(
         "Chunked prefill shares steps with decoding. Otherwise prefills go first.", default=True
@@ -152,6 +155,11 @@ class Engine(StartUpRules, MemoryRules, LayerCosts):
         default=0.1,
         fit=1.3,
     )
+
+    @property
+    def reserved_share(self) -> Number:
+        """The share of what is left of each reply for which admission keeps room in the KV cache."""
+        return jnp.maximum(self.reserves_output, self.output_reserve)
 
     def handling(self, prompt: Number) -> Number:
         """What a request with a prompt of that length takes before it reaches the scheduler."""

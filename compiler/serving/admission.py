@@ -1,5 +1,7 @@
 """How many sequences a replica runs: the least of its load, `max_num_seqs` and what its KV cache holds."""
 
+import math
+
 import attrs
 
 from infer.compiler.ir.added_fields import added_field
@@ -26,6 +28,8 @@ class Admission:
     limits: tuple[Limit, ...]
     """Those of the layout, the memory and the batch. The core enforces the first two on a service's replica anyway."""
     shared: SharedPrefixes | None = None
+    room: Number = math.inf
+    """The mean sequences that the KV cache holds, ignoring `cap`."""
 
     @property
     def running(self) -> Number:
@@ -55,7 +59,7 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
     clients = jnp.maximum(workload.concurrency / pool.shard.replicas, 1.0)
 
     # A paged KV cache grows on demand, so it holds half of each output on average. Long outputs stay longer.
-    output_share = (0.5 + 0.5 * engine.reserves_output) * workload.outputs.square
+    output_share = (0.5 + 0.5 * engine.reserved_share) * workload.outputs.square
     reserved = 1.0 if whole_batch else jnp.where(is_the_load, 1.0, output_share)
     held_length = loading.slot_length(pool, workload.input + reserved * workload.output, workload.longest)
     expected = jnp.where(is_closed, jnp.minimum(clients, cap), cap)
@@ -96,5 +100,6 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
         clients=jnp.where(is_closed, clients, slots),
         held_length=held_length,
         shared=workload.shared,
+        room=room,
         limits=(*replica.limits_for(workload.longest), *of_batch),
     )

@@ -60,6 +60,8 @@ class Machine:
     hold_steps: float = 0.0
     mixes_prefill: bool
     reserves_output: bool
+    output_reserve: float = 0.0
+    """Otherwise admission keeps room for this share of what is left of each reply."""
     cache_room: float
     """The KV cache's capacity on one chip, in bytes."""
     cache_bytes: Callable[[float], float]

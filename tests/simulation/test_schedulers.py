@@ -193,6 +193,13 @@ def test_a_preempted_request_is_not_admitted_again_before_the_others_have_steppe
     assert (second.preemptions, second.end) == (1, pytest.approx(first.end + 0.02 + 0.99))
 
 
+@pytest.mark.parametrize(("cache_room", "waits"), [(279, True), (281, False)])
+def test_a_reserve_keeps_room_for_its_share_of_both_replies(cache_room, waits):
+    """Each claims its 100 tokens of prompt, and 40 of its reply's 100."""
+    first, second = served(timed((0, 100, 100), (0, 100, 100)), cache_room=cache_room, output_reserve=0.4)
+    assert second.first_token == pytest.approx(first.end + 0.02 if waits else first.first_token)
+
+
 def test_an_engine_that_reserves_queues_instead():
     first, second = served(timed((0, 100, 100), (0, 100, 100)), cache_room=251, reserves_output=True)
     assert (second.preemptions, second.first_token) == (0, pytest.approx(first.end + 0.02))
@@ -241,6 +248,7 @@ def test_a_scheduler_that_loses_requests_is_an_error():
             "chunk": st.sampled_from([16, 1000]),
             "mixes_prefill": st.booleans(),
             "reserves_output": st.booleans(),
+            "output_reserve": st.sampled_from([0.0, 0.4]),
             "cache_room": st.sampled_from([300.0, 700.0, 1e9]),
             "batch": st.integers(1, 12),
         }

@@ -91,7 +91,7 @@ class Scheduler:
             return 0
         if (first := self._waiting.first).position == first.prompt:
             return 0
-        free = min(self._max_num_seqs - running.admitted, running.room_for(running.kv_bytes(first)))
+        free = min(self._max_num_seqs - running.admitted, running.room_for(running.claim(first)))
         return free and self._delay.steps_left(running.step, min(len(self._waiting), free), self.load)
 
     def _until_woken(self, event: simpy.Event) -> Process:
@@ -195,7 +195,7 @@ class Scheduler:
         if running and running.step == self._preempted_in:  # The room that was made is for this step.
             return None
         sequence = self._waiting.first
-        need, slots = running.kv_bytes(sequence), self._max_num_seqs / len(running.ranks)
+        need, slots = running.claim(sequence), self._max_num_seqs / len(running.ranks)
         # Engines take idle ranks in turn. Always taking the first would let conversations find their caches by mistake.
         first = hash((sequence.request.number,)) if sequence.request.segments else 0
         choices = [
@@ -210,7 +210,7 @@ class Scheduler:
             return None
         self._waiting.take()
         sequence.rank = min(choices)[-1]
-        running.admit(sequence, need)
+        running.admit(sequence)
         return sequence
 
     def _make_room(self) -> float:

@@ -19,6 +19,8 @@ class Rank:
     context_growth: float = 0.0
     cache: float = 0.0
     cache_growth: float = 0.0
+    to_grow: float = 0.0
+    """The bytes that its replies still lack. It falls by `cache_growth` a step."""
 
 
 @attrs.frozen
@@ -36,6 +38,7 @@ class RunningBatch:
         self.step = 0
         self._decodes: dict[Sequence, _Decode] = {}
         self._allocated: dict[Sequence, float] = {}
+        self._lacking: dict[Sequence, float] = {}
         self._ends: list[tuple[int, int, int, Sequence, _Decode]] = []
         self._started = 0
 
@@ -56,30 +59,35 @@ class RunningBatch:
         """The part of its `kv_bytes` that a rank's running sequences hold already."""
         return self._caches[rank].shared(sequence.request.segments) if self._caches else 0.0
 
+    def claim(self, sequence: Sequence) -> float:
+        """The room that its admission asks for: its `kv_bytes`, and a reserve for its reply."""
+        need, reserve = self.kv_bytes(sequence), self.machine.output_reserve
+        return need + reserve * (self._final_bytes(sequence) - need) if reserve else need
+
     def has_room(self, rank: Rank, need: float) -> bool:
         """Whether `need` more bytes fit after the next step. A sole request always fits: longer ones are refused."""
-        return rank.cache + rank.cache_growth * (self.step + 1) + need <= self.machine.cache_room or not rank.admitted
+        return need <= self._unclaimed(rank) or not rank.admitted
 
     def room_for(self, need: float) -> int:
         """How many more sequences of `need` bytes the ranks hold."""
-        used = (rank.cache + rank.cache_growth * (self.step + 1) for rank in self.ranks)
-        return int(sum(max(self.machine.cache_room - size, 0.0) // max(need, 1.0) for size in used))
+        return int(sum(max(self._unclaimed(rank), 0.0) // max(need, 1.0) for rank in self.ranks))
 
-    def admit(self, sequence: Sequence, need: float) -> None:
-        rank = self.ranks[sequence.rank]
+    def admit(self, sequence: Sequence) -> None:
+        rank, need = self.ranks[sequence.rank], self.kv_bytes(sequence)
         if self._caches:
             self._evict(sequence.rank)
             rank.cache -= self.shared(sequence, sequence.rank)
             sequence.reuse(self._caches[sequence.rank])
         rank.admitted += 1
         rank.cache += need
-        self._allocated[sequence] = need
+        self._allocated[sequence], self._lacking[sequence] = need, max(self._final_bytes(sequence) - need, 0.0)
+        rank.to_grow += self._lacking[sequence]
 
     def start(self, sequence: Sequence) -> None:
         """Start to decode a sequence that is prefilled and has steps left."""
         request = sequence.request
-        left, length = request.steps - request.stepped, request.input + request.output
-        growth = max(self.machine.cache_bytes(length) - self._allocated[sequence], 0.0) / left
+        left = request.steps - request.stepped
+        growth = self._lacking[sequence] / left
         decode = self._decodes[sequence] = _Decode(self.step, (request.output - 1) / request.steps, growth)
         self._count(sequence, decode, 1)
         self._started += 1
@@ -96,6 +104,7 @@ class RunningBatch:
         if self._caches:
             rank.cache += self._caches[sequence.rank].release(request.segments, sequence.position)
         rank.cache -= self._allocated.pop(sequence)
+        rank.to_grow -= self._lacking.pop(sequence)
         rank.admitted -= 1
         if not rank.admitted:
             self.ranks[sequence.rank] = Rank()  # Without the rounding errors of its sums.
@@ -127,6 +136,14 @@ class RunningBatch:
         fullest = max([rank.context + rank.context_growth * middle for rank in self.ranks])
         return fullest / max(len(self._decodes) / len(self.ranks), 1.0)
 
+    def _final_bytes(self, sequence: Sequence) -> float:
+        return self.machine.cache_bytes(sequence.request.input + sequence.request.output)
+
+    def _unclaimed(self, rank: Rank) -> float:
+        """The KV cache that is neither used nor reserved after the next step."""
+        grown = rank.cache_growth * (self.step + 1)
+        return self.machine.cache_room - rank.cache - grown - self.machine.output_reserve * (rank.to_grow - grown)
+
     def _evict(self, index: int) -> None:
         """Running sequences only grow between releases, so it is enough to evict before a release or a lookup."""
         rank = self.ranks[index]
@@ -137,4 +154,5 @@ class RunningBatch:
         rank.context += sign * (sequence.prompt + 1 - decode.gain * decode.first_step)
         rank.context_growth += sign * decode.gain
         rank.cache -= sign * decode.growth * decode.first_step
+        rank.to_grow += sign * decode.growth * decode.first_step
         rank.cache_growth += sign * decode.growth
