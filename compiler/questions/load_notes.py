@@ -1,4 +1,4 @@
-"""Warnings about loads that have a congested steady state too, or that the queueing formulas often get wrong."""
+"""Warnings about loads that preempt, have a congested steady state too, or that the formulas often get wrong."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,6 +17,8 @@ _MOST_ROWS = 2000
 _STALLED, _DELAYED, _FULL = 1.25, 2.5, 0.9
 """The factors on a decode step and on a reply's steps from which the formulas often stray, below that `utilization`
 of a closed load. docs/simulation.md has the figures."""
+_PREEMPTED = 0.15
+"""The share of a reply's time from which preemption is worth a note."""
 
 
 def load_notes(results: Iterable[tuple[str, Evaluated]]) -> Iterator[str]:
@@ -26,14 +28,20 @@ def load_notes(results: Iterable[tuple[str, Evaluated]]) -> Iterator[str]:
         named.setdefault(name, []).append(result)
     for name, own in named.items():
         subject = "It" if sum(result.fits.sum() for result in own) == 1 else "At some points it"
-        if (load := max(map(_congested_load, own))) > 1:
+        if (load := _highest(own, "congested_load")) > 1:
             yield (
                 f"{name}: {subject} keeps up only while it has free slots. Once a burst takes them all, requests are "
                 "preempted or cannot choose their DP attention rank, the load is "
                 f"{'up to ' * (subject != 'It')}{load:.0%} of what it finishes, and it stays behind for good. "
                 "Limit admission in front of it, or add replicas."
             )
-        if any(map(_is_hard_to_estimate, own)):
+        if (share := _highest(own, "preempted_share")) > _PREEMPTED:
+            yield (
+                f"{name}: {subject} is short of KV cache, and requests are preempted and computed again for "
+                f"{'up to ' * (subject != 'It')}{share:.0%} of a reply's time. Lower `serve.batch` until the replies "
+                "fit, or check the estimate with `infer simulate`."
+            )
+        elif any(map(_is_hard_to_estimate, own)):
             yield (
                 f"{name}: {subject} keeps requests waiting for most of their latency, behind prefills. The estimate of "
                 "`tpot` can then be far off: check it with `infer simulate`."
@@ -50,9 +58,10 @@ def sampled_loads(picked: Iterable[tuple[str, Node]], tables: Sequence[Question]
     return zip((name for name, _ in named), evaluate_all([points for _, points in named]), strict=True)
 
 
-def _congested_load(result: Evaluated) -> float:
-    has_one = "congested_load" in result.outputs.metrics
-    return float(result.raw("congested_load")[result.fits].max(initial=0.0)) if has_one else 0.0
+def _highest(results: Iterable[Evaluated], metric: str) -> float:
+    """Of a figure that only some policies give, over the points that fit."""
+    given = (result.raw(metric)[result.fits] for result in results if metric in result.outputs.metrics)
+    return max((float(values.max(initial=0.0)) for values in given), default=0.0)
 
 
 def _is_hard_to_estimate(result: Evaluated) -> bool:

@@ -1,13 +1,15 @@
 """Continuous batching under a closed load: each client sends its next request when it has its answer."""
 
+import functools
+
 from infer.plugin import Admission, Number, Service, Workload, jax, jnp
 from infer.plugins.policies.continuous.cycle import Cycle, cycle
-from infer.plugins.policies.continuous.preemption import with_preemptions
-from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, warmup
+from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, still_at_work, warmup
 from infer.plugins.policies.queueing.fixed_point import pick
+from infer.plugins.policies.queueing.kv_pressure import KVPressure
 from infer.plugins.policies.queueing.queues import root
 from infer.plugins.policies.queueing.steps import decode_step
-from infer.plugins.policies.queueing.tails import long_prompt_tail, slot_tail, stall_tail
+from infer.plugins.policies.queueing.tails import long_prompt_tail, pause_tail, slot_tail, stall_tail
 
 _ABSENT, _RETURNING = 0.66, 2.5
 """The steps that a client misses beyond `entry_steps`, and the rate at which it returns during prefills. Tuned."""
@@ -15,8 +17,10 @@ _RANDOM_BATCH, _RANDOM_DEVIATION = 32, 0.2
 """Prompts meet at random from this batch size, or this relative deviation of output lengths, on. Tuned."""
 _DECAY_IDLE, _DECAY_SATURATED = 2.5, 0.5
 """ln P(k prompts ahead) / P(k + 1 ahead), where prefills take none of a replica's time, and all of it. Tuned."""
-_LAST_ROUND = 0.74
+_LAST_ROUND = 0.3
 """The rounds' worth of stalls that scattered clients are spared at the end of a run. Tuned."""
+_DRAINED = 0.9
+"""The share that a draining batch saves of what its missing sequences would add to a step. Tuned."""
 _SHARED_STEP = 1 / 3
 """What a prompt that meets another loses besides that one's work, as a share of its own prefill time. Tuned."""
 _POISSON_FLOOR, _POISSON_SLOPE = 0.02, 3
@@ -26,37 +30,42 @@ _POISSON_FLOOR, _POISSON_SLOPE = 0.02, 3
 def closed_loop(admission: Admission, workload: Workload) -> Service:
     """Little's law for N clients on n slots: a client sends every max(P + overheads, P N / n), for a period P."""
     replica, pool, clients, running = admission.replica, admission.replica.pool, admission.clients, admission.running
-    # The second cycle has every slot taken, and gives the peak rate.
-    crowding = _crowding(admission, workload)
-    loads = jnp.stack([running, admission.slots]), jnp.stack([clients > running, True]), jnp.stack([crowding, 1.0])
-    cycles = jax.vmap(lambda *load: cycle(replica, workload, *load))(*loads)
-    own = with_preemptions(pick(cycles, 0), admission, workload, clients)
-    batches, first_round = clients / running, first_round_share(workload)
-
+    (present, sending), batches = still_at_work(workload, clients), clients / running
+    pressure = KVPressure.of(admission, workload, present)
+    batch = jnp.maximum(running * pressure.kept, 1.0)
+    # The second cycle has every slot taken without end, and gives the peak rate.
+    load = batch, clients > running, workload.rounds * batches, _crowding(admission, workload)
+    loads = (jnp.stack(pair) for pair in zip(load, (admission.slots, True, 0.0, 1.0), strict=True))
+    cycles = jax.vmap(functools.partial(cycle, replica, workload))(*loads)
+    own = pick(cycles, 0).with_recomputed(batch * pressure.recomputed)
     overheads = pool.engine.handling(workload.input) + own.residual_step
-    for_slot = jnp.maximum((batches - 1) * own.period - overheads, 0.0)
+
+    def for_slot(requests: Number) -> Number:
+        return jnp.maximum((requests / batch - 1) * own.period - overheads, 0.0)
+
     # A finite run warms up, and those in its last batch wait for a whole one, however few they are.
-    vacancy, cold = last_batch_vacancy(pool, workload, batches), warmup(pool, clients)
-    at_ends = cold + vacancy * (1 - vacancy) / 2 / batches * own.period - for_slot / 2 - own.residual_step
-    prefill = own.prefill + first_round * jnp.maximum(own.first_round_prefill - own.prefill, 0.0)
-    solo_decode = (workload.output - 1) * own.solo_step / pool.gain
-    prefill = jnp.minimum(prefill, jnp.maximum(own.period - solo_decode, own.prefill))
-    ttft = overheads + for_slot + first_round * at_ends + prefill
+    first_round, vacancy = first_round_share(workload), last_batch_vacancy(pool, workload, batches)
+    wait = for_slot(jnp.maximum(sending, running)) * (1 - first_round / 2)
+    wait += first_round * vacancy * (1 - vacancy) / 2 / batches * own.period
+    paused, cold = wait * pressure.paused_share(wait / own.period), warmup(pool, clients)
+    alone = (workload.output - 1) * own.solo_step / pool.gain
+    opening = first_round * (own.first_round_prefill - own.prefill)
+    opening = jnp.maximum(jnp.minimum(opening, own.period - alone - own.prefill), 0.0)
+    ttft = overheads + wait - paused + own.prefill + opening + first_round * (cold - own.residual_step)
 
     # Prefills that pass before a request's first token do not stall its later ones.
-    spared = jnp.clip(own.period - prefill - solo_decode, 0.0, (clients <= running) * own.residual_stall)
+    spared = jnp.clip(own.period - own.prefill - opening - alone, 0.0, (clients <= running) * own.residual_stall)
+    decoding = own.period - own.prefill - opening / batches - spared
+    decoding -= _spared_at_the_end(own, admission, workload, decoding, present)
     unstalled = own.decode.time.total / pool.gain
-    decoding = own.period - prefill - spared
-    # No prompts follow a finite run's last round, which spares its replies some of their stalls.
-    ending = _LAST_ROUND * first_round * own.scatter * (clients <= running)
-    decoding -= ending / (1 + ending) * jnp.maximum(decoding - solo_decode, 0.0)
-    tpot = jnp.where(workload.output > 1, decoding / jnp.maximum(workload.output - 1, 1e-9), unstalled)
+    tpot = jnp.where(workload.output > 1, (decoding + paused) / jnp.maximum(workload.output - 1, 1e-9), unstalled)
     stalled = jnp.clip(1 - unstalled / tpot, 0.0, 1.0)
 
     all_clients = jnp.where(workload.concurrency > 0, workload.concurrency, pool.shard.replicas * clients)
-    at_ramps = first_round * (own.ramps + vacancy * solo_decode + cold)
-    rate = all_clients / (own.period - spared + overheads + for_slot + at_ramps)
+    at_ramps = first_round * (own.ramps + vacancy * alone + cold)
+    rate = all_clients / (own.period - spared + overheads + for_slot(clients) + at_ramps)
     ttft_p99 = ttft + _ttft_tail(own, workload, running, batches - 1, stalled)
+    tails = _tpot_tail(workload, running, stalled), pause_tail(paused / (own.period + paused))
     return Service(
         replica=replica,
         step=decode_step(workload, running),
@@ -66,12 +75,24 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
         ttft=ttft,
         tpot=tpot,
         ttft_p99=jnp.maximum(ttft_p99, _first_round_p99(own, admission, workload)),
-        tpot_p99=tpot * (1 + _tpot_tail(workload, running, stalled)),
+        tpot_p99=tpot * (1 + root(sum(tail**2 for tail in tails))),
         request_rate=rate,
         peak_rate=jnp.maximum(pool.shard.replicas * admission.slots / cycles.period[1], rate),  # type: ignore[index]
         prefill_share=own.prefill_time / own.period,
         limits=admission.limits,
+        extra={"preempted_share": (paused + batch * pressure.recomputed * own.prompt_work) / (own.period + paused)},
     )
+
+
+def _spared_at_the_end(
+    own: Cycle, admission: Admission, workload: Workload, decoding: Number, present: Number
+) -> Number:
+    """What a finite run takes off a reply's time: no prompts follow its last round, and its batch then drains."""
+    steps, running = (workload.output - 1) / admission.replica.pool.gain, admission.running
+    first_round, step = first_round_share(workload), own.decode.time.total
+    stalls = _LAST_ROUND * first_round * (1 - first_round) * own.scatter * jnp.maximum(decoding - steps * step, 0.0)
+    gone = jnp.maximum(running - present, 0.0) / jnp.maximum(running - 1, 1e-9)
+    return stalls + _DRAINED * gone * steps * jnp.maximum(step - own.solo_step, 0.0)
 
 
 def _crowding(admission: Admission, workload: Workload) -> Number:

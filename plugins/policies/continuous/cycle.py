@@ -41,13 +41,21 @@ class Cycle:
     ramps: Number
     """What a finite run loses while its batch fills and drains."""
 
+    def with_recomputed(self, prompts: Number) -> "Cycle":
+        """Where the batch computes that many preempted prompts again in a period."""
+        time = prompts * self.prompt_work
+        return attrs.evolve(self, period=self.period + time, prefill_time=self.prefill_time + time)
 
-def cycle(replica: Replica, workload: Workload, running: Number, is_queued: Number, crowding: Number) -> Cycle:
+
+def cycle(
+    replica: Replica, workload: Workload, running: Number, is_queued: Number, rounds: Number, crowding: Number
+) -> Cycle:
     """P = D t_decode + M t_mixed, where M of the cycle's steps carry a prefill.
 
+    `rounds` is the requests that a slot serves, and 0 without end.
     `crowding` is 1 where a prompt must go to the DP attention rank with a free slot, and 0 where it takes the idlest.
     """
-    count = StepCount(replica, workload, running, is_queued)
+    count = StepCount(replica, workload, running, is_queued, rounds)
     sharing, steps = Sharing(count, crowding), count.mixed
     mean, own, first = sharing.steps_to_price()
     plain = (decode_step(workload, sequences) for sequences in (running, 1.0))
@@ -66,7 +74,12 @@ def cycle(replica: Replica, workload: Workload, running: Number, is_queued: Numb
     period = decode_only * decode_time + mixed_steps * mixed_time
     prefill = (steps.chunks + jnp.maximum(queued, backlog)) * own_time + steps.lag(own, own_cost, followed, decode_time)
     first_followed = 1 - steps.chunks / sharing.first_round_steps
-    first_time = (sharing.first_round_steps + steps.chunks) / 2 * duration(first, first_cost, first_followed)
+    first_step = duration(first, first_cost, first_followed)
+    first_time = (sharing.first_round_steps + steps.chunks) / 2 * first_step
+    # The first round's prompts all come at once, however the later ones scatter.
+    first_period = sharing.first_round_steps * first_step + count.decode_steps * decode_time
+    saved = (rounds > 0) * jnp.maximum(1 - first_period / period, 0.0) / jnp.maximum(rounds, 1.0)
+    prefill, period = prefill * (1 - saved), period * (1 - saved)
     added_work = jnp.maximum(device_time(own_cost) - count.mixes * device_time(decode), 0.0)
     return Cycle(
         decode=decode,

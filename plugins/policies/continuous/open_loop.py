@@ -13,7 +13,7 @@ from infer.plugins.policies.continuous.open_steps import Steps, Stream
 from infer.plugins.policies.continuous.open_tpot import request_itl, with_tail
 from infer.plugins.policies.continuous.open_ttft import Reorder, slot_wait, until_first_token
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, larger, pick
-from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, overload
+from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, overload, scaled
 from infer.plugins.policies.queueing.steps import decode_step
 
 _LEAPS = (2.8, 1.8, 1.4, 1.2, 1.1)
@@ -27,10 +27,11 @@ def open_loop(admission: Admission, workload: Workload, offered: Number, reorder
     stream, pool = Stream(admission, workload, offered), admission.replica.pool
     near, itl, batch = _steady_state(stream)
     steps, peak = near.at(batch), pool.shard.replicas * stream.peak
-    for_slot = slot_wait(stream, steps)
+    for_slot, paused = slot_wait(stream, steps)
     ttft = Delay(pool.engine.handling(workload.input)) + for_slot + until_first_token(stream, steps, reordered)
     pace = with_tail(stream, steps, itl, batch)
     running = jnp.minimum(stream.rate * (stream.decode_steps * pace.mean + steps.own_time), admission.slots)
+    pace += scaled(paused, 1 / jnp.maximum(stream.decode_steps, 1.0))
     congested = pool.shard.replicas * stream.congested
     capacity = peak + (congested - peak) * jnp.clip((batch / admission.slots - _ROOMY) / (_CROWDED - _ROOMY), 0.0, 1.0)
     return Service(

@@ -6,9 +6,9 @@ import attrs
 
 from infer.plugin import Admission, Cost, Number, Workload, as_tree, jax, jnp
 from infer.plugins.policies.continuous.cycle import cycle
-from infer.plugins.policies.continuous.preemption import with_preemptions
 from infer.plugins.policies.continuous.step_mix import StepMix
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, pick
+from infer.plugins.policies.queueing.kv_pressure import KVPressure
 from infer.plugins.policies.queueing.queues import MAX_LOAD, all_busy, gap_variance, pooled, root
 
 _EVENING = 0.5
@@ -27,10 +27,11 @@ class Stream:
         self.pooled = pooled(workload, replicas, 1.0)
         self.gaps = gap_variance(workload, replicas) * (1 - _EVENING * (1 - 1 / self.pooled))
         # The most that a replica finishes is what an endless queue of clients gets from it.
-        full = functools.partial(cycle, admission.replica, workload, admission.slots, True)
+        full = functools.partial(cycle, admission.replica, workload, admission.slots, True, 0.0)
         cycles = jax.vmap(full)(jnp.asarray([1.0, 0.0]))
         crowded, uncrowded = pick(cycles, 0), pick(cycles, 1)
-        self.saturated = with_preemptions(crowded, admission, workload, admission.cap)
+        self.pressure = KVPressure.of(admission, workload, admission.cap)
+        self.saturated = crowded.with_recomputed(admission.slots * self.pressure.recomputed)
         self.congested = admission.slots / self.saturated.period
         # With free slots none is preempted and a prompt can choose its rank, for as long as no burst takes them all.
         calm = (_CALM_SHARE - _CALM_DEVIATIONS / jnp.sqrt(admission.slots)) * admission.slots / uncrowded.period

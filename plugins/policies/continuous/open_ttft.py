@@ -26,17 +26,13 @@ _STEP_P99 = 4.0
 """At a full load, the p99 of a mixed step lies this many standard deviations above the mean. Tuned."""
 
 
-def slot_wait(stream: Stream, steps: Steps) -> Delay:
-    admission, workload = stream.admission, stream.workload
+def slot_wait(stream: Stream, steps: Steps) -> tuple[Delay, Delay]:
+    """Before the first token, and after it while preempted."""
     elasticity = jnp.clip(stream.decode_steps * steps.decode(0.0) / stream.saturated.period, 0.0, 1.0)
-    # Where the KV cache sets the slots, a long prompt takes several.
-    filled = jnp.minimum(admission.slots / admission.replica.room_for(admission.held_length), 1.0)
-    sizes = 1 + filled**4 * (workload.prompts.square - 1) * (workload.input / admission.held_length) ** 2
     # A prompt's work comes first and holds up the whole batch, which then varies more than in processor sharing.
     peakedness = (1 - stalling_load(stream, steps)) ** -_FRONT_LOADING / jnp.maximum(stream.gaps, 1.0) ** _BURST_RELIEF
-    square = workload.outputs.square * sizes
-    slots, rate, peak = (stream.pooled * each for each in (admission.slots, stream.rate, stream.peak))
-    return queue_wait(slots, rate, peak, square, elasticity, stream.gaps, peakedness)
+    slots, rate, peak = (stream.pooled * each for each in (stream.admission.slots, stream.rate, stream.peak))
+    return stream.pressure.open_wait(slots, rate, peak, elasticity, stream.gaps, peakedness)
 
 
 def backlog(stream: Stream, steps: Steps, reordered: Reorder) -> Delay:

@@ -4,8 +4,8 @@ import attrs
 
 from infer.plugin import Number, jnp
 from infer.plugins.policies.continuous.mixed_steps import Hold, MixedStep
+from infer.plugins.policies.continuous.prefill_run import PrefillRun
 from infer.plugins.policies.continuous.step_count import StepCount
-from infer.plugins.policies.queueing.queues import busy_period
 
 _CAPTURE, _CAPTURE_POWER, _RECAPTURE = 0.55, 1.24, 0.53
 """The constants of `Sharing.bunching`. Tuned."""
@@ -13,12 +13,8 @@ _MEETING_AGAIN = 0.82
 """Clients that stay close meet one another's prefills this much more often than at random. Tuned."""
 _EARLY, _EARLY_HANDLING = 0.92, 0.33
 """The weights of a client's missed steps and of its handling in the share of a bunch that meets no prefill. Tuned."""
-_OVERFLOW = 1.76
-"""A group that overflows a step grows by this many times the prompts that find room in its steps. Tuned."""
 _WAITING = 0.42
 """A prompt waits for this share of the steps that its group takes beyond its own. Tuned."""
-_CHAINED = 0.59
-"""Prefills of several steps chain a bunch together over at least this share of its `arrival_steps`. Tuned."""
 _HOLD_REACH = 0.85
 """A hold ends when no sequence runs any more: after this share of the window. Tuned."""
 _LAST_STEP, _LAST_STEP_QUEUED = 0.71, 0.55
@@ -37,33 +33,16 @@ class Sharing:
         # Where prefills go first, no request finishes during one, so it counts as one step of the window.
         span = 1 + count.mixes * (mixed.chunks - 1)
         window = count.window - mixed.chunks + span
-        (by_chance, met), rate = count.sharing_a_step(span / window), (n - 1) / window
+        (by_chance, met), (hold, held) = count.sharing_a_step(span / window), self._hold(window)
+        self._run = PrefillRun.of(count, window, held, by_chance, crowding)
 
-        hold, held = self._hold(window)
-        # Those that are already on their way join a prefill of several steps too.
-        on_their_way = count.absent + (1 - count.scatter) * count.pool.engine.arrival_steps
-        late = (1 - count.mixes) * jnp.minimum(mixed.chunks - 1, on_their_way)
-        together, with_one = count.sharing_a_step(1 / window)
-        self._group = jnp.minimum(jnp.maximum(held, together) + rate * late, n)
-        self._crowding = crowding * (1 - jnp.maximum(by_chance, self._group) / n)
-        joining, staggered = count.mixes * rate + 1e-9, -late * jnp.expm1(-rate)
-        in_bunch = (1 - count.scatter) * count.pool.engine.arrival_steps * (1 - 1 / n)
-        staggered = jnp.maximum(staggered, _CHAINED * jnp.minimum(late, 1.0) * in_bunch)
-        extended = busy_period(joining, mixed.chunks) - mixed.chunks
-        uneven = jnp.where(together < n * (1 - 1e-6), together * (with_one - together), 0.0)  # All n are always n.
-        steps = mixed.steps_of(self._group, uneven, self._crowding)
-        steps = jnp.maximum(steps, mixed.chunks + staggered) + extended
-        # The further steps of a group that overflows have room for about half of those on their way.
-        later = (1 - count.mixes) * jnp.minimum(steps - mixed.chunks - staggered, on_their_way - late) / 2
-        aligned = jnp.clip((self._group + joining * (steps - 1) + rate * later) * mixed.chunks / steps, 1.0, n)
-
-        self._paused_for = jnp.minimum(self._group + _OVERFLOW * rate * later, n)
-        self.prefilling = jnp.maximum(count.mixes * by_chance, aligned)  # The requests in the mean mixed step.
+        self.prefilling = jnp.maximum(
+            count.mixes * by_chance, self._run.prefilling
+        )  # The requests in the mean mixed step.
         self._variance = by_chance * (met - by_chance) * jnp.minimum(self.prefilling / by_chance, 1.0) ** 2
-        self.seen_on_arrival = jnp.maximum(met, aligned)  # Those in a new request's step, with itself.
+        self.seen_on_arrival = jnp.maximum(met, self._run.prefilling)  # Those in a new request's step, with itself.
         self.held_steps = hold.steps * jnp.maximum(1 - (by_chance - 1) / (hold.joined + 1e-9), 0.0)
         self.mixed_steps = n / mixed.prompts(self.prefilling)  # M
-        self._run = jnp.minimum(steps, self.mixed_steps)
         self.followed = jnp.minimum(self.mixed_steps / count.window, 1.0) * (1 - self.prefilling / n)
         away = count.scatter * (count.absent + self.held_steps)
         self.decoding = n - (n - 1) * away / (count.decode_steps + away + 1e-9)  # The mean decode step's batch.
@@ -87,7 +66,7 @@ class Sharing:
         """The mean mixed step, a new request's, and the first round's."""
         count, mixed = self.count, self.count.mixed
         decodes = count.piggybacked_decodes(self.prefilling + count.n - self.decoding)
-        together = self._variance, self._run, self._group, self._crowding
+        together = self._variance, jnp.minimum(self._run.steps, self.mixed_steps), self._run.group, self._run.crowding
         mean, own = (mixed.holding(decodes, n, *together) for n in (self.prefilling, self.seen_on_arrival))
         run = jnp.minimum(self.first_round_steps, mixed.chunks + count.pool.engine.arrival_steps)
         # While the first round is prefilled, half of it decodes on average, with no output in the KV cache yet.
@@ -107,7 +86,7 @@ class Sharing:
         # So do those of the decode steps that run before the first of them is back.
         in_a_row = jnp.maximum(jnp.minimum(count.absent, count.decode_steps), 1.0)
         paused = jnp.maximum(self.seen_on_arrival / full - chunks, (count.finishing / full - chunks) * in_a_row)
-        paused = jnp.maximum(jnp.maximum(paused / 2, _WAITING * (self._paused_for / full - chunks)), 0.0)
+        paused = jnp.maximum(jnp.maximum(paused / 2, _WAITING * (self._run.paused_for / full - chunks)), 0.0)
         backlog = count.steps - count.decode_steps - chunks - missed  # It moves on during the `missed` steps too.
         # Decode steps go on while the first of a bunch is handled, and those that finish in them catch up with it.
         caught_up = count.pool.engine.handling(count.workload.input) / decode_time - 1

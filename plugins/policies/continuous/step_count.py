@@ -15,7 +15,9 @@ _CLOSE = 0.44
 class StepCount:
     """The steps of a cycle, and the window of them in which requests arrive."""
 
-    def __init__(self, replica: Replica, workload: Workload, running: Number, is_queued: Number) -> None:
+    def __init__(
+        self, replica: Replica, workload: Workload, running: Number, is_queued: Number, rounds: Number
+    ) -> None:
         pool, self.mixed = replica.pool, MixedSteps(replica, workload, running, running - 1)
         self.pool, self.workload, self.n, self.mixes = pool, workload, running, pool.engine.mixes_prefill
         self.is_queued, chunks = is_queued, self.mixed.chunks  # c
@@ -27,15 +29,14 @@ class StepCount:
         self.steps = jnp.maximum(self.decode_steps + chunks, self.burst)  # S
 
         # Clients that start at once stay as bunched as the first round's prefills left them. Varied output lengths
-        # and speculative decoding move them apart as a random walk, and a waiting queue scatters them fully.
+        # and speculative decoding move them apart as a random walk. A queue only refills the slots as they come free.
         self.spread = jnp.sqrt(3 * (workload.outputs.square - 1) + 1e-18)  # Of uniform lengths with that variance.
-        self.rounds = jnp.maximum(workload.rounds, 1.0)
         speculation = jnp.maximum(pool.gain - 1, 0.0) / jnp.sqrt(self.decode_steps + 1)
         # So do holds, where the first of a few clients has begun to decode when the others come.
         held = pool.engine.rank_alignment * jnp.minimum(self.wanted, 1.0) * pool.engine.hold_steps / self.steps
         held *= _HELD_APART * jnp.minimum(pool.shard.attention_data / self.n, 1.0) / chunks
-        drift = jnp.minimum(self.spread * jnp.sqrt(2 * self.rounds) + speculation + held, 1.0)
-        self.scatter = jnp.where(jnp.logical_or(workload.rounds <= 0, is_queued), 1.0, drift)
+        drift = jnp.minimum(self.spread * jnp.sqrt(2 * jnp.maximum(rounds, 1.0)) + speculation + held, 1.0)
+        self.scatter = jnp.where(rounds <= 0, 1.0, drift)
         # The steps between a client's last token and its next prefill, without its handling.
         # With replies of one token, all clients finish in one step, and no other is under way.
         entry, others = pool.engine.entry_steps, jnp.minimum(self.n - 1, 1.0) * jnp.minimum(self.decode_steps, 1.0)

@@ -48,10 +48,15 @@ class PrefillPool:
         solo, full = replica.costs(*chunking.steps(workload))
         self.queue = PrefillQueue(chunking, solo.time.total, full.time.total, device_time(solo))
         self._workload, self._transfer, self.replicas = workload, transfer, replica.pool.shard.replicas
-        self._transfer_rate = transfer.links / transfer.send_time
+        self._pool, self._transfer_rate = replica.pool, transfer.links / transfer.send_time
         self.peak_rate = jnp.minimum(self.replicas * self.queue.peak_rate, self._transfer_rate)
         self.at_once = self.replicas * jnp.maximum(chunking.prompts_per_step, 1.0)
         """The most prompts that end in one step of every replica."""
+
+    def prompt_time_on(self, pool: Pool) -> Number:
+        """About what a prompt would take on a replica of another pool, by their peak arithmetic."""
+        own, other = (each.shard.replica_chips * each.chip.compute.bf16 for each in (self._pool, pool))
+        return own / other / self.queue.peak_rate
 
     def latency(self, rate: Number) -> Delay:
         """Until a KV cache is in the decode pool: M/G/c for a replica, prefill, M/G/c for a link, and transfer."""

@@ -6,20 +6,23 @@ import attrs
 
 from infer.plugin import Z_99, Admission, Cost, Number, Service, Workload, as_tree, jnp, solve
 from infer.plugins.policies.disaggregated.prefill_pool import PrefillPool
-from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, slowest_of
+from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, slowest_of, still_at_work
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, fixed_point, larger
+from infer.plugins.policies.queueing.kv_pressure import KVPressure
 from infer.plugins.policies.queueing.queues import (
     MAX_LOAD,
     Delay,
     gap_variance,
     overload,
-    queue_wait,
     relative_variance,
     root,
+    scaled,
 )
 from infer.plugins.policies.queueing.steps import decode_step
-from infer.plugins.policies.queueing.tails import Z_90, slot_tail
+from infer.plugins.policies.queueing.tails import Z_90, pause_tail, slot_tail
 
+_PIGGYBACKED = 0.62
+"""A prompt that joins a decode step adds this share of its time in the prefill pool. Tuned."""
 _IN_ROUNDS = 0.9
 """The share of the clients that send together in a run of `rounds`. Tuned."""
 _PARTING = 1.1
@@ -46,28 +49,60 @@ class RateMatching:
         )
         self._replicas, self._slots = self._pool.shard.replicas, self._pool.shard.replicas * admission.slots
         self._steps = jnp.maximum(workload.output - 1, 1e-3) / self._pool.gain
+        self._clients = jnp.where(workload.concurrency > 0, workload.concurrency, self._slots)
 
     def open_loop(self, offered: Number) -> Service:
         # The least loaded replica takes a request, so the replicas share what its prefill step adds to the batch.
         at_random, regularly = (others / self._replicas for others in self._prefill.leaving_together(offered))
         fullest, decode = self._steady_state(lambda *_: offered, 1 / self._replicas + at_random, 1 + regularly)
-        decode_peak, prefill_peak = self._slots / (self._steps * fullest.time), self._prefill.peak_rate
+        workload, pressure = self._workload, KVPressure.of(self._admission, self._workload, self._admission.cap)
+        period = self._steps * fullest.time + self._recomputing(pressure, self._admission.slots)
+        decode_peak, prefill_peak = self._slots / period, self._prefill.peak_rate
         rate = jnp.minimum(offered, MAX_LOAD * jnp.minimum(prefill_peak, decode_peak))
-        step_rate = rate / self._replicas * self._steps
+        step_rate, gaps = rate / self._replicas * self._steps, gap_variance(workload)
         running = jnp.minimum(step_rate * decode.step.time, self._admission.slots)
-        gaps = gap_variance(self._workload)
-        for_slot = queue_wait(self._slots, rate, decode_peak, self._workload.outputs.square, fullest.elasticity, gaps)
+        for_slot, paused = pressure.open_wait(self._slots, rate, decode_peak, fullest.elasticity, gaps)
         ttft = self._before_decode(rate, decode.step, running) + for_slot
         # The pool's sequences are a Poisson count, widened by bursts and by their slowing one another down.
-        gaps_seen = relative_variance(gaps, self._workload.outputs.square)
-        more = Z_99 * root(gaps_seen * running / self._replicas / (1 - decode.step.feedback(step_rate)))
+        gaps_seen = relative_variance(gaps, workload.outputs.square)
+        deviation = root(gaps_seen * running / self._replicas / (1 - decode.step.feedback(step_rate)))
+        batches = (jnp.minimum(decode.step.batch + z * deviation, self._admission.slots) for z in (Z_99, Z_90))
+        pace = Delay.of(decode.step.time, *map(decode.step, batches))
+        pace += scaled(paused, 1 / jnp.maximum(self._steps, 1.0))
         prefill_limit = overload(offered, prefill_peak, "add prefill replicas or speed up the KV transfer")
         limits = prefill_limit.about("prefill pool"), overload(offered, decode_peak)
-        return attrs.evolve(self._service(fullest, decode, running, ttft, more), limits=limits)
+        return attrs.evolve(self._service(decode, running, ttft, pace, offered, decode_peak), limits=limits)
 
     def closed_loop(self) -> Service:
+        workload, steps, clients = self._workload, self._steps, self._clients
+        fullest, decode = self._closed_state()
+        step, share = decode.step, first_round_share(workload)
+        before = self._before_decode(decode.rate * (clients - 1) / clients, step, step.batch - 1)
+        cycle, decoding = clients / decode.rate, steps * step.time
+        in_pool = jnp.maximum(cycle - before.mean, decoding)  # A request's time in the decode pool, with its wait.
+        present, sending = (count / clients for count in still_at_work(workload, clients))
+        requests = present * decode.rate * in_pool / self._replicas
+        pressure = KVPressure.of(self._admission, workload, requests)
+        recomputing = self._recomputing(pressure, step.batch)
+        lost = in_pool * ((1 / pressure.kept - 1) * step.elasticity + recomputing / decoding)
+        waiting, decoding = jnp.maximum(cycle + lost - decoding - recomputing, 0.0), decoding + recomputing
+        for_slot = jnp.maximum(in_pool + lost - decoding, 0.0)
+        spared = jnp.minimum((1 - sending) * (in_pool + lost), for_slot)
+        ttft, at_ends = self._first_token(decode, before, waiting - spared, decoding)
+        wait = (for_slot - spared) * (1 - share / 2)
+        paused = jnp.minimum(wait * pressure.paused_share(wait / decoding), jnp.maximum(ttft.mean - before.mean, 0.0))
+        rate = clients / (waiting + decoding + at_ends)
+        drained = step.slope * jnp.clip(step.batch - requests, 0.0, (1 - present) * step.batch)
+        itl = step.time - drained + (recomputing + paused) / jnp.maximum(steps, 1.0)
+        pace = Delay(itl, itl * pause_tail(paused / (decoding + paused)))
+        running, peak = decode.rate * steps * step.time / self._replicas, self._slots / (steps * fullest.time)
+        service = self._service(decode, running, Delay(ttft.mean - paused, ttft.excess + paused), pace, rate, peak)
+        extra = {"preempted_share": (paused + recomputing) / (paused + decoding)}
+        return attrs.evolve(service, peak_rate=jnp.maximum(service.peak_rate, rate), extra=extra)
+
+    def _closed_state(self) -> tuple[LinearizedStep, Decode]:
         workload, prefill, steps, slots = self._workload, self._prefill, self._steps, self._admission.slots
-        clients = jnp.where(workload.concurrency > 0, workload.concurrency, self._slots)
+        clients = self._clients
         others = (clients - 1) / clients  # The arrival theorem: a request queues only behind other clients' requests.
         most = jnp.clip(clients / self._replicas, 1.0, slots)
 
@@ -91,34 +126,35 @@ class RateMatching:
 
             return solve(too_fast, 1e-9, jnp.minimum(prefill.peak_rate, self._replicas * most / (steps * step(most))))
 
-        fullest, decode = self._steady_state(request_rate, own=0.0, fewest=fewest)
-        decoding, queued = steps * decode.step.time, jnp.maximum(clients / self._slots - 1, 0.0)
-        before = self._before_decode(decode.rate * others, decode.step, decode.step.batch - 1)
-        waiting = jnp.maximum(clients / decode.rate - decoding, 0.0)
+        return self._steady_state(request_rate, own=0.0, fewest=fewest)
+
+    def _first_token(self, decode: Decode, before: Delay, waiting: Number, decoding: Number) -> tuple[Delay, Number]:
+        """A closed load's TTFT from its steady mean `waiting`, and what a finite run's ends add to each round."""
+        workload, prefill, clients = self._workload, self._prefill, self._clients
+        alone, queued = self._before_decode(0.0, decode.step, 0.0).mean, jnp.maximum(clients / self._slots - 1, 0.0)
         # Only the other clients can be ahead of a request. That bounds the tail of an open queue, and so does their
         # number in prefill, which varies no more than a Poisson count of those who decode.
-        all_ahead = (clients - 1) / prefill.peak_rate
-        alone, varied = (
-            self._before_decode(0.0, decode.step, 0.0).mean,
-            workload.inputs.square * workload.outputs.square - 1,
-        )
+        varied = workload.inputs.square * workload.outputs.square - 1
         bound = Z_99 * root(decode.rate * (decoding + waiting * varied)) / prefill.peak_rate
         in_prefill = jnp.minimum(before.excess, bound + alone * (workload.inputs.p99 - 1))
         excess = root(in_prefill**2 + slot_tail(queued, self._slots, decoding, workload) ** 2)
 
         # A finite run begins with all prompts at once, and ends with the client whose outputs were the longest.
         share, cold, queue = first_round_share(workload), self._pool.engine.pool_warmup(clients), prefill.queue
+        all_ahead = (clients - 1) / prefill.peak_rate
         all_ahead += jnp.minimum(clients - 1, 1.0) * (queue.solo_time - 1 / queue.peak_rate)
         first = alone + jnp.maximum(all_ahead, queued * decoding) / 2  # The first round's mean, without the warm-up.
         mean, burst = waiting + share * (cold + first - waiting), jnp.maximum(first - waiting, 0.0)
         last_ahead = jnp.maximum((1 - 0.01 * workload.rounds) * all_ahead, jnp.ceil(queued) * decoding)
         first_round_p99 = (share > 0.01) * (cold + alone + last_ahead)
         idle_rounds = last_batch_vacancy(self._pool, workload, queued + 1)
-        idle_rounds += slowest_of(workload, clients, workload.outputs.square - 1)
-        rate = clients / (waiting + decoding + share * (cold + 2 * burst + idle_rounds * steps * decode.step(1.0)))
-        ttft = Delay(mean, jnp.maximum(jnp.maximum(waiting + excess, first_round_p99) - mean, 0.0))
-        service = self._service(fullest, decode, decode.rate * decoding / self._replicas, ttft, more=0.0)
-        return attrs.evolve(service, request_rate=rate, peak_rate=jnp.maximum(service.peak_rate, rate))
+        idle_rounds += slowest_of(workload, jnp.minimum(clients, self._slots), workload.outputs.square - 1)
+        at_ends = share * (cold + 2 * burst + idle_rounds * self._steps * decode.step(1.0))
+        return Delay(mean, jnp.maximum(jnp.maximum(waiting + excess, first_round_p99) - mean, 0.0)), at_ends
+
+    def _recomputing(self, pressure: KVPressure, batch: Number) -> Number:
+        """What a reply is stalled while its decode replica computes the prompts of preempted requests again."""
+        return _PIGGYBACKED * batch * pressure.recomputed * self._prefill.prompt_time_on(self._pool)
 
     def _steady_state(
         self, rate_at: Callable[[LinearizedStep, Number], Number], own: Number, fewest: Number = 1.0
@@ -149,23 +185,25 @@ class RateMatching:
         engine, in_progress = self._pool.engine, jnp.minimum(others, 1.0) * step.time
         return Delay(engine.handling(self._workload.input) + engine.entry_steps * in_progress, in_progress / 2)
 
-    def _service(self, fullest: LinearizedStep, decode: Decode, running: Number, ttft: Delay, more: Number) -> Service:
-        """The p99 batch has `more` sequences than the mean. The policy fills in `prefill_share` and the limits."""
-        admission, step = self._admission, decode.step
+    def _service(
+        self, decode: Decode, running: Number, ttft: Delay, pace: Delay, rate: Number, peak: Number
+    ) -> Service:
+        """`pace` is a reply's time from step to step. The policy fills in `prefill_share` and the limits."""
+        admission, gain = self._admission, self._pool.gain
         return Service(
             replica=admission.replica,
-            step=decode_step(self._workload, step.batch),
+            step=decode_step(self._workload, decode.step.batch),
             step_cost=decode.cost,
             running=running,
             memory=admission.memory(running),
             ttft=ttft.mean,
-            tpot=step.time / self._pool.gain,
+            tpot=pace.mean / gain,
             ttft_p99=ttft.p99,
-            tpot_p99=step(jnp.minimum(step.batch + more, admission.slots)) / self._pool.gain,
+            tpot_p99=pace.p99 / gain,
             ttft_p90=ttft.p90,
-            tpot_p90=step(jnp.minimum(step.batch + more * Z_90 / Z_99, admission.slots)) / self._pool.gain,
-            request_rate=decode.rate,
-            peak_rate=jnp.minimum(self._prefill.peak_rate, self._slots / (self._steps * fullest.time)),
+            tpot_p90=pace.p90 / gain,
+            request_rate=rate,
+            peak_rate=jnp.minimum(self._prefill.peak_rate, peak),
             prefill_share=0.0,
             limits=(),
         )

@@ -1,8 +1,16 @@
 """What a benchmark of `workload.rounds` requests for each client loses at its start and its end."""
 
+import math
+
 import attrs
 
 from infer.plugin import Number, Pool, Workload, jnp
+from infer.plugins.policies.queueing.queues import root
+
+_YOUNGER = 0.9
+"""In a short run the others also have less of their replies in the KV cache, which counts as fewer of them. Tuned."""
+_ON_SENDING = 0.38
+"""Requests are sent earlier in a run than their tokens come, and find this power of the tokens' share. Tuned."""
 
 
 def first_round_share(workload: Workload) -> Number:
@@ -30,3 +38,16 @@ def last_batch_vacancy(pool: Pool, workload: Workload, batches_per_round: Number
     batches = workload.rounds * batches_per_round
     mixing = jnp.minimum(3 * batches * (workload.outputs.square - 1), 1.0)  # b spread², for uniform lengths.
     return (1 - mixing) * (pool.decoder.site.rounding.up(batches) - batches)
+
+
+def still_at_work(workload: Workload, clients: Number) -> tuple[Number, Number]:
+    """The clients that a token finds, and those that a new request finds, since some are done sooner than others.
+
+    The share of the others is E[min(T, T')] / E[T] of two clients' totals: 1 less their Gini coefficient, which is
+    erf(sigma / 2) if they are log-normal.
+    """
+    first_round = first_round_share(workload)
+    sigma = root(jnp.log1p((workload.outputs.square - 1) * first_round))
+    younger = _YOUNGER * (1 - workload.input / workload.mean_context) * root(first_round)
+    share = (1 + (clients - 1) * (1 - jnp.tanh(sigma / math.sqrt(math.pi))) ** (1 + younger)) / clients
+    return clients * share, clients * share**_ON_SENDING

@@ -52,6 +52,10 @@ class Delay:
         return self.mean + self.excess_90
 
 
+def scaled(delay: Delay, factor: Number) -> Delay:
+    return Delay(factor * delay.mean, factor * delay.excess, factor * delay.excess_90)
+
+
 def root(value: Number) -> Number:
     """A square root with a finite gradient at zero."""
     return jnp.sqrt(jnp.maximum(value, 0.0) + 1e-24)

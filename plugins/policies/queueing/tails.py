@@ -5,6 +5,8 @@ from infer.plugins.policies.queueing.queues import root
 
 Z_90 = 1.282
 """The 90th percentile of the standard normal distribution."""
+_PAUSED = 1.4
+"""The p99 pause lies this many of those deviations above the mean. Tuned."""
 
 
 def p90_prompt(workload: Workload) -> Number:
@@ -35,6 +37,14 @@ def stall_tail(
     deviation = stalled * root(square / prefills)
     skew = jnp.minimum((Z_99**2 - 1) / 6 * stalled * square**2 / prefills, 2 * deviation)
     return z * root(deviation**2 + other_variance) + skew * (z**2 - 1) / (Z_99**2 - 1)
+
+
+def pause_tail(paused: Number) -> Number:
+    """p99 TPOT over mean TPOT, less one, where preemption pauses replies for that share of their time.
+
+    A short mean pause falls on few requests, so it goes with the deviation of a Bernoulli variable.
+    """
+    return _PAUSED * root(paused * (1 - paused))
 
 
 def short_reply_stall(prompts: Number, stall: Number, workload: Workload) -> Number:

@@ -1,0 +1,93 @@
+"""What a nearly full KV cache costs: waits for room, preemption and recomputation. docs/queueing.md derives it."""
+
+import attrs
+
+from infer.plugin import Admission, Number, Workload, jnp
+from infer.plugins.policies.queueing.finite_run import first_round_share
+from infer.plugins.policies.queueing.queues import Delay, queue_wait, root, scaled
+
+_CERTAIN = 30.0
+"""Log odds stop here, against overflow."""
+_SIZES = 0.3
+"""The square of the softplus's width, over the relative variance of the KV cache that is asked for. Tuned."""
+_WAVE, _WAVE_POWER, _UNLIKE = 0.33, 2.3, 0.15
+"""Alike replies grow in waves, which widen it. Half of that is left where replies vary by the last. Tuned."""
+_AT_RANDOM, _IN_WAVES, _AT_FIRST = 0.26, 0.38, 1.0
+"""The weights of random finishes, of waves and of the first round in the most that a reply is paused. Tuned."""
+_RESERVE = 10.0
+"""A reserve for the share r of each reply leaves exp(-this r) of the preemptions. Tuned."""
+_RECOMPUTED, _UNALIGNED = 0.72, 0.15
+"""Recomputing a reply's worth of tokens costs this share of as many new ones, times this power of the ranks. Tuned."""
+_FREED = 0.71
+"""A sequence that finishes leaves the others room to grow for about this many steps. Tuned."""
+
+
+@attrs.frozen
+class KVPressure:
+    """A replica's KV cache under some requests. Times are in units of the time for which a request runs."""
+
+    kept: Number
+    """The running sequences, over what they would be if each always took the mean room."""
+    recomputed: Number
+    """The prompts' worth of work that preemption adds to a request."""
+    _reply_square: Number
+    _size_square: Number
+    """E[X²] / E[X]² of the room that a sequence takes, as far as the KV cache is full."""
+    _wait: Number
+    _longest_pause: Number
+
+    @classmethod
+    def of(cls, admission: Admission, workload: Workload, requests: Number) -> "KVPressure":
+        replica, pool, room = admission.replica, admission.replica.pool, admission.room
+        reserve, square, ranks = pool.engine.reserved_share, workload.outputs.square, pool.shard.attention_data
+        # Sizes are in units of a prompt's KV cache.
+        growth = replica.sequence_bytes(workload.length) / jnp.maximum(replica.sequence_bytes(workload.input), 1.0)
+        growth = jnp.maximum(growth - 1, 1e-9)
+        first, mean = 1 + reserve * growth, 1 + growth * square * (1 + reserve) / 2
+        alike = 1 / (1 + (square - 1) / _UNLIKE**2)
+        wave = _WAVE * alike * (growth * (1 - reserve) / 2 / mean + 1e-9) ** _WAVE_POWER
+        variance = (growth / mean) ** 2 * _size_variance(workload, reserve)
+        width = root(wave**2 + _SIZES * variance / room + 1e-8)
+        load = jnp.minimum(requests, admission.cap) / room
+        odds = jnp.exp(jnp.clip((load - 1) / width, -_CERTAIN, _CERTAIN))
+        wait, is_full = jnp.maximum(width * jnp.log1p(odds), load - 1), odds / (1 + odds)
+
+        unreserved, finishing = (1 - reserve) * jnp.exp(-_RESERVE * reserve), room / ranks * pool.gain / workload.output
+        pause = growth * (_AT_RANDOM * (1 + growth) * square**1.5 * ranks / room + _IN_WAVES * alike)
+        pause += _AT_FIRST * first_round_share(workload) * (mean / first - 1)
+        refilled = unreserved * is_full * jnp.exp(-_FREED * finishing)
+        return cls(
+            kept=jnp.maximum(load, 1.0) / (1 + wait),
+            recomputed=_RECOMPUTED * ranks**_UNALIGNED * refilled * growth,
+            reply_square=square,
+            size_square=1 + is_full * variance,
+            wait=wait,
+            longest_pause=unreserved * pause,
+        )
+
+    def paused_share(self, wait: Number) -> Number:
+        """The share of a `wait` for a slot that comes after the first token, while the request is preempted."""
+        for_room = jnp.minimum(wait, self._wait)
+        both = jnp.sqrt(for_room + 1e-9) + jnp.sqrt(self._longest_pause + 1e-9)
+        return for_room / (wait + 1e-6) * self._longest_pause / both**2
+
+    def open_wait(
+        self, slots: Number, rate: Number, peak: Number, elasticity: Number, gaps: Number, peakedness: Number = 1.0
+    ) -> tuple[Delay, Delay]:
+        """An open load's wait for a slot: before the first token, and while preempted.
+
+        Where the KV cache sets the slots, a long sequence takes several, so they are all taken more often.
+        """
+        sizes = jnp.sqrt(self._size_square)
+        wait = queue_wait(slots, rate, peak, self._reply_square * sizes, elasticity, gaps, peakedness * sizes)
+        paused = self.paused_share(peak / (peak - rate) / slots)  # Of those that wait at all.
+        return scaled(wait, 1 - paused), scaled(wait, paused)
+
+
+def _size_variance(workload: Workload, reserve: Number) -> Number:
+    """Of the room that a running sequence takes, in mean replies.
+
+    It is at a uniform point of its reply, and long replies stay longer, which gives them E[L] = m and E[L²] = m³.
+    """
+    square, of_prompt = workload.outputs.square, (workload.input / workload.output) ** 2 * (workload.prompts.square - 1)
+    return of_prompt + square**3 * (1 + reserve + reserve**2) / 3 - (square * (1 + reserve) / 2) ** 2

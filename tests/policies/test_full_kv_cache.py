@@ -1,0 +1,69 @@
+"""Replies that outgrow the KV cache, and finite runs. The simulator or a hand calculation gives the expected values."""
+
+import pytest
+
+import infer
+from support import variant
+
+REASONING = """
+deployment base {
+  model = llama_3_1_8b, chip = h100_sxm
+  workload { input = 250, output = 4000, spread = 0.2, concurrency = 60 }
+  serve.memory_fraction = 30 %
+}
+"""
+POOLS = "serve : disaggregated { memory_fraction = 30 % }"
+RANKS = "model = qwen3_30b_a3b, shard { attention_data = 8, expert = 8 }, serve { batch = 64, memory_fraction = 90 % }"
+EQUAL = "workload { input = 3000, output = 500, spread = 0 }"
+LOADS = {
+    "long replies": "",
+    "long replies in rounds": "workload.rounds = 3",
+    "long replies with a reserve": "engine = sglang",
+    "long replies on separate pools": f"{POOLS}, workload.input = 1000",
+    "a queue that refills slots in waves": f"{RANKS}, {EQUAL}, workload {{ concurrency = 80, rounds = 5 }}",
+    "a batch that drains": "serve.memory_fraction = 90 %, "
+    "workload { input = 300, output = 3000, spread = 0, output_sigma = 0.8, concurrency = 128, rounds = 2 }",
+}
+
+
+def spec_of(members):
+    return infer.loads(f"{REASONING}\ndeployment it : base {{ {members} }}")
+
+
+@pytest.mark.parametrize("members", LOADS.values(), ids=LOADS)
+def test_the_estimate_follows_the_simulator(members):
+    simulated = spec_of(members).simulate("it", requests=400)
+    assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)
+    assert simulated.estimates["throughput"] == pytest.approx(simulated.throughput, rel=0.15)
+
+
+def test_a_preempted_reply_waits_after_its_first_token_and_a_reserved_one_before():
+    preempting, reserving = (variant(f"engine.reserves_output = {it}", REASONING) for it in ("false", "true"))
+    assert preempting["tpot"] > 1.5 * preempting["decode_step"]
+    assert reserving["tpot"] < 1.05 * reserving["decode_step"]
+    assert reserving["ttft"] > 2 * preempting["ttft"]
+
+
+def test_a_reserve_counts_its_share_of_the_rest_of_each_reply():
+    """Halfway through its reply, a sequence claims 250 + 2000 + 0.4 * 2000 tokens."""
+    found = variant("workload.spread = 0, engine.output_reserve = 40 %", REASONING)
+    assert found["running"] == found["kv_capacity"] // 3050
+
+
+def test_one_client_more_than_the_slots_changes_little():
+    members = f"{RANKS}, {EQUAL}, workload.rounds = 10"
+    full, queued = (variant(f"{members}, workload.concurrency = {clients}", REASONING) for clients in (64, 65))
+    assert queued["tpot"] == pytest.approx(full["tpot"], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("members", "is_noted"),
+    [
+        ("", True),
+        (POOLS, True),
+        ("serve.batch = 8", False),
+        ("engine = trtllm", False),
+    ],
+)
+def test_a_note_names_preemption_that_costs_much(members, is_noted):
+    assert any("preempted" in note for note in spec_of(members).compile(only="it").notes) == is_noted
