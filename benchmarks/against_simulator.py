@@ -1,6 +1,6 @@
 """How far the closed forms lie from the simulator, on seeded deployments and on those that searches pick.
 
-python benchmarks/against_simulator.py [--cases 1050] [--seed 0] [--only continuous/open] [--verbose]
+python benchmarks/against_simulator.py [--cases 1095] [--seed 0] [--only continuous/open] [--verbose]
 """
 
 import argparse
@@ -32,8 +32,12 @@ GROUPS = {
     "picked/closed": 2,
     "picked/open": 2,
     "continuous/full": 1,
+    "continuous/long": 1,
 }
-"""Each with its weight among the cases. A `full` load takes every slot, and so lies outside `BOUNDS`."""
+"""Each with its weight among the cases. A `full` load takes every slot, and so lies outside `BOUNDS`. A `long` one has
+long replies, and about as many clients as the KV cache holds, or more."""
+MOST_SLOTS = 150
+"""Of a `long` load, since preemptions are slow to simulate."""
 DENSE = ("llama_3_1_8b", "llama_3_1_70b", "qwen2_5_32b", "llama_3_1_405b", "gemma_3_27b", "nemotron_h_56b")
 MOE = ("qwen3_30b_a3b", "qwen3_235b_a22b", "mixtral_8x7b", "gpt_oss_120b", "deepseek_r1", "qwen3_next_80b_a3b")
 DRAFTED = ("llama_3_1_8b", "llama_3_1_70b", "qwen3_30b_a3b", "qwen3_235b_a22b")
@@ -92,9 +96,13 @@ def cases(group: str, seed: int) -> Iterator[Case]:
             members += f", workload.rate = {rng.uniform(0.1, BUSY) * 0.001 / trickle['utilization']:.6f} req/s"
         elif load == "open":
             continue
+        if load == "long" and (full := estimated(members))["fits"] and full["running"] <= MOST_SLOTS:
+            members += f", workload.concurrency = {math.ceil(full['running'] * 2 ** rng.uniform(-0.7, 1.5))}"
+        elif load == "long":
+            continue
         if policy == "picked" and not (members := picked(members, tpot=rng.choice((20, 50, 150)))):
             continue
-        if (found := estimated(members))["fits"] and (load == "full" or found["utilization"] < BUSY):
+        if (found := estimated(members))["fits"] and (load in ("full", "long") or found["utilization"] < BUSY):
             yield Case(
                 group, members, found["utilization"], found["request_rate"] * found["latency"], rng.randrange(10**6)
             )
@@ -120,9 +128,12 @@ def drawn(rng: random.Random, policy: str, load: str) -> str:
         workload += [f"concurrency = {replicas * between(2, batch)}", *rng.choice(([], [], ["rounds = 10"]))]
     elif load == "open":
         workload += rng.choice(([], [], [], [], ["burstiness = 0.5"], ["burstiness = 100"]))
+    elif load == "long":
+        workload[1], replicas = f"output = {between(2000, 16_000)}", 1
+        workload += rng.choice(([], [], ["rounds = 10"]))
     else:
         workload += rng.choice(([], [f"concurrency = {replicas * between(batch, 3 * batch)}"]))
-    serve = [f"batch = {batch}"] * (policy == "static" or load != "open" or rng.random() < 0.7)
+    serve = [f"batch = {batch}"] * (load != "long" and (policy == "static" or load != "open" or rng.random() < 0.7))
     serve.append(f"chunk = {rng.choice((512, 2048, 8192, 8192))}")
     if policy == "static":
         serve += rng.choice(([], ["timeout = 100 ms"], ["timeout = 2 s"]))
@@ -200,7 +211,7 @@ def missed_bounds(rows: list[Row]) -> Iterator[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=1050)
+    parser.add_argument("--cases", type=int, default=1095)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=GROUPS, action="append")
     parser.add_argument("--verbose", action="store_true", help="print every case")

@@ -6,10 +6,10 @@ from infer.plugin import Admission, Number, Workload, jnp
 from infer.plugins.policies.queueing.finite_run import first_round_share
 from infer.plugins.policies.queueing.queues import Delay, queue_wait, root, scaled
 
-_CERTAIN = 30.0
-"""Log odds stop here, against overflow."""
+_NEVER, _ALWAYS = 7.0, 30.0
+"""The load counts for at most this many widths below and above capacity, against underflow and overflow."""
 _SIZES = 0.3
-"""The square of the softplus's width, over the relative variance of the KV cache that is asked for. Tuned."""
+"""Waits begin within a width of capacity, whose square is this share of the variance of the load. Tuned."""
 _WAVE, _WAVE_POWER, _UNLIKE = 0.33, 2.3, 0.15
 """Alike replies grow in waves, which widen it. Half of that is left where replies vary by the last. Tuned."""
 _AT_RANDOM, _IN_WAVES, _AT_FIRST = 0.26, 0.38, 1.0
@@ -49,7 +49,9 @@ class KVPressure:
         variance = (growth / mean) ** 2 * _size_variance(workload, reserve)
         width = root(wave**2 + _SIZES * variance / room + 1e-8)
         load = jnp.minimum(requests, admission.cap) / room
-        odds = jnp.exp(jnp.clip((load - 1) / width, -_CERTAIN, _CERTAIN))
+        # Below capacity the odds of a full KV cache fall off as a normal variable's tail does.
+        score = jnp.clip((load - 1) / width, -_NEVER, _ALWAYS)
+        odds = jnp.exp(score - jnp.minimum(score, 0.0) ** 2 / 2)
         wait, is_full = jnp.maximum(width * jnp.log1p(odds), load - 1), odds / (1 + odds)
 
         unreserved, finishing = (1 - reserve) * jnp.exp(-_RESERVE * reserve), room / ranks * pool.gain / workload.output
