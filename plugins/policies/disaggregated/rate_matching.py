@@ -21,6 +21,8 @@ from infer.plugins.policies.queueing.queues import (
 from infer.plugins.policies.queueing.steps import decode_step
 from infer.plugins.policies.queueing.tails import Z_90, pause_tail, slot_tail
 
+_SOLVER_ROUNDS = 5
+"""More rounds move no result by 1%, and they are much of this policy's work."""
 _PIGGYBACKED = 0.62
 """A prompt that joins a decode step adds this share of its time in the prefill pool. Tuned."""
 _IN_ROUNDS = 0.9
@@ -124,7 +126,8 @@ class RateMatching:
                 ttft += convoy * (1 - rate / prefill.peak_rate)
                 return rate - clients / (ttft + steps * step(batch))
 
-            return solve(too_fast, 1e-9, jnp.minimum(prefill.peak_rate, self._replicas * most / (steps * step(most))))
+            highest = jnp.minimum(prefill.peak_rate, self._replicas * most / (steps * step(most)))
+            return solve(too_fast, 1e-9, highest, rounds=_SOLVER_ROUNDS)
 
         return self._steady_state(request_rate, own=0.0, fewest=fewest)
 
