@@ -21,7 +21,7 @@ from infer.dsl.resolution.merged import Lets
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.overrides import overridden
 from infer.dsl.resolution.points import Answers, Point, PointChecker
-from infer.dsl.resolution.questions import Question, question
+from infer.dsl.resolution.questions import Question, inner_searches, question
 from infer.dsl.resolution.resolver import Resolver
 from infer.dsl.resolution.scopes import QUESTIONS, Catalogue, Declaration, Module, Scope, load_modules
 from infer.dsl.resolution.search_bases import require_one_result, subjects_of
@@ -151,7 +151,7 @@ class Document:
 
     def inner_searches(self, search: Declaration, answers: Answers, repeats: int) -> InnerSearches:
         with self._reporting():
-            return InnerSearches.of(search, self.checker(search.scope, answers), repeats)
+            return inner_searches(search, self._starts(search, answers), self.checker(search.scope, answers), repeats)
 
     def condition(self, assertion: syntax.Assert, answers: Answers) -> Value:
         with self._reporting():
@@ -235,13 +235,17 @@ class Document:
             advice = "compare it with something, as in `standard.tpot <= 25 ms`"
             raise error(f"`assert` takes true or false, found {value}", assertion.condition.span, str(value), advice)
 
-    def _question(self, declaration: Declaration, answers: Answers, solutions: Solutions | None = None) -> Question:
+    def _starts(self, declaration: Declaration, answers: Answers) -> list[tuple[str, Point]]:
         checker = self.checker(declaration.scope, answers)
         subjects = []
         for subject in self._subjects(declaration):
             points = checker.answers.get(subject.name, ()) if subject.sort == "search" else (Point(subject),)
             if not self.dependencies.empty_search(subject, answers):
                 subjects += [(subject.name, point) for point in points]
+        return subjects
+
+    def _question(self, declaration: Declaration, answers: Answers, solutions: Solutions | None = None) -> Question:
+        checker, subjects = self.checker(declaration.scope, answers), self._starts(declaration, answers)
         kinds = {self.schema.subjects[point.deployment.sort] for _, point in subjects}
         shown = getattr(kinds.pop(), "shown", None) if len(kinds) == 1 else None
         return question(declaration, subjects, checker, shown or self.language.shown, solutions or {})

@@ -19,15 +19,16 @@ from infer.compiler.search.space import Space
 from infer.dsl import units
 from infer.dsl.document import metric_refs
 from infer.dsl.resolution.axes import Axis, Options
-from infer.dsl.resolution.inner_searches import InnerSearches
+from infer.dsl.resolution.inner_searches import MAX_SEARCHES, InnerSearches
 from infer.dsl.resolution.points import Point, Setting, answers_in, lets_of
-from infer.dsl.resolution.questions import Question
+from infer.dsl.resolution.questions import MAX_VARIANTS, Question
 from infer.dsl.resolution.scopes import Declaration
 from infer.dsl.terms import inputs_of
 
 SAMPLES = 200
 """The most points of a continuous frontier."""
 _UNMOVED = "as it is declared, not as it is varied"
+_KEEPS = "keeps its choices while"
 
 
 def solved(asked: Declaration, context: Context, method: str, repeats: int = 1) -> tuple[Search, tuple[Point, ...]]:
@@ -42,22 +43,34 @@ def solved(asked: Declaration, context: Context, method: str, repeats: int = 1) 
         f"`{other.name}` was solved again for each value of {lets}. Its own result is for the declared value."
         for other in inner.searches
     )
-    is_proven = search.proven and all(is_proven for _, is_proven in found.values())
-    return attrs.evolve(search, warnings=(*search.warnings, *warnings), proven=is_proven), points
+    results = [result for _, own in found.values() for result in own]
+    # The limit counts every level, so a search that is solved again may keep choices that it does not keep alone.
+    kept_within = dict.fromkeys(warning for result in results for warning in result.warnings if _KEEPS in warning)
+    said = (*search.warnings, *warnings, *_kept(asked, inner), *kept_within)
+    return attrs.evolve(search, warnings=said, proven=all(each.proven for each in (search, *results))), points
+
+
+def _kept(asked: Declaration, inner: InnerSearches) -> Iterator[str]:
+    for search, let in () if inner.axes else inner.pairs:
+        yield (
+            f"`{search.name}` {_KEEPS} `{asked.name}` changes `{let.name}`, and may miss its requirements. To solve "
+            f"it for each value, list at most {MAX_SEARCHES} values, as with `steps(first, last, count)`: fewer if "
+            f"other `let`s reach a search, or if they make over {MAX_VARIANTS:,} combinations with blocks and choices."
+        )
 
 
 def _solutions(
     inner: InnerSearches, values: Sequence[Setting], context: Context, method: str, repeats: int
-) -> tuple[tuple[Setting, ...], bool]:
-    """What the inner searches find with those values of the `let`s, and whether all of it is proven."""
-    found, is_proven = list[Setting](), True
+) -> tuple[tuple[Setting, ...], list[Search]]:
+    """What the inner searches find with those values of the `let`s, and their reports."""
+    found, results = list[Setting](), list[Search]()
     for search in inner.searches:
         lets = lets_of([*values, *found])
         changed = Context(context.document.with_lets(lets), context.progress, {**context.answers, **answers_in(lets)})
         result, points = solved(search, changed, method, repeats)
         found.append(Setting.solving(search, points))
-        is_proven &= result.proven
-    return tuple(found), is_proven
+        results.append(result)
+    return tuple(found), results
 
 
 def _searched(question: Question, context: Context, method: str) -> tuple[Search, tuple[Point, ...]]:

@@ -1,4 +1,4 @@
-"""The searches that a question's `let`s reach. A search solves them again for each value, and a table does not."""
+"""The searches that a question's `let`s reach. A search solves them again for a few values; a table never does."""
 
 import itertools
 import math
@@ -7,7 +7,6 @@ from typing import TypeAlias
 
 import attrs
 
-from infer.dsl.diagnostics import error
 from infer.dsl.resolution.axes import Numbers, Options, let_axis
 from infer.dsl.resolution.dependencies import Dependencies, named_in
 from infer.dsl.resolution.points import PointChecker, Setting
@@ -29,22 +28,26 @@ class InnerSearches:
     """Each after those that it needs."""
     axes: tuple[Options, ...] = ()
     """The `let`s that reach them. Numbers are options too, since each value gives other deployments."""
+    pairs: tuple[tuple[Declaration, Declaration], ...] = ()
+    """Each search that is read, with a `let` that reaches it. With no `axes`, they keep their choices."""
 
     @classmethod
     def of(cls, asked: Declaration, checker: PointChecker, repeats: float = 1) -> "InnerSearches":
         """`repeats` is how often `asked` itself is being solved."""
         dependencies = checker.dependencies
-        pairs = list(searches_of_lets(asked, dependencies)) if asked.sort == "search" else []
-        reaching = {let: search for search, let in pairs}
+        pairs = tuple(searches_of_lets(asked, dependencies)) if asked.sort == "search" else ()
+        reaching = {let for _, let in pairs}
         axes = []
         for let, (written, scope) in _lets_on_axes(asked).items():
             if let in reaching:
                 axis = let_axis(written, let, attrs.evolve(checker, scope=scope))
                 repeats *= math.inf if isinstance(axis, Numbers) and axis.is_continuous else axis.size
-                _refuse_too_many(repeats, written, reaching[let])
+                if repeats > MAX_SEARCHES:
+                    return cls(pairs=pairs)
                 axes.append(axis.as_options() if isinstance(axis, Numbers) else axis)
         order = dependencies.search_order(search for search, _ in pairs)
-        return cls(tuple(s for s in order if not reaching.keys().isdisjoint(dependencies.reached_from(s))), tuple(axes))
+        searches = tuple(search for search in order if not reaching.isdisjoint(dependencies.reached_from(search)))
+        return cls(searches, tuple(axes), pairs)
 
     def combinations(self) -> dict[Positions, tuple[Setting, ...]]:
         return {
@@ -60,19 +63,9 @@ def searches_of_lets(asked: Declaration, dependencies: Dependencies) -> Iterator
     for search in dependencies.searches_behind(dependencies.read_by(asked) if lets else ()):
         # A subject's result is there to be changed, so a `let` counts only where the clauses behind it read it.
         is_only_subject = search in _subjects(asked) and search not in read
-        starts = list(_named_by_chain(search)) if is_only_subject else dependencies.read_by(search)
+        starts = list(_named_by_chain(search, dependencies)) if is_only_subject else dependencies.read_by(search)
         reached = {*starts, *(found for start in starts for found in dependencies.reached_from(start))}
         yield from ((search, let) for let in lets if let in reached and let not in _lets_on_axes(search))
-
-
-def _refuse_too_many(times: float, axis: syntax.Axis, search: Declaration) -> None:
-    if times > MAX_SEARCHES:
-        name, count = axis.name.text, "for a continuous range" if math.isinf(times) else f"{times:,} times"
-        raise error(
-            f"`{name}` reaches the search `{search.name}`, which cannot be solved again {count}",
-            axis.values.span,
-            help=f"list values with `steps(first, last, count)`: {MAX_SEARCHES} combinations at most",
-        )
 
 
 def _lets_on_axes(question: Declaration) -> dict[Declaration, tuple[syntax.Axis, Scope]]:
@@ -91,9 +84,9 @@ def _named_by(question: Declaration) -> Iterator[Declaration]:
         yield from named_in(member.values if isinstance(member, syntax.Axis) else member, scope)
 
 
-def _named_by_chain(search: Declaration) -> Iterator[Declaration]:
-    """By it, and by the searches that it starts from."""
+def _named_by_chain(search: Declaration, dependencies: Dependencies) -> Iterator[Declaration]:
+    """By it, and by the searches behind it, which may be behind a deployment that it starts from."""
     chain = [search]
     for link in chain:  # The list grows as it is read.
         yield from _named_by(link)
-        chain += [subject for subject in _subjects(link) if subject.sort == "search" and subject not in chain]
+        chain += [found for found in dependencies.searches_behind(dependencies.read_by(link)) if found not in chain]

@@ -96,7 +96,7 @@ def question(
     written, clauses = axes_and_clauses(asked, shown, problems)
     inner = InnerSearches()
     with problems.gathering():
-        inner = InnerSearches.of(asked, checker) if subjects else inner
+        inner = inner_searches(asked, subjects, checker) if subjects else inner
     axes = _axes(written, [point for _, point in subjects], inner, checker, problems) if subjects else []
     swept = [axis for axis in axes if written[axis.name][0].verb == "sweep"]
     _refuse_too_large(asked, len(subjects), axes, swept)
@@ -125,6 +125,23 @@ def question(
     names = tuple(axis.name for axis in swept)
     whole = Question(asked.name, asked.word.span, tuple(axes), tuple(clauses), tuple(variants), names, tuple(fixed))
     return _free_lets(whole) if asked.sort == "search" else whole
+
+
+def inner_searches(
+    asked: Declaration, subjects: Sequence[tuple[str, Point]], checker: PointChecker, repeats: int = 1
+) -> InnerSearches:
+    """Each value for which they are solved again is a variant, so they keep their choices if that makes too many."""
+    inner = InnerSearches.of(asked, checker, repeats)
+    if not inner.axes or not subjects:
+        return inner
+    reported_elsewhere = Problems()
+    written, _ = axes_and_clauses(asked, "", reported_elsewhere)
+    axes = _axes(written, [point for _, point in subjects], inner, checker, reported_elsewhere)
+    return inner if _count_variants(len(subjects), axes) <= MAX_VARIANTS else InnerSearches(pairs=inner.pairs)
+
+
+def _count_variants(subjects: int, axes: Sequence[Axis]) -> int:
+    return subjects * math.prod(axis.size for axis in axes if isinstance(axis, Options))
 
 
 def _axes(
@@ -172,7 +189,7 @@ def _axis(axis: syntax.Axis, subjects: list[Point], options: list[Options], chec
 
 
 def _refuse_too_large(asked: Declaration, subjects: int, axes: Sequence[Axis], swept: Sequence[Axis]) -> None:
-    variants = subjects * math.prod(axis.size for axis in axes if isinstance(axis, Options))
+    variants = _count_variants(subjects, axes)
     if variants > max(MAX_VARIANTS, subjects):
         message = f"this has {variants:,} combinations of blocks and choices, and the limit is {MAX_VARIANTS:,}"
         raise error(message, asked.word.span, help="split it, or shorten its lists")

@@ -216,12 +216,14 @@ deployment built : inner { }
         "of built { LIMITS; minimize cost; require tpot <= 17 ms }",
         "of inner { LIMITS; minimize cost; require tpot <= 17 ms }",
         "of again { LIMITS; minimize cost; require tpot <= 17 ms }",
+        "of above { LIMITS; minimize cost; require tpot <= 17 ms }",
     ],
 )
 def test_a_search_solves_again_the_searches_that_its_lets_reach(outer, search):
     """As declared, `inner` misses 17 ms. With 1 ms it finds nothing."""
     results = compiled(f"""{SIDE}{INNER}
         search again of inner {{ vary shard.replicas in [1]; minimize cost }}
+        search above of built {{ vary shard.replicas in [1]; minimize cost }}
         search outer {outer.replace("LIMITS", "vary limit in [1 ms, 14 ms, 16 ms, 20 ms]")}
         deployment heir : outer {{ }}
     """)
@@ -237,15 +239,40 @@ def test_a_search_solves_again_the_searches_that_its_lets_reach(outer, search):
     assert any("`inner` was solved again for each value of `limit`" in warning for warning in found.warnings)
 
 
+@pytest.mark.parametrize("values", ["10 ms..40 ms", "steps(10 ms, 40 ms, 300)"])
+def test_past_the_limit_a_search_keeps_its_choices_and_says_so(values):
+    searches = compiled(f"{SIDE}{INNER}search s of built {{ vary limit in {values}; minimize limit }}").searches
+    assert searches["s"].points[0].metrics == searches["inner"].points[0].metrics
+    (warning,) = (warning for warning in searches["s"].warnings if "`inner`" in warning)
+    assert "keeps its choices while `s` changes `limit`" in warning
+    assert "at most 256 values" in warning
+
+
 @pytest.mark.parametrize(
-    ("question", "message"),
+    ("limit", "outer"),
     [
-        ("search s of built { vary limit in 10 ms..40 ms; minimize cost }", "again for a continuous range"),
-        ("search s of built { vary limit in steps(10 ms, 40 ms, 300); minimize cost }", "again 300 times"),
+        (
+            "questions.MAX_VARIANTS",
+            "of built { vary limit in [16 ms, 20 ms]; vary chip in [h200_sxm, b200]; minimize cost }",
+        ),
+        ("inner_searches.MAX_SEARCHES", "of base { vary cap in [1 s, 2 s]; minimize middle.cost }"),
     ],
 )
-def test_a_search_is_solved_again_only_so_often(question, message):
-    assert message in errors(DENSE + SIDE + INNER + question)
+def test_the_limits_count_other_choices_and_every_level(limit, outer, monkeypatch):
+    monkeypatch.setattr(f"infer.dsl.resolution.{limit}", 3)
+    searches = compiled(f"""{SIDE}{INNER}
+        let cap = 1 s
+        search middle of built {{ vary limit in [16 ms, 20 ms]; minimize cost; require tpot <= cap }}
+        search outer {outer}
+    """).searches
+    assert not any("keeps its choices" in warning for warning in searches["middle"].warnings)
+    assert any("`inner` keeps its choices" in warning for warning in searches["outer"].warnings)
+
+
+def test_a_table_says_that_a_search_two_levels_down_keeps_its_choices():
+    above = "search above of built { vary shard.replicas in [1]; minimize cost }"
+    notes = compiled(f"{SIDE}{INNER}{above}\ntable t of above {{ sweep limit in [10 ms, 30 ms] }}").notes
+    assert any("`above` keeps its choices while `t` changes `limit`" in note for note in notes)
 
 
 @pytest.mark.parametrize(("let", "is_noted"), [("limit in [20 ms, 40 ms]", True), ("gpu in [b200]", False)])
