@@ -50,6 +50,20 @@ def test_a_reserve_counts_its_share_of_the_rest_of_each_reply():
     assert found["running"] == found["kv_capacity"] // 3050
 
 
+@pytest.mark.parametrize("policy", ["", POOLS])
+def test_a_first_round_whose_prompts_all_have_room_waits_for_no_slot(policy):
+    """The cache holds 26 requests that are half done, and over 200 prompts."""
+    one_round = f"{policy}\n workload.rounds = 1"
+    roomy, full = (variant(f"{one_round}, workload.concurrency = {clients}", REASONING) for clients in (20, 40))
+    assert roomy["ttft"] < full["ttft"] < 2 * roomy["ttft"]
+
+
+def test_a_batch_that_drains_is_no_faster_than_one_client():
+    members = "workload { input = 50, output = 2, spread = 0, output_sigma = 2, max_length = 20_000, rounds = 1 }"
+    alone, many = (variant(f"{members}, workload.concurrency = {clients}", REASONING) for clients in (1, 512))
+    assert many["tpot"] >= 0.99 * alone["tpot"]
+
+
 def test_one_client_more_than_the_slots_changes_little():
     members = f"{RANKS}, {EQUAL}, workload.rounds = 10"
     full, queued = (variant(f"{members}, workload.concurrency = {clients}", REASONING) for clients in (64, 65))

@@ -45,13 +45,13 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
 
     # A finite run warms up, and those in its last batch wait for a whole one, however few they are.
     first_round, vacancy = first_round_share(workload), last_batch_vacancy(pool, workload, batches)
-    wait = for_slot(jnp.maximum(sending, running)) * (1 - first_round / 2)
-    wait += first_round * vacancy * (1 - vacancy) / 2 / batches * own.period
-    paused, cold = wait * pressure.paused_share(wait / own.period), warmup(pool, clients)
+    steady, cold = for_slot(jnp.maximum(sending, running)), warmup(pool, clients)
+    at_ends = (steady + vacancy * (1 - vacancy) / batches * own.period) / 2
+    wait, paused = pressure.closed_wait(first_round * at_ends, (1 - first_round) * steady, own.period)
     alone = (workload.output - 1) * own.solo_step / pool.gain
     opening = first_round * (own.first_round_prefill - own.prefill)
     opening = jnp.maximum(jnp.minimum(opening, own.period - alone - own.prefill), 0.0)
-    ttft = overheads + wait - paused + own.prefill + opening + first_round * (cold - own.residual_step)
+    ttft = overheads + wait + own.prefill + opening + first_round * (cold - own.residual_step)
 
     # Prefills that pass before a request's first token do not stall its later ones.
     spared = jnp.clip(own.period - own.prefill - opening - alone, 0.0, (clients <= running) * own.residual_stall)
@@ -92,7 +92,8 @@ def _spared_at_the_end(
     first_round, step = first_round_share(workload), own.decode.time.total
     stalls = _LAST_ROUND * first_round * (1 - first_round) * own.scatter * jnp.maximum(decoding - steps * step, 0.0)
     gone = jnp.maximum(running - present, 0.0) / jnp.maximum(running - 1, 1e-9)
-    return stalls + _DRAINED * gone * steps * jnp.maximum(step - own.solo_step, 0.0)
+    drained = _DRAINED * gone * steps * jnp.maximum(step - own.solo_step, 0.0)
+    return jnp.minimum(stalls + drained, jnp.maximum(decoding - steps * own.solo_step, 0.0))
 
 
 def _crowding(admission: Admission, workload: Workload) -> Number:

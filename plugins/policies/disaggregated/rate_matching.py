@@ -90,15 +90,16 @@ class RateMatching:
         waiting, decoding = jnp.maximum(cycle + lost - decoding - recomputing, 0.0), decoding + recomputing
         for_slot = jnp.maximum(in_pool + lost - decoding, 0.0)
         spared = jnp.minimum((1 - sending) * (in_pool + lost), for_slot)
-        ttft, at_ends = self._first_token(decode, before, waiting - spared, decoding)
-        wait = (for_slot - spared) * (1 - share / 2)
-        paused = jnp.minimum(wait * pressure.paused_share(wait / decoding), jnp.maximum(ttft.mean - before.mean, 0.0))
+        ttft, at_first, at_ends = self._first_token(decode, before, waiting - spared, decoding)
+        later = (1 - share) * (for_slot - spared)
+        wait, paused = pressure.closed_wait(at_first, later, decoding)
+        sooner = at_first + later - wait
         rate = clients / (waiting + decoding + at_ends)
-        drained = step.slope * jnp.clip(step.batch - requests, 0.0, (1 - present) * step.batch)
+        drained = step.slope * jnp.clip(step.batch - requests, 0.0, (1 - present) * (step.batch - 1))
         itl = step.time - drained + (recomputing + paused) / jnp.maximum(steps, 1.0)
         pace = Delay(itl, itl * pause_tail(paused / (decoding + paused)))
         running, peak = decode.rate * steps * step.time / self._replicas, self._slots / (steps * fullest.time)
-        service = self._service(decode, running, Delay(ttft.mean - paused, ttft.excess + paused), pace, rate, peak)
+        service = self._service(decode, running, Delay(ttft.mean - sooner, ttft.excess + sooner), pace, rate, peak)
         extra = {"preempted_share": (paused + recomputing) / (paused + decoding)}
         return attrs.evolve(service, peak_rate=jnp.maximum(service.peak_rate, rate), extra=extra)
 
@@ -131,8 +132,13 @@ class RateMatching:
 
         return self._steady_state(request_rate, own=0.0, fewest=fewest)
 
-    def _first_token(self, decode: Decode, before: Delay, waiting: Number, decoding: Number) -> tuple[Delay, Number]:
-        """A closed load's TTFT from its steady mean `waiting`, and what a finite run's ends add to each round."""
+    def _first_token(
+        self, decode: Decode, before: Delay, waiting: Number, decoding: Number
+    ) -> tuple[Delay, Number, Number]:
+        """A closed load's TTFT from its steady mean `waiting`.
+
+        With it come the part that the first round waits for slots, and what a finite run's ends add to each round.
+        """
         workload, prefill, clients = self._workload, self._prefill, self._clients
         alone, queued = self._before_decode(0.0, decode.step, 0.0).mean, jnp.maximum(clients / self._slots - 1, 0.0)
         # Only the other clients can be ahead of a request. That bounds the tail of an open queue, and so does their
@@ -153,7 +159,8 @@ class RateMatching:
         idle_rounds = last_batch_vacancy(self._pool, workload, queued + 1)
         idle_rounds += slowest_of(workload, jnp.minimum(clients, self._slots), workload.outputs.square - 1)
         at_ends = share * (cold + 2 * burst + idle_rounds * self._steps * decode.step(1.0))
-        return Delay(mean, jnp.maximum(jnp.maximum(waiting + excess, first_round_p99) - mean, 0.0)), at_ends
+        ttft = Delay(mean, jnp.maximum(jnp.maximum(waiting + excess, first_round_p99) - mean, 0.0))
+        return ttft, share * jnp.maximum(queued * decoding - all_ahead, 0.0) / 2, at_ends
 
     def _recomputing(self, pressure: KVPressure, batch: Number) -> Number:
         """What a reply is stalled while its decode replica computes the prompts of preempted requests again."""

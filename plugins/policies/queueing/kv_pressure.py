@@ -12,11 +12,11 @@ _SIZES = 0.3
 """Waits begin within a width of capacity, whose square is this share of the variance of the load. Tuned."""
 _WAVE, _WAVE_POWER, _UNLIKE = 0.33, 2.3, 0.15
 """Alike replies grow in waves, which widen it. Half of that is left where replies vary by the last. Tuned."""
-_AT_RANDOM, _IN_WAVES, _AT_FIRST = 0.26, 0.38, 1.0
-"""The weights of random finishes, of waves and of the first round in the most that a reply is paused. Tuned."""
+_AT_RANDOM, _IN_WAVES = 0.26, 0.38
+"""The weights of random finishes and of waves in the most that a reply is paused. Tuned."""
 _RESERVE = 10.0
 """A reserve for the share r of each reply leaves exp(-this r) of the preemptions. Tuned."""
-_RECOMPUTED, _UNALIGNED = 0.72, 0.15
+_RECOMPUTED, _UNALIGNED = 0.72, 0.2
 """Recomputing a reply's worth of tokens costs this share of as many new ones, times this power of the ranks. Tuned."""
 _FREED = 0.71
 """A sequence that finishes leaves the others room to grow for about this many steps. Tuned."""
@@ -35,6 +35,10 @@ class KVPressure:
     """E[X²] / E[X]² of the room that a sequence takes, as far as the KV cache is full."""
     _wait: Number
     _longest_pause: Number
+    _first_pause: Number
+    """The most that a finite run's first round adds to the mean pause."""
+    _left_waiting: Number
+    """Of the clients beyond the slots, the share that finds no room even while no reply has begun."""
 
     @classmethod
     def of(cls, admission: Admission, workload: Workload, requests: Number) -> "KVPressure":
@@ -56,8 +60,9 @@ class KVPressure:
 
         unreserved, finishing = (1 - reserve) * jnp.exp(-_RESERVE * reserve), room / ranks * pool.gain / workload.output
         pause = growth * (_AT_RANDOM * (1 + growth) * square**1.5 * ranks / room + _IN_WAVES * alike)
-        pause += _AT_FIRST * first_round_share(workload) * (mean / first - 1)
         refilled = unreserved * is_full * jnp.exp(-_FREED * finishing)
+        at_first = jnp.minimum(room * mean / first, admission.cap)
+        beyond = admission.clients / admission.running - 1
         return cls(
             kept=jnp.maximum(load, 1.0) / (1 + wait),
             recomputed=_RECOMPUTED * ranks**_UNALIGNED * refilled * growth,
@@ -65,9 +70,20 @@ class KVPressure:
             size_square=1 + is_full * variance,
             wait=wait,
             longest_pause=unreserved * pause,
+            first_pause=unreserved * first_round_share(workload) * wait / 2,
+            left_waiting=jnp.clip((admission.clients / at_first - 1) / (beyond + 1e-6), 0.0, 1.0),
         )
 
-    def paused_share(self, wait: Number) -> Number:
+    def closed_wait(self, first: Number, later: Number, period: Number) -> tuple[Number, Number]:
+        """A closed load's wait for a slot, before the first token and while preempted, where a request runs `period`.
+
+        `first` and `later` are what the first round and the others would wait for slots of the mean size.
+        """
+        paused = later * self._paused_share((first + later) / period)
+        at_first = jnp.minimum(first * (1 - self._left_waiting), self._first_pause * period)
+        return later - paused + first * self._left_waiting, paused + at_first
+
+    def _paused_share(self, wait: Number) -> Number:
         """The share of a `wait` for a slot that comes after the first token, while the request is preempted."""
         for_room = jnp.minimum(wait, self._wait)
         both = jnp.sqrt(for_room + 1e-9) + jnp.sqrt(self._longest_pause + 1e-9)
@@ -82,7 +98,7 @@ class KVPressure:
         """
         sizes = jnp.sqrt(self._size_square)
         wait = queue_wait(slots, rate, peak, self._reply_square * sizes, elasticity, gaps, peakedness * sizes)
-        paused = self.paused_share(peak / (peak - rate) / slots)  # Of those that wait at all.
+        paused = self._paused_share(peak / (peak - rate) / slots)  # Of those that wait at all.
         return scaled(wait, 1 - paused), scaled(wait, paused)
 
 
