@@ -16,7 +16,7 @@ _AT_RANDOM, _IN_WAVES = 0.26, 0.38
 """The weights of random finishes and of waves in the most that a reply is paused. Tuned."""
 _RESERVE = 10.0
 """A reserve for the share r of each reply leaves exp(-this r) of the preemptions. Tuned."""
-_RECOMPUTED, _UNALIGNED = 0.72, 0.2
+_RECOMPUTED, _UNALIGNED = 0.72, 0.25
 """Recomputing a reply's worth of tokens costs this share of as many new ones, times this power of the ranks. Tuned."""
 _FREED = 0.71
 """A sequence that finishes leaves the others room to grow for about this many steps. Tuned."""
