@@ -89,6 +89,11 @@ def test_every_way_to_write_it_gives_the_same(imported, text):
             [8, 1, 1, 2, 40, 2048],
         ),
         (
+            f"sglang serve --model {DEEPSEEK} --tp 8 --speculative-algorithm EAGLE --speculative-num-steps 3 "
+            "--chunked-prefill-size 2048",
+            [8, 1, 1, 1, 48, 2048],
+        ),
+        (
             "echo 'enable_attention_dp: true' > e.yml\n"
             f"mpirun -n 1 trtllm-serve {DEEPSEEK} --tp_size 8 --ep_size 4 --max_batch_size 5 --max_num_tokens 512 "
             "--extra_llm_api_options e.yml",

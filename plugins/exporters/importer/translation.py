@@ -31,6 +31,8 @@ _AS_PREDICTED = {
     "distributed-executor-backend": ("mp",),
 }
 """Values that every prediction assumes, and that therefore need no field."""
+_SPECULATING_BATCH = 48
+"""SGLang's `--max-running-requests` with speculative decoding, where that is unset."""
 _FORMATS = {"dtype": "quantization.weights", "kv_cache": "quantization.kv_cache", "state": "quantization.state"}
 
 
@@ -72,6 +74,9 @@ class Translation:
             **self._speculation(),
             **self._extras(),
         }
+        if self.server.engine == "sglang" and "speculative" in self.server.arguments and not fields["serve.batch"]:
+            fields["serve.batch"] = _SPECULATING_BATCH
+            self.notes.append(f"SGLang runs at most {_SPECULATING_BATCH} requests when it speculates, unless told")
         for key, usual in _AS_PREDICTED.items():
             self._take(key, *usual)
         return {path: value for path, value in fields.items() if value is not None}
