@@ -82,6 +82,8 @@ class RateMatching:
         before = self._before_decode(decode.rate * (clients - 1) / clients, step, step.batch - 1)
         cycle, decoding = clients / decode.rate, steps * step.time
         in_pool = jnp.maximum(cycle - before.mean, decoding)  # A request's time in the decode pool, with its wait.
+
+        # The rate was solved for slots of the mean size. Waits for room and recomputation lengthen that cycle.
         present, sending = (count / clients for count in still_at_work(workload, clients))
         requests = present * decode.rate * in_pool / self._replicas
         pressure = KVPressure.of(self._admission, workload, requests)
@@ -89,12 +91,15 @@ class RateMatching:
         lost = in_pool * ((1 / pressure.kept - 1) * step.elasticity + recomputing / decoding)
         waiting, decoding = jnp.maximum(cycle + lost - decoding - recomputing, 0.0), decoding + recomputing
         for_slot = jnp.maximum(in_pool + lost - decoding, 0.0)
+
+        # A finite run's queue is shorter once some clients are done, and a preempted request has its first token.
         spared = jnp.minimum((1 - sending) * (in_pool + lost), for_slot)
         ttft, at_first, at_ends = self._first_token(decode, before, waiting - spared, decoding)
         later = (1 - share) * (for_slot - spared)
         wait, paused = pressure.closed_wait(at_first, later, decoding)
         sooner = at_first + later - wait
         rate = clients / (waiting + decoding + at_ends)
+
         drained = step.slope * jnp.clip(step.batch - requests, 0.0, (1 - present) * (step.batch - 1))
         itl = step.time - drained + (recomputing + paused) / jnp.maximum(steps, 1.0)
         pace = Delay(itl, itl * pause_tail(paused / (decoding + paused)))
