@@ -169,7 +169,8 @@ def errors_of(case: Case) -> dict[str, float]:
     """Each estimate over the simulated figure, less 1, and `attainment` at a simulated percentile, less that."""
     runs = case.simulated()
     simulated = {name: statistics.mean(figures(run)[name] for run in runs) for name in figures(runs[0])}
-    errors = {name: runs[0].estimates[name] / simulated[name] - 1 for name in METRICS}
+    # Where prefills starve decoding, no request may finish while the measured ones arrive.
+    errors = {name: runs[0].estimates[name] / simulated[name] - 1 if simulated[name] else math.inf for name in METRICS}
     for metric, share in itertools.product(("ttft", "tpot"), (90, 99)) if case.group == "continuous/open" else ():
         limit = simulated[f"{metric}_p{share}"]
         attainment = estimated(f"{case.members}, target.{metric} = {limit:.9f} s")["attainment"]

@@ -22,6 +22,8 @@ from infer.dsl.diagnostics import error
 from infer.dsl.resolution.nodes import Node
 
 MAX_REPLICAS = 10_000
+_BEHIND = 0.5
+"""A run that finishes less than this share of an open load has fallen behind, and not by chance."""
 _ESTIMATED = ("ttft", "ttft_p99", "tpot", "tpot_p99", "latency", "request_rate", "throughput", "hit_rate")
 
 
@@ -71,13 +73,19 @@ class Simulator:
             f"`{sort}` is not simulated: these figures are of single requests without it." for sort in skipped
         )
         is_alike = estimate.fits[0] and options.trace is None and not skipped
+        achieved = rates(self.load)
+        if is_alike and not self.load.clients and achieved["request_rate"] < _BEHIND * estimate.raw("request_rate")[0]:
+            self.notes.append(
+                "Far fewer requests finished than arrived, so it reached no steady state: the estimates do not hold, "
+                "and a longer run may be slower still. A smaller `serve.batch` helps where prefills starve decoding."
+            )
         return Simulation(
             deployment=self.name,
             load=described,
             seed=options.seed,
             limits=dict(options.limits),
             classes=classes,
-            **rates(self.load),
+            **achieved,
             preemptions=sum(request.preemptions for request in counted),
             hit_rate=sum(request.cached for request in counted) / sum(request.input for request in counted),
             refused=self.refused,

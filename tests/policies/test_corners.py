@@ -181,3 +181,14 @@ def test_where_starved_decoding_takes_every_slot_littles_law_bounds_the_tpot():
     simulated = spec.simulate("it", requests=6000)
     assert 0.8 < simulated.estimates["tpot"] / (256 / rate / 15) < 1
     assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)
+
+
+@pytest.mark.parametrize(("rate", "is_behind"), [(8, False), (30, True)])
+def test_a_simulation_says_when_prefills_starve_decoding_throughout(rate, is_behind):
+    """Evenly spaced prompts of two chunks overlap on the ranks without a gap, and prefills go first."""
+    members = "model = qwen3_30b_a3b, engine = sglang, shard { tensor = 1, attention_data = 8, expert = 8 }, "
+    members += (
+        f"serve {{ batch = 4096, chunk = 512 }}, workload {{ output = 74, burstiness = 100, rate = {rate} req/s }}"
+    )
+    simulated = infer.loads(f"{DENSE}\ndeployment it : base {{ {members} }}").simulate("it", requests=300)
+    assert any("no steady state" in note for note in simulated.notes) == is_behind
