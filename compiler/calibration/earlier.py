@@ -58,7 +58,7 @@ def restated(node: Node) -> Iterator[str]:
         if isinstance(content, Node):
             inner = {name: content} if content.kind else {f"{name} {own}": b for own, b in node.named(name).items()}
             yield from (line for header, each in inner.items() for line in block(header, restated(each)))
-        elif content is not None and name in node.spans and not node.spans[name].source.name.startswith("<catalogue>"):
+        elif content is not None and name in node.spans and not node.spans[name].source.is_listed:
             yield f"{name} = {f'{content:g}' if isinstance(content, float) else json.dumps(content)}"
 
 

@@ -37,7 +37,8 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
     load = batch, clients > running, workload.rounds * batches, _crowding(admission, workload)
     loads = (jnp.stack(pair) for pair in zip(load, (admission.slots, True, 0.0, 1.0), strict=True))
     cycles = jax.vmap(functools.partial(cycle, replica, workload))(*loads)
-    own = pick(cycles, 0).with_recomputed(batch * pressure.recomputed)
+    recomputed = batch * pressure.recomputed
+    own = pick(cycles, 0).with_recomputed(recomputed)
     overheads = pool.engine.handling(workload.input) + own.residual_step
 
     def for_slot(requests: Number) -> Number:
@@ -80,7 +81,7 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
         peak_rate=jnp.maximum(pool.shard.replicas * admission.slots / cycles.period[1], rate),  # type: ignore[index]
         prefill_share=own.prefill_time / own.period,
         limits=admission.limits,
-        extra={"preempted_share": (paused + batch * pressure.recomputed * own.prompt_work) / (own.period + paused)},
+        extra={"preempted_share": (paused + recomputed * own.prompt_work) / (own.period + paused)},
     )
 
 
