@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from infer.compiler.economics.costs import SECONDS_IN_AN_HOUR, TOKENS_IN_A_PRICE
-from infer.compiler.fleets.loads import Loads, Pools
+from infer.compiler.fleets.loads import Pools
 from infer.compiler.fleets.problem import Floats, Problem
 from infer.compiler.fleets.program import Plan
 from infer.compiler.fleets.solver import Solution, loads_of
@@ -119,15 +119,14 @@ class Accounts:
 
     def _alone(self) -> dict[str, Floats]:
         """By pool and class, over the day: the class's metrics alone, at a rate that fills the pool as the mix does."""
-        capacities, (loads, _) = self.solution.capacities, loads_of(self.problem, self.plan)
-        work, rows = capacities.work[loads.pool], np.arange(len(loads.pool))
-        rate = (work * loads.rates).sum(axis=1) / work[rows, loads.seen_by]
-        alone = self.pools.under(Loads.alone(loads.pool, loads.seen_by, rate, loads.replicas, work.shape[1]))
-        found = alone.figures(*_TOKEN_COSTS, "request_cost", "hit_rate", "throughput", "total_throughput")
-        found["reply"] = found["throughput"] / rate
-        found["prompt"] = found["total_throughput"] / rate - found["reply"]
+        loads = loads_of(self.problem, self.plan)[0]
+        names = (*_TOKEN_COSTS, "request_cost", "hit_rate", "throughput", "total_throughput", "request_rate")
+        rows = np.arange(len(loads.pool))
+        found = {name: values[rows, loads.seen_by] for name, values in self.pools.apart(loads, *names).items()}
+        found["reply"] = found["throughput"] / found["request_rate"]
+        found["prompt"] = found["total_throughput"] / found["request_rate"] - found["reply"]
         shares = loads.rates[rows, loads.seen_by] / self.plan.rates.sum(axis=2)[loads.pool, loads.seen_by]
-        means = {name: np.zeros(capacities.work.shape) for name in found}
+        means = {name: np.zeros(self.pools.shape) for name in found}
         for name, values in found.items():
             np.add.at(means[name], (loads.pool, loads.seen_by), shares * values)
         return means

@@ -1,6 +1,5 @@
 """What a pool can carry, as linear constraints: measured for each class alone, and again at the mixes of a plan."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -31,14 +30,19 @@ class Cut(NamedTuple):
 
 def headroom(pools: Pools, loads: Loads) -> Floats:
     """By row: the largest factor on all of its rates at which its class still meets the target, by bisection."""
-    loaded = pools.under(loads)
-    busy = loaded.figures("utilization")["utilization"]
+    # A mix's hits are fixed when it is loaded. Where they follow the load, each factor is loaded anew.
+    is_anew = (pools.hits_follow(loads) & loads.is_mixed).any()
+    start = TRICKLE / loads.rates.sum(axis=1) if is_anew else np.ones(len(loads.pool))
+    loaded = pools.under(loads.times(start))
+    busy = loaded.figures("utilization")["utilization"] / start
     low, span = 2 / np.where(busy > 0, busy, 1.0) / _RANGE, _RANGE
     bits = min((1, 2, 4), key=lambda bits: (_CALL_POINTS + (2**bits - 1) * len(low)) / bits)
     for _ in range(_HALVINGS // bits):
         span **= 1 / 2**bits
-        meets = loaded.figures("meets", scale=low * span ** np.arange(1, 2**bits)[:, None])["meets"]
-        low = low * span ** (meets * np.arange(1, 2**bits)[:, None]).max(axis=0)
+        steps = np.arange(1, 2**bits)[:, None]
+        scale = low * span**steps
+        found = pools.under(loads.times(scale)).figures("meets") if is_anew else loaded.figures("meets", scale=scale)
+        low = low * span ** (found["meets"].reshape(scale.shape) * steps).max(axis=0)
     return np.asarray(low)
 
 
@@ -58,20 +62,8 @@ class Capacities:
         if len(pool):
             loads = Loads.alone(pool, seen_by, 1.0, self._binding(pool, phase), pools.shape[1])
             self.alone[pool, seen_by, phase] = self._sizes[pool, phase] / headroom(pools, loads)
-            pools.hit_rates[self.eligible] = self.at_capacity("hit_rate")["hit_rate"]
-
-    @functools.cached_property
-    def work(self) -> Floats:
+        self.work = pools.work = np.asarray((self.alone * problem.by_phase("replica_chips")[:, None]).sum(axis=2))
         """By pool and class: the chips that one request a second needs, with no other class there."""
-        return np.asarray((self.alone * self.pools.problem.by_phase("replica_chips")[:, None]).sum(axis=2))
-
-    def at_capacity(self, *names: str) -> dict[str, Floats]:
-        """Metrics of each eligible class alone, on a pool that it fills."""
-        pool, seen_by = np.nonzero(self.eligible)
-        needs = self.alone[pool, seen_by]
-        rate = self._sizes[pool, 0] / needs[:, 0]
-        replicas = np.maximum(needs * rate[:, None], 1.0)
-        return self.pools.under(Loads.alone(pool, seen_by, rate, replicas, self.pools.shape[1])).figures(*names)
 
     def strictness(self) -> Floats:
         """By pool and class: the replicas that the class's target asks for, under one and the same mix of all."""

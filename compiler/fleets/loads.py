@@ -6,11 +6,11 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from infer.compiler.fleets.mixing import ClassTarget, Lengths
+from infer.compiler.fleets.caching import CacheShare, Hits, stretches
+from infer.compiler.fleets.mixing import ClassTarget, Lengths, Mixed
 from infer.compiler.fleets.problem import Flags, Floats, Indices, Problem
 from infer.compiler.ir.numbers import UNLIMITED
 from infer.compiler.runtime.evaluated import Evaluated, Points, evaluate_all
-from infer.compiler.serving.workload import Workload
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import Block, fields_of
 from infer.dsl.terms import Input
@@ -19,7 +19,7 @@ TRICKLE = 1e-4
 """Requests a second that leave a pool idle."""
 _MIX, _MIX_WITH_IMAGES = -1, -2
 """The forms of mixed workloads. A class's form is the first class that sets the same fields."""
-_IDLE = ("meets", "ttft", "ttft_p99", "image_tokens", "utilization")
+_IDLE = ("meets", "ttft", "ttft_p99", "image_tokens", "utilization", "hits_follow_load", *Hits._fields)
 _CHUNK = 8_000  # Points in one call, which bounds the memory.
 
 
@@ -39,6 +39,15 @@ class Loads(NamedTuple):
         rates[np.arange(len(pool)), seen_by] = rate
         return cls(pool, rates, seen_by, replicas)
 
+    @property
+    def is_mixed(self) -> Flags:
+        return np.asarray((self.rates > 0).sum(axis=1) > 1)
+
+    def times(self, factors: Floats) -> "Loads":
+        """All rows once for each row of `factors`, with their rates multiplied by those."""
+        repeated = self.only(np.arange(factors.size) % len(self.pool))
+        return repeated._replace(rates=repeated.rates * factors.reshape(-1, 1))
+
     def only(self, rows: Indices | Flags) -> "Loads":
         return Loads(self.pool[rows], self.rates[rows], self.seen_by[rows], self.replicas[rows])
 
@@ -49,8 +58,10 @@ class Pools:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.lengths = problem, Lengths.of(problem)
         self.shape = len(problem.pools), len(problem.classes)
+        self.work = np.ones(self.shape)
+        """By pool and class: the chips that one request a second needs alone, once `Capacities` has measured them."""
         self.hit_rates = np.zeros(self.shape)
-        """What a class's prompts hit on a pool. A mix takes it from the class alone at its capacity."""
+        """By pool and class: the least share of its prompts that hits under the plan, once there is one."""
         self.has_target = np.array([traffic.at("target") is not None for traffic in problem.classes])
         self.shares = problem.by_class("target.share", 0.0)
         self.targets = {name: problem.by_class(f"target.{name}", UNLIMITED) for name in ("ttft", "tpot", "latency")}
@@ -70,51 +81,110 @@ class Pools:
         self.idle = {name: values.reshape(self.shape) for name, values in self.at_rest.figures(*_IDLE).items()}
 
     def under(self, loads: Loads) -> "Loaded":
-        is_mixed = (loads.rates > 0).sum(axis=1) > 1
-        inputs = {f"workload.{name}": values[loads.seen_by] for name, values in self.fields.items()}
-        inputs |= {f"target.{name}": values[loads.seen_by] for name, values in self.targets.items()}
-        inputs |= {f"target.{name}": np.zeros(len(is_mixed)) for name in ("extra_ttft", "own_tail", "mix_tail")}
-        inputs |= {f"replicas.{phase}": counts for phase, counts in enumerate(loads.replicas.T)}
-        inputs["workload.rate"] = loads.rates.sum(axis=1)
-        mix_forms = np.where(loads.rates @ self.lengths.images > 0, _MIX_WITH_IMAGES, _MIX)
-        loaded = Loaded(self, loads, np.where(is_mixed, mix_forms, self.forms[loads.seen_by]), inputs)
-        if is_mixed.any():
-            mixed = loads.only(is_mixed)
-            for name, values in self._blended(mixed.pool, mixed.rates).items():
-                inputs.setdefault(f"mix.{name}", np.zeros(len(is_mixed)))[is_mixed] = values
-            mix = loaded.figures("ttft", "ttft_p99", scale=TRICKLE / inputs["workload.rate"])
-            own = {name: self.idle[name][loads.pool, loads.seen_by] for name in mix}
-            inputs["target.extra_ttft"] = is_mixed * (own["ttft"] - mix["ttft"])
-            inputs["target.own_tail"] = np.where(is_mixed, own["ttft_p99"] - own["ttft"], 0.0)
-            inputs["target.mix_tail"] = np.where(is_mixed, mix["ttft_p99"] - mix["ttft"], 0.0)
+        if not (is_mixed := loads.is_mixed).any():
+            return self._loaded(loads)
+        hits = self.hits(loads.only(is_mixed))
+        loaded = self._loaded(loads, is_mixed, hits)
+        mix = loaded.figures("ttft", "ttft_p99", scale=TRICKLE / loaded.inputs["workload.rate"])
+        own = {name: self.idle[name][loads.pool, loads.seen_by] for name in mix}
+        # On an idle pool nothing is evicted, so a class's own prompts are priced at the hits that it has in the mix.
+        if (follows := is_mixed & (self.idle["hits_follow_load"][loads.pool, loads.seen_by] > 0)).any():
+            at = loads.only(follows)
+            idle = Loads.alone(at.pool, at.seen_by, TRICKLE, at.replicas, self.shape[1])
+            for name, values in (
+                self._loaded(idle, follows[follows], hits.only(follows[is_mixed])).figures(*mix).items()
+            ):
+                own[name][follows] = values
+        loaded.inputs["target.extra_ttft"] = is_mixed * (own["ttft"] - mix["ttft"])
+        loaded.inputs["target.own_tail"] = np.where(is_mixed, own["ttft_p99"] - own["ttft"], 0.0)
+        loaded.inputs["target.mix_tail"] = np.where(is_mixed, mix["ttft_p99"] - mix["ttft"], 0.0)
         return loaded
 
-    def _blended(self, pool: Indices, rates: Floats) -> dict[str, Floats]:
-        return self.lengths.blended(rates, self.hit_rates[pool], self.idle["image_tokens"][pool], self._grown[pool])
+    def hits_follow(self, loads: Loads) -> Flags:
+        """By row: whether it has a class whose hits depend on the load, as those of prefixes and conversations do."""
+        return np.asarray((loads.rates * self.idle["hits_follow_load"][loads.pool] > 0).any(axis=1))
+
+    def hits(self, loads: Loads) -> Hits:
+        """By row and class."""
+        hits = Hits(*(self.idle[name][loads.pool] for name in Hits._fields))
+        if (follows := self.hits_follow(loads)).any():
+            for values, found in zip(hits, self.apart(loads.only(follows), *Hits._fields).values(), strict=True):
+                values[follows] = found
+        return hits
+
+    def apart(self, loads: Loads, *names: str) -> dict[str, Floats]:
+        """By row and class: metrics of the class alone, with the pool and its prefix cache as full as in the mix."""
+        table = np.column_stack([loads.pool, loads.rates, loads.replicas])
+        _, first, inverse = np.unique(table, axis=0, return_index=True, return_inverse=True)
+        mixes = loads.only(first)
+        (mix, traffic), work = np.nonzero(mixes.rates), self.work[mixes.pool] * mixes.rates
+        parts, pool = work[mix, traffic] / work.sum(axis=1)[mix], mixes.pool[mix]
+        rate = mixes.rates[mix, traffic] / parts
+        alone = self._loaded(Loads.alone(pool, traffic, rate, mixes.replicas[mix], self.shape[1]))
+
+        def stretched(by: Floats) -> Loaded:
+            return attrs.evolve(alone, inputs={**alone.inputs, "cache.part": parts, "cache.stretch": by})
+
+        if (self.hits_follow(mixes)[mix] & (parts < 1)).any():
+            alone = stretched(
+                stretches(lambda by: stretched(by).figures("cache_lifetime")["cache_lifetime"], parts, mix)
+            )
+        found = {name: np.zeros(work.shape) for name in names}
+        for name, values in alone.figures(*names).items():
+            found[name][mix, traffic] = values
+        return {name: values[inverse.ravel()] for name, values in found.items()}
+
+    def prompts(self, pool: Indices) -> Floats:
+        """By row and class: the mean prompt, with what the pool adds for images and an agent's earlier steps."""
+        return np.asarray(self.lengths.input + self.idle["image_tokens"][pool] + self._grown[pool, None])
+
+    def _loaded(self, loads: Loads, is_mixed: Flags | None = None, hits: Hits | None = None) -> "Loaded":
+        """The rows that are mixed run one workload with those `hits`, and the others their class's own."""
+        count, forms = len(loads.pool), self.forms[loads.seen_by]
+        inputs = {f"workload.{name}": values[loads.seen_by] for name, values in self.fields.items()}
+        inputs |= {f"target.{name}": values[loads.seen_by] for name, values in self.targets.items()}
+        inputs |= {f"target.{name}": np.zeros(count) for name in ("extra_ttft", "own_tail", "mix_tail")}
+        inputs |= {f"cache.{name}": np.ones(count) for name in fields_of(CacheShare)}
+        inputs |= {f"replicas.{phase}": counts for phase, counts in enumerate(loads.replicas.T)}
+        inputs["workload.rate"] = loads.rates.sum(axis=1)
+        if is_mixed is not None and hits is not None:
+            pool, rates = loads.pool[is_mixed], loads.rates[is_mixed]
+            forms[is_mixed] = np.where(rates @ self.lengths.images > 0, _MIX_WITH_IMAGES, _MIX)
+            for name, values in self._blended(pool, rates, hits).items():
+                inputs.setdefault(f"mix.{name}", np.zeros(count))[is_mixed] = values
+        return Loaded(self, loads, forms, inputs)
+
+    def _blended(self, pool: Indices, rates: Floats, hits: Hits) -> dict[str, Floats]:
+        return self.lengths.blended(rates, hits, self.idle["image_tokens"][pool], self._grown[pool])
 
     def changed(self, numbers: Mapping[str, float]) -> "Pools":
         """With other numbers at those paths of the fleet."""
         pools = Pools(Problem(self.problem.node.replaced(numbers)))
-        pools.hit_rates = self.hit_rates
+        pools.work = self.work
         return pools
 
     def node(self, pool: int, form: int) -> Node:
         """The pool's deployment, with inputs for its load, its target and its replica counts."""
         if (pool, form) not in self._nodes:
             if form < 0:
-                blended = self._blended(np.array([pool]), np.ones((1, self.shape[1])))
+                idle = Hits(*(self.idle[name][[pool]] for name in Hits._fields))
+                blended = self._blended(np.array([pool]), np.ones((1, self.shape[1])), idle)
                 names = (name for name in blended if form == _MIX_WITH_IMAGES or name != "images")
-                workload = node_of(Workload, {name: Input(f"mix.{name}") for name in names})
+                workload = node_of(Mixed, {name: Input(f"mix.{name}") for name in names})
             else:
                 workload = self.workloads[form]
                 numbers = (name for name, value in workload.fields.items() if isinstance(value, float))
                 workload = workload.replaced({name: Input(f"workload.{name}") for name in numbers})
             own = self.problem.pools[pool]
             target = {name: Input(f"target.{name}") for name in fields_of(ClassTarget) if name != "share"}
+            share = {name: Input(f"cache.{name}") for name in fields_of(CacheShare)}
+            has_tier = form < 0 and own.deployment.at("prefix_cache.tier") is not None
             self._nodes[pool, form] = own.deployment.replaced(
                 {
                     "workload": attrs.evolve(workload.replaced({"rate": Input("workload.rate")}), conditions=()),
                     ClassTarget.kind: node_of(ClassTarget, target),
+                    CacheShare.kind: node_of(CacheShare, share),
+                    **({"prefix_cache.resident": Input("mix.resident")} if has_tier else {}),
                     **{phase.path: Input(f"replicas.{index}") for index, phase in enumerate(own.phases)},
                 }
             )
@@ -156,7 +226,8 @@ class Loaded:
     def deployment(self, row: int) -> Node:
         """The pool under that row's load, as a plain deployment without a target."""
         node = self.pools.node(self.loads.pool[row], self.forms[row])
-        node = attrs.evolve(node, fields={name: own for name, own in node.fields.items() if name != ClassTarget.kind})
+        added = ClassTarget.kind, CacheShare.kind
+        node = attrs.evolve(node, fields={name: own for name, own in node.fields.items() if name not in added})
         return node.with_inputs({name: values[row] for name, values in self.inputs.items()})
 
     def _meets(self, result: Evaluated, seen_by: Indices) -> Flags:
@@ -184,6 +255,7 @@ def _pairs(first: Indices, second: Indices) -> Sequence[tuple[int, int]]:
 
 
 def node_of(kind: type[Block], stated: Mapping[str, Input]) -> Node:
-    """A block with these fields, and the defaults of the others."""
+    """A block with these fields, and the defaults of the others. What a spec would leave unset stays so."""
     defaults = {field.name: field.default for field in attrs.fields(kind)}  # type: ignore[arg-type]  # `kind` made it attrs.
-    return Node(kind, kind.kind, None, {name: stated.get(name, defaults[name]) for name in fields_of(kind)}, {}, ())
+    fields = {name: None if own.optional else defaults[name] for name, own in fields_of(kind).items()}
+    return Node(kind, kind.kind, None, {name: stated.get(name, fields[name]) for name in fields}, {}, ())

@@ -9,17 +9,37 @@ from collections.abc import Callable
 import attrs
 import numpy as np
 
+from infer.compiler.fleets.caching import Hits
 from infer.compiler.fleets.problem import Floats, Problem
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Number
 from infer.compiler.serving.deployment import Deployment
 from infer.compiler.serving.outcome import Outcome
 from infer.compiler.serving.target import Target
-from infer.compiler.serving.workload import Z_99
+from infer.compiler.serving.workload import Z_99, Workload
+from infer.compiler.serving.workload import Lengths as Variation
 from infer.dsl.fields import quantity
 from infer.dsl.schema import kind
 
 _MAX_SIGMA = 2.0  # The widest log-normal that a workload takes.
+
+
+@kind("mixed")
+class Mixed(Workload):
+    """Several classes as one. Its `input_sigma` is that of the tokens that are computed, which misses spread widely."""
+
+    prompt_sigma: Number = quantity("", "The `input_sigma` of whole prompts.", default=0)
+    position: Number = quantity("", "Where the mean token that is computed lies, in mean prompts.", default=0.5)
+
+    @property
+    def prompts(self) -> Variation:
+        return Variation(0.0, self.prompt_sigma)
+
+    @property
+    def prefill_span(self) -> tuple[Number, Number]:
+        middle = self.position * self.input
+        half = jnp.minimum(self.fresh * self.inputs.square / 2, middle)
+        return middle - half, middle + half
 
 
 @kind("class_target")
@@ -59,9 +79,8 @@ class Lengths:
 
     input: Floats
     output: Floats
-    input_square: Floats
-    """The mean square, in units of the squared mean, as is `output_square`."""
     output_square: Floats
+    """The mean square, in units of the squared mean."""
     longest: Floats
     burstiness: Floats
     prefix: Floats
@@ -72,16 +91,16 @@ class Lengths:
     def of(cls, problem: Problem) -> "Lengths":
         names = ("input", "output", "spread", "input_sigma", "output_sigma", "max_length", "burstiness")
         prompt, reply, spread, *sigmas, stated, burstiness = (problem.by_class(f"workload.{n}", 0.0) for n in names)
-        squares = [(1 + spread**2 / 3) * np.exp(sigma**2) for sigma in sigmas]
+        square = (1 + spread**2 / 3) * np.exp(sigmas[1] ** 2)
         above = [mean * np.expm1(Z_99 * s - s**2 / 2) for mean, s in zip((prompt, reply), sigmas, strict=True)]
         tail = np.where(stated > 0, stated, prompt + reply + np.maximum(*above))
         longest = np.where(sum(sigmas) > 0, tail, (prompt + reply) * (1 + spread))
         images, width, height = (problem.by_class(f"workload.image{n}", 0.0) for n in ("s", "_width", "_height"))
         prefix = problem.by_class("workload.prefix", 0.0)
-        return cls(prompt, reply, squares[0], squares[1], longest, burstiness, prefix, images, (width, height))
+        return cls(prompt, reply, square, longest, burstiness, prefix, images, (width, height))
 
-    def blended(self, rates: Floats, hit_rates: Floats, image_tokens: Floats, grown: Floats) -> dict[str, Floats]:
-        """The fields of one workload for each row of rates by class.
+    def blended(self, rates: Floats, hits: Hits, image_tokens: Floats, grown: Floats) -> dict[str, Floats]:
+        """The fields of one workload for each row of rates by class, and the share of its hits that is `resident`.
 
         The pool adds `image_tokens` and what its agent has `grown` to every prompt, and `cached` covers those too. So
         whole prompts are blended, and what the pool will add is then taken off.
@@ -95,7 +114,7 @@ class Lengths:
             return np.minimum(np.sqrt(np.log(np.maximum(mean(means**2 * squares) / mean(means) ** 2, 1))), _MAX_SIGMA)
 
         prompts = self.input + image_tokens + grown[:, None]
-        computed = prompts * (1 - hit_rates)
+        computed = np.maximum(prompts - hits.hit_tokens, 1.0)
         # A prompt stays in the KV cache for as long as its reply takes, so decoding sees prompts weighted by replies.
         held = np.maximum(mean(prompts * self.output) / mean(self.output), mean(computed))
         # The mix's `cached` spares images as it does text, so it gets as many as leave those that the classes encode.
@@ -109,8 +128,11 @@ class Lengths:
             "image_height": np.maximum(height, 1.0),
             "input": np.maximum(held - grown - mean(image_tokens * is_encoded) * before_hits, 1.0),
             "cached": 1 - mean(computed) / held,
+            "resident": 1 - np.minimum(mean(hits.loaded_tokens) / np.maximum(held - mean(computed), 1e-9), 1.0),
             "output": mean(self.output),
-            "input_sigma": sigma(computed, self.input_square),
+            "input_sigma": sigma(computed, hits.fresh_square),
+            "prompt_sigma": sigma(prompts, hits.prompt_square),
+            "position": mean(computed * hits.fresh_position) / mean(computed) / held,
             "output_sigma": sigma(self.output, self.output_square),
             "max_length": np.asarray(((rates > 0) * self.longest).max(axis=1)),
             "burstiness": 1 / mean(1 / self.burstiness),  # The variances of independent streams' counts add.

@@ -230,3 +230,10 @@ def test_the_benchmarks_results_go_into_calibrate_as_it_says(tmp_path, monkeypat
 def test_conversations_need_a_checkpoint_with_a_chat_template(export, turns, repo, is_warned):
     members = f"workload {{ concurrency = 8, turns = {turns}, pause = 2 s }}" if turns else ""
     assert ("chat endpoint" in export("vllm", members, model=repo)) == is_warned
+
+
+def test_a_pool_of_several_classes_admits_what_the_engine_does():
+    """Its plan counts on vLLM's 1,024 slots on an H100, and not on a cap at the mean batch."""
+    classes = (f"traffic c{size} {{ workload {{ input = {size}, output = 99, rate = 1 req/s }} }}" for size in (9, 999))
+    spec = infer.loads(f"{DENSE}fleet site {{ pool main : base {{ serve.batch = none }}, {', '.join(classes)} }}")
+    assert "--max-num-seqs 1024" in spec.export("site", to="vllm", model="org/name")

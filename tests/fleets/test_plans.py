@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import infer
 from infer.compiler.fleets import loads
+from infer.compiler.fleets.caching import Hits
 from infer.compiler.fleets.mixing import Lengths
 from infer.compiler.fleets.problem import Problem
 from infer.dsl.resolution.points import Point
@@ -141,7 +142,8 @@ def test_the_cache_hits_of_one_class_spare_no_images_or_growth_of_another(flat):
         }}""")._document
     problem = Problem(document.node(Point(document.find("mixed", "fleet"))))
     grown = np.array([loads._grown(pool.deployment) for pool in problem.pools])
-    mix = Lengths.of(problem).blended(np.ones((1, 2)), np.array([[0.95, 0]]), np.array([[0, 4096]]), grown)
+    hits = Hits(np.array([[0.95 * 34_000, 0]]), *np.ones((4, 1, 2)))
+    mix = Lengths.of(problem).blended(np.ones((1, 2)), hits, np.array([[0, 4096]]), grown)
     fresh = 1 - mix["cached"]
     assert fresh * (mix["input"] + 256 * mix["images"] + 4000) == pytest.approx((1700 + 8596) / 2)
     assert fresh * mix["images"] == pytest.approx(8)
