@@ -12,7 +12,6 @@ class StartUpRules(Block):
     An export holds a deployment to these of its target, whichever engine it was planned with.
     """
 
-    needs_cuda: Number = flag("The engine has no kernels for a chip that `runs_rocm`, or whose `software` is not cuda.")
     runs_on: str | None = text("The `software` of the chips that it runs on, between commas. Empty for any.")
     needs_float_cache: Number = flag("The engine has no KV cache in integers.")
     needs_whole_blocks: Number = flag("Tensor parallelism must not cut through a checkpoint's blocks of scales.")

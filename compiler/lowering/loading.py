@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from infer.compiler.ir.added_fields import added_field
 from infer.compiler.ir.formats import Format, Role
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
@@ -81,8 +80,6 @@ def most_sequences(pool: Pool, chunk: Number) -> Iterator[tuple[Number, str]]:
 
 def start_up_limits(pool: Pool) -> Iterator[Limit]:
     engine, shard, cache = pool.engine, pool.shard, pool.decoder.precision.kv_cache
-    lacks_cuda = added_field(pool.chip, "runs_rocm")
-    yield _refused(engine.needs_cuda * lacks_cuda, "the engine does not run on this chip; choose another `engine`")
     is_integer = cache.arithmetic.equals("int8") | (cache.bits < cache.arithmetic_bits)
     yield _refused(
         engine.needs_float_cache * is_integer,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from infer.compiler.fleets.blocks import is_fleet
 from infer.compiler.intervals.coverage import is_open
@@ -11,6 +12,7 @@ from infer.compiler.questions.tables import located_points, positions_of, shape_
 from infer.compiler.runtime.evaluated import Evaluated, Points, evaluate_all
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.questions import Question
+from infer.dsl.terms import Apply, Input, evaluate
 
 _MOST_ROWS = 2000
 """A table's rows are evaluated only as they are read, so a larger one is judged by a sample of this size."""
@@ -61,9 +63,9 @@ def load_notes(results: Iterable[tuple[str, Evaluated]]) -> Iterator[str]:
 
 
 def sampled_loads(picked: Iterable[tuple[str, Node]], tables: Sequence[Question]) -> Iterator[tuple[str, Evaluated]]:
-    """The results of searches' picks, and of the rows of tables with open loads."""
+    """The results of searches' picks, and of the rows of tables with open loads or finite runs."""
     named = [(name, Points(node)) for name, node in picked if not is_fleet(node)]
-    for table in (table for table in tables if any(is_open(variant.node) for variant in table.variants)):
+    for table in (t for t in tables if any(is_open(own.node) or _is_finite_run(own.node) for own in t.variants)):
         count = math.prod(shape_of(table))
         rows = np.arange(count) if count <= _MOST_ROWS else np.random.default_rng(0).integers(count, size=_MOST_ROWS)
         named += [(table.name, points) for _, _, points in located_points(table, *positions_of(table, rows))]
@@ -78,11 +80,21 @@ def _highest(results: Iterable[Evaluated], metric: str) -> float:
 
 def _idle_share(result: Evaluated) -> float:
     """Of a finite run, by Little's law."""
-    node = result.points.node
-    if not ((clients := node.number("workload.concurrency", 0)) and node.number("workload.rounds", 0)):
+    if not _is_finite_run(result.points.node):
         return 0.0
     in_flight = (result.raw("request_rate") * result.raw("latency"))[result.fits]
-    return 1 - float(in_flight.min(initial=clients)) / clients
+    return 1 - float((in_flight / _field(result, "workload.concurrency")).min(initial=1.0))
+
+
+def _is_finite_run(node: Node) -> bool:
+    return node.at("workload.concurrency") is not None and node.at("workload.rounds") is not None
+
+
+def _field(result: Evaluated, path: str) -> NDArray[np.float64]:
+    """At the points that fit, since a table may vary it."""
+    term = result.points.node.at(path)
+    values = evaluate(term, result.points.inputs) if isinstance(term, float | Input | Apply) else math.nan
+    return np.broadcast_to(values, result.points.count)[result.fits]
 
 
 def _is_hard_to_estimate(result: Evaluated) -> bool:
@@ -96,7 +108,7 @@ def _is_hard_to_estimate(result: Evaluated) -> bool:
     strays = latency * stalled > _DELAYED * (latency - ttft)
     if is_open(node):
         strays |= (load > _BUSY) & (stalled > _STALLED_IF_BUSY)
-        strays |= node.number("workload.burstiness") > _EVEN and node.number("shard.attention_data") > 1
+        strays |= (_field(result, "workload.burstiness") > _EVEN) & (_field(result, "shard.attention_data") > 1)
     else:
         strays &= load < _FULL
     return bool((strays & (stalled > _STALLED)).any())

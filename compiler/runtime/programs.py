@@ -5,11 +5,13 @@ from collections.abc import Iterable
 
 import attrs
 
+from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import Number, Rounding
 from infer.compiler.lowering.replica import Replica
 from infer.compiler.runtime.batched import Program
 from infer.compiler.runtime.structure import Structure, build
 from infer.compiler.serving.deployment import Deployment
+from infer.compiler.serving.outcome import Outcome
 
 
 @attrs.frozen
@@ -54,12 +56,21 @@ def trace(structure: Structure, numbers: Iterable[Number], relaxation: float = 0
     outcome = deployment.outcome()
     limits, service = outcome.limits, outcome.service
     rows = [*outcome.metrics.values(), *(limit.excess for limit in limits)]
-    rows += [figure for limit in limits for figure in limit.figures.values()]
+    rows += [figure for limit in limits for figure in _figures(limit, outcome)]
     rules = tuple(Rule(limit.message, tuple(limit.figures), limit.smooth) for limit in limits)
     pools = [_ledger(service.replica, service.step.context)]
     pools += [_ledger(service.prefiller, deployment.workload.input)] if service.prefiller else []
     rows += [figure for pool in pools for figure in pool.values()]
     return rows, Outputs(tuple(outcome.metrics), rules, tuple(pools[0]))
+
+
+def _figures(limit: Limit, outcome: Outcome) -> list[Number]:
+    """A policy's rates count calls to the model, and a technique may make several of them for one of the user's."""
+    service = outcome.service
+    if outcome["request_rate"] is service.request_rate or all(own.message != limit.message for own in service.limits):
+        return list(limit.figures.values())
+    share = outcome["request_rate"] / service.request_rate
+    return [value * share if f"{{{name}:req/s}}" in limit.message else value for name, value in limit.figures.items()]
 
 
 def _ledger(replica: Replica, length: Number) -> dict[str, Number]:

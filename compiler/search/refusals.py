@@ -32,26 +32,32 @@ def refusals(subject: Node) -> Mapping[str, Term]:
     return found
 
 
-def departures(deployment: Node) -> Iterator[tuple[str, Rule]]:
-    """Layouts that start, and run otherwise than they are priced, each after the field that would mend it."""
+def departures(deployment: Node) -> Iterator[Rule]:
+    """Layouts that start, and run otherwise than they are priced."""
     for at, _, engine in pools_of(deployment):
         tensor, data, expert = (_term(deployment, f"{at}shard.{way}") for way in ("tensor", "attention_data", "expert"))
-        # With DeepEP or MoRI, SGLang raises `ep_size` to `tp_size` (`_a2a_ep_size` in arg_groups/overrides.py).
         has_deep_ep = apply(">", _term(engine, "dispatch_tokens"), 0.0)
-        is_partial = apply(">", data, 1.0), apply("<", expert, apply("*", tensor, data))
-        reason = (
+        has_ranks = _all(has_deep_ep, _has(deployment, "ffn.experts"), apply(">", data, 1.0))
+        # With DeepEP or MoRI, SGLang raises `ep_size` to `tp_size` (`_a2a_ep_size` in arg_groups/overrides.py).
+        yield (
+            _all(has_ranks, apply("<", expert, apply("*", tensor, data))),
             "the engine gathers every token on every attention rank, where the figures are for an all-to-all: set "
-            f"`{at}shard.expert` to all of a stage's chips"
+            f"`{at}shard.expert` to all of a stage's chips",
         )
-        yield f"{at}shard.expert", (_all(has_deep_ep, _has(deployment, "ffn.experts"), *is_partial), reason)
+        # Its `moe_dense_tp_size` is 1 or all ranks, and shared experts are whole on each chip (models/deepseek_v2.py).
+        yield (
+            _all(has_ranks, _has_dense_ffn(deployment), apply(">", tensor, 1.0)),
+            "the engine does not split dense layers and shared experts among an attention rank's chips, as the figures "
+            f"do: set `{at}shard.tensor` or `{at}shard.attention_data` to 1",
+        )
 
 
 def never_picked(subject: Node) -> dict[str, Term]:
-    """The `refusals`, and those `departures` that the search has the choice to avoid."""
+    """The `refusals`, and those `departures` that depend on what the search varies."""
     found = dict(refusals(subject))
     for deployment in deployments_in(subject):
-        for field, (applies, reason) in departures(deployment):
-            if applies is not False and isinstance(deployment.at(field), Input | Apply):
+        for applies, reason in departures(deployment):
+            if isinstance(applies, Input | Apply):
                 found[reason] = apply("or", found.get(reason, False), applies)
     return found
 
@@ -66,14 +72,11 @@ def needs_fp8_cache(deployment: Node) -> bool:
 def _of_chip(at: str, chip: Node, engine: Node) -> Iterator[Rule]:
     software = "rocm" if chip.at("runs_rocm") else _added_text(chip, "software")
     offered = re.findall(r"[^,\s]+", _added_text(engine, "runs_on"))
-    reason = (
+    yield (
+        bool(software and offered) and software not in offered,
         f"the engine `{engine.label}` does not run on `{chip.label}`, whose `software` is {software}: choose another "
-        f"`{at}engine` or `{at}chip`"
+        f"`{at}engine` or `{at}chip`",
     )
-    if software and offered and software not in offered:
-        yield True, reason
-    elif software and software != "cuda":
-        yield _term(engine, "needs_cuda"), reason
 
 
 def _added_text(block: Node, field: str) -> str:
@@ -200,6 +203,12 @@ def _leaves_a_rest(whole: Term, parts: Term) -> Term:
 def _listed_name(format: object) -> str | None:
     """The catalogue's format that it has its bits from. One with bits of the user's own is a what-if on any engine."""
     return format.listed if isinstance(format, Node) and format.spans["bits"].source.is_listed else None
+
+
+def _has_dense_ffn(deployment: Node) -> bool:
+    """Whether every token passes some feed-forward matrices: those of a dense layer, or of shared experts."""
+    blocks = (ffn for group in deployment.children("model.layers") if isinstance(ffn := group.at("ffn"), Node))
+    return any(ffn.at("experts") is None or ffn.at("shared_width") for ffn in blocks)
 
 
 def _has(deployment: Node, field: str) -> bool:

@@ -83,7 +83,8 @@ def test_each_slot_of_llama_cpp_holds_its_longest_request_in_steps_of_256():
 @pytest.mark.parametrize(
     ("engine", "runs", "lacks"),
     [
-        ("trtllm", "b200 dgx_spark", "tpu_v6e gaudi_3 trainium_2 m2_ultra wse_3"),
+        ("trtllm", "b200 dgx_spark", "mi300x tpu_v6e gaudi_3 trainium_2 m2_ultra wse_3"),
+        ("sglang", "mi300x tpu_v6e gaudi_3 m3_ultra", "trainium_2"),
         ("nim", "h100_sxm", "mi300x tpu_v6e"),
         ("atom", "mi300x mi355x", "h100_sxm"),
         ("llama_cpp", "rtx_4090 mi300x m3_ultra", "tpu_v6e gaudi_3"),
@@ -117,3 +118,15 @@ def test_sglang_has_its_all_to_all_only_with_experts_on_every_rank():
     assert stated.points
     noted = [any("gathers every" in note for note in notes_of(f"{ranks}, shard.expert = {size}")) for size in (4, 8)]
     assert noted == [True, False]
+
+
+@pytest.mark.parametrize(("model", "departs"), [("deepseek_v3", True), ("qwen3_235b_a22b", False)])
+def test_sglang_splits_dense_layers_and_shared_experts_within_no_attention_rank(model, departs):
+    members = f"model = {model}, engine = sglang, shard {{ tensor = 2, attention_data = 8, expert = 16 }}"
+    assert any("shared experts" in note for note in notes_of(members)) == departs
+
+
+def test_a_search_of_the_ranks_keeps_them_within_the_stated_experts():
+    ranks = "model = qwen3_235b_a22b, chip = h200_sxm, engine = sglang, shard { tensor = 1, expert = 8 }"
+    _, search = searched(ranks, "vary shard.attention_data in [8, 16]; maximize chips")
+    assert search.points[0].settings == {"shard.attention_data": 8}

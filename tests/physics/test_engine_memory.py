@@ -71,7 +71,6 @@ def test_mxfp4_experts_are_padded_to_whole_tiles(toy, format, padded):
 @pytest.mark.parametrize(
     ("members", "refused", "accepted"),
     [
-        ("chip.runs_rocm = true", "engine.needs_cuda = true", ""),
         ("engine.needs_float_cache = true", "quantization.kv_cache = int8", "quantization.kv_cache = fp8"),
         ("engine.needs_float_cache = true", "quantization.kv_cache = int4", "quantization.kv_cache = nvfp4"),
         (BLOCKS, "shard.tensor = 5", "shard.tensor = 5, quantization.weights = bf16"),

@@ -75,3 +75,7 @@ def test_the_distiller_must_fit_the_context(under_arrivals):
 def test_the_drafts_must_fit_the_batch(under_arrivals):
     assert "`refine.width` runs 4 calls at once" in under_arrivals(f"{QUIET}, serve.batch = 2, {TWO_ROUNDS}")["why"]
     assert under_arrivals(f"{QUIET}, serve.batch = 2, shard.replicas = 2, {TWO_ROUNDS}")["fits"]
+
+
+def test_an_overload_is_told_in_answers_and_not_in_their_eleven_calls(under_arrivals):
+    assert "arrive at 100 req/s" in under_arrivals(f"workload.rate = 100 req/s, {TWO_ROUNDS}")["why"]

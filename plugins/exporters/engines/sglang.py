@@ -128,8 +128,12 @@ def _layout(job: Job, batch: int) -> tuple[Settings, int]:
         raise pool.refusal(problem, "use `replicas` in place of `attention_data`", "shard.attention_data")
     # Unless told, it gathers all ranks' tokens for the dense layers, the experts and the output head.
     settings |= {"local_head": True, "dense_tensor": 1 if pool.tensor == 1 else None}
-    if pool.tensor > 1:
-        job.warnings.append("it splits dense feed-forward layers over all attention ranks, where the plan has one each")
+    has_shared = any(width for path, width in job.setup.values.items() if path.endswith("ffn.shared_width"))
+    if pool.tensor > 1 and (has_shared or has_layers(job.setup, "gated", "plain")):
+        job.warnings.append(
+            "it splits dense layers over all ranks and shared experts not at all, where the plan splits both within a "
+            "rank; set `tensor = 1`"
+        )
     if pool.expert != pool.stage_chips:
         job.warnings.append(
             f"it gathers every token on every rank, where the plan has an all-to-all; set `expert = {pool.stage_chips}`"
