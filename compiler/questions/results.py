@@ -128,6 +128,8 @@ def compile_document(context: Context, only: Sequence[str] = (), method: str = "
     )
     names = dict.fromkeys([*schema.metrics, *(name for row in measured for name in row)])
     deployments = [each.name for each in subjects if each.sort == root]
+    loads = list(sampled_loads(picked, questions))
+    answers = {name: result for name, result in loads if len(context.answers.get(name, ())) == 1}
     return Results(
         deployments={name: rows[name] for name in deployments},
         fleets={each.name: rows[each.name] for each in subjects if each.sort != root},
@@ -136,8 +138,8 @@ def compile_document(context: Context, only: Sequence[str] = (), method: str = "
         asserts=tuple(checked(assertion, context) for assertion in assertions),
         notes=(
             *notes_on([*stated, *varied, *picked]),
-            *load_notes([*evaluated.items(), *sampled_loads(picked, questions)]),
-            *cache_notes(evaluated),
+            *load_notes([*evaluated.items(), *loads]),
+            *cache_notes({**evaluated, **answers}),
             *unreached_chip_notes([*stated, *tabled, *picked], document),
             *(note for table in tables for note in fixed_search_notes(table, document.dependencies)),
             *(f"`{name}` found nothing, so no table has a row for it." for name in empty),

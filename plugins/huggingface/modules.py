@@ -26,12 +26,14 @@ _SPELLINGS = {
     r"\bswitch_mlp\b": "experts",
     r"\b(input_linear|w13)$": "gate_up_proj",
     r"\bw1$": "gate_proj",
-    r"\b(w3|fc1)$": "up_proj",
-    r"\b(w2|fc2|output_linear)$": "down_proj",
+    r"\bw3$": "up_proj",
+    r"\b(w2|output_linear)$": "down_proj",
 }
 _FUSED = dict.fromkeys(("gate_proj", "up_proj"), "gate_up_proj") | dict.fromkeys(
     ("q_proj", "k_proj", "v_proj"), "qkv_proj"
 )
+_UNGATED = {"up_proj": "fc1", "down_proj": "fc2"}
+"""Beside a decoder with gates, these names are the vision tower's."""
 # A pattern may be the name of a class, such as `Qwen3MoeExperts`. Its ending tells which modules are of it.
 _CLASSES = {
     r"(Experts|Mo[eE](Block)?)$": ("experts",),
@@ -63,7 +65,8 @@ def matrices(layers: list[Layer], family: Family) -> Iterator[Matrix]:
                 parents = [f"{family.routed[0]}.0", *family.routed] if role == "experts" else [parent]
                 if family.module:
                     parents = [".".join([family.module, *each.split(".")[1:]]) for each in parents]
-                leaves = dict.fromkeys((leaf, _FUSED.get(leaf, leaf)))
+                other = _UNGATED if sublayer.kind == "plain" else _FUSED
+                leaves = dict.fromkeys((leaf, other.get(leaf, leaf)))
                 names = (f"model.layers.{index}.{parent}.{leaf}" for parent in parents for leaf in leaves)
                 yield Matrix(tuple(names), role, size)
 

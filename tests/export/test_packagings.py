@@ -237,3 +237,9 @@ def test_a_pool_of_several_classes_admits_what_the_engine_does():
     classes = (f"traffic c{size} {{ workload {{ input = {size}, output = 99, rate = 1 req/s }} }}" for size in (9, 999))
     spec = infer.loads(f"{DENSE}fleet site {{ pool main : base {{ serve.batch = none }}, {', '.join(classes)} }}")
     assert "--max-num-seqs 1024" in spec.export("site", to="vllm", model="org/name")
+
+
+def test_a_repriced_chip_keeps_its_maker():
+    spec = infer.loads(f"{DENSE}chip ours : gaudi_3 {{ price = 1 USD/h }}\ndeployment it : base {{ chip = ours }}")
+    with pytest.raises(infer.SpecError, match="no image of it is known for `ours`"):
+        spec.export("it", to="vllm", form="kubernetes")

@@ -54,6 +54,7 @@ ONLY_EXPERTS = ["lm_head", "re:.*self_attn.*", "re:.*shared_experts.*", r"re:.*m
             {"quant_method": "awq", "bits": 4, "group_size": 128, "modules_to_not_convert": ["attn", "gate"]},
             ["weights = int4", "attention = bf16"],
         ),
+        ({"quant_method": "fp8", "ignored_layers": ["fc1", "re:.*fc2"]}, ["weights = fp8"]),  # A vision tower's.
         ({"quant_method": "w4afp8"}, ["weights = fp8", "experts : int4 { scale_bits = 16, arithmetic = fp8 }"]),
         (tensors(8, "float", ["lm_head"], {"num_bits": 8}), ["weights = fp8"]),
         (tensors(8, "float", [], {"num_bits": 8}), ["weights = fp8", "head = fp8"]),

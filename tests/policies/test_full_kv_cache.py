@@ -101,3 +101,10 @@ def test_one_client_more_than_the_slots_changes_little():
 )
 def test_a_note_names_preemption_that_costs_much(members, is_noted):
     assert any("preempted" in note for note in spec_of(members).compile(only="it").notes) == is_noted
+
+
+def test_a_table_that_varies_the_clients_of_a_run_gets_that_note():
+    members = "shard.replicas = 16, workload { input = 16_000, output = 10, concurrency = 16, rounds = 100 }"
+    table = "table rows of it { sweep workload.concurrency in [16, 17], show [throughput] }"
+    spec = infer.loads(f"{REASONING}deployment it : base {{ {members} }}\n{table}")
+    assert any("rows: At some points it ends" in note for note in spec.compile(only="rows").notes)

@@ -75,3 +75,9 @@ def test_a_plugin_can_add_a_router():
     spec = infer.loads(f"{BASE}deployment it : base {{ shard.replicas = 4, router : first {{ }} }}", plugins=[plugin])
     simulation = spec.simulate("it", requests=500)
     assert [simulation.hit_rate, simulation.estimates["hit_rate"]] == pytest.approx([1 - 3227 / 20_000] * 2, abs=0.01)
+
+
+def test_a_search_that_ends_on_a_load_that_needs_its_hits_gets_that_warning():
+    search = "search most of base { vary workload.rate in [0.5 req/s, 1.3 req/s], maximize throughput }"
+    found = infer.loads(BASE + search).compile(only="most").notes
+    assert any(note.startswith("most: It keeps up only thanks") for note in found)

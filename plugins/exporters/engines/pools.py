@@ -2,7 +2,6 @@
 
 import bisect
 import math
-import re
 from typing import Any, Literal
 
 import attrs
@@ -55,10 +54,13 @@ class Pool:
 
     @property
     def vendor(self) -> Literal["nvidia", "amd", "other"]:
-        if re.match(r"gaudi|m\d_|cpu", self["chip"]):
-            return "other"
-        links = self.setup.values.get(f"{self.at}chip.link.xgmi")
-        return "amd" if links or re.match(r"mi\d{3}", self["chip"]) else "nvidia"
+        """A chip of the user's own that states no `software` is NVIDIA's, unless it has AMD's links or is a `cpu`."""
+        software, rocm, links = (
+            self.setup.values.get(f"{self.at}chip.{name}") for name in ("software", "runs_rocm", "link.xgmi")
+        )
+        if software == "rocm" or rocm or (links and not software):
+            return "amd"
+        return "nvidia" if software == "cuda" or not (software or self["chip"].startswith("cpu")) else "other"
 
     @property
     def rank_batch(self) -> int:
