@@ -14,6 +14,7 @@ CASES = {
     "prefixes": (RANDOM, "input = 9000, output = 200, prefix = 8000, prefixes = 80 * SHARE", 200),
     "a slow tier": (TIER, f"{TALK}, pause = 20 s", 60),
     "a tier that is seldom read": (TIER, f"{TALK}, pause = 1 s", 60),
+    "separate pools": (f"{FOLLOWING}, serve : disaggregated {{ }}", f"{TALK}, pause = 10 s", 40),
     "an agent": (AGENT, "input = 5000, output = 200", 100),
     "refine": (REFINE, "input = 9000, output = 200, cached = 90 %", 100),
 }

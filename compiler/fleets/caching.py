@@ -16,6 +16,7 @@ from infer.compiler.serving.deployment import Deployment, Technique
 from infer.compiler.serving.outcome import Outcome
 from infer.compiler.serving.reuse.hits import settled
 from infer.compiler.serving.reuse.prefix_cache import PrefixCache
+from infer.compiler.serving.reuse.router import Router
 from infer.compiler.serving.reuse.settled import Settled
 from infer.dsl.fields import quantity
 from infer.dsl.schema import kind
@@ -36,9 +37,21 @@ class Hits(NamedTuple):
     """The same of whole prompts."""
     fresh_position: Floats
     """Where the mean token that is computed lies in its prompt."""
+    balanced: Floats
+    """The share of requests that a router sends to the least loaded replica, and not after their prefixes."""
 
     def only(self, rows: Indices | Flags) -> "Hits":
         return Hits(*(values[rows] for values in self))
+
+
+@kind()
+class _OfAMix(Router):
+    """A mix states its hit rate, so the pool's own router would take none of its requests to follow a prefix."""
+
+    share: Number = quantity("", "The mean of its classes' `balanced`.")
+
+    def balanced(self, has_prefix: Number) -> Number:
+        return self.share
 
 
 @kind("cache_share")
@@ -49,11 +62,14 @@ class CacheShare(Technique):
     order = 0  # Innermost, so that it sees the conversations that an agent makes.
     stretch: Number = quantity("", "The lifetime that the class has alone, over the one in the mix.", default=1)
     part: Number = quantity("", "The class's share of the mix's work.", default=1)
+    balanced: Number | None = quantity("", "Of a mix, the mean of its classes'.", optional=True)
 
     def serve(self, deployment: Deployment, inner: Callable[[Deployment], Outcome]) -> Outcome:
         own = deployment.workload
         prefixes = jnp.maximum(own.prefixes * self.stretch / self.part, 1.0)
         deployment = deployment.replaced(workload=own.replaced(pause=own.pause * self.stretch, prefixes=prefixes))
+        if self.balanced is not None and Router.of(deployment):
+            deployment = deployment.replaced(techniques=(_OfAMix(share=self.balanced), *deployment.techniques))
         workload, cache = settled(deployment).workload, PrefixCache.of(deployment)
         reuse = workload.reuse if isinstance(workload, Settled) else None
         reads = reuse.reads if reuse else [cache.stated_reads(workload) for _ in cache.tier or ()]
@@ -63,6 +79,7 @@ class CacheShare(Technique):
             fresh_square=workload.inputs.square,
             prompt_square=workload.prompts.square,
             fresh_position=sum(workload.prefill_span) / 2,
+            balanced=0.0 if workload.balanced is None else workload.balanced,
             hits_follow_load=reuse.is_derived * 1.0 if reuse else 0.0,
         )
 

@@ -20,6 +20,7 @@ TRICKLE = 1e-4
 _MIX, _MIX_WITH_IMAGES = -1, -2
 """The forms of mixed workloads. A class's form is the first class that sets the same fields."""
 _IDLE = ("meets", "ttft", "ttft_p99", "image_tokens", "utilization", "hits_follow_load", *Hits._fields)
+_SHARE = ("stretch", "part")
 _CHUNK = 8_000  # Points in one call, which bounds the memory.
 
 
@@ -144,7 +145,7 @@ class Pools:
         inputs = {f"workload.{name}": values[loads.seen_by] for name, values in self.fields.items()}
         inputs |= {f"target.{name}": values[loads.seen_by] for name, values in self.targets.items()}
         inputs |= {f"target.{name}": np.zeros(count) for name in ("extra_ttft", "own_tail", "mix_tail")}
-        inputs |= {f"cache.{name}": np.ones(count) for name in fields_of(CacheShare)}
+        inputs |= {f"cache.{name}": np.ones(count) for name in _SHARE}
         inputs |= {f"replicas.{phase}": counts for phase, counts in enumerate(loads.replicas.T)}
         inputs["workload.rate"] = loads.rates.sum(axis=1)
         if is_mixed is not None and hits is not None:
@@ -177,7 +178,8 @@ class Pools:
                 workload = workload.replaced({name: Input(f"workload.{name}") for name in numbers})
             own = self.problem.pools[pool]
             target = {name: Input(f"target.{name}") for name in fields_of(ClassTarget) if name != "share"}
-            share = {name: Input(f"cache.{name}") for name in fields_of(CacheShare)}
+            share = {name: Input(f"cache.{name}") for name in _SHARE}
+            share |= {"balanced": Input("mix.balanced")} if form < 0 else {}
             has_tier = form < 0 and own.deployment.at("prefix_cache.tier") is not None
             self._nodes[pool, form] = own.deployment.replaced(
                 {

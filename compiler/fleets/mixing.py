@@ -100,7 +100,7 @@ class Lengths:
         return cls(prompt, reply, square, longest, burstiness, prefix, images, (width, height))
 
     def blended(self, rates: Floats, hits: Hits, image_tokens: Floats, grown: Floats) -> dict[str, Floats]:
-        """The fields of one workload for each row of rates by class, and the share of its hits that is `resident`.
+        """The fields of one workload for each row of rates by class, with `resident` and `balanced`.
 
         The pool adds `image_tokens` and what its agent has `grown` to every prompt, and `cached` covers those too. So
         whole prompts are blended, and what the pool will add is then taken off.
@@ -129,6 +129,7 @@ class Lengths:
             "input": np.maximum(held - grown - mean(image_tokens * is_encoded) * before_hits, 1.0),
             "cached": 1 - mean(computed) / held,
             "resident": 1 - np.minimum(mean(hits.loaded_tokens) / np.maximum(held - mean(computed), 1e-9), 1.0),
+            "balanced": mean(hits.balanced),
             "output": mean(self.output),
             "input_sigma": sigma(computed, hits.fresh_square),
             "prompt_sigma": sigma(prompts, hits.prompt_square),

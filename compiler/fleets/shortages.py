@@ -12,6 +12,7 @@ from infer.compiler.fleets.modes import EXACT_GAP
 from infer.compiler.fleets.problem import Flags, Floats, Problem
 from infer.compiler.fleets.program import Program
 from infer.dsl import units
+from infer.dsl.resolution.nodes import Node
 
 _MAX_POOLS_NAMED = 3
 _SOME = 1e-6  # A smaller share of a demand is within the solver's tolerance.
@@ -41,6 +42,9 @@ def _refusal(pools: Pools, pool: int, traffic: int) -> str:
     limited = (name for name in ("ttft", "tpot", "latency") if pools.problem.classes[traffic].at(f"target.{name}"))
     times = " and ".join(f"a {name} of {units.readable(idle.raw(name)[0], 's')}" for name in limited)
     kept = units.readable(round(idle.raw("attainment")[0], 4), "%")
+    serve = idle.points.node.at("serve")
+    if isinstance(serve, Node) and "timeout" in serve.fields and serve.at("timeout") is None:
+        return f"an idle replica waits for a full batch, and so has {times}; set `serve.timeout`"
     return f"even an idle replica has {times}, so {kept} meet the target; loosen it, or shard over more chips"
 
 

@@ -33,6 +33,7 @@ def test_errors_have_their_place(flat, members, told):
     ("members", "told"),
     [
         ("traffic.chat.target.tpot = 1 ms", "no pool can serve `chat` in any period. On `main`, even an idle replica"),
+        ("pool.main.serve : static { batch = 8 }", "set `serve.timeout`"),
         ("traffic.chat.workload.input = 1M", "On `main`, a request of"),
         ("traffic.chat.curve = [5 %, 1], power_limit = 3 kW", "in period 2 (12:00 to 24:00). What ran out: the power"),
         ("traffic.chat.deferrable = true, stock s { chip = h200_sxm, count = 0 }", "20 req/s over the day"),

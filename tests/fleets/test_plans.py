@@ -142,7 +142,7 @@ def test_the_cache_hits_of_one_class_spare_no_images_or_growth_of_another(flat):
         }}""")._document
     problem = Problem(document.node(Point(document.find("mixed", "fleet"))))
     grown = np.array([loads._grown(pool.deployment) for pool in problem.pools])
-    hits = Hits(np.array([[0.95 * 34_000, 0]]), *np.ones((4, 1, 2)))
+    hits = Hits(np.array([[0.95 * 34_000, 0]]), *np.ones((5, 1, 2)))
     mix = Lengths.of(problem).blended(np.ones((1, 2)), hits, np.array([[0, 4096]]), grown)
     fresh = 1 - mix["cached"]
     assert fresh * (mix["input"] + 256 * mix["images"] + 4000) == pytest.approx((1700 + 8596) / 2)
