@@ -6,11 +6,12 @@ import infer
 from support import CONVERSATIONS
 
 SHORT_REPLIES = "workload { input = 6000, output = 40, spread = 0.5, turns = 1 }, shard.replicas = 8"
+BALANCED = "router : least_loaded { }"
 
 
 def simulated(members):
-    spec = infer.loads(f"{CONVERSATIONS}\ndeployment it : base {{ {SHORT_REPLIES}, {members} }}")
-    return spec.simulate("it", requests=2000)
+    text = f"{CONVERSATIONS}\ndeployment short : base {{ {SHORT_REPLIES} }}\ndeployment it : short {{ {members} }}"
+    return infer.loads(text).simulate("it", requests=2000)
 
 
 @pytest.mark.parametrize("rate", [8, 16])
@@ -24,9 +25,16 @@ def test_the_least_loaded_replica_spares_a_reply_most_stalls(rate):
         assert run.estimates["ttft"] == pytest.approx(run.classes["all"].ttft.mean, rel=0.2)
 
 
+def test_a_router_keeps_prompts_from_starving_a_short_reply():
+    """Prefills take much of the time and go first, but a replica that has one gets few others."""
+    run = simulated("workload { output = 20, rate = 48 req/s }, shard.replicas = 16, engine = sglang, " + BALANCED)
+    assert run.estimates["tpot"] == pytest.approx(run.classes["all"].tpot.mean, rel=0.1)
+    assert run.estimates["ttft"] == pytest.approx(run.classes["all"].ttft.mean, rel=0.1)
+
+
 def test_more_load_never_helps_behind_a_balancing_router():
     text = f"""{CONVERSATIONS}
-        deployment it : base {{ {SHORT_REPLIES}, router : least_loaded {{ }} }}
+        deployment it : base {{ {SHORT_REPLIES}, {BALANCED} }}
         table rates of it {{ sweep workload.rate in steps(2 req/s, 30 req/s, 57), show [ttft, ttft_p99, tpot] }}"""
     rows = list(infer.loads(text).compile(only="rates").tables["rates"])
     for metric in ("ttft", "ttft_p99", "tpot"):

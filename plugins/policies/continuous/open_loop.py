@@ -9,6 +9,7 @@ from typing import Any
 
 from infer.plugin import Admission, Number, Service, Workload, jax, jnp
 from infer.plugins.policies.continuous.open_pricing import Guess, priced
+from infer.plugins.policies.continuous.open_routing import as_met, share_met
 from infer.plugins.policies.continuous.open_steps import Steps, Stream, unstalled_decoding
 from infer.plugins.policies.continuous.open_tpot import request_itl, with_tail
 from infer.plugins.policies.continuous.open_ttft import Reorder, slot_wait, until_first_token
@@ -24,12 +25,13 @@ _ROOMY, _CROWDED = 0.35, 0.5
 
 
 def open_loop(admission: Admission, workload: Workload, offered: Number, reordered: Reorder) -> Service:
-    stream, pool = Stream(admission, workload, offered), admission.replica.pool
-    near, itl, batch = _steady_state(stream)
+    stream, pool = Stream.of(admission, workload, offered), admission.replica.pool
+    near, itl, batch, met = _steady_state(stream)
+    seen = as_met(stream, met)
     steps, peak = near.at(batch), pool.shard.replicas * stream.peak
     for_slot, paused = slot_wait(stream, steps)
-    ttft = Delay(pool.engine.handling(workload.input)) + for_slot + until_first_token(stream, steps, reordered)
-    pace = with_tail(stream, steps, itl, batch)
+    ttft = Delay(pool.engine.handling(workload.input)) + for_slot + until_first_token(seen, steps, reordered)
+    pace = with_tail(seen, steps, itl, batch)
     running = jnp.minimum(stream.rate * (stream.decode_steps * pace.mean + steps.own_time), admission.slots)
     pace += scaled(paused, 1 / jnp.maximum(stream.decode_steps, 1.0))
     congested = pool.shard.replicas * stream.congested
@@ -54,23 +56,24 @@ def open_loop(admission: Admission, workload: Workload, offered: Number, reorder
     )
 
 
-def _steady_state(stream: Stream) -> tuple[Steps, LinearizedStep, Number]:
+def _steady_state(stream: Stream) -> tuple[Steps, LinearizedStep, Number, Number]:
     """Newton's method from an empty replica up, as a real queue grows.
 
-    It gives the steps, a request's ITL, and the batch that it decodes in.
+    It gives the steps, a request's ITL, the batch that it decodes in, and the share of the arrivals that it meets.
     """
 
     def one_round(guess: Guess, leap: Number) -> tuple[Guess, tuple[Any, ...]]:
-        steps, before = priced(stream, guess, leap), guess.batch
+        seen = as_met(stream, guess.met)
+        steps, before = priced(seen, guess, leap), guess.batch
         near = jax.vmap(steps.at)(jnp.stack([before, larger(before)]))
-        found = jax.vmap(functools.partial(request_itl, stream))(near)
+        found = jax.vmap(functools.partial(request_itl, seen))(near)
         itl, demand = (LinearizedStep.through(before, *jnp.asarray(values)) for values in found)
         batch = before + (demand.time - before) / jnp.maximum(1 - demand.slope, 1e-4)
         batch = jnp.clip(jnp.clip(batch, demand.time / leap, demand.time * leap), 1.0, stream.admission.slots)
-        return guess.after(steps, batch, leap), (steps, itl, batch)
+        return guess.after(steps, batch, share_met(stream, steps, itl(batch)), leap), (steps, itl, batch, guess.met)
 
-    steps, itl, batch = pick(jax.lax.scan(one_round, Guess.empty(), jnp.asarray(_LEAPS))[1], -1)
-    return steps, itl, batch
+    steps, itl, batch, met = pick(jax.lax.scan(one_round, Guess.empty(stream), jnp.asarray(_LEAPS))[1], -1)
+    return steps, itl, batch, met
 
 
 def _prefill_share(stream: Stream, steps: Steps, running: Number) -> Number:

@@ -36,17 +36,19 @@ class Guess:
     """Of their count."""
     run: Number
     group: Number
+    met: Number
+    """The share of its replica's arrivals that a request meets."""
 
     @classmethod
-    def empty(cls) -> "Guess":
-        return cls(*(jnp.asarray(value, float) for value in (1.0, 1.0, 0.0, 1.0, 1.0)))
+    def empty(cls, stream: Stream) -> "Guess":
+        return cls(*(jnp.asarray(value, float) for value in (1.0, 1.0, 0.0, 1.0, 1.0, 1 / stream.pooled)))
 
-    def after(self, steps: Steps, batch: Number, leap: Number) -> "Guess":
+    def after(self, steps: Steps, batch: Number, met: Number, leap: Number) -> "Guess":
         """The next one, from the `steps` that this one gave."""
         mix, kept = steps.mix, _KEPT / leap**2
         requests, variance = mix.chunks * mix.prompts, steps.count_variance
         requests *= (self.requests / requests) ** kept
-        return Guess(batch, requests, variance + kept * (self.variance - variance), mix.run, mix.group)
+        return Guess(batch, requests, variance + kept * (self.variance - variance), mix.run, mix.group, met)
 
 
 def priced(stream: Stream, guess: Guess, leap: Number) -> Steps:

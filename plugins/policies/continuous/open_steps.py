@@ -4,45 +4,85 @@ import functools
 
 import attrs
 
-from infer.plugin import Admission, Cost, Number, Workload, as_tree, jax, jnp
-from infer.plugins.policies.continuous.cycle import QUEUED, cycle
+from infer.plugin import Admission, Cost, Number, Pool, Workload, as_tree, jax, jnp
+from infer.plugins.policies.continuous.cycle import QUEUED, Cycle, cycle
 from infer.plugins.policies.continuous.step_mix import StepMix
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, pick
 from infer.plugins.policies.queueing.kv_pressure import KVPressure
-from infer.plugins.policies.queueing.queues import MAX_LOAD, all_busy, gap_variance, in_burst, pooled, root
+from infer.plugins.policies.queueing.queues import MAX_LOAD, all_busy, gap_variance, pooled, root
 
 _CALM_SHARE, _CALM_DEVIATIONS = 0.9, 2.0
 """A replica stays clear of its S slots up to 0.9 - 2 / sqrt(S) of the rate of a full batch on free ranks. Tuned."""
 
 
+@attrs.frozen(kw_only=True)
 class Stream:
     """A replica's share of an open load, up to the most that it can finish."""
 
-    def __init__(self, admission: Admission, workload: Workload, offered: Number) -> None:
-        self.admission, self.workload, self.pool = admission, workload, admission.replica.pool
-        self.decode_steps = jnp.maximum(workload.output - 1, 1e-6) / self.pool.gain
-        self.mixes, replicas = self.pool.engine.mixes_prefill, self.pool.shard.replicas
-        self.pooled, self.gaps = pooled(workload, replicas, 1.0), gap_variance(workload, replicas)
-        # R replicas that are kept level share out a request's own place, so its replica gets 1 - 1 / R others fewer.
-        self.diverted = 1 - 1 / self.pooled
-        # The most that a replica finishes is what an endless queue of clients gets from it.
-        full = functools.partial(cycle, admission.replica, workload, admission.slots, QUEUED, 0.0)
-        cycles = jax.vmap(full)(jnp.asarray([1.0, 0.0]))
-        crowded, uncrowded = pick(cycles, 0), pick(cycles, 1)
-        self.pressure = KVPressure.of(admission, workload, admission.cap)
-        self.saturated = crowded.with_recomputed(admission.slots * self.pressure.recomputed)
-        self.congested = admission.slots / self.saturated.period
-        # With free slots none is preempted and a prompt can choose its rank, for as long as no burst takes them all.
-        calm = (_CALM_SHARE - _CALM_DEVIATIONS / jnp.sqrt(admission.slots)) * admission.slots / uncrowded.period
-        self.peak = jnp.maximum(self.congested, calm)
-        self.rate = jnp.minimum(offered / replicas, MAX_LOAD * self.peak)
-        # The prefills that can stall a request: not those that wait for its own slot.
-        load = self.rate / self.peak + 1e-12
-        self.stalling = self.rate * (1 - all_busy(admission.slots, load) / load / admission.slots + 1e-9)
+    admission: Admission
+    workload: Workload
+    rate: Number
+    stalling: Number
+    """The rate of the prefills that can stall a request: not those that wait for its own slot."""
+    gaps: Number
+    """The relative variance of the times between arrivals."""
+    pressure: KVPressure
+    saturated: Cycle
+    """With every slot taken."""
+    peak: Number
 
-    def following(self, expected: Number) -> Number:
-        """The arrivals in a time after one of them, beyond the `expected`: more in a burst, fewer if `diverted`."""
-        return in_burst(expected, self.gaps - 2 * self.diverted)
+    @classmethod
+    def of(cls, admission: Admission, workload: Workload, offered: Number) -> "Stream":
+        slots, replicas = admission.slots, admission.replica.pool.shard.replicas
+        # The most that a replica finishes is what an endless queue of clients gets from it.
+        cycles = jax.vmap(functools.partial(cycle, admission.replica, workload, slots, QUEUED, 0.0))(
+            jnp.asarray([1.0, 0.0])
+        )
+        crowded, uncrowded = pick(cycles, 0), pick(cycles, 1)
+        pressure = KVPressure.of(admission, workload, admission.cap)
+        saturated = crowded.with_recomputed(slots * pressure.recomputed)
+        # With free slots none is preempted and a prompt can choose its rank, for as long as no burst takes them all.
+        calm = (_CALM_SHARE - _CALM_DEVIATIONS / jnp.sqrt(slots)) * slots / uncrowded.period
+        peak = jnp.maximum(slots / saturated.period, calm)
+        rate = jnp.minimum(offered / replicas, MAX_LOAD * peak)
+        load = rate / peak + 1e-12
+        return cls(
+            admission=admission,
+            workload=workload,
+            rate=rate,
+            stalling=rate * (1 - all_busy(slots, load) / load / slots + 1e-9),
+            gaps=gap_variance(workload, replicas),
+            pressure=pressure,
+            saturated=saturated,
+            peak=peak,
+        )
+
+    @property
+    def pool(self) -> Pool:
+        return self.admission.replica.pool
+
+    @property
+    def mixes(self) -> Number:
+        return self.pool.engine.mixes_prefill
+
+    @property
+    def decode_steps(self) -> Number:
+        return jnp.maximum(self.workload.output - 1, 1e-6) / self.pool.gain
+
+    @property
+    def congested(self) -> Number:
+        """The rate at which it finishes requests once every slot is taken."""
+        return self.admission.slots / self.saturated.period
+
+    @property
+    def pooled(self) -> Number:
+        """The replicas that a router keeps level."""
+        return pooled(self.workload, self.pool.shard.replicas, 1.0)
+
+    @property
+    def diverted(self) -> Number:
+        """R level replicas share out a request's own place, so its replica gets 1 - 1 / R others fewer."""
+        return 1 - 1 / self.pooled
 
 
 @as_tree

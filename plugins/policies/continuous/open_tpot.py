@@ -4,7 +4,7 @@ from infer.plugin import Z_99, Number, jnp
 from infer.plugins.policies.continuous.open_steps import Steps, Stream, mean_itl
 from infer.plugins.policies.continuous.open_ttft import backlog
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep
-from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, root, saturating
+from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, in_burst, root, saturating
 from infer.plugins.policies.queueing.tails import Z_90, short_reply_stall, stall_tail
 
 _BENDING = 1.6
@@ -23,8 +23,10 @@ _PER_SLOT = 1.43
 """Where prefills go first, a request meets at most this many prompts for each other slot. Tuned."""
 _SMOOTHED = 0.79
 """With this variance in the count of prompts that a request meets, 1 / e of its staircase is left. Tuned."""
-_LEVELLED = 0.67
+_LEVELLED = 0.81
 """The share of the variance of a request's stalls that routing to the least loaded of many replicas removes. Tuned."""
+_PASSED_OVER = 0.2
+"""The share of the prompts during a request's own prefill that such a router sends elsewhere. Tuned."""
 _MIN_HEADROOM = 0.05
 """The ceiling on ITL lies at least this share above the mean, so that it bends smoothly. Tuned."""
 
@@ -36,10 +38,12 @@ def request_itl(stream: Stream, steps: Steps) -> tuple[Number, Number]:
     """
     mix, itl, decode_time = steps.mix, mean_itl(stream, steps), steps.decode.time
     waited, count = backlog(stream, steps, lambda fcfs, *_: fcfs).mean, jnp.maximum(stream.decode_steps, 1.0)
-    at_start = steps.own_time + waited
+    # A router sends few prompts to a replica that has yet to prefill the last ones.
+    waited /= stream.pooled
+    at_start = steps.own_time * (1 - _PASSED_OVER * stream.diverted) + waited
     at_end = itl * (1 - mix.busy + steps.advancing * (mix.busy + waited / (mix.busy * mix.time + 1e-15)))
     at_end += mix.held_time * itl / decode_time
-    burst = stream.following(mix.rate * (stream.decode_steps * itl + at_start))
+    burst = in_burst(mix.rate * (stream.decode_steps * itl + at_start), stream.gaps)
     at_start += burst / mix.rate
     # Below one micro-batch's token budget, a prompt adds its whole pass through a pipeline to a step.
     work, gap = jnp.minimum(jnp.maximum(steps.load, mix.rate * mix.slope) / mix.busy, 1.0), _SHARED_GAPS / mix.rate
@@ -118,7 +122,7 @@ def with_tail(stream: Stream, steps: Steps, itl: LinearizedStep, batch: Number) 
     varied = stream.gaps * (1 - _LEVELLED * stream.diverted)
     p99, p90 = (mean * stall_tail(stretched, prefills / varied, workload, from_batch * varied, z) for z in (Z_99, Z_90))
     exposed = stream.stalling * (steps.own_time / (1 - steps.load) + workload.short_reply * steps.decode.time)
-    prompts, stall = exposed + stream.following(exposed), stretched / stream.stalling
+    prompts, stall = exposed + in_burst(exposed, stream.gaps), stretched / stream.stalling
     p99 = jnp.maximum(p99, stream.pool.gain * short_reply_stall(prompts, stall, workload) + steps.decode.time - mean)
     headroom = jnp.maximum(_ceiling(stream, steps) - mean, _MIN_HEADROOM * mean)
     return Delay(mean, saturating(p99, headroom), saturating(p90, headroom))

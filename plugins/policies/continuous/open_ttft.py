@@ -8,7 +8,6 @@ from infer.plugins.policies.continuous.mixed_steps import MixedSteps
 from infer.plugins.policies.continuous.open_steps import Steps, Stream, stalling_load, unstalled_decoding
 from infer.plugins.policies.queueing.queues import (
     Delay,
-    all_busy,
     gap_variance,
     on_arrival,
     queue_wait,
@@ -24,8 +23,8 @@ _FRONT_LOADING = 0.7
 """The batch's variance grows with this power of the factor by which prefills stretch the ITL. Tuned."""
 _BURST_RELIEF = 0.3
 """Bursts fill many slots less often than their variance says, by this power of it. Tuned."""
-_STEERED = 0.5
-"""A router counts requests, so it pools the prompts' queues by this power of the share that is in prefill. Tuned."""
+_STEERED = 0.46
+"""A router counts requests and not their prompts' tokens, so it pools the prompts' queues by only this share. Tuned."""
 _STEP_P99 = 4.0
 """At a full load, the p99 of a mixed step lies this many standard deviations above the mean. Tuned."""
 
@@ -46,9 +45,8 @@ def backlog(stream: Stream, steps: Steps, reordered: Reorder) -> Delay:
     Each rank is a server, and a prompt takes its share of a full step.
     """
     mix, ranks, load = steps.mix, stream.pool.shard.attention_data, steps.load
-    servers = jnp.minimum(ranks, stream.admission.slots)
-    in_prefill = steps.own_time / (steps.own_time + unstalled_decoding(stream, steps))
-    pooled = 1 / (1 - stream.diverted * in_prefill**_STEERED)
+    servers: Number = jnp.minimum(ranks, stream.admission.slots)
+    pooled = 1 / (1 - _STEERED * stream.diverted)
     servers, rate, peak = (pooled * each for each in (servers, mix.rate, mix.full / steps.full_time))
     fcfs = queue_wait(servers, rate, peak, mix.square, gaps=stream.gaps)
     wait = reordered(fcfs, load, stream.workload)
@@ -71,14 +69,11 @@ def until_first_token(stream: Stream, steps: Steps, reordered: Reorder) -> Delay
     # Without a prompt, a replica is in a decode step with probability 1 - exp(-mean batch), as in M/G/infinity.
     decoding = -jnp.expm1(1 - steps.decode.batch)
     found = mix.time + deviation**2 / mix.time  # The inspection paradox: a long step is found more often.
-    # The steps that are already planned are ordinary ones, of the mean length. A replica that a router passes over
-    # decodes all the same.
-    passed_over = stream.diverted * -jnp.expm1(-stream.rate * unstalled_decoding(stream, steps))
-    plain = (1 - busy) * jnp.maximum(decoding, passed_over)
+    # The steps that are already planned are ordinary ones, of the mean length.
+    plain = (1 - busy) * decoding
     planned = ahead * (busy + plain) / (busy / mix.time + plain / steps.decode.time + 1e-12)
-    busy *= _finds_none_idle(stream, steps)
-    own, held, in_decode = steps.own_time + steps.lag, mix.held_time, (1 - busy) * decoding
-    mean = (busy * found + in_decode * steps.decode.time) / 2 + (busy + in_decode) * planned + own
+    own, held = steps.own_time + steps.lag, mix.held_time
+    mean = (busy * found + plain * steps.decode.time) / 2 + (busy + plain) * planned + own
 
     def percentile(beyond: float, deviations: Number) -> tuple[Number, Number]:
         """That share of requests waits longer. A long step in progress makes the next one long too."""
@@ -96,12 +91,6 @@ def until_first_token(stream: Stream, steps: Steps, reordered: Reorder) -> Delay
     return (
         waits + Delay(widening * behind.mean, widening**2 * behind.excess, widening * behind.excess_90) + long_prompts
     )
-
-
-def _finds_none_idle(stream: Stream, steps: Steps) -> Number:
-    """How often a router finds every replica at work, over how often a given one is."""
-    at_work = jnp.clip(stream.rate * (steps.own_time + unstalled_decoding(stream, steps)), 1e-9, 1.0)
-    return all_busy(stream.pooled, at_work) / at_work
 
 
 def _long_prompts(stream: Stream, steps: Steps) -> tuple[Delay, Number]:
