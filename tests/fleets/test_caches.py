@@ -4,35 +4,35 @@ import numpy as np
 import pytest
 
 import infer
-from infer.compiler.fleets.caching import stretches
+from infer.compiler.fleets.caching import Hits, stretches
 from infer.compiler.fleets.loads import Loads, Pools
+from infer.compiler.fleets.mixing import Lengths
 from infer.compiler.fleets.problem import Problem
 from infer.dsl.resolution.points import Point
 
-TALK = "workload { input = 20_000, output = 300, turns = 10, pause = 10 s, rate = 1 req/s }"
-SITE = f"""
-deployment small {{
-  model = llama_3_1_8b
-  chip = h200_sxm
-  chip.memory.host {{ capacity = 200 GB, bandwidth = 5 GB/s }}
-  prefix_cache {{ tier = host }}
-  router : cache_aware {{ }}
-  workload {{ input = 100, output = 100 }}
-}}
-fleet site {{
-  pool main : small {{ }}
-  traffic one {{ {TALK} }}
-  traffic two {{ {TALK} }}
-}}
-"""
+
+@pytest.fixture
+def problem(flat):
+    """Two classes with a quarter and three quarters of 2,000 prefixes, and a third with all of them."""
+    lengths = "input = 2000, output = 400, prefix = 1500, rate = 1 req/s"
+    classes = (f"traffic c{count} {{ workload {{ {lengths}, prefixes = {count} }} }}" for count in (500, 1500, 2000))
+    document = infer.loads(f"{flat}fleet it {{ pool main : standard {{ }}, {', '.join(classes)} }}")._document
+    return Problem(document.node(Point(document.find("it", "fleet"))))
 
 
-def test_a_class_that_is_split_in_two_keeps_its_times():
-    document = infer.loads(SITE)._document
-    pools, first = Pools(Problem(document.node(Point(document.find("site", "fleet"))))), np.zeros(2, int)
-    loads = Loads(first, np.array([[12.0, 0], [3, 9]]), first, np.full((2, 1), 8.0))
-    for whole, split in pools.under(loads).figures("ttft", "ttft_p99", "tpot", "utilization").values():
-        assert split == pytest.approx(whole, rel=0.1)
+def test_a_class_that_is_split_in_two_keeps_its_hits_and_its_times(problem):
+    loads = Loads(np.zeros(2, int), np.array([[0, 0, 12.0], [3, 9, 0]]), np.array([2, 0]), np.full((2, 1), 2.0))
+    found = Pools(problem).under(loads).figures("hit_rate", "ttft", "ttft_p99", "tpot")
+    assert 0.2 < found["hit_rate"][0] < 0.7  # Of at most 0.75, so some prefixes are evicted.
+    for whole, split in found.values():
+        assert split == pytest.approx(whole, rel=0.05)
+
+
+def test_a_mix_loads_from_a_tier_only_what_its_classes_do(problem):
+    """Two classes hit 1,500 tokens each, and one of them loads 600 of those: a fifth of all hits."""
+    hits = Hits(np.full((1, 3), 1500.0), np.array([[600.0, 0, 0]]), *np.ones((4, 1, 3)))
+    mix = Lengths.of(problem).blended(np.array([[1.0, 1, 0]]), hits, np.zeros((1, 3)), np.zeros(1))
+    assert mix["resident"] == pytest.approx(0.8)
 
 
 def test_a_class_that_writes_more_shortens_the_lifetime_for_all():
