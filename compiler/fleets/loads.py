@@ -21,6 +21,7 @@ _MIX, _MIX_WITH_IMAGES = -1, -2
 """The forms of mixed workloads. A class's form is the first class that sets the same fields."""
 _IDLE = ("meets", "ttft", "ttft_p99", "image_tokens", "utilization", "hits_follow_load", *Hits._fields)
 _SHARE = ("stretch", "part")
+_FEWEST_HITS = 1e-6  # An agent derives the hit rate of a mix that states none.
 _CHUNK = 8_000  # Points in one call, which bounds the memory.
 
 
@@ -73,6 +74,7 @@ class Pools:
         self.workloads = {form: workloads[form] for form in self.forms.tolist()}
         self.fields = {name: problem.by_class(f"workload.{name}") for w in self.workloads.values() for name in w.fields}
         self._grown = np.array([_grown(pool.deployment) for pool in problem.pools])
+        self.has_turns = (problem.by_class("workload.turns", 1.0) > 1) | (self._grown[:, None] > 0)
         self._nodes: dict[tuple[int, int], Node] = {}
 
         pool, seen_by = np.indices(self.shape).reshape(2, -1)
@@ -134,6 +136,17 @@ class Pools:
         for name, values in alone.figures(*names).items():
             found[name][mix, traffic] = values
         return {name: values[inverse.ravel()] for name, values in found.items()}
+
+    def after_a_restart(self, loads: Loads) -> "Loaded":
+        """With no conversation in a cache. A shared prefix is back after one request, and keeps its hits."""
+        is_lost, hits = (self.has_turns & (self.idle["hits_follow_load"] > 0))[loads.pool], self.hits(loads)
+        missing = hits._replace(
+            hit_tokens=np.where(is_lost, _FEWEST_HITS, hits.hit_tokens),
+            loaded_tokens=np.where(is_lost, 0.0, hits.loaded_tokens),
+            fresh_square=np.where(is_lost, hits.prompt_square, hits.fresh_square),
+            fresh_position=np.where(is_lost, self.prompts(loads.pool) * hits.prompt_square / 2, hits.fresh_position),
+        )
+        return self._loaded(loads, np.ones(len(loads.pool), bool), missing)
 
     def prompts(self, pool: Indices) -> Floats:
         """By row and class: the mean prompt, with what the pool adds for images and an agent's earlier steps."""

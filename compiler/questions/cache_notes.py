@@ -41,7 +41,12 @@ def _collapse(result: Evaluated) -> Iterator[str]:
     if not (has_turns and derives_hits(node) and node.at("workload.rate") is not None):
         return
     (missing,) = evaluate_all([attrs.evolve(result.points, node=node.replaced({"workload.cached": _NO_HITS}))])
-    if (load := missing.raw("utilization")[0]) >= 1:
+    yield from collapse_notes(float(missing.raw("utilization")[0]))
+
+
+def collapse_notes(load: float) -> Iterator[str]:
+    """`load` is the `utilization` without the hits of conversations."""
+    if load >= 1:
         yield (
             f"It keeps up only thanks to its cache hits: without them the load is {load:.0%} of its capacity. A burst "
             "or a restart that empties the cache can leave it behind for good. Limit admission, or add replicas."

@@ -9,10 +9,13 @@ from infer.compiler.fleets.blocks import is_fleet
 from infer.compiler.fleets.evaluated import EvaluatedFleet
 from infer.compiler.fleets.schedule import Period, periods_in
 from infer.compiler.fleets.solved import Solved
+from infer.compiler.fleets.solver import loads_of
 from infer.compiler.fleets.worth import Worth, worths
+from infer.compiler.questions.cache_notes import collapse_notes
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.display import Displayed
 from infer.compiler.questions.error_estimates import Intervals, interval_of
+from infer.compiler.questions.load_notes import load_notes
 from infer.compiler.questions.notes import notes_on
 from infer.compiler.runtime.evaluated import Cell, cell
 
@@ -68,8 +71,22 @@ def fleet_explained(context: Context, name: str) -> FleetExplanation:
         bill=dict(_bill(solved_in(context, name))),
         worths=worths(accounts) if accounts else (),
         periods=day_of(context, name),
-        notes=notes_on([(name, result.points.node)]),
+        notes=(*notes_on([(name, result.points.node)]), *pool_notes(context, name)),
     )
+
+
+def pool_notes(context: Context, name: str) -> Iterator[str]:
+    """What a deployment would be told of its load, for each pool in its busiest period."""
+    if context.why_absent(name) or not (accounts := solved_in(context, name).accounts):
+        return
+    pools, (loads, periods) = accounts.pools, loads_of(accounts.problem, accounts.plan)
+    for pool in np.unique(loads.pool).tolist():
+        rows = np.flatnonzero((loads.pool == pool) & (periods == accounts.busy_chips[pool].argmax()))
+        peak, path = loads.only(rows[:1]), f"{name}.pool.{accounts.problem.pools[pool].name}"
+        yield from load_notes([(path, pools.under(peak).evaluated(0))])
+        if pools.hits_follow(peak).any():
+            load = float(pools.after_a_restart(peak).figures("utilization")["utilization"][0])
+            yield from (f"{path}: {note}" for note in collapse_notes(load))
 
 
 def _bill(solved: Solved) -> Iterator[tuple[str, dict[str, Cell]]]:

@@ -1,7 +1,7 @@
 """Evaluates a whole file: its searches, deployments, tables and assertions."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -140,6 +140,7 @@ def compile_document(context: Context, only: Sequence[str] = (), method: str = "
             *notes_on([*stated, *varied, *picked]),
             *load_notes([*evaluated.items(), *loads]),
             *cache_notes({**evaluated, **answers}),
+            *(note for each in subjects if each.sort != root for note in _pool_notes(context, each.name)),
             *unreached_chip_notes([*stated, *tabled, *picked], document),
             *(note for table in tables for note in fixed_search_notes(table, document.dependencies)),
             *(f"`{name}` found nothing, so no table has a row for it." for name in empty),
@@ -148,6 +149,12 @@ def compile_document(context: Context, only: Sequence[str] = (), method: str = "
         units={name: schema.metrics[name].unit for name in names},
         context=context,
     )
+
+
+def _pool_notes(context: Context, fleet: str) -> Iterator[str]:
+    from infer.compiler.questions.fleets import pool_notes  # A file without a fleet need not wait for the solver.
+
+    return pool_notes(context, fleet)
 
 
 def run_searches(context: Context, order: Sequence[Declaration], method: str = "auto") -> dict[str, Search]:

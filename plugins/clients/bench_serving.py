@@ -67,7 +67,7 @@ def run_of(record: Mapping[str, Any], failed: int) -> dict[str, object]:
     if not completed:
         return counts
     output = record["total_output_tokens"] / completed
-    # A server that does not stream, and a reply of one token, give times of 0.
+    # A reply of one token has a TPOT of 0. So has one that is not streamed, whose TTFT is 0 or its whole latency.
     ttft, tpot = record.get("mean_ttft_ms") or None, record.get("mean_tpot_ms") or None
     latency = ((ttft or 0) + (output - 1) * (tpot or 0)) / 1e3
     lengths = [length for length in record.get("output_lens", ()) if length]
@@ -75,7 +75,7 @@ def run_of(record: Mapping[str, Any], failed: int) -> dict[str, object]:
         "input_tokens": record["total_input_tokens"] / completed,
         "output_tokens": output,
         "spread_percent": spread_percent(output, statistics.pstdev(lengths) if lengths else None),
-        "ttft_ms": ttft,
+        "ttft_ms": None if record.get("mean_tpot_ms") == 0 and output > 1 else ttft,
         "tpot_ms": tpot,
         "output_tokens_per_s": record["output_throughput"],
     }

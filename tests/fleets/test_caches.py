@@ -28,6 +28,15 @@ def test_a_class_that_is_split_in_two_keeps_its_hits_and_its_times(problem):
         assert split == pytest.approx(whole, rel=0.05)
 
 
+@pytest.mark.parametrize("has_turns", [False, True])
+def test_a_restart_loses_the_hits_of_conversations_and_not_those_of_prefixes(problem, has_turns):
+    pools, first = Pools(problem), np.zeros(1, int)
+    pools.has_turns[:] = has_turns
+    loads = Loads.alone(first, first, 5.0, np.ones((1, 1)), 3)
+    after, before = (each(loads).figures("hit_rate")["hit_rate"] for each in (pools.after_a_restart, pools.under))
+    assert before > 0.2 and after == pytest.approx(0 if has_turns else before, abs=1e-6)
+
+
 def test_a_mix_loads_from_a_tier_only_what_its_classes_do(problem):
     """Two classes hit 1,500 tokens each, and one of them loads 600 of those: a fifth of all hits."""
     hits = Hits(np.full((1, 3), 1500.0), np.array([[600.0, 0, 0]]), *np.ones((4, 1, 3)))

@@ -188,6 +188,12 @@ def test_a_log_gives_each_summary_its_own_load(read):
     assert (closed.settings["workload.concurrency"], opened.settings["workload.rate"]) == ("8", "8 req/s")
 
 
+def test_a_summary_without_streaming_has_no_ttft(read):
+    """With `--disable-stream`, SGLang's client times the whole reply as its first token."""
+    (run,) = read(CONSOLE.replace("100.00", "1000.00").replace(" 9.00", "-0.00")).runs
+    assert list(run.measured) == ["throughput"]
+
+
 def test_genai_perf_gives_its_rate_and_paces_evenly(read):
     (run,) = read(AIPERF | {"input_config": {"perf_analyzer": {"stimulus": {"request_rate": 8}}}}).runs
     assert (run.settings["workload.rate"], run.settings["workload.burstiness"]) == ("8 req/s", "100")
