@@ -187,6 +187,28 @@ def test_a_full_cache_preempts_the_later_request_which_computes_its_reply_again(
     assert second.end == pytest.approx(first.end + 0.0225 + 74 * 0.01)
 
 
+def test_a_preempted_request_waits_for_its_own_rank():
+    """The first and the third share a rank, as above. The other rank is empty after one step, and has its own queue."""
+    first, _, third = served(timed((0, 100, 100), (0, 100, 1), (0, 100, 100)), ranks=2, cache_room=251)
+    assert third.end == pytest.approx(first.end + 0.0225 + 74 * 0.01)
+
+
+def test_a_request_without_room_on_any_rank_holds_up_only_one():
+    """Each rank has room for 150 beside its first request. The prompt of 200 waits, and the one of 100 does not."""
+    done = served(timed((0, 150, 50), (0, 150, 50), (0, 200, 1), (0, 100, 1)), ranks=2, cache_room=300)
+    assert done[2].first_token > done[0].end
+    assert done[3].first_token == pytest.approx(0.035)
+
+
+@pytest.mark.parametrize("scheduler", [continuous, disaggregated])
+def test_a_prompt_does_not_wait_for_those_that_are_routed_to_another_rank(scheduler):
+    """It shares the first step, of 110 ms, with the first of the other rank's four chunks."""
+    load = timed((0, 2000, 1), (0, 2000, 1), (0, 100, 1))
+    for request, rank in zip(load.requests, (0, 0, 1), strict=True):
+        request.rank = rank
+    assert served(load, scheduler, ranks=2)[2].first_token == pytest.approx(0.11)
+
+
 def test_a_preempted_request_is_not_admitted_again_before_the_others_have_stepped():
     """The second's prompt has room but its first step has none, and prompts go first: that could go on for ever."""
     first, second = served(timed((0, 100, 100), (0, 100, 100)), cache_room=201.5, mixes_prefill=False)

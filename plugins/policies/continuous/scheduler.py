@@ -7,9 +7,11 @@ import simpy
 
 from infer.plugin import Cluster, Machine, Request
 from infer.plugins.policies.scheduling.intake import Intake
+from infer.plugins.policies.scheduling.placement import Placement
 from infer.plugins.policies.scheduling.rank_alignment import PrefillDelay
+from infer.plugins.policies.scheduling.rank_queues import RankQueues
 from infer.plugins.policies.scheduling.running_batch import RunningBatch
-from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, Sequence, WaitingQueue
+from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, Sequence
 
 
 def continuous(cluster: Cluster, key: Callable[[Request], float] = lambda _: 0.0) -> Callable[[Request], None]:
@@ -29,7 +31,8 @@ class Scheduler:
     def __init__(self, cluster: Cluster, machine: Machine, replica: int) -> None:
         self._cluster, self._clock, self._machine = cluster, cluster.clock, machine
         self._max_num_seqs = round(cluster.settings["batch"])
-        self._waiting, self._running = WaitingQueue(), RunningBatch(machine, replica)
+        self._waiting, self._running = RankQueues(machine.ranks), RunningBatch(machine, replica)
+        self._placement = Placement(self._waiting, self._running, self._max_num_seqs)
         self._prefilling: list[Sequence] = []
         self.load, self._preempted_in = 0, -1
         self._intake, self._replica, self._can_be_woken = Intake(machine), replica, False
@@ -65,7 +68,7 @@ class Scheduler:
     def _run(self) -> Process:
         while True:
             for sequence in self._intake.take(self._is_idle):
-                self._waiting.add(sequence)
+                self._waiting.add(sequence, sequence.request.rank)
             room = self._make_room()
             if self._prefilling or (self._waiting and self._has_slot):
                 if held := self._held_steps():
@@ -89,10 +92,8 @@ class Scheduler:
         running = self._running
         if self._machine.ranks == 1 or self._prefilling or not running:
             return 0
-        if (first := self._waiting.first).position == first.prompt:
-            return 0
-        free = min(self._max_num_seqs - running.admitted, running.room_for(running.claim(first)))
-        return free and self._delay.steps_left(running.step, min(len(self._waiting), free), self.load)
+        ready = min(self._max_num_seqs - running.admitted, self._placement.ready())
+        return ready and self._delay.steps_left(running.step, ready, self.load)
 
     def _until_woken(self, event: simpy.Event) -> Process:
         self._can_be_woken = True
@@ -188,30 +189,8 @@ class Scheduler:
         return chunks, completed
 
     def _admit(self, chunks: PrefillChunks, budget: int) -> Sequence | None:
-        """Admit the head of the queue, on the least loaded rank with a slot, KV cache and token budget for it."""
-        running = self._running
-        if not (self._waiting and self._has_slot):
-            return None
-        if running and running.step == self._preempted_in:  # The room that was made is for this step.
-            return None
-        sequence = self._waiting.first
-        need, slots = running.claim(sequence), self._max_num_seqs / len(running.ranks)
-        # Engines take idle ranks in turn. Always taking the first would let conversations find their caches by mistake.
-        first = hash((sequence.request.number,)) if sequence.request.segments else 0
-        choices = [
-            (tokens, rank.admitted, (index + first) % len(running.ranks), index)
-            for index, (rank, tokens) in enumerate(zip(running.ranks, chunks.tokens, strict=True))
-            if tokens < budget
-            and rank.admitted < slots
-            and sequence.request.rank in (None, index)
-            and running.has_room(rank, need - running.shared(sequence, index))
-        ]
-        if not choices:
-            return None
-        self._waiting.take()
-        sequence.rank = min(choices)[-1]
-        running.admit(sequence)
-        return sequence
+        has_preempted = self._running and self._running.step == self._preempted_in  # That room is for this step.
+        return self._placement.admit(chunks, budget) if self._waiting and self._has_slot and not has_preempted else None
 
     def _make_room(self) -> float:
         """Preempt until the next step fits. It gives the number of steps that then fit in the KV cache."""
@@ -230,4 +209,5 @@ class Scheduler:
         request.preemptions += 1
         self._preempted_in = self._running.step
         generated = request.stepped * (request.output - 1) // max(request.steps, 1)
-        self._waiting.add(Sequence(request, request.cached, request.input + generated, sequence.precedence))
+        again = Sequence(request, request.cached, request.input + generated, sequence.precedence)
+        self._waiting.add(again, sequence.rank)

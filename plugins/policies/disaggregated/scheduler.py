@@ -9,7 +9,8 @@ import simpy
 
 from infer.plugin import Cluster, Request
 from infer.plugins.policies.continuous.scheduler import Scheduler
-from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, Sequence, WaitingQueue
+from infer.plugins.policies.scheduling.rank_queues import RankQueues
+from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, Sequence
 
 
 def disaggregated(cluster: Cluster) -> Callable[[Request], None]:
@@ -18,7 +19,7 @@ def disaggregated(cluster: Cluster) -> Callable[[Request], None]:
 
 @attrs.define
 class _Queue:
-    waiting: WaitingQueue = attrs.field(factory=WaitingQueue)
+    waiting: RankQueues
     idle: deque[simpy.Event] = attrs.field(factory=deque)
     """The replicas that wait for work from it."""
     woken: int = 0
@@ -31,14 +32,14 @@ class _Pools:
         decoder, self._prefiller = cluster.machines
         self._decoders = [Scheduler(cluster, decoder, replica) for replica in range(decoder.replicas)]
         queues = self._prefiller.replicas if self._prefilled else 1
-        self._queues = [_Queue() for _ in range(queues)]
+        self._queues = [_Queue(RankQueues(self._prefiller.ranks)) for _ in range(queues)]
         self._links_free = [0.0] * max(round(self._settings["links"]), 1)
         for replica in range(self._prefiller.replicas):
             self._clock.process(self._prefill(replica))
 
     def submit(self, request: Request) -> None:
         queue = self._queues[request.replica % len(self._queues)]
-        queue.waiting.add(Sequence.new(request))
+        queue.waiting.add(Sequence.new(request), request.rank)
         if queue.idle:
             queue.idle.popleft().succeed()
             queue.woken += 1
@@ -60,20 +61,8 @@ class _Pools:
             for sequence in scheduled:
                 chunks.add(sequence, machine.chunk)
                 kv_bytes[sequence.rank] += machine.cache_bytes(sequence.prompt)
-            while len(waiting) > for_others:
-                request, need = waiting.first.request, machine.cache_bytes(waiting.first.prompt)
-                rank = chunks.tokens.index(min(chunks.tokens)) if request.rank is None else request.rank
-                need -= caches[rank].shared(request.segments) if caches else 0.0
-                is_full = kv_bytes[rank] and kv_bytes[rank] + need > machine.cache_room / machine.stages
-                if is_full or chunks.tokens[rank] >= machine.chunk:
-                    break
-                scheduled.append(waiting.take())
-                scheduled[-1].rank = rank
-                kv_bytes[rank] += need
-                if caches:
-                    scheduled[-1].reuse(caches[rank])
-                    caches[rank].evict(kv_bytes[rank])
-                chunks.add(scheduled[-1], machine.chunk)
+            while len(waiting) > for_others and (admitted := self._admit(replica, waiting, chunks, kv_bytes)):
+                scheduled.append(admitted)
             duration = chunks.time(machine.chunk)
             last_end = max(self._clock.now + duration, last_end + duration * machine.stage_share)
             partial = [sequence for sequence in scheduled if sequence.position < sequence.prompt]
@@ -82,6 +71,27 @@ class _Pools:
             yield self._clock.timeout(duration * machine.stage_share)
             for sequence in done if caches else ():
                 caches[sequence.rank].release(sequence.request.segments, sequence.prompt)
+
+    def _admit(
+        self, replica: int, waiting: RankQueues, chunks: PrefillChunks, kv_bytes: list[float]
+    ) -> Sequence | None:
+        """Add the head of a queue to the step's `chunks`, if its rank has the token budget and the KV cache for it."""
+        machine, caches = self._prefiller, self._prefiller.caches_of(replica)
+        for sequence, queue in waiting.heads():
+            rank = chunks.tokens.index(min(chunks.tokens)) if queue is None else queue
+            need = machine.cache_bytes(sequence.prompt)
+            need -= caches[rank].shared(sequence.request.segments) if caches else 0.0
+            is_full = kv_bytes[rank] and kv_bytes[rank] + need > machine.cache_room / machine.stages
+            if is_full or chunks.tokens[rank] >= machine.chunk:
+                continue
+            waiting.take(queue).rank = rank
+            kv_bytes[rank] += need
+            if caches:
+                sequence.reuse(caches[rank])
+                caches[rank].evict(kv_bytes[rank])
+            chunks.add(sequence, machine.chunk)
+            return sequence
+        return None
 
     def _send(self, sequences: list[Sequence]) -> None:
         """Each KV cache takes the first free link, for `send_time` for every `size` bytes."""

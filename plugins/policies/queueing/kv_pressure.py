@@ -8,17 +8,17 @@ from infer.plugins.policies.queueing.queues import Delay, queue_wait, root, scal
 
 _NEVER, _ALWAYS = 7.0, 30.0
 """The load counts for at most this many widths below and above capacity, against underflow and overflow."""
-_SIZES = 0.3
+_SIZES = 0.47
 """Waits begin within a width of capacity, whose square is this share of the variance of the load. Tuned."""
-_WAVE, _WAVE_POWER, _UNLIKE = 0.33, 2.3, 0.15
+_WAVE, _WAVE_POWER, _UNLIKE = 0.26, 2.1, 0.3
 """Alike replies grow in waves, which widen it. Half of that is left where replies vary by the last. Tuned."""
-_AT_RANDOM, _IN_WAVES = 0.26, 0.38
+_AT_RANDOM, _IN_WAVES = 0.46, 0.19
 """The weights of random finishes and of waves in the most that a reply is paused. Tuned."""
-_RESERVE = 10.0
-"""A reserve for the share r of each reply leaves exp(-this r) of the preemptions. Tuned."""
-_RECOMPUTED, _UNALIGNED = 0.72, 0.25
-"""Recomputing a reply's worth of tokens costs this share of as many new ones, times this power of the ranks. Tuned."""
-_FREED = 0.71
+_RESERVE, _RESERVE_IN_WAVES = 16.0, 2.0
+"""A reserve for the share r of each reply leaves exp(-this r) of the pauses, and of what waves recompute. Tuned."""
+_RECOMPUTED, _YOUNGER = 0.85, 0.43
+"""A request recomputes this share of a reply, over this power of E[L²] / E[L]²: varied ones are cut earlier. Tuned."""
+_FREED = 1.05
 """A sequence that finishes leaves the others room to grow for about this many steps. Tuned."""
 
 
@@ -59,13 +59,14 @@ class KVPressure:
         wait, is_full = jnp.maximum(width * jnp.log1p(odds), load - 1), odds / (1 + odds)
 
         unreserved, finishing = (1 - reserve) * jnp.exp(-_RESERVE * reserve), room / ranks * pool.gain / workload.output
-        pause = growth * (_AT_RANDOM * (1 + growth) * square**1.5 * ranks / room + _IN_WAVES * alike)
-        refilled = unreserved * is_full * jnp.exp(-_FREED * finishing)
+        pause = growth * (_AT_RANDOM * (1 + growth) * (square * ranks) ** 1.5 / room + _IN_WAVES * alike)
+        outgrown = (1 - reserve) * jnp.exp(-(_RESERVE + alike * (_RESERVE_IN_WAVES - _RESERVE)) * reserve)
+        refilled = outgrown * is_full * jnp.exp(-_FREED * finishing)
         at_first = jnp.minimum(room * mean / first, admission.cap)
         beyond = admission.clients / admission.running - 1
         return cls(
             kept=jnp.maximum(load, 1.0) / (1 + wait),
-            recomputed=_RECOMPUTED * ranks**_UNALIGNED * refilled * growth,
+            recomputed=_RECOMPUTED * refilled * growth / square**_YOUNGER,
             reply_square=square,
             size_square=1 + is_full * variance,
             wait=wait,
