@@ -119,6 +119,11 @@ def test_an_engines_limit_on_the_batch_caps_a_load_and_refuses_a_batch_that_is_t
     assert admitted(toy, f"{rule}, serve.batch = 64, workload.concurrency = 64").running == most
 
 
+@pytest.mark.parametrize(("chip", "tokens"), [("", 1024), (", chip.runs_rocm = true", 1e6)])
+def test_sglang_has_deep_eps_limit_only_off_rocm(toy, chip, tokens):
+    assert toy(f"engine = sglang{chip}").engine.dispatch_tokens == tokens
+
+
 @pytest.mark.parametrize(("drafts", "fits"), [(DRAFTS, False), ("speculative : mtp { lookahead = 3 }", True)])
 def test_an_engine_may_draft_only_with_a_head_on_attention_ranks(served, drafts, fits):
     assert served(f"engine.needs_head_for_attention_data = true, shard.attention_data = 2, {drafts}")["fits"] == fits
