@@ -64,13 +64,18 @@ def _from_json(text: str, timed: bool, prefixes: Prefixes) -> tuple[Sequence[str
         if not isinstance(record, dict):
             raise UnusableError(f"record {number} is not a JSON object")
         prefixes.add(record)
-        records.append({key: value for key, value in record.items() if not isinstance(value, list | dict)})
+        records.append({key: value for key, value in record.items() if _is_a_column(key, value)})
     keys = list({key: None for record in records for key in record})
     if records and not names_both_lengths(keys):
         raise UnusableError(f"its keys do not name both lengths; {EXPECTED}")
     columns = positions(keys, timed).items()
     cells = {role: [str(record.get(keys[at], "")).strip() for record in records] for role, at in columns}
     return keys, cells, [f"record {number}" for number in range(1, len(records) + 1)]
+
+
+def _is_a_column(key: str, value: object) -> bool:
+    """OpenAI's `prompt_tokens_details` holds the cached tokens, which get a note."""
+    return not isinstance(value, list | dict) or key.endswith("_details")
 
 
 def _parsed(

@@ -28,6 +28,7 @@ SAME = {
     "a time and a record's time": "created_at,time_s,input,output,token_size\n9,0,1200,30,1\n5,1.5,400,10,1\n",
     "azure 2024": AZURE + "2024-05-12 00:00:00+00:00,1200,30\n2024-05-12 00:00:01.500000+00:00,400,10\n",
     "mooncake's keys, unix seconds": "timestamp,input_length,output_length\n1700000000,1200,30\n1700000001.5,400,10",
+    "contexts": "time_s,context_length,decode_tokens\n0,1200,30\n1.5,400,10\n",
     "a list": '[{"time_ms": 0, "isl": 1200, "osl": 30}, {"time_ms": 1500, "isl": "400", "osl": 10.0}]',
     "unsorted": "Output tokens\tPrompt tokens\tTime (ms)\tuser\n10\t400\t2500\tb\n30\t1200\t1000\ta\n",
     "semicolons": "\ufeffRequests;;\r\n\r\ntime_s;input;output\r\n0,0;1.200;30\r\n1,5;400;10\r\n;;\r\n",
@@ -136,8 +137,19 @@ def thirty(heading, time, rest=""):
         (thirty("time_s,num_model_requests", lambda index: 60 * index, ",50"), "is taken as one request"),
         (thirty("time_s,cache_read_input_tokens", float, ",9000"), "If the input leaves those tokens out"),
         (thirty("time_s,NumImages", float, ",2"), "set `workload.images`"),
+        *(
+            (thirty(f"time_s,{count}", float, ",7"), "is taken as one request")
+            for count in ("requests", "Count", "weight")
+        ),
+        (thirty("time_s,cacheWriteInputTokenCount", float, ",90"), "If the input leaves those tokens out"),
+        (thirty("time_s,usage.prompt_tokens_details.cached_tokens", float, ",90"), "set `workload.cached`"),
+        ('{"time_s": 0, "input": 9, "output": 9, "prompt_tokens_details": {"cached_tokens": 4}}', "`workload.cached`"),
+        ("time_s,context_length,output\n0,8192,5\n1,128000,6\n", "looks like a model's limit"),
+        ("time_s,input,decode\n0,81,512\n", "Name it `decode_tokens`"),
+        ("timestamp,input,output\n" + "1.70E+09,5,6\n" * 3, "gives 3 requests the same time"),
+        (AZURE + "2024-03-01 12:00:00,5,6\n2024-03-01 12:01:00,5,6\n" * 25, "gives 25 requests the same time"),
     ],
-    ids=["unix seconds", "durations", "sums", "cached apart", "images"],
+    ids=lambda value: value[:30],
 )
 def test_a_column_that_may_mean_something_else_gets_a_note(tmp_path, text, note, either_way):
     assert [note in each for each in read(tmp_path, text).notes] == [True]
