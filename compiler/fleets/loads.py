@@ -62,8 +62,6 @@ class Pools:
         self.shape = len(problem.pools), len(problem.classes)
         self.work = np.ones(self.shape)
         """By pool and class: the chips that one request a second needs alone, once `Capacities` has measured them."""
-        self.hit_rates = np.zeros(self.shape)
-        """By pool and class: the least share of its prompts that hits under the plan, once there is one."""
         self.has_target = np.array([traffic.at("target") is not None for traffic in problem.classes])
         self.shares = problem.by_class("target.share", 0.0)
         self.targets = {name: problem.by_class(f"target.{name}", UNLIMITED) for name in ("ttft", "tpot", "latency")}

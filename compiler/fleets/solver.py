@@ -48,14 +48,7 @@ def solve(problem: Problem) -> Solution:
     if best is None:
         return attrs.evolve(unsolved, shortage=shortages.of_supply(program, capacities))
     gap = max(round(1 - (best.bound if bound is None else bound) / best.cost, 6), 0.0)
-    pools.hit_rates = _least_hit_rates(pools, loads_of(problem, best)[0])
     return attrs.evolve(unsolved, program=program, plan=best, gap=gap)
-
-
-def _least_hit_rates(pools: Pools, loads: Loads) -> Floats:
-    rates, least = pools.hits(loads).hit_tokens / pools.prompts(loads.pool), np.ones(pools.shape)
-    np.minimum.at(least, (loads.pool, loads.seen_by), rates[np.arange(len(rates)), loads.seen_by])
-    return least
 
 
 def _verified(

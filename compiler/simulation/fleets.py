@@ -127,7 +127,11 @@ def _routes(
     classes: dict[Request, int] = {}
     simulator = Simulator(name, under_load(accounts, pool, rates * scale, replicas), options, progress)
     if len(served) > 1:
-        streams = [_stream(accounts, pool, traffic, rates[traffic] * scale) for traffic in served.tolist()]
+        hit_rates = (accounts.pools.hits(loads).hit_tokens / accounts.pools.prompts(loads.pool))[0]
+        streams = [
+            {**_workload(accounts, pool, traffic), "rate": rates[traffic] * scale, "hit_rate": hit_rates[traffic]}
+            for traffic in served.tolist()
+        ]
         simulator.traffic = functools.partial(MixedTraffic, streams, classes)
     notes += simulator.simulate().notes
     counted = simulator.load.measured
@@ -149,8 +153,8 @@ def _scaled_down(replicas: Floats, phases: int) -> tuple[Floats, float]:
     return fewer, float((fewer / replicas)[:phases].max())
 
 
-def _stream(accounts: Accounts, pool: int, traffic: int, rate: float) -> dict[str, float]:
+def _workload(accounts: Accounts, pool: int, traffic: int) -> dict[str, float]:
     node, pools = accounts.problem.classes[traffic], accounts.pools
     fields = {name: node.number(f"workload.{name}", 0.0) for name in pools.fields}
     fields["input"] += pools.idle["image_tokens"][pool, traffic]
-    return {**fields, "rate": rate, "hit_rate": pools.hit_rates[pool, traffic]}
+    return fields

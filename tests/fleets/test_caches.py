@@ -8,6 +8,7 @@ from infer.compiler.fleets.caching import Hits, stretches
 from infer.compiler.fleets.loads import Loads, Pools
 from infer.compiler.fleets.mixing import Lengths
 from infer.compiler.fleets.problem import Problem
+from infer.compiler.simulation import fleets
 from infer.dsl.resolution.points import Point
 
 
@@ -48,3 +49,15 @@ def test_a_class_that_writes_more_shortens_the_lifetime_for_all():
     """Alone they turn the cache over in 90 s and in 10 s. At half of each, that is 1 / (1 / 180 + 1 / 20) = 18 s."""
     alone = np.array([90.0, 10.0])
     assert alone / stretches(lambda _: alone, np.full(2, 0.5), np.zeros(2, int)) == pytest.approx(18)
+
+
+def test_a_simulated_period_has_its_own_hits(flat, monkeypatch):
+    """By day the ten prefixes stay cached, for 1,500 of 2,000 tokens. By night they are rare, and are evicted."""
+    lengths = "input = 2000, output = 400, prefix = 1500"
+    day = f"traffic day {{ workload {{ {lengths}, prefixes = 10, rate = 9 req/s }}, curve = [1, 0.001] }}"
+    night = f"traffic night {{ workload {{ {lengths}, prefixes = 1M, rate = 3 req/s }}, curve = [0.1, 1] }}"
+    spec = infer.loads(f"{flat}fleet it {{ pool main : standard {{ replicas = 1 }}, {day}, {night} }}")
+    streams, mixed = [], fleets.MixedTraffic
+    monkeypatch.setattr(fleets, "MixedTraffic", lambda own, *rest: streams.extend(own) or mixed(own, *rest))
+    spec.simulate("it", requests=50)
+    assert streams[0]["hit_rate"] == pytest.approx(0.75, abs=0.02)
