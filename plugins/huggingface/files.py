@@ -44,6 +44,9 @@ def read_local(path: Path) -> Files:
         file = path / CONFIG if path.is_dir() else path
         if path.is_dir() and not file.exists() and (path / PARAMS).exists():
             file = path / PARAMS
+        if path.suffix == ".gguf" or (not file.exists() and any(path.glob("*.gguf"))):
+            advice = "name the config.json of the model that was converted, and set `quantization.weights`"
+            raise LoadError(f"{str(path)!r} is a model in GGUF, which is not read", advice)
         if not file.is_file():
             raise LoadError(f"there is no file {str(file)!r}", "name a config.json, or the folder that holds one")
         config = read_json(file)

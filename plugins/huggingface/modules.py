@@ -15,7 +15,10 @@ MAX_WILDCARD_PATTERNS = 2000
 
 # Families name the same module differently. Patterns are respelled as the names below are.
 _SPELLINGS = {
-    r"language_model\\?\.": "",
+    r"\[\.\]": r"\\.",
+    r"^(re:.*?)language_model(?=\.[*+])": r"\1",  # That dot is a wildcard.
+    r"language_model(\\?\.)?": "",
+    r"(\.\*){2,}": ".*",
     r"\b(backbone|transformer|model\.decoder)\b": "model",
     r"(?<=model\.)h\b": "layers",
     r"\b(block_sparse_moe|feed_forward|ffn)\b": "mlp",
@@ -24,11 +27,13 @@ _SPELLINGS = {
     r"\bshared_mlp\b": "mlp.shared_expert",
     r"\bin_proj_qkvz?\b": "in_proj",
     r"\bswitch_mlp\b": "experts",
-    r"\b(input_linear|w13)$": "gate_up_proj",
-    r"\bw1$": "gate_proj",
-    r"\bw3$": "up_proj",
-    r"\b(w2|output_linear)$": "down_proj",
+    r"\b(input_linear|w13)\b": "gate_up_proj",
+    r"\bw1\b": "gate_proj",
+    r"\bw3\b": "up_proj",
+    r"\b(w2|output_linear)\b": "down_proj",
 }
+_BARE_EXPRESSION = re.compile(r"(?!re:)(\.\*|.*[\\^$(|+])")
+"""transformers takes an excluded name as a regular expression that ends with a module (`should_convert_module`)."""
 _FUSED = dict.fromkeys(("gate_proj", "up_proj"), "gate_up_proj") | dict.fromkeys(
     ("q_proj", "k_proj", "v_proj"), "qkv_proj"
 )
@@ -100,7 +105,7 @@ def _parts(sublayer: Sublayer, shared: str) -> Iterator[tuple[str, str, float]]:
 
 
 class Patterns:
-    """Names of modules or of their parents, classes, globs, and regular expressions after `re:`."""
+    """Names of modules or of their parents, classes, globs, and regular expressions, mostly after `re:`."""
 
     def __init__(self, patterns: list[str]) -> None:
         self._names: set[str] = set()
@@ -112,12 +117,12 @@ class Patterns:
                 self._names.update(next((names for end, names in _CLASSES.items() if re.search(end, stated)), ()))
             if re.search(r"\.experts\.[1-9]\d*\.", stated):
                 continue  # The first expert stands for all.
-            pattern = stated
+            pattern = rf"re:{stated}\b" if _BARE_EXPRESSION.match(stated) else stated
             for spelling, usual in _SPELLINGS.items():
                 pattern = re.sub(spelling, usual, pattern)
             if pattern.startswith("re:"):
                 expressions.append((_rarest(_needed_words(pattern[3:])), _compiled(pattern[3:], stated)))
-            elif "*" in pattern:
+            elif "*" in pattern or "[" in pattern:
                 word = _rarest(re.findall(r"\w+", pattern.partition("[")[0]))
                 expressions += [(word, re.compile(fnmatch.translate(glob))) for glob in (pattern, f"{pattern}.*")]
             else:

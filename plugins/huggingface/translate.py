@@ -1,5 +1,6 @@
 """From a config to the members of a `model` block, as a person would write them."""
 
+import contextlib
 import re
 import textwrap
 from collections.abc import Iterator
@@ -17,6 +18,11 @@ from infer.plugins.huggingface.unknown import refuse_unknown_keys
 from infer.plugins.huggingface.vision import tower
 
 _WIDTH = 112  # Leaves room for the indentation of the enclosing blocks.
+_OTHER_PARTS = {
+    **dict.fromkeys(("vision_config", "vision_encoder"), "vision tower"),
+    **dict.fromkeys(("audio_config", "speech_config", "encoder_config", "multimodal"), "encoder"),
+}
+"""By their sections in a config. The last key of each is that of Mistral AI's params.json."""
 
 
 def translate(files: Files) -> str:
@@ -51,12 +57,15 @@ def _members(files: Files) -> str:
         lines += _group(group, read(family.norms, config), layer_parameters)
     if pattern:
         lines += _listing("pattern = [", pattern, "]", padding="")
-    caveats = []
-    try:
+    uncounted = [key for key in _OTHER_PARTS if files.config.get(key)]
+    with contextlib.suppress(LoadError):  # The text decoder is still of use.
         if vision := tower(Config(files.config), hidden):
             lines += _listing(f"vision : {vision[0]} {{", _fields(**vision[1]), "}")
-    except LoadError:  # The text decoder is still of use.
-        caveats.append("Its `vision_config` is incomplete, so the vision tower's weights are not counted.")
+            uncounted.remove("vision_config")
+    caveats = [
+        f"Its `{key}` is incomplete or of no known kind, so the {_OTHER_PARTS[key]}'s weights are not counted."
+        for key in uncounted
+    ]
     formats = checkpoint(config, files.quantization, layers, family)
     if not formats and (named := NAMES_A_FORMAT.search(files.source)):  # GGUF repositories keep the original's config.
         caveats.append(f"Its name says {named[0]}, and its config has weights in 16 bits. Set `quantization.weights`.")

@@ -6,7 +6,7 @@ import pytest
 
 from infer.plugin import LoadError
 from infer.plugins.huggingface import modules
-from infer.plugins.huggingface.files import Files
+from infer.plugins.huggingface.files import Files, read_local
 from infer.plugins.huggingface.modules import Matrix, Patterns
 from infer.plugins.huggingface.translate import translate
 
@@ -133,6 +133,41 @@ MLP = [["mlp.gate_proj", "mlp.up_proj"], ["mlp.down_proj"]]
 )
 def test_variants_as_quark_and_auto_round_write_them(imported, configs, block, expected):
     assert formats(imported(configs["llama"] | {"quantization_config": block})) == expected
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "re:^model[.]language_model[.]layers[.][0-9]+[.]self_attn",
+        "re:.*language_model.*self_attn",
+        r"re:.*language_model\..*self_attn",
+        "*language_model*self_attn*",
+        ".*self_attn",
+        r"model.layers.\d+.self_attn.(q|k|v|o)_proj",
+        "model.layers.[0-3].self_attn",
+    ],
+)
+def test_an_exclusion_holds_however_it_is_spelled(imported, configs, pattern):
+    block = {"quant_method": "fp8", "modules_to_not_convert": [pattern, ".*mlp.gate", "re:^(?!.*language_model)"]}
+    assert formats(imported(configs["llama"] | {"quantization_config": block})) == ["weights = fp8", "attention = bf16"]
+
+
+def test_mixtrals_names_count_within_an_expression(imported, configs):
+    block = {"quant_method": "fp8", "ignore": ["re:.*experts.*(w1|w2|w3)$"]}
+    assert formats(imported(configs["mixtral"] | {"quantization_config": block})) == ["attention = fp8"]
+
+
+@pytest.mark.parametrize("key", ["vision_config", "audio_config"])
+def test_an_encoder_that_is_not_counted_is_named(imported, configs, key):
+    members = imported({"model_type": "idefics3", "text_config": configs["llama"], key: {"hidden_size": 768}})
+    assert f"`{key}` is incomplete or of no known kind" in members
+
+
+@pytest.mark.parametrize("name", ["", "model-Q4_K_M.gguf"])
+def test_gguf_is_refused_by_name(tmp_path, name):
+    (tmp_path / "model-Q4_K_M.gguf").write_bytes(b"GGUF\3\0\0\0")
+    with pytest.raises(LoadError, match="is a model in GGUF"):
+        read_local(tmp_path / name)
 
 
 def test_mlxs_block_comes_before_that_of_the_model_that_it_was_converted_from(imported, configs):

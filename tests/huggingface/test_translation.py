@@ -52,7 +52,7 @@ def test_halves_that_a_config_counts_as_layers_are_joined(imported, configs):
 
 def test_the_decoder_of_a_multimodal_model(imported, configs):
     wrapped = {"model_type": "llava", "text_config": configs["llama"], "vision_config": {"hidden_size": 7}}
-    assert imported(wrapped) == imported(configs["llama"])
+    assert imported(wrapped).partition("caveat = ")[0] == imported(configs["llama"])
     assert "tied_embeddings = true" in imported(wrapped | {"tie_word_embeddings": True})
     wrapped["text_config"] = configs["llama"] | {"tie_word_embeddings": False}
     with pytest.raises(LoadError, match="disagree"):
