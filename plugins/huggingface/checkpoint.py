@@ -54,16 +54,23 @@ def _rules(config: Config, sibling: dict[str, Any] | None) -> list[Rule]:
             if re.match(r"float[48]|u?int", str(config.get(key))):
                 raise LoadError(f"`{key}` is {shown(config.get(key))}, but there is no `quantization_config`", ADVICE)
         return []
-    dtypes = [(config, "expert_dtype"), (block, "expert_dtype"), (block, "store_dtype")]
-    experts = [(["experts"], chosen(holder, key, _EXPERT_TYPES)) for holder, key in dtypes if holder.text(key)]
-    is_native = block.text("quant_method") in ("fp8", "mxfp8") or config.get("expert_dtype")
-    if is_native and (changed := next(filter(None, map(converted, blocks)), None)):
+    is_native, inherited = block.text("quant_method") in ("fp8", "mxfp8"), _experts(config, "expert_dtype")
+    experts = inherited * is_native + _experts(block, "expert_dtype") + _experts(block, "store_dtype")
+    changed = next(filter(None, map(converted, blocks)), None) if is_native or inherited else None
+    if changed:
         # ModelOpt converted some modules of an 8-bit checkpoint. Those that it ignores keep their format.
         native = {key: value for key, value in block.values.items() if key not in ("ignore", "exclude_modules")}
         method = "mxfp8" if block.text("quant_method") == "mxfp8" else "fp8"
-        block, experts = Config(native | {"quant_method": method}, path=block.path), changed + experts
+        block, experts = Config(native | {"quant_method": method}, path=block.path), changed + inherited + experts
+    elif is_native and (newer := next((own for own in blocks[-2:] if "4" in own.text("quant_algo")), None)):
+        block, experts = newer, []  # A conversion to 4 bits has kept its source's block in the config.
     kept, *quantized = rules(block)
-    return [kept, *experts, *quantized]
+    # Another tool leaves its source's `expert_dtype` in the config, and vLLM reads that only beside `fp8`.
+    return [kept, *experts, *quantized, *inherited]
+
+
+def _experts(holder: Config, key: str) -> list[Rule]:
+    return [(["experts"], chosen(holder, key, _EXPERT_TYPES))] if holder.text(key) else []
 
 
 def _formats(found: list[Rule], layers: list[Layer], family: Family) -> dict[str, str]:

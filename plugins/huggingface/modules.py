@@ -21,6 +21,11 @@ _SPELLINGS = {
     r"(\.\*){2,}": ".*",
     r"\b(backbone|transformer|model\.decoder)\b": "model",
     r"(?<=model\.)h\b": "layers",
+    r"^(re:\^?)?(?=layers\b)": r"\1model.",
+    r"^(head|output|embed_out)$": "lm_head",
+    r"\bquery_key_value\b": "qkv_proj",
+    r"\bdense_h_to_4h\b": "up_proj",
+    r"\bdense_4h_to_h\b": "down_proj",
     r"\b(block_sparse_moe|feed_forward|ffn)\b": "mlp",
     r"\bself_attention\b|(?<=\d\.)attn\b": "self_attn",
     r"shared_experts": "shared_expert",
@@ -39,11 +44,14 @@ _FUSED = dict.fromkeys(("gate_proj", "up_proj"), "gate_up_proj") | dict.fromkeys
 )
 _UNGATED = {"up_proj": "fc1", "down_proj": "fc2"}
 """Beside a decoder with gates, these names are the vision tower's."""
+_NATIVE = {"self_attn.q_b_proj": "wq_b", "self_attn.o_a_proj": "wo_a", "self_attn.o_b_proj": "wo_b"}
+"""DeepSeek-V4's large matrices, as its own checkpoints name them under `attn`. Elsewhere that may be a tower."""
 # A pattern may be the name of a class, such as `Qwen3MoeExperts`. Its ending tells which modules are of it.
 _CLASSES = {
     r"(Experts|Mo[eE](Block)?)$": ("experts",),
     r"MLP$": ("mlp",),
     r"Attention$": ("self_attn",),
+    r"(DeltaNet|Mamba\w*)$": ("in_proj", "out_proj"),
     r"DecoderLayer$": ("layers",),
     r"LMHead$": ("lm_head",),
     r"^Linear$": ("layers", "lm_head"),
@@ -72,6 +80,8 @@ def matrices(layers: list[Layer], family: Family) -> Iterator[Matrix]:
                     parents = [".".join([family.module, *each.split(".")[1:]]) for each in parents]
                 other = _UNGATED if sublayer.kind == "plain" else _FUSED
                 leaves = dict.fromkeys((leaf, other.get(leaf, leaf)))
+                if sublayer.kind == "compressed":
+                    parents, leaves = [parent, "attn"], dict.fromkeys((leaf, _NATIVE[name]))
                 names = (f"model.layers.{index}.{parent}.{leaf}" for parent in parents for leaf in leaves)
                 yield Matrix(tuple(names), role, size)
 
@@ -91,6 +101,8 @@ def _parts(sublayer: Sublayer, shared: str) -> Iterator[tuple[str, str, float]]:
         # Kimi, whose decays have a bottleneck, calls every mixer `self_attn`.
         container = "mamba" if sublayer.kind == "mamba2" else "self_attn" if "decay_rank" in fields else "linear_attn"
         sizes = {f"{container}.in_proj": 2 * width, f"{container}.out_proj": width}
+    elif sublayer.kind == "compressed":
+        sizes = dict.fromkeys(_NATIVE, width)
     elif "kv_rank" in fields:
         sizes = {"self_attn.q_b_proj": width // 3, "self_attn.kv_b_proj": width // 7, "self_attn.o_proj": width}
     else:

@@ -192,6 +192,30 @@ def test_a_conversion_in_the_sibling_file_overrides_the_native_experts(imported,
     assert formats(imported(config, sibling)) == ["weights = fp8", "experts = nvfp4"]
 
 
+@pytest.mark.parametrize(
+    ("block", "expected"),
+    [
+        (GPTQ, ["weights = int4"]),
+        ({"quant_algo": "NVFP4", "ignore": ["layers.*.attn.*"]}, ["weights = nvfp4", "attention = bf16"]),
+        (targeting(r"re:.*\.attn\.(wq_a|wq_b|wkv|wo_a|wo_b)$"), ["attention = fp8", "experts = mxfp4"]),
+        (tensors(8, "float", ["head"], {"num_bits": 8}), ["weights = fp8"]),
+    ],
+)
+def test_deepseek_v4_as_other_tools_quantize_it(imported, configs, block, expected):
+    assert formats(imported(configs["deepseek_v4"] | {"expert_dtype": "fp4", "quantization_config": block})) == expected
+
+
+def test_a_whole_conversion_in_the_sibling_file_overrides_its_sources_block(imported, configs):
+    config = configs["deepseek_v3"] | {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+    sibling = {"quantization": {"quant_algo": "NVFP4", "exclude_modules": ["*self_attn*"]}}
+    assert formats(imported(config, sibling)) == ["weights = nvfp4", "attention = bf16"]
+
+
+def test_a_recurrent_layer_is_excluded_by_its_class(imported, configs):
+    block = tensors(8, "float", ["lm_head", "Qwen3NextGatedDeltaNet", "Qwen3NextAttention"], {"num_bits": 8})
+    assert "attention = bf16" in formats(imported(configs["qwen3_next"] | {"quantization_config": block}))
+
+
 def test_gemma_4s_experts_are_not_under_its_mlp(imported, configs):
     moe = {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 2, "moe_intermediate_size": 32}
     block = {"quant_algo": "NVFP4", "ignore": ["model.language_model.layers.*.mlp*", "*self_attn*"]}
