@@ -65,6 +65,18 @@ def test_a_prefill_pool_has_to_compute_the_last_reply():
     assert it["hit_rate"] == pytest.approx((4.5 * GROWTH - 0.9 * 500) / 20_000, rel=1e-3)
 
 
+def test_a_prefill_pool_that_fits_does_so_with_more_replicas_too():
+    """The simulator collapses on 8 of them, to a hit rate of 2% and half of the load."""
+    text = f"""{BASE}
+        deployment it : base {{
+          workload {{ output = 300, pause = 10 s, rate = 40 req/s }}
+          shard.replicas = 8, serve : disaggregated {{ }}, router : cache_aware {{ }}
+        }}
+        table pools of it {{ sweep serve.prefill.shard.replicas in 8..20, show [fits] }}"""
+    fits = [row["fits"] for row in infer.loads(text).compile(only="pools").tables["pools"]]
+    assert (fits[0], fits[-1], fits) == (False, True, sorted(fits))
+
+
 def test_running_requests_hold_one_copy_of_each_prefix():
     """Two prefixes of 8,000, and 1,000 tokens and half a reply for each request."""
     it = found("workload { turns = 1, input = 9000, prefix = 8000, prefixes = 2, concurrency = 5000 }")

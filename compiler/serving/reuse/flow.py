@@ -73,7 +73,8 @@ class FlowModel:
         # The share of the prefilling replicas' time that one request a second takes, for each decode replica.
         busy = prefill * shard.replicas / holder.replicas / (holder.pipeline if self._prefiller else 1.0)
         peak = jnp.minimum(batch / (self._full + (batch - 1) * stall + prefill), 1 / busy)
-        rate = peak if workload.rate is None else jnp.minimum(workload.rate / shard.replicas, peak)
+        # An open load keeps its rate even past the peak. Cut to that, it would spare the cache, and seem to fit again.
+        rate = peak if workload.rate is None else workload.rate / shard.replicas
         below, above = (self._running(rate, stall, slope) for slope in self._slopes)
         running = jnp.minimum(jnp.where(below + 1 < self._knee, below, jnp.maximum(above, self._knee - 1)), batch)
         if workload.rate is None:
