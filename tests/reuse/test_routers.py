@@ -9,8 +9,9 @@ SHORT_REPLIES = "workload { input = 6000, output = 40, spread = 0.5, turns = 1 }
 BALANCED = "router : least_loaded { }"
 
 
-def simulated(members):
-    text = f"{CONVERSATIONS}\ndeployment short : base {{ {SHORT_REPLIES} }}\ndeployment it : short {{ {members} }}"
+def simulated(members, load="rate = 0.5 req/s"):
+    base = CONVERSATIONS.replace("rate = 0.5 req/s", load)
+    text = f"{base}\ndeployment short : base {{ {SHORT_REPLIES} }}\ndeployment it : short {{ {members} }}"
     return infer.loads(text).simulate("it", requests=2000)
 
 
@@ -43,7 +44,13 @@ def test_more_load_never_helps_behind_a_balancing_router():
 
 def test_clients_that_are_routed_at_random_meet_one_another():
     """Eight clients would each have a replica to themselves. At random, one finds 7 / 8 of another."""
-    text = CONVERSATIONS.replace("rate = 0.5 req/s", "concurrency = 8")
-    run = infer.loads(f"{text}\ndeployment it : base {{ {SHORT_REPLIES} }}").simulate("it", requests=2000)
+    run = simulated("", load="concurrency = 8")
     assert run.estimates["tpot"] == pytest.approx(run.classes["all"].tpot.mean, rel=0.15)
     assert run.estimates["throughput"] == pytest.approx(run.throughput, rel=0.1)
+
+
+def test_clients_that_are_routed_at_random_queue_before_the_mean_replica_is_full():
+    """Six clients for every eight slots, and yet most of TTFT is the wait for one."""
+    run = simulated("workload { input = 1000, output = 400 }, serve.batch = 8", load="concurrency = 48")
+    assert run.estimates["ttft"] == pytest.approx(run.classes["all"].ttft.mean, rel=0.2)
+    assert run.estimates["tpot"] == pytest.approx(run.classes["all"].tpot.mean, rel=0.15)

@@ -2,10 +2,9 @@
 
 import functools
 
-import attrs
-
 from infer.plugin import Admission, Number, Service, Workload, jax, jnp
 from infer.plugins.policies.continuous.closed_end import lost_in_a_round, spared_at_the_end
+from infer.plugins.policies.continuous.closed_routing import as_routed, on_fuller_replicas
 from infer.plugins.policies.continuous.closed_tails import first_round_p99, tpot_tail, ttft_tail
 from infer.plugins.policies.continuous.cycle import QUEUED, cycle
 from infer.plugins.policies.queueing.finite_run import (
@@ -27,7 +26,7 @@ _ABSENT, _RETURNING = 0.66, 2.5
 
 def closed_loop(admission: Admission, workload: Workload) -> Service:
     """Little's law for N clients on n slots: a client sends every max(P + overheads, P N / n), for a period P."""
-    admission = _as_routed(admission, workload)
+    admission = as_routed(admission, workload)
     replica, pool, clients, running = admission.replica, admission.replica.pool, admission.clients, admission.running
     (present, sending), batches = still_at_work(workload, clients), clients / running
     pressure = KVPressure.of(admission, workload, present)
@@ -50,20 +49,22 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
     wait, paused = pressure.closed_wait(first_round * at_ends, (1 - first_round) * steady, own.period)
     opening = first_round * (own.first_round_prefill - own.prefill)
     opening = jnp.maximum(jnp.minimum(opening, own.period - own.solo_decoding - own.prefill), 0.0)
-    ttft = overheads + wait + own.prefill + opening + first_round * (cold - own.residual_step)
+    uneven, relieved = on_fuller_replicas(own, admission, workload)
+    ttft = overheads + wait + uneven.mean + own.prefill + opening + first_round * (cold - own.residual_step)
 
     # Prefills that pass before a request's first token do not stall its later ones.
     stalls = own.period - own.prefill - opening - own.solo_decoding
     spared = jnp.clip(stalls, 0.0, (clients <= running) * own.residual_stall)
-    decoding = own.period - own.prefill - opening / batches - spared
+    decoding = own.period - own.prefill - opening / batches - spared - relieved
     decoding -= spared_at_the_end(own, admission, workload, decoding, present)
     unstalled = own.decode.time.total / pool.gain
     tpot = jnp.where(workload.output > 1, (decoding + paused) / jnp.maximum(workload.output - 1, 1e-9), unstalled)
     stalled = jnp.clip(1 - unstalled / tpot, 0.0, 1.0)
 
     each_round = own.period - spared + overheads + for_slot(clients) + lost_in_a_round(own, admission, workload)
+    each_round += uneven.mean - relieved
     rate = all_clients(admission, workload) / each_round
-    ttft_p99 = ttft + ttft_tail(own, workload, running, batches - 1, stalled)
+    ttft_p99 = ttft + ttft_tail(own, workload, running, batches - 1, stalled) + uneven.excess
     tails = tpot_tail(workload, running, stalled), pause_tail(paused / (own.period + paused))
     return Service(
         replica=replica,
@@ -81,14 +82,6 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
         limits=admission.limits,
         extra={"preempted_share": (paused + recomputed * own.prompt_work) / (own.period + paused)},
     )
-
-
-def _as_routed(admission: Admission, workload: Workload) -> Admission:
-    """By the arrival theorem, a request that picks its replica at random finds 1 / R of the other clients there."""
-    if workload.balanced is None:
-        return admission
-    more = 1 + (workload.concurrency - 1) / admission.replica.pool.shard.replicas - admission.clients
-    return attrs.evolve(admission, clients=admission.clients + (1 - workload.balanced) * jnp.maximum(more, 0.0))
 
 
 def _crowding(admission: Admission, workload: Workload) -> Number:
