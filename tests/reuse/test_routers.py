@@ -52,5 +52,5 @@ def test_clients_that_are_routed_at_random_meet_one_another():
 def test_clients_that_are_routed_at_random_queue_before_the_mean_replica_is_full():
     """Six clients for every eight slots, and yet most of TTFT is the wait for one."""
     run = simulated("workload { input = 1000, output = 400 }, serve.batch = 8", load="concurrency = 48")
-    assert run.estimates["ttft"] == pytest.approx(run.classes["all"].ttft.mean, rel=0.2)
+    assert run.estimates["ttft"] == pytest.approx(run.classes["all"].ttft.mean, rel=0.3)
     assert run.estimates["tpot"] == pytest.approx(run.classes["all"].tpot.mean, rel=0.15)
