@@ -125,10 +125,10 @@ class ConversationLoad(Load):
         self.requests.sort(key=lambda request: request.arrival)
 
 
-def cut_short(conversations: Iterator[list[Request]], count: int, rng: random.Random) -> Iterator[list[Request]]:
-    """The first `count` end at a random turn, so that a closed load's conversations do not stay in step."""
+def begun_partway(conversations: Iterator[list[Request]], count: int, rng: random.Random) -> Iterator[list[Request]]:
+    """The first `count` begin at a random turn. Short first prompts would let a closed load open too many at once."""
     for turns in itertools.islice(conversations, count):
-        yield turns[: 1 + rng.randrange(len(turns))]
+        yield turns[rng.randrange(len(turns)) :]
     yield from conversations
 
 

@@ -9,7 +9,7 @@ import attrs
 from infer.compiler.measurements.traces import Trace
 from infer.compiler.runtime.evaluated import Evaluated
 from infer.compiler.simulation.cluster import Request
-from infer.compiler.simulation.conversations import ConversationFactory, ConversationLoad, cut_short
+from infer.compiler.simulation.conversations import ConversationFactory, ConversationLoad, begun_partway
 from infer.compiler.simulation.loads import Distribution, Load, RequestFactory, resampled, scatter
 from infer.compiler.simulation.machines import EvaluatedSchedule
 from infer.dsl import units
@@ -126,7 +126,7 @@ class Traffic:
         if "rate" in workload:
             load = ConversationLoad.generated(conversations, pause, self._count, margin, rng)
             return load.opening_at_random(rate, self._options.seed, workload["burstiness"])
-        conversations = cut_short(conversations, math.ceil(under_way), rng)
+        conversations = begun_partway(conversations, math.ceil(under_way), rng)
         load = ConversationLoad.generated(conversations, pause, self._count, margin, rng)
         scatter(load.openings[:clients], None if self._schedule.in_step else rng)
         return attrs.evolve(load, clients=clients)

@@ -54,3 +54,9 @@ def test_clients_that_are_routed_at_random_queue_before_the_mean_replica_is_full
     run = simulated("workload { input = 1000, output = 400 }, serve.batch = 8", load="concurrency = 48")
     assert run.estimates["ttft"] == pytest.approx(run.classes["all"].ttft.mean, rel=0.3)
     assert run.estimates["tpot"] == pytest.approx(run.classes["all"].tpot.mean, rel=0.15)
+
+
+def test_a_closed_load_of_conversations_is_simulated_in_its_steady_state():
+    """Were all to begin with their short first prompts, too many would open, and age together in waves of 30%."""
+    run = simulated("workload { input = 20_000, turns = 10, pause = 30 s }, shard.replicas = 1", "concurrency = 200")
+    assert run.throughput == pytest.approx(run.estimates["throughput"], rel=0.08)
