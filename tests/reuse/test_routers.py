@@ -60,3 +60,9 @@ def test_a_closed_load_of_conversations_is_simulated_in_its_steady_state():
     """Were all to begin with their short first prompts, too many would open, and age together in waves of 30%."""
     run = simulated("workload { input = 20_000, turns = 10, pause = 30 s }, shard.replicas = 1", "concurrency = 200")
     assert run.throughput == pytest.approx(run.estimates["throughput"], rel=0.08)
+
+
+def test_a_routed_prompt_waits_out_the_step_of_its_own_prefill_replica():
+    pools = "serve : disaggregated { prefill.shard { attention_data = 8, replicas = 4 } }, shard.replicas = 16"
+    run = simulated(f"{pools}, {BALANCED}", "rate = 90 req/s")
+    assert run.estimates["ttft"] == pytest.approx(run.classes["all"].ttft.mean, rel=0.1)

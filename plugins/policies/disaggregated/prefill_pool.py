@@ -64,7 +64,9 @@ class PrefillPool:
         queue = self.queue.with_stragglers(per_replica, workload)
         servers = pooled(workload, self.replicas, self.replicas)
         gaps = 1.0 if workload.rate is None else gap_variance(workload, self.replicas / servers)
-        wait = queue.fcfs_wait(per_replica, workload, gaps, servers)
+        # A router counts requests, which tells less of the wait where a replica works on several side by side.
+        side_by_side = 1.0 if workload.balanced is None else queue.chunking.ranks * queue.chunking.stages
+        wait = queue.fcfs_wait(per_replica, workload, gaps, servers ** (side_by_side**-0.5))
         prefill = queue.latency(per_replica, workload, wait, servers)
         for_link = queue_wait(jnp.maximum(transfer.links, 1.0), rate, self._transfer_rate, workload.prompts.square)
         # A long prompt is slow both to prefill and to send, so those two excesses add in full.

@@ -144,7 +144,8 @@ class PrefillQueue:
         unshared = jnp.maximum(self.mean_step_time(rate) / stages - 1 / (self.peak_rate * self.chunking.chunks), 0.0)
         none_idle = all_busy(replicas, busy)
         found = unshared * self._slowdown(lengths.square)  # The inspection paradox: a long step is found more often.
-        residual = none_idle * found / (replicas + 1)
+        # One queue feeds the replica whose step ends first. A router cannot tell which that is.
+        residual = none_idle * found / (replicas + 1 if workload.balanced is None else 2)
         longest = unshared * self._slowdown(lengths.p99) * shows_in_p99(none_idle)
         wait += Delay(residual, jnp.maximum(longest - residual, 0.0))
 
