@@ -140,6 +140,9 @@ class Engine(StartUpRules, MemoryRules, LayerCosts):
     collective_factor: Number = quantity(
         "", "Scales the time of all-reduces and other collectives.", default=1, fit=0.18
     )
+    collective_delay: Number = quantity(
+        "s", "What its own kernels, or NCCL's in their place, add to a GPU's `collective_time`.", default=0, fit=0.3
+    )
     expert_traffic: Number = quantity(
         "", "Times that a token is read or written on its way to an expert and back.", default=5, fit=0.5
     )

@@ -9,6 +9,7 @@ from infer.dsl.schema import Block, kind
 class LayerCosts(Block):
     """A count of kernels is fitted, so it stands for their fixed time: one slow kernel counts as several."""
 
+    is_native: Number = flag("It was written for the chips that it runs on, and is spared their `port_overhead`.")
     dequantizes: Number = flag("GEMMs widen narrow weights to 16 bits, whatever formats the chip computes in.")
     has_packed_gemv: Number = flag("For a few rows, dense GEMMs multiply narrow weights without dequantizing them.")
     quantizes_head: Number = flag("The output head is as narrow as the other matrices, down to 6.6 bits.")
@@ -53,6 +54,9 @@ class LayerCosts(Block):
     shared_kernels: Number = quantity("", "Kernels of an MoE layer's shared experts.", default=3, fit=0.15)
     dispatch_kernels: Number = quantity(
         "", "Kernels that DP attention with expert parallelism adds to each MoE layer.", default=0, fit=1.0
+    )
+    gathers_tokens: Number = flag(
+        "With DP attention, every expert-parallel rank gets every token, by an all-gather and a reduce-scatter."
     )
     network_dispatch_factor: Number = quantity(
         "",

@@ -66,6 +66,12 @@ class Chip(Block):
     link: tuple[Link, ...] = group("link", "Networks to other chips.", optional=True)
     node_size: Number = count("The chips in one host, which fail together and are rented together.", default=8)
     runs_rocm: Number = flag("Its software is AMD's ROCm, on which some engines and libraries do not run.")
+    fallback_overhead: Number = quantity(
+        "",
+        "The share of kernels that sparse, compressed and linear attention add on a chip without their fused ones.",
+        default=0,
+        fit=1.0,
+    )
     software: str | None = text("What programs it, such as cuda or xla, for an engine's `runs_on`. Unset, any runs.")
     price: Number = quantity("USD/h", "What one chip costs. Unset, costs are null.", unset=0.0)
     price_basis: Choice = choice("What sort of quote `price` is.", PRICE_BASES, default="on_demand")

@@ -25,6 +25,8 @@ class Site:
     shard: Shard
     engine: Engine
     rounding: Rounding
+    unfused: Number = 1.0
+    """The factor on the engine's counts of kernels for the newer kinds of attention, on this chip."""
 
     def all_reduce(self, tokens: Number) -> Collective:
         """Sum the tensor ranks' partial outputs, which travel in 16 bits."""

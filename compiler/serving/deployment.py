@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 import attrs
 
+from infer.compiler.ir.added_fields import added_field
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.hardware import Chip
 from infer.compiler.ir.layout import Place, Shard
@@ -121,7 +122,8 @@ class Deployment(Block):
 
     def pool(self) -> Pool:
         """Its chips with the model on them, after every technique."""
-        site = Site(self.model.hidden, self.shard, self.engine, self.rounding)
+        unfused = 1 + added_field(self.chip, "fallback_overhead")
+        site = Site(self.model.hidden, self.shard, self.engine, self.rounding, unfused)
         pool = Pool(self.chip, self.place, Decoder(self.model, site, Precision.published(self.model.checkpoint)))
         for technique in self.techniques:
             pool = technique.lower(pool, self)

@@ -30,6 +30,12 @@ class Gpu(Chip):
         default="1.3 us",
         fit=1.0,
     )
+    port_overhead: Number = quantity(
+        "",
+        "The share by which an engine that was ported to it is slower in fixed times, attention, norms and the like.",
+        default=0,
+        fit=1.0,
+    )
     memory_efficiency: Number = share("Bandwidth reached in reading weights.", default=0.83, positive=True, fit=0.08)
     expert_read_efficiency: Number = quantity(
         "", "Scales `memory_efficiency` for the MoE experts.", default=1, positive=True, fit=0.2
@@ -138,17 +144,19 @@ class Gpu(Chip):
         """
         read = kernel.bytes / kernel.bandwidth
         arithmetic = kernel.flops / kernel.peak
+        # A port calls the maker's GEMMs, and lacks the original's fused and tuned kernels for the rest.
+        ported = 1 + self.port_overhead * (1 - engine.is_native)
         each = self.kernel_time
         memory: Number
         compute: Number
         if kernel.category == "attention":
             narrowing = 1 + jnp.clip(2 - kernel.bits / 8, 0.0, 1.0) * (self.narrow_cache_efficiency - 1)
-            memory = read * engine.attention_factor / (self.cache_efficiency * narrowing)
+            memory = read * ported * engine.attention_factor / (self.cache_efficiency * narrowing)
             reached = self.attention_efficiency * self.sustained_factor
             reached *= jnp.where(kernel.rows > 1, self.softmax_factor, self.decode_attention_efficiency)
-            compute = arithmetic * engine.attention_factor / (reached * self._headroom(kernel))
+            compute = arithmetic * ported * engine.attention_factor / (reached * self._headroom(kernel))
         elif kernel.category == "elementwise":
-            memory, compute = read * engine.stream_factor / self.stream_efficiency, arithmetic
+            memory, compute = read * ported * engine.stream_factor / self.stream_efficiency, arithmetic
         else:
             rows = jnp.maximum(kernel.rows, 1.0)
             packed = engine.has_packed_gemv * 2 / (rows + 1) if kernel.category == "matmul" else 0.0
@@ -171,7 +179,7 @@ class Gpu(Chip):
             # A few tokens have fused kernels of their own, and more tokens take more waves to start and drain.
             growth = jnp.minimum(self.kernel_growth * engine.growth_factor, 1.0)
             each = each * (1 + growth * (kernel.rows - _USUAL_BATCH) / (kernel.rows + _USUAL_BATCH))
-        fixed = kernel.kernels * each * engine.kernel_factor
+        fixed = kernel.kernels * each * ported * engine.kernel_factor
         busy = Time.roofline(jnp.maximum(memory, read), jnp.maximum(compute, arithmetic), self.softness)
         return busy + Time(overhead=fixed)
 
@@ -179,10 +187,11 @@ class Gpu(Chip):
         """t = a + b + link_softness * sqrt(a * b) + set-up, for a latency a and b = bytes sent / reached bandwidth.
 
         That is Hockney's alpha-beta model, and a term for sizes between NCCL's protocols for small and for large
-        messages, where neither does well. PCIe has only one protocol, and no such term. No factor makes a collective
-        faster than its links' datasheet.
+        messages, where neither does well. PCIe has only one protocol, and no such term. Nor has a full mesh, where a
+        chip reads all its peers at once, each over a wire of its own. No factor makes a collective faster than its
+        links' datasheet.
         """
-        latency = self.collective_time * jnp.minimum(collective.group - 1, 1.0)
+        latency = (self.collective_time + engine.collective_delay) * jnp.minimum(collective.group - 1, 1.0)
         is_dispatch = collective.pattern == "all_to_all"
         set_up = self.dispatch_time * jnp.log2(collective.group) if is_dispatch else 0.0
         # A larger group's all-reduce has more channels, and the switch may sum for it. But in the one-shot protocol
@@ -196,11 +205,14 @@ class Gpu(Chip):
             at_full_rate = sent / self.usable(link, peers)
             sending = at_full_rate / self.link_efficiency
             if index > 0:
-                set_up += self.network_time * jnp.minimum(peers - 1, 1.0)
-                sending *= engine.network_dispatch_factor if is_dispatch else 1.0
+                leaving = self.network_time * jnp.minimum(peers - 1, 1.0)
+                if is_dispatch:  # DeepEP and its like have one protocol for all sizes.
+                    set_up, sending = set_up + leaving, sending * engine.network_dispatch_factor
+                else:
+                    latency += leaving
             elif collective.pattern == "all_reduce":
                 sending /= link.topology.pick({"switched": size**self.group_efficiency}, 1.0)
-            moving, tuned = moving + sending, tuned + link.topology.pick({"pcie": 0.0}, sending)
+            moving, tuned = moving + sending, tuned + link.topology.pick({"pcie": 0.0, "mesh": 0.0}, sending)
             bound = jnp.maximum(bound, at_full_rate)
         softness = self.link_softness
         if collective.pattern == "all_reduce":

@@ -55,7 +55,7 @@ class Compressed(Softmax):
 
     def operations(self, site: Site, batch: Batch) -> Iterator[Operation | Collective]:
         # Down, two norms, up, rotary there and back, and two on the way out. Pooling projects, sums and norms.
-        yield projections(self, site, batch, site.engine.compressed_kernels + 3 * present(self.ratio))
+        yield projections(self, site, batch, site.engine.compressed_kernels * site.unfused + 3 * present(self.ratio))
         pooled = Reach.window(batch) * self._rows_per_token
         yield pooled.index(site, self.index_heads, self.index_dim, site.engine.indexer_kernels)
 

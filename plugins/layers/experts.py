@@ -74,14 +74,15 @@ class MixtureOfExperts(FeedForward):
             matrices=(self._routed(site, self.experts / touched * self._slices(site)),),
         )
         # The router, top-k, sorting and the weighted sum. Every chip that has a slice of an expert moves its tokens,
-        # and its buffers have a row for each choice of its own rank's tokens, wherever those experts are.
-        moved = engine.expert_traffic * jnp.maximum(visits, batch.tokens * self.active) * self._token_width(site)
+        # and its buffers have a row for each choice of the tokens that it holds, wherever those experts are.
+        held = jnp.where(engine.gathers_tokens > 0, batch.all_tokens, batch.tokens)
+        moved = engine.expert_traffic * jnp.maximum(visits, held * self.active) * self._token_width(site)
         has_ranks = jnp.minimum(shard.attention_data - 1, 1.0)
         kernels = engine.routing_kernels + engine.dispatch_kernels * has_ranks * jnp.minimum(shard.expert - 1, 1.0)
         yield Operation("expert routing", "plain", activations=moved, rows=batch.all_tokens, kernels=kernels)
 
         # With one attention rank every chip has every token already, and the all-reduce does all the combining.
-        ranks_hit = shard.expert * _hit(1 / shard.expert, self.active)
+        ranks_hit = shard.expert * jnp.maximum(_hit(1 / shard.expert, self.active), engine.gathers_tokens)
         width = (engine.dispatch_bits + 16) / 16  # The mean bytes of a value, there and back.
         sent = width * batch.tokens / shard.tensor * ranks_hit * self._slices(site) * self._token_width(site)
         yield Collective("expert all-to-all", "all_to_all", sent, shard.stage_chips, repeats=2 * has_ranks)

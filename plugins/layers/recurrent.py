@@ -45,7 +45,7 @@ class Recurrent(Attention):
 
     def operations(self, site: Site, batch: Batch) -> Iterator[Operation | Collective]:
         tensor = site.shard.tensor
-        yield projections(self, site, batch, site.engine.recurrent_kernels)  # In, the gated norm, out.
+        yield projections(self, site, batch, site.engine.recurrent_kernels * site.unfused)  # In, the gated norm, out.
 
         held = sum(part.fixed / part.split for part in self.state(site))
         per_token = 2 * self.passes * self._matrices / tensor

@@ -74,7 +74,7 @@ class Reach:
             flops=2 * pairs * heads * key,
             activations=4 * pairs,  # A 32-bit score is written, then read.
             rows=pairs / jnp.maximum(rows, 1e-6),
-            kernels=kernels * present(heads),
+            kernels=kernels * site.unfused * present(heads),
         )
 
 

@@ -22,6 +22,8 @@ def time(toy, pattern, group, stride=1.0):
         ("chip.link_efficiency = 0.5", "all_reduce", 4, 30),
         ("engine.collective_factor = 2, chip.collective_time = 1 us", "all_reduce", 4, 32),
         ("chip.collective_time = 3 us", "all_reduce", 1, 0),
+        ("chip.collective_time = 1 us, engine.collective_delay = 2 us", "all_reduce", 4, 15 + 3),
+        ("engine.collective_delay = 2 us", "all_reduce", 1, 0),
         (f"{NODE}.latency = 2 us", "all_reduce", 8, 17.5 + 3 * 2),  # A tree of three levels.
         ("chip { collective_time = 2.5 us, link_softness = 2 }", "all_reduce", 2, 2.5 + 10 + 2 * 5),  # sqrt(2.5 * 10)
         ("chip { collective_time = 2.5 us, link_softness = 2, group_softness = 1 }", "all_reduce", 2, 2.5 + 10 + 5),
@@ -35,12 +37,15 @@ def time(toy, pattern, group, stride=1.0):
         ("chip.lacks_peer_access = true", "all_reduce", 4, 15),  # A switch needs no host.
         (f"{NODE} {{ topology = mesh, span = 8 }}", "all_reduce", 2, 10 * 7),  # One wire of seven.
         (f"{NODE} {{ topology = mesh, span = 8 }}", "all_reduce", 8, 17.5),
+        (f"{NODE} {{ topology = mesh, span = 2, latency = 1 us }}, chip.link_softness = 2", "all_reduce", 2, 1 + 10),
         # A ring of six hops, at a third of the bandwidth.
         (f"{NODE} {{ topology = pcie, latency = 1 us }}, chip.link_softness = 2", "all_reduce", 4, 6 + 3 * 15),
         (TWO_LEVELS, "all_reduce", 8, 15 + 5 + 100 / 4),  # Each chip takes its quarter to the other node.
         (TWO_LEVELS, "all_to_all", 8, 10 * 3 / 8 + 5 + 100 * 4 / 8),
         (f"{TWO_LEVELS}, chip.network_time = 30 us", "all_reduce", 8, 15 + 30 + 5 + 100 / 4),
         (f"{TWO_LEVELS}, chip.network_time = 30 us", "all_reduce", 4, 15),
+        (f"{TWO_LEVELS}, chip {{ network_time = 5 us, link_softness = 1 }}", "all_reduce", 8, 10 + 40 + 20),
+        (f"{TWO_LEVELS}, chip.network_time = 30 us", "all_to_all", 8, 10 * 3 / 8 + 30 + 5 + 100 * 4 / 8),
         (f"{TWO_LEVELS}, engine.network_dispatch_factor = 3", "all_to_all", 8, 10 * 3 / 8 + 5 + 3 * 100 * 4 / 8),
         ("chip.dispatch_time = 2 us", "all_to_all", 8, 10 * 7 / 8 + 3 * 2),
         ("chip.dispatch_time = 2 us", "all_reduce", 4, 15),

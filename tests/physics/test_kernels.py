@@ -26,6 +26,11 @@ def causes(toy, **changes):
         ("chip.softness = 0.5", {}, 4.5),
         ("chip.kernel_time = 2 us", {}, 4 + 3 * 2),
         ("chip.kernel_time = 2 us, engine.kernel_factor = 1.5", {}, 4 + 3 * 2 * 1.5),
+        ("chip { kernel_time = 2 us, port_overhead = 0.5 }", {}, 4 + 3 * 2 * 1.5),  # The GEMM itself is the maker's.
+        ("chip.port_overhead = 0.5", ATTENTION, 4 * 1.5),
+        ("chip.port_overhead = 0.5", ATTENTION | READS, 3 * 1.5),
+        ("chip.port_overhead = 0.5", NORM, 3 * 1.5),
+        ("chip { kernel_time = 2 us, port_overhead = 0.5 }, engine.is_native = true", ATTENTION, 4 + 3 * 2),
         ("chip.narrow_kernel_time = 2 us", {}, 4),
         ("chip.narrow_kernel_time = 2 us", FP8, 2 + 3 * 2),
         ("chip.narrow_kernel_time = 2 us", FP4, 1 + 3 * 2 * 2),

@@ -39,6 +39,24 @@ def test_a_count_of_kernels_is_for_each_of_ten_layers(toy, layer, setting, more)
     assert added == approx(10 * more)
 
 
+@pytest.mark.parametrize(
+    ("layer", "kernels"), [(COMPRESSED, 8), (SPARSE_MLA, 6), (SPARSE_GQA, 3), (DELTA, 3), (MLA, 0)]
+)
+def test_only_the_newer_kinds_of_attention_fall_back(toy, layer, kernels):
+    added = toy(f"{layer}, chip.fallback_overhead = 2").cost(**DECODE).kernels - toy(layer).cost(**DECODE).kernels
+    assert added == approx(10 * 2 * kernels)
+
+
+@pytest.mark.parametrize(
+    ("setting", "ranks", "rows"), [("", 4 * (1 - 0.75**2), 200), ("gathers_tokens = true", 4, 800)]
+)
+def test_an_all_gather_brings_every_token_to_every_rank(toy, setting, ranks, rows):
+    """A rank's 100 tokens are 0.2 MB, or 2 us on the link, there and back in ten layers. Each chooses two experts."""
+    parts = toy(f"{WIDE}, engine {{ expert_traffic = 1, {setting} }}").parts(sequences=400, context=1000)
+    assert parts["expert all-to-all"] == approx(10 * 2 * 2 * ranks * 3 / 4)
+    assert parts["expert routing"] == approx(10 * rows * 0.002)
+
+
 def test_an_indexer_reads_every_key_and_sparse_gqa_the_chosen_rows(toy):
     """A key is 200 B, and its score 8 B there and back. A row of keys and values is 4 kB."""
     parts = toy(f"{SPARSE_GQA}, engine {{ indexer_factor = 2, gather_factor = 3 }}").parts(**DECODE)
