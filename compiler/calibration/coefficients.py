@@ -10,12 +10,12 @@ from infer.dsl.fields import NumberField
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import fields_of
 
-OWN_SPREADS = {"chip": 0.2, "engine": 0.3}
+OWN_SPREADS = {"chip": 0.12, "engine": 0.22}
 """The prior spread of a chip's or an engine's own factor, as a share of the field's spread.
 
 A family or an engine has few models, so with more freedom it learns their quirks, and misses left-out ones by more.
 """
-VENDOR_SPREADS = {"chip": 0.35, "engine": 1.0}
+VENDOR_SPREADS = {"chip": 0.25, "engine": 1.0}
 """Likewise of its vendor's factor. An engine has one only if its start is a block apart, for kernels of its own."""
 CHIP_SPREAD, PAIRING_SPREAD, SETUP_SPREAD = 0.5, 0.7, 1.3
 """Likewise in a user's fit: for a chip that the catalogue has runs of, an engine on it, and a model on both.
@@ -25,13 +25,13 @@ series, after five of its runs, hardly changes between 0.4 and 1 times these.
 """
 _SAME_ON_ANY_ENGINE = ("routing_spread", "draft_spread", "acceptance_factor")
 """These describe models and prompts. With a factor of its own, an engine would learn those of its own few runs."""
-_OWN_TO_AN_ENGINE = {"rank_sync_time": 0.8, "dispatch_kernels": 0.7, "rank_padding": 0.5}
-"""The spreads of an engine's own factors on these, since each engine has its own design of DP attention."""
+_OWN_TO_AN_ENGINE = {"rank_sync_time": 0.8, "dispatch_kernels": 0.7, "rank_padding": 0.5, "collective_delay": 1.0}
+"""The spreads of an engine's own factors on these, since each has its own design of DP attention and of all-reduce."""
 _TIMED = {"link_efficiency": 0.15, "collective_factor": 0.15, "group_softness": 0.0}
 """The share of these fields' spreads that the catalogue's fit takes. A user's own links may be anything.
 
-Kernel timings give an all-reduce's time closely, and alike for every engine. Runs hardly tell it from other costs that
-grow with a step's tokens: with the whole spreads, they make that of two chips two to three times too fast.
+Kernel timings give a large all-reduce's time closely, and alike for every engine. Runs hardly tell it from other costs
+that grow with a step's tokens: with the whole spreads, they make that of two chips two to three times too fast.
 """
 
 

@@ -29,18 +29,18 @@ from infer.compiler.calibration.predictor import COLUMNS, Array, Predictor
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-NOISE = {"tpot": 0.025, "throughput": 0.025, "ttft": 0.08, "ttft_p99": 0.3, "tpot_p99": 0.15, "drawn_energy": 0.1}
+NOISE = {"tpot": 0.035, "throughput": 0.035, "ttft": 0.06, "ttft_p99": 0.3, "tpot_p99": 0.15, "drawn_energy": 0.1}
 """For each metric, the scale of the Cauchy loss: the log error past which a run's influence falls."""
-_OWN_NOISE = {"tpot": 0.04, "throughput": 0.04, "ttft_p99": 0.2}
+_OWN_NOISE = {"tpot": 0.04, "throughput": 0.04, "ttft": 0.08, "ttft_p99": 0.2}
 """One user's runs share a client and a warm-up, which is where published tails differ most. They are too few to
 outvote a narrow loss on steps."""
-_VOLATILE_NOISE = 0.07
+_VOLATILE_NOISE = 0.085
 """In the catalogue's fit, the scale for the TPOT and throughput of a run that `is_volatile`.
 
 With the narrow loss such series fall into a fast group and outliers, and the fit follows the fast group alone.
 """
-WILD = 8
-"""The loss levels off at this many times `NOISE`."""
+WILD = 20
+"""The loss levels off at this many times `NOISE`. Most large misses are slow runs, and at 8 the fit ignored them."""
 SERIES_WORTH = 3
 """Errors in a series are correlated, so weights fall with the square root of its length beyond this."""
 OUTLIER = 3.0
