@@ -56,7 +56,7 @@ class LayerCosts(Block):
         "", "Kernels that DP attention with expert parallelism adds to each MoE layer.", default=0, fit=1.0
     )
     gathers_tokens: Number = flag(
-        "With DP attention, every expert-parallel rank gets every token, by an all-gather and a reduce-scatter."
+        "With DP attention on up to eight chips and no `overlap`, every rank gets every token, by an all-gather."
     )
     network_dispatch_factor: Number = quantity(
         "",

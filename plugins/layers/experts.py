@@ -24,6 +24,8 @@ from infer.plugin import (
 # Both are matched to uniformly random routes, and to no server.
 _MAXIMUM_GROWTH = 2.4
 _SKEW_DIVISOR = 12
+_WIDEST_GATHER = 8
+"""Between nodes an all-gather sends a token only once to each, so a wider one is priced as an all-to-all."""
 
 
 @kind("moe")
@@ -75,14 +77,15 @@ class MixtureOfExperts(FeedForward):
         )
         # The router, top-k, sorting and the weighted sum. Every chip that has a slice of an expert moves its tokens,
         # and its buffers have a row for each choice of the tokens that it holds, wherever those experts are.
-        held = jnp.where(engine.gathers_tokens > 0, batch.all_tokens, batch.tokens)
+        gathers = engine.gathers_tokens * (engine.overlap <= 0) * (shard.stage_chips <= _WIDEST_GATHER)
+        held = jnp.where(gathers > 0, batch.all_tokens, batch.tokens)
         moved = engine.expert_traffic * jnp.maximum(visits, held * self.active) * self._token_width(site)
         has_ranks = jnp.minimum(shard.attention_data - 1, 1.0)
         kernels = engine.routing_kernels + engine.dispatch_kernels * has_ranks * jnp.minimum(shard.expert - 1, 1.0)
         yield Operation("expert routing", "plain", activations=moved, rows=batch.all_tokens, kernels=kernels)
 
         # With one attention rank every chip has every token already, and the all-reduce does all the combining.
-        ranks_hit = shard.expert * jnp.maximum(_hit(1 / shard.expert, self.active), engine.gathers_tokens)
+        ranks_hit = shard.expert * jnp.maximum(_hit(1 / shard.expert, self.active), gathers)
         width = (engine.dispatch_bits + 16) / 16  # The mean bytes of a value, there and back.
         sent = width * batch.tokens / shard.tensor * ranks_hit * self._slices(site) * self._token_width(site)
         yield Collective("expert all-to-all", "all_to_all", sent, shard.stage_chips, repeats=2 * has_ranks)

@@ -57,6 +57,12 @@ def test_an_all_gather_brings_every_token_to_every_rank(toy, setting, ranks, row
     assert parts["expert routing"] == approx(10 * rows * 0.002)
 
 
+@pytest.mark.parametrize("members", [f"{WIDE}, engine.overlap = 0.5", WIDE.replace("data = 4", "data = 16")])
+def test_overlap_and_wider_groups_keep_the_all_to_all(toy, members):
+    plain, gathering = (toy(f"{members}, engine.gathers_tokens = {flag}") for flag in ("false", "true"))
+    assert gathering.time(sequences=400, context=1000) == approx(plain.time(sequences=400, context=1000))
+
+
 def test_an_indexer_reads_every_key_and_sparse_gqa_the_chosen_rows(toy):
     """A key is 200 B, and its score 8 B there and back. A row of keys and values is 4 kB."""
     parts = toy(f"{SPARSE_GQA}, engine {{ indexer_factor = 2, gather_factor = 3 }}").parts(**DECODE)
