@@ -66,3 +66,11 @@ def test_a_routed_prompt_waits_out_the_step_of_its_own_prefill_replica():
     pools = "serve : disaggregated { prefill.shard { attention_data = 8, replicas = 4 } }, shard.replicas = 16"
     run = simulated(f"{pools}, {BALANCED}", "rate = 90 req/s")
     assert run.estimates["ttft"] == pytest.approx(run.classes["all"].ttft.mean, rel=0.1)
+
+
+def test_no_reply_is_faster_than_one_alone_however_clients_are_routed():
+    text = f"""{CONVERSATIONS.replace("rate = 0.5 req/s", "concurrency = 1")}
+        deployment it : base {{ {SHORT_REPLIES}, serve.batch = 8 }}
+        table t of it {{ sweep workload.output in [2, 4, 40], sweep workload.concurrency in 1..100, show [tpot] }}"""
+    tpots = [row["tpot"] for row in infer.loads(text).compile(only="t").tables["t"]]
+    assert min(tpots) == pytest.approx(tpots[0], rel=0.01)

@@ -209,6 +209,13 @@ def test_a_prompt_does_not_wait_for_those_that_are_routed_to_another_rank(schedu
     assert served(load, scheduler, ranks=2)[2].first_token == pytest.approx(0.11)
 
 
+def test_ranks_that_share_one_slot_take_it_in_the_order_of_arrival():
+    load = timed(*4 * [(0, 100, 1)])
+    for request, rank in zip(load.requests, (0, 1, 0, 0), strict=True):
+        request.rank = rank
+    assert [request.end for request in served(load, ranks=2, batch=1)] == pytest.approx([0.02, 0.04, 0.06, 0.08])
+
+
 def test_a_preempted_request_is_not_admitted_again_before_the_others_have_stepped():
     """The second's prompt has room but its first step has none, and prompts go first: that could go on for ever."""
     first, second = served(timed((0, 100, 100), (0, 100, 100)), cache_room=201.5, mixes_prefill=False)

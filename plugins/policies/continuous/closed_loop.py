@@ -49,20 +49,21 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
     wait, paused = pressure.closed_wait(first_round * at_ends, (1 - first_round) * steady, own.period)
     opening = first_round * (own.first_round_prefill - own.prefill)
     opening = jnp.maximum(jnp.minimum(opening, own.period - own.solo_decoding - own.prefill), 0.0)
-    uneven, relieved = on_fuller_replicas(own, admission, workload)
+    uneven, queued = on_fuller_replicas(own, admission, workload)
     ttft = overheads + wait + uneven.mean + own.prefill + opening + first_round * (cold - own.residual_step)
 
     # Prefills that pass before a request's first token do not stall its later ones.
     stalls = own.period - own.prefill - opening - own.solo_decoding
     spared = jnp.clip(stalls, 0.0, (clients <= running) * own.residual_stall)
-    decoding = own.period - own.prefill - opening / batches - spared - relieved
+    decoding = own.period - own.prefill - opening / batches - spared
     decoding -= spared_at_the_end(own, admission, workload, decoding, present)
+    decoding -= queued * jnp.maximum(decoding - own.solo_decoding, 0.0)  # Those that wait stall no reply.
     unstalled = own.decode.time.total / pool.gain
     tpot = jnp.where(workload.output > 1, (decoding + paused) / jnp.maximum(workload.output - 1, 1e-9), unstalled)
     stalled = jnp.clip(1 - unstalled / tpot, 0.0, 1.0)
 
     each_round = own.period - spared + overheads + for_slot(clients) + lost_in_a_round(own, admission, workload)
-    each_round += uneven.mean - relieved
+    each_round += queued * (own.solo_decoding + own.prefill)
     rate = all_clients(admission, workload) / each_round
     ttft_p99 = ttft + ttft_tail(own, workload, running, batches - 1, stalled) + uneven.excess
     tails = tpot_tail(workload, running, stalled), pause_tail(paused / (own.period + paused))

@@ -23,7 +23,7 @@ def as_routed(admission: Admission, workload: Workload) -> Admission:
 
 
 def on_fuller_replicas(own: Cycle, admission: Admission, workload: Workload) -> tuple[Delay, Number]:
-    """The wait for a slot beyond the mean replica's, and the stalls that a reply is spared while others wait."""
+    """The wait for a slot beyond the mean replica's, and the share of the clients that are in it."""
     if workload.balanced is None:
         return Delay(0.0), 0.0
     clients, slots = admission.clients, admission.slots
@@ -32,8 +32,7 @@ def on_fuller_replicas(own: Cycle, admission: Admission, workload: Workload) -> 
     queued = width * jnp.log1p(jnp.exp(-jnp.minimum(jnp.abs(clients - slots) / width, 30.0))) / clients
     fullest = jnp.minimum(clients + _FULLEST * deviation, workload.concurrency)
     longest = jnp.maximum(fullest - jnp.maximum(clients, slots), 0.0) / slots
-    wait = Delay(queued * own.period, jnp.maximum(longest - queued, 0.0) * own.period)
-    return wait, queued * (own.period - own.solo_decoding - own.prefill)
+    return Delay(queued * own.period, jnp.maximum(longest - queued, 0.0) * own.period), queued
 
 
 def _count_deviation(own: Cycle, admission: Admission, workload: Workload, balanced: Number) -> Number:

@@ -1,7 +1,5 @@
 """The waiting queues of a replica. In vLLM, SGLang and TensorRT-LLM each DP attention rank has its own."""
 
-from collections.abc import Iterator
-
 from infer.plugins.policies.scheduling.sequences import Sequence, WaitingQueue
 
 
@@ -26,11 +24,10 @@ class RankQueues:
         self._count -= 1
         return self._queue_of(rank).take()
 
-    def heads(self) -> Iterator[tuple[Sequence, int | None]]:
-        """The first of each queue, with its rank. The unassigned one comes last."""
-        yield from ((queue.first, rank) for rank, queue in enumerate(self._own) if queue)
-        if self.unassigned:
-            yield self.unassigned.first, None
+    def heads(self) -> list[tuple[Sequence, int | None]]:
+        """The first of each queue, with its rank. They go by precedence, since the ranks may share a limit on slots."""
+        queues = [(self.unassigned, None), *((queue, rank) for rank, queue in enumerate(self._own))]
+        return sorted(((queue.first, rank) for queue, rank in queues if queue), key=lambda head: head[0].precedence)
 
     def candidates(self, rank: int | None) -> list[int]:
         """The ranks that may take the head of that queue. An unassigned request overtakes none."""
