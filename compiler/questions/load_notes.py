@@ -22,6 +22,8 @@ of a closed load. docs/simulation.md has the figures."""
 _BUSY, _STALLED_IF_BUSY, _EVEN = 0.75, 1.5, 2.0
 """An open load strays without such a delay too: from that `utilization` and that factor on a decode step, and on DP
 attention ranks from that `burstiness`."""
+_SHORTEST_REPLY = 8
+"""Up to this many tokens, a closed load's `tpot` is over 15% from the simulator's on a third of deployments."""
 _PREEMPTED = 0.15
 """The share of a reply's time from which preemption is worth a note."""
 _DRAINING = 0.3
@@ -54,6 +56,11 @@ def load_notes(results: Iterable[tuple[str, Evaluated]]) -> Iterator[str]:
                 f"{name}: {subject} is short of KV cache, and requests are preempted and computed again for "
                 f"{up_to}{share:.0%} of a reply's time. Lower `serve.batch` until the replies "
                 "fit, or check the estimate with `infer simulate`."
+            )
+        elif any(map(_falls_into_step, own)):
+            yield (
+                f"{name}: {subject} has replies so short that its clients fall into step, and that pattern decides "
+                "whether a token waits for a prefill. `tpot` can be several times off: check it with `infer simulate`."
             )
         elif any(map(_is_hard_to_estimate, own)):
             yield (
@@ -95,6 +102,14 @@ def _field(result: Evaluated, path: str) -> NDArray[np.float64]:
     term = result.points.node.at(path)
     values = evaluate(term, result.points.inputs) if isinstance(term, float | Input | Apply) else math.nan
     return np.broadcast_to(values, result.points.count)[result.fits]
+
+
+def _falls_into_step(result: Evaluated) -> bool:
+    """Closed loads give a `preempted_share`, except in static batches. With a prefill pool no reply is stalled."""
+    if "preempted_share" not in result.outputs.metrics or result.points.node.at("serve.prefill") is not None:
+        return False
+    output = _field(result, "workload.output")
+    return bool(((output > 1) & (output <= _SHORTEST_REPLY) & (result.raw("running")[result.fits] > 1)).any())
 
 
 def _is_hard_to_estimate(result: Evaluated) -> bool:
