@@ -40,7 +40,7 @@ CORNERS = {
     "workload { input = 4500, output = 80, concurrency = 24, rounds = 10 }",
     "clients that holds move apart": "model = qwen3_30b_a3b, shard { tensor = 1, attention_data = 8, expert = 8 }, "
     "engine { mixes_prefill = false, entry_steps = 2, rank_alignment = 1, hold_steps = 35 }, "
-    "workload { input = 300, output = 33, concurrency = 5, rounds = 10 }, serve.batch = 16",
+    "workload { input = 300, output = 45, concurrency = 5, rounds = 10 }, serve.batch = 16",
     "a queue that keeps its slots together": "model = qwen3_30b_a3b, serve.batch = 32, "
     "shard { tensor = 1, attention_data = 16, expert = 16 }, "
     "workload { input = 2200, output = 100, concurrency = 107, rounds = 3 }",
@@ -173,8 +173,8 @@ ON_RANKS = "model = qwen3_30b_a3b, shard { tensor = 1, attention_data = 4, exper
         ("shard.pipeline = 2, workload { input = 8000, output = 20, rate = 0.01 req/s }", False),
         ("shard.pipeline = 2, workload { input = 8000, output = 20, concurrency = 500 }", False),
         ("shard.pipeline = 2, workload { output = 400, rate = 1 req/s }", False),
-        (f"{ON_RANKS}, workload {{ input = 6000, rate = 1.5 req/s, burstiness = 100 }}", True),
-        (f"{ON_RANKS}, workload {{ input = 6000, rate = 1.5 req/s }}", False),
+        (f"{ON_RANKS}, workload {{ input = 6000, rate = 2.5 req/s, burstiness = 100 }}", True),
+        (f"{ON_RANKS}, workload {{ input = 6000, rate = 2.5 req/s }}", False),
     ],
 )
 def test_a_note_asks_for_a_simulation_where_the_estimate_often_strays(members, is_noted):

@@ -66,10 +66,10 @@ def test_a_prefill_pool_has_to_compute_the_last_reply():
 
 
 def test_a_prefill_pool_that_fits_does_so_with_more_replicas_too():
-    """The simulator collapses on 8 of them, to a hit rate of 2% and half of the load."""
+    """The simulator collapses on 8 of them, to a hit rate of 20% and two thirds of the load."""
     text = f"""{BASE}
         deployment it : base {{
-          workload {{ output = 300, pause = 10 s, rate = 40 req/s }}
+          workload {{ output = 300, pause = 10 s, rate = 38 req/s }}
           shard.replicas = 8, serve : disaggregated {{ }}, router : cache_aware {{ }}
         }}
         table pools of it {{ sweep serve.prefill.shard.replicas in 8..20, show [fits] }}"""
