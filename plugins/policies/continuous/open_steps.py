@@ -21,39 +21,47 @@ class Stream:
 
     admission: Admission
     workload: Workload
+    decode_steps: Number
     rate: Number
     stalling: Number
     """The rate of the prefills that can stall a request: not those that wait for its own slot."""
     gaps: Number
     """The relative variance of the times between arrivals."""
+    pooled: Number
+    """The replicas that a router keeps level."""
     pressure: KVPressure
     saturated: Cycle
     """With every slot taken."""
+    congested: Number
+    """The rate at which it then finishes requests."""
     peak: Number
 
     @classmethod
     def of(cls, admission: Admission, workload: Workload, offered: Number) -> "Stream":
-        slots, replicas = admission.slots, admission.replica.pool.shard.replicas
+        slots, pool = admission.slots, admission.replica.pool
         # The most that a replica finishes is what an endless queue of clients gets from it.
-        cycles = jax.vmap(functools.partial(cycle, admission.replica, workload, slots, QUEUED, 0.0))(
-            jnp.asarray([1.0, 0.0])
-        )
+        full = functools.partial(cycle, admission.replica, workload, slots, QUEUED, 0.0)
+        cycles = jax.vmap(full)(jnp.asarray([1.0, 0.0]))
         crowded, uncrowded = pick(cycles, 0), pick(cycles, 1)
         pressure = KVPressure.of(admission, workload, admission.cap)
         saturated = crowded.with_recomputed(slots * pressure.recomputed)
+        congested = slots / saturated.period
         # With free slots none is preempted and a prompt can choose its rank, for as long as no burst takes them all.
         calm = (_CALM_SHARE - _CALM_DEVIATIONS / jnp.sqrt(slots)) * slots / uncrowded.period
-        peak = jnp.maximum(slots / saturated.period, calm)
-        rate = jnp.minimum(offered / replicas, MAX_LOAD * peak)
+        peak = jnp.maximum(congested, calm)
+        rate = jnp.minimum(offered / pool.shard.replicas, MAX_LOAD * peak)
         load = rate / peak + 1e-12
         return cls(
             admission=admission,
             workload=workload,
+            decode_steps=jnp.maximum(workload.output - 1, 1e-6) / pool.gain,
             rate=rate,
             stalling=rate * (1 - all_busy(slots, load) / load / slots + 1e-9),
-            gaps=gap_variance(workload, replicas),
+            gaps=gap_variance(workload, pool.shard.replicas),
+            pooled=pooled(workload, pool.shard.replicas, 1.0),
             pressure=pressure,
             saturated=saturated,
+            congested=congested,
             peak=peak,
         )
 
@@ -64,20 +72,6 @@ class Stream:
     @property
     def mixes(self) -> Number:
         return self.pool.engine.mixes_prefill
-
-    @property
-    def decode_steps(self) -> Number:
-        return jnp.maximum(self.workload.output - 1, 1e-6) / self.pool.gain
-
-    @property
-    def congested(self) -> Number:
-        """The rate at which it finishes requests once every slot is taken."""
-        return self.admission.slots / self.saturated.period
-
-    @property
-    def pooled(self) -> Number:
-        """The replicas that a router keeps level."""
-        return pooled(self.workload, self.pool.shard.replicas, 1.0)
 
     @property
     def diverted(self) -> Number:
