@@ -5,6 +5,7 @@ from infer.dsl.fields import flag, text
 from infer.dsl.schema import Block, kind
 
 _CHIPS = "the catalogue's chips, their families or their `software`, between commas."
+_FAMILIES = "their `family` or a part of it, between commas."
 
 
 @kind()
@@ -33,9 +34,7 @@ class StartUpRules(Block):
     lacks_mxfp4_on: str | None = text(f"Where it has no kernels for weights in mxfp4: {_CHIPS}")
     lacks_int8_on: str | None = text(f"Where it has no kernels for weights and activations in int8: {_CHIPS}")
     lacks_sparse_mla_on: str | None = text(f"Where it has no kernels for sparse MLA or compressed attention: {_CHIPS}")
-    lacks_attention_data_for: str | None = text(
-        "MoE models that it has no DP attention for, by a part of their name or `source`, between commas."
-    )
+    lacks_attention_data_for: str | None = text(f"The MoE models that it has no DP attention for: {_FAMILIES}")
     needs_plain_latent_cache: Number = flag("MLA's KV cache is in 16 bits or in fp8.")
     needs_native_fp8_cache: Number = flag("On CUDA, an fp8 KV cache of MLA or with sinks needs a chip that has fp8.")
     needs_wide_state: Number = flag("Recurrent state is kept in 16 or 32 bits.")

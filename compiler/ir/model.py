@@ -159,6 +159,7 @@ class Model(Block):
         "Rows and columns that share a scale where the checkpoint is in fp8: 1 for a scale by channel or by tensor.",
         default=128,
     )
+    family: str | None = text("Its config's `model_type`. Engines have rules for some. Unset, its names stand for it.")
     source: str | None = text("Where the figures come from.")
     caveat: str | None = text("A warning that is printed with every result on this model.")
 

@@ -1,5 +1,8 @@
 """A server must hold what was planned. Each rule here is worked by hand from the engine's source."""
 
+import re
+from importlib import resources
+
 import pytest
 
 import infer
@@ -264,3 +267,27 @@ def test_mtp_on_a_model_without_such_layers_gets_a_note_and_a_warning(export, la
     assert "`mtp_layers`" not in " ".join(
         notes_of(f"model.mtp_layers = {layers}, speculative : mtp {{ lookahead = 0 }}")
     )
+
+
+@pytest.mark.parametrize(
+    ("family", "to", "members", "told"),
+    [
+        ("mixtral_8x7b", "sglang", "shard { tensor = 1, attention_data = 8, expert = 8 }", "no DP attention for"),
+        ("gemma_4_26b_a4b", "vllm", "serve.chunk = 2048", "it takes no videos"),
+        ("gemma_3_27b", "sglang", "", "--attention-backend flashinfer"),
+        ("kimi_k2", "vllm", "chip = b200", "--trust-remote-code"),
+    ],
+)
+def test_a_rule_for_a_family_holds_under_any_name_and_for_no_namesake(family, to, members, told):
+    def is_told(name, declared):
+        spec = infer.loads(f"{DENSE}model {name} {declared}\ndeployment it : base {{ model = {name}, {members} }}")
+        try:
+            return told in spec.export("it", to=to, model="org/tuned")
+        except infer.SpecError as refusal:
+            return told in str(refusal)
+
+    text = "".join(file.read_text() for file in (resources.files("infer") / "specs" / "models").iterdir())
+    copy = re.search(rf"^model {family} \{{\n  source = .*?\n(.*?^\}})", text, re.M | re.S)[1]
+    assert is_told("ours", f"{{ {copy}")
+    assert is_told(f"{family}_v2", "{ " + re.sub("family = .*", "", copy))
+    assert not is_told(f"{family}_distilled", ": qwen3_30b_a3b { }")

@@ -69,14 +69,17 @@ def load(repo):
 
 def test_a_model_is_pinned_to_a_revision(hub, configs):
     hub.repos["org/plain@v1"] = {"config.json": configs["llama"] | {"hidden_size": 128}}
-    assert 'org/plain/tree/v1"\nhidden = 128\n' in HuggingFace(config=None, repo="org/plain", revision="v1").load()
+    assert (
+        'org/plain/tree/v1"\nfamily = "llama"\nhidden = 128\n'
+        in HuggingFace(config=None, repo="org/plain", revision="v1").load()
+    )
     for revision, message in (("v2", "has no revision 'v2'"), ("a/../../token", "is not a revision")):
         with pytest.raises(LoadError, match=message):
             HuggingFace(config=None, repo="org/plain", revision=revision).load()
 
 
 def test_only_the_configs_are_fetched(hub):
-    assert 'source = "https://huggingface.co/org/plain"\nhidden = 64\n' in load("org/plain")
+    assert 'source = "https://huggingface.co/org/plain"\nfamily = "llama"\nhidden = 64\n' in load("org/plain")
     assert "weights = fp8" in load("org/quantized")
     assert hub.asked == {"config.json", "hf_quant_config.json"}
 

@@ -53,3 +53,14 @@ def test_published_configs_and_their_entries_in_the_catalogue():
             assert sizes(entry) == found, entry
             compared += 1
     assert compared >= 45
+
+
+def test_an_entry_of_the_catalogue_has_the_family_that_its_config_is_imported_with():
+    configs = {file.stem.partition("--")[2]: file for file in reference("models", "configs").iterdir()}
+    lines = [
+        f"model m{name} : huggingface {{ config = {json.dumps(str(config))} }}\nassert m{name}.family == {name}.family"
+        for name, source in DECLARED
+        if (config := configs.get(source.rpartition("/")[2]))
+    ]
+    checked = infer.loads("\n".join(lines)).compile().asserts
+    assert len(checked) >= 40 and [check for check in checked if not check.holds] == []

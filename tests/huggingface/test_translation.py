@@ -16,6 +16,7 @@ def groups(members):
 def test_a_dense_model_reads_as_one_would_write_it(imported, configs, tmp_path):
     assert imported(configs["llama"]) == (
         f'source = "{tmp_path.name}/config.json"\n'
+        'family = "llama"\n'
         "hidden = 64\n"
         "vocabulary = 1000\n"
         "context = 2048\n"

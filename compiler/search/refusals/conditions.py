@@ -31,6 +31,18 @@ def text_at(block: Node, field: str) -> str:
     return str(block.at(field) or "") if _is_built_in(block, field) else ""
 
 
+def is_of_family(deployment: Node, engine: Node, field: str) -> bool:
+    """Whether the engine's field lists the model's `family`, or a part of it. Without one, of any of its names."""
+    model = deployment.at("model")
+    assert isinstance(model, Node)
+    names = text_at(model, "family") or f"{model.label} {model.listed} {model.at('source')}"
+    return any(_plain(family) in _plain(names) for family in words_at(engine, field))
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_]", "", name.lower())
+
+
 def _is_built_in(block: Node, field: str) -> bool:
     """False where an outside kind has a field of that name for its own ends."""
     return block.kind is not None and not is_outside(declarer(block.kind, field))

@@ -1,17 +1,16 @@
 """Layouts that an engine does not start with, or runs otherwise than they are priced."""
 
-import re
 from collections.abc import Iterator
 
 from infer.compiler.intervals.setups import halves_of, has_field
 from infer.compiler.search.refusals.conditions import (
     Rule,
     all_of,
+    is_of_family,
     leaves_a_rest,
     listed_name,
     term_at,
     text_at,
-    words_at,
 )
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.terms import Term, apply
@@ -32,9 +31,8 @@ def of_layout(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[R
         all_of(term_at(engine, "needs_whole_sequences"), is_on(context)),
         f"the engine does not split a sequence's KV cache among its tensor ranks: set `{shard}.context` to 1",
     )
-    names = _names_of_model(deployment)
     yield (
-        all_of(has_experts, any(part in names for part in words_at(engine, "lacks_attention_data_for")), is_on(data)),
+        all_of(has_experts, is_of_family(deployment, engine, "lacks_attention_data_for"), is_on(data)),
         "the engine has no DP attention for this model with the all-to-all that the figures are for: use "
         f"`{shard}.replicas` in place of `{shard}.attention_data`",
     )
@@ -165,13 +163,6 @@ def of_attention_ranks(deployment: Node, at: str, chip: Node, engine: Node) -> I
         "the engine does not split dense layers and shared experts among an attention rank's chips, as the figures "
         f"do: set `{at}shard.tensor` or `{at}shard.attention_data` to 1",
     )
-
-
-def _names_of_model(deployment: Node) -> str:
-    """A spec does not state a model's family, so its names stand for that."""
-    model = deployment.at("model")
-    assert isinstance(model, Node)
-    return re.sub(r"\W", "_", f"{model.label} {model.listed} {model.at('source')}".lower())
 
 
 def _lacks_deep_ep(deployment: Node, chip: Node) -> Term:

@@ -42,7 +42,7 @@ def checkpoint(setup: Setup, can_quantize: bool) -> Checkpoint:
     found = _in_formats(setup, can_quantize)
     source = None if setup.model else _SOURCE.fullmatch(setup.values["model.source"])
     warnings = list(found.warnings)
-    if re.search("kimi|moonshot", f"{setup.values['model']} {found.repo}".lower()):
+    if is_of_family(setup, found.repo, "kimi") or "moonshot" in found.repo.lower():
         warnings.append("its tokenizer is code in its repository: read that, then add --trust-remote-code yourself")
     chats = setup.values.get("workload.turns") or setup.values.get("workload.images")
     if chats and _BASE.search(found.repo.rstrip("/").rpartition("/")[2]):
@@ -98,10 +98,17 @@ def repo(setup: Setup, path: str) -> str:
     if source is None:
         raise ExportError("the spec does not say where the weights are", advice, path)
     for field, origin in setup.origins.items():
-        is_own = re.fullmatch(rf"{path}\.(?!(context|vision|caveat)$)(\w+|layers\..+)", field)
+        is_own = re.fullmatch(rf"{path}\.(?!(context|vision|caveat|family)$)(\w+|layers\..+)", field)
         if is_own and origin != setup.origins.get(f"{path}.source"):
             raise ExportError(f"`{field}` makes it another model than {source[1]}", advice, field)
     return source[1]
+
+
+def is_of_family(setup: Setup, repo: str, pattern: str) -> bool:
+    """Whether the model's `family` holds that. Without one, its name and its checkpoint's stand for it."""
+    family = setup.values.get("model.family")
+    names = family if family and isinstance(family, str) else f"{setup.values['model']} {repo}"
+    return bool(re.search(pattern, names, re.IGNORECASE))
 
 
 def has_layers(setup: Setup, *kinds: str) -> bool:

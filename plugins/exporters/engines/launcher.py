@@ -1,7 +1,6 @@
 """What the engines share in making a launch plan: the checks, the settings that mean the same, and the remarks."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
@@ -9,7 +8,14 @@ import attrs
 
 from infer.plugin import Exporter, ExportError, Gateway, LaunchPlan, Server, Setup
 from infer.plugins.exporters.engines import scope
-from infer.plugins.exporters.engines.checkpoints import Checkpoint, checkpoint, format_at, has_layers, repo
+from infer.plugins.exporters.engines.checkpoints import (
+    Checkpoint,
+    checkpoint,
+    format_at,
+    has_layers,
+    is_of_family,
+    repo,
+)
 from infer.plugins.exporters.engines.flags import Flag, Settings, written
 from infer.plugins.exporters.engines.pools import Pool, context_length, pools
 from infer.plugins.exporters.packaging.script import Script
@@ -71,9 +77,8 @@ class Job:
             raise pool.refusal("it cannot overlap this layout's communication", advice, "engine.overlap")
         return bool(pool["engine.overlap"])
 
-    def is_named(self, pattern: str) -> bool:
-        """Whether the name of the model or of its checkpoint holds that. A spec does not state the family."""
-        return bool(re.search(pattern, f"{self.setup.values['model']} {self.checkpoint.repo}", re.IGNORECASE))
+    def is_of(self, pattern: str) -> bool:
+        return is_of_family(self.setup, self.checkpoint.repo, pattern)
 
     def common_settings(self) -> Settings:
         setup, values = self.setup, self.setup.values

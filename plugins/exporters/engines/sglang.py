@@ -238,7 +238,7 @@ def _window_pool(job: Job) -> Settings:
     ratio = 1 if pool["engine.reserves_windows"] else (held + in_prefill / ledger.sequences) / ledger.length
     settings: Settings = {"window_ratio": min(math.ceil(1e4 * ratio) / 1e4, 1.0)}
     # Gemma 3 gets no pool for its windows on fa3 and aiter, the default backends of Hopper and ROCm.
-    if job.is_named(r"gemma.?3"):
+    if job.is_of(r"gemma.?3"):
         has_fa3 = not pool["chip.compute.fp4"]
         settings["attention_backend"] = "triton" if pool.vendor == "amd" else "flashinfer" if has_fa3 else None
     return settings

@@ -106,7 +106,7 @@ def _types(job: Job, kv_cache: str | None) -> Settings:
     """Some models start only in bf16, which has the size and the speed of fp16 (config/model.py, and their kernels)."""
     dtype, setup = kv_cache if kv_cache in TORCH_TYPES else job.checkpoint.dtype, job.setup  # The two must agree.
     has_mxfp4 = has_layers(setup, "moe") and expert_format(setup) == "mxfp4"
-    if dtype == "fp16" and (has_mxfp4 or has_layers(setup, "sparse_mla") or job.is_named(r"gemma[-_]?[23](?!b)")):
+    if dtype == "fp16" and (has_mxfp4 or has_layers(setup, "sparse_mla") or job.is_of(r"gemma[-_]?[23](?!b)")):
         job.warnings.append("it does not run this model in fp16, so it gets bf16")
         return {"dtype": "bf16", "kv_cache": "bf16" if kv_cache == "fp16" else kv_cache}
     return {"dtype": dtype, "kv_cache": kv_cache}
@@ -114,7 +114,7 @@ def _types(job: Job, kv_cache: str | None) -> Settings:
 
 def _videos(job: Job) -> int | None:
     """Gemma 4 prefills a video in one step, and does not start with a chunk too small for the longest."""
-    if not job.is_named(r"gemma[-_]?4(?!b)") or job.drops_vision or job.pool.chunk >= _GEMMA_4_VIDEO:
+    if not job.is_of(r"gemma[-_]?4(?!b)") or job.drops_vision or job.pool.chunk >= _GEMMA_4_VIDEO:
         return None
     job.warnings.append(f"it takes no videos, since Gemma 4 needs a chunk of {_GEMMA_4_VIDEO} tokens for those")
     return 0
