@@ -59,6 +59,8 @@ class Setup:
 
     Each is its changed fields, and the share of the doubt that is left after it.
     """
+    departures: Mapping[str, str] = attrs.field(factory=dict)
+    """What the engine will run otherwise than it is priced, by the rules in its spec, under the field to change."""
 
 
 class ExportError(Exception):

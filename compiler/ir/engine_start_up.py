@@ -1,7 +1,7 @@
 """The layouts and settings that an engine will not start with."""
 
 from infer.compiler.ir.numbers import Number
-from infer.dsl.fields import flag, text
+from infer.dsl.fields import flag, quantity, text
 from infer.dsl.schema import Block, kind
 
 _CHIPS = "the catalogue's chips, their families or their `software`, between commas."
@@ -32,9 +32,17 @@ class StartUpRules(Block):
     )
     weight_formats: str | None = text("The catalogue's formats that it loads weights in, likewise. Empty for any.")
     lacks_mxfp4_on: str | None = text(f"Where it has no kernels for weights in mxfp4: {_CHIPS}")
+    lacks_nvfp4_experts_on: str | None = text(f"Where it has no kernels for MoE experts in nvfp4: {_CHIPS}")
     lacks_int8_on: str | None = text(f"Where it has no kernels for weights and activations in int8: {_CHIPS}")
     lacks_sparse_mla_on: str | None = text(f"Where it has no kernels for sparse MLA or compressed attention: {_CHIPS}")
     lacks_attention_data_for: str | None = text(f"The MoE models that it has no DP attention for: {_FAMILIES}")
+    lacks_all_to_all_for: str | None = text(f"Those for which its attention ranks have no all-to-all: {_FAMILIES}")
+    deep_ep_ranks: str | None = text(
+        "The numbers of chips that its all-to-all takes prefills on, between commas. Empty if it needs no DeepEP."
+    )
+    least_chunk_reserve: Number = quantity(
+        "B/tok", "What its fraction must leave free for each token of a chunk above its default.", default=0
+    )
     needs_plain_latent_cache: Number = flag("MLA's KV cache is in 16 bits or in fp8.")
     needs_native_fp8_cache: Number = flag("On CUDA, an fp8 KV cache of MLA or with sinks needs a chip that has fp8.")
     needs_wide_state: Number = flag("Recurrent state is kept in 16 or 32 bits.")
@@ -53,7 +61,7 @@ class StartUpRules(Block):
     lora_ranks: str | None = text("The only ranks that it makes room for adapters at, between commas. Empty for any.")
     needs_one_host: Number = flag("One pool, whose replicas are tensor-parallel or a pipeline within one host.")
     needs_fp8_compressed_cache: Number = flag("Compressed attention (DeepSeek-V4) keeps its KV cache only in fp8.")
-    needs_even_experts: Number = flag("Every rank of expert parallelism holds the same number of experts.")
+    needs_even_experts: Number = flag("`shard.expert` divides the experts, except behind DeepEP's all-to-all.")
     needs_whole_groups: Number = flag("Tensor parallelism must divide a recurrent layer's `groups`, if it has several.")
     needs_native_nvfp4_cache: Number = flag("A KV cache in nvfp4 needs a chip that computes in that format.")
     needs_native_weights: Number = flag("Weights that are multiplied in fp8 or nvfp4 need a chip that computes in it.")

@@ -106,6 +106,10 @@ def test_an_engine_runs_only_on_chips_that_it_has_kernels_for(engine, runs, lack
     ("members", "cause", "runs", "lacks"),
     [
         ("engine = trtllm, model = gpt_oss_20b", "weights in mxfp4", "h100_sxm b200 rtx_5090", "a10 l4 l40s"),
+        ("engine = sglang, model = gpt_oss_20b", "weights in mxfp4", "h100_sxm mi355x", "a10 l40s mi300x mi325x"),
+        ("engine = vllm, model = gpt_oss_20b", "weights in mxfp4", "a10 mi300x", ""),
+        ("engine = sglang, model = deepseek_v3, quantization.experts = nvfp4", "experts in nvfp4", "b200", "mi355x"),
+        ("engine = llama_cpp, quantization.weights = int4", "no weights in", "h100_sxm", ""),
         ("engine = trtllm, model = kimi_k3", "weights in mxfp4", "h200_sxm", "l40s"),
         ("engine = trtllm, quantization.weights = int8", "in int8", "", "a100_sxm_80gb h100_sxm"),
         ("engine = trtllm, quantization { weights = int8, activations = bf16 }", "in int8", "h100_sxm", ""),
@@ -207,12 +211,12 @@ def test_a_search_pairs_an_engine_with_a_chip_of_its_own_or_of_the_users():
 
 def test_sglang_has_its_all_to_all_only_with_experts_on_every_rank():
     ranks = "model = qwen3_235b_a22b, chip = h200_sxm, engine = sglang, shard { tensor = 1, attention_data = 8 }"
-    _, chosen = searched(ranks, "vary shard.expert in [1, 2, 4, 8]; minimize shard.expert")
+    _, chosen = searched(ranks, "vary shard.expert in [2, 4, 8]; minimize shard.expert")
     assert chosen.points[0].settings == {"shard.expert": 8}
     _, stated = searched(ranks, "vary serve.batch in [8, 16]; maximize throughput")
     assert stated.points
-    noted = [any("gathers every" in note for note in notes_of(f"{ranks}, shard.expert = {size}")) for size in (4, 8)]
-    assert noted == [True, False]
+    noted = [any("gathers every" in note for note in notes_of(f"{ranks}, shard.expert = {size}")) for size in (1, 4, 8)]
+    assert noted == [False, True, False]  # Without expert parallelism, the figures are of a gather.
 
 
 @pytest.mark.parametrize(("model", "departs"), [("deepseek_v3", True), ("qwen3_235b_a22b", False)])
@@ -227,22 +231,33 @@ def test_a_search_of_the_ranks_keeps_them_within_the_stated_experts():
     assert search.points[0].settings == {"shard.attention_data": 8}
 
 
-@pytest.mark.parametrize(("fraction", "chunk"), [("", 8192), (", serve.engine_fraction = 65 %", 16384)])
+@pytest.mark.parametrize(("fraction", "chunk"), [("", 16384), (", serve.engine_fraction = 65 %", 32768)])
 def test_a_search_keeps_sglangs_chunk_within_what_its_fraction_leaves(fraction, chunk):
-    """At 1.5 MiB a token, 16,384 take 24 GiB. An H100 has 15 GiB left by default, and 27.7 GiB at 65%."""
+    """At 0.75 MiB a token, 32,768 take 24 GiB. An H100 has 15 GiB left by default, and 27.7 GiB at 65%."""
     members = f"chip = h100_sxm, engine = sglang{fraction}"
     spec, search = searched(members, "vary serve.chunk in powers(4Ki, 32Ki); maximize serve.chunk")
     assert search.points[0].settings == {"serve.chunk": chunk}
-    assert any("300% better was left out" in text and "lower `serve.chunk`" in text for text in search.warnings) == (
+    assert any("100% better was left out" in text and "lower `serve.chunk`" in text for text in search.warnings) == (
         not fraction
     )
-    assert "it would leave" not in spec.export("best", to="sglang")
+    assert "little room" not in spec.export("best", to="sglang")
 
 
 def test_a_stated_chunk_beyond_sglangs_fraction_gets_a_note_and_keeps_its_search():
-    members = "model = qwen3_235b_a22b, chip = h200_sxm, engine = sglang, serve.chunk = 16Ki, shard.expert = 8"
-    assert any("lower `serve.chunk` or `serve.engine_fraction`" in note for note in notes_of(members))
+    members = "model = qwen3_235b_a22b, chip = h200_sxm, engine = sglang, serve.chunk = 32Ki, shard.expert = 8"
+    assert any("lower `serve.chunk`, or `serve.engine_fraction` to 82%" in note for note in notes_of(members))
     assert searched(f"{members}, shard.tensor = 1", "vary shard.attention_data in [4, 8]; maximize chips")[1].points
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        "model = glm_5, chip = b200, serve { chunk = 32Ki, engine_fraction = 85 % }",
+        "model = deepseek_r1, chip = h200_sxm, serve { chunk = 32Ki, engine_fraction = 82 % }",
+    ],
+)
+def test_the_chunks_of_inferencexs_launch_scripts_have_room(members):
+    assert not any("little room" in note for note in notes_of(f"engine = sglang, {members}"))
 
 
 @pytest.mark.parametrize("sizes", ["[8, 16]", "[4, 8]"])

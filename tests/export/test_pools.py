@@ -91,13 +91,12 @@ def test_sglangs_attention_ranks_run_the_layout_that_was_priced(export, start, r
     crowded = f"{RANKS}, {short}, serve.batch = 16 * 1025"
     assert "lower `serve.batch` to 16,384" in refusal("sglang", crowded)
     assert "at most 1024 tokens" in refusal("sglang", f"{crowded}, engine.dispatch_tokens = none")
-    assert "warning: it gathers every token" in export("sglang", RANKS.replace("expert = 16", "expert = 1"))
+    gathered = RANKS.replace("expert = 16", "expert = 8")
+    assert "warning: the engine gathers every token" in export("sglang", gathered)
     # A chip sees its own rank's chunk behind an all-to-all, and all 16 where they are gathered.
-    assert "it would leave" not in export("sglang", f"{RANKS}, serve.chunk = 4096")
-    assert "it would leave 24 GiB" in export("sglang", f"{RANKS}, serve.chunk = 16Ki")
-    assert "it would leave 96 GiB" in export(
-        "sglang", RANKS.replace("expert = 16", "expert = 8") + ", serve.chunk = 4096"
-    )
+    assert "little room" not in export("sglang", f"{RANKS}, serve.chunk = 4096")
+    assert "`serve.engine_fraction` to 82%" in export("sglang", f"{RANKS}, serve.chunk = 32Ki")
+    assert "`serve.engine_fraction` to 65%" in export("sglang", f"{gathered}, serve.chunk = 4096")
     assert "only for MoE models" in refusal("sglang", "shard { tensor = 4, attention_data = 2 }")
 
 
@@ -236,10 +235,49 @@ def test_sglang_prefills_with_an_all_to_all_in_nvfp4_only_within_nvlink(export, 
     assert ["has no all-to-all" in text for text in texts] == [gathers] * 2
 
 
-@pytest.mark.parametrize("model", ["gpt_oss_20b", "mixtral_8x7b"])
+@pytest.mark.parametrize("model", ["gemma_4_26b_a4b", "mixtral_8x7b"])
 def test_sglang_has_no_attention_ranks_for_some_families(refusal, model):
     members = f"model = {model}, engine = sglang, shard {{ tensor = 1, attention_data = 8, expert = 8 }}"
     assert "no DP attention for this model" in refusal("sglang", members)
+
+
+@pytest.mark.parametrize(("model", "expert"), [("gpt_oss_20b", 1), ("gpt_oss_20b", 8), ("llama_4_scout", 8)])
+def test_sglang_gathers_the_tokens_of_families_without_an_all_to_all(export, model, expert):
+    script = export("sglang", f"model = {model}, shard {{ tensor = 1, attention_data = 8, expert = {expert} }}")
+    assert "--attn-dp-size 8" in script and "--moe-a2a-backend" not in script
+    assert ("has no all-to-all for this model" in script) == (expert > 1)
+
+
+@pytest.mark.parametrize(("ranks", "redundant"), [(32, []), (40, ["24"]), (48, ["32"])])
+def test_sglang_evens_out_its_ranks_with_redundant_experts(export, ranks, redundant):
+    """256 experts on 40 ranks take 7 places on each, and on 48 they take 6."""
+    pools = "serve : disaggregated { prefill { shard { attention_data = 8, expert = 8 } } }"
+    script = export("sglang", f"{RANKS.replace('16', str(ranks))}, {pools}")
+    assert re.findall(r"--ep-num-redundant-experts (\d+)", script) == redundant
+    assert script.count("--deepep-mode low_latency") == 1
+
+
+@pytest.mark.parametrize(("ranks", "pools"), [(40, ""), (20, ", serve : disaggregated { prefill.shard.expert = 1 }")])
+def test_sglang_has_neither_deep_ep_nor_redundant_experts_on_some_numbers_of_ranks(ranks, pools):
+    notes = " ".join(notes_of(RANKS.replace("16", str(ranks)) + pools))
+    assert "has no all-to-all" in notes and "same number of experts" in notes
+
+
+@pytest.mark.parametrize(("chip", "kernels"), [("h200_sxm", "marlin"), ("b200", None)])
+def test_sglang_is_told_to_keep_mxfp4_experts_narrow_on_hopper(launch, chip, kernels):
+    members = f"engine = sglang, model = qwen3_30b_a3b, quantization.experts = mxfp4, chip = {chip}"
+    assert launch("sglang", members, model="org/name").flags.get("--moe-runner-backend") == kernels
+
+
+def test_llama_cpp_serves_int4_as_q4_0_with_no_more_slots_than_that_leaves(export):
+    members = "engine = llama_cpp, model = qwen3_32b, chip = rtx_5090, shard.tensor = 1, serve.batch = 64"
+    plain, own = (
+        export("llama_cpp", f"{members}, workload.concurrency = 1, quantization.weights = {format}", model="m.gguf")
+        for format in ("int4", "q4_0")
+    )
+    assert "its weights in q4_0" in plain and "set `quantization.weights = q4_0`" in plain
+    slots = [int(re.search(r"--parallel (\d+)", script)[1]) for script in (plain, own)]
+    assert slots[1] - 1 <= slots[0] <= slots[1] < 64
 
 
 def test_llama_cpp_gives_each_slot_room_for_a_request(export, refusal):

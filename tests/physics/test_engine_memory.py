@@ -190,6 +190,13 @@ def test_a_raised_fraction_is_noted_where_it_leaves_the_engine_too_little(least,
     assert any("leaves less than `engine.least_free`" in note for note in notes_of(members)) == is_noted
 
 
+@pytest.mark.parametrize(("reserve", "is_noted"), [("0.4 MB/tok", False), ("0.6 MB/tok", True)])
+def test_a_raised_chunk_is_noted_where_the_fraction_leaves_it_too_little(reserve, is_noted):
+    """90% of 100 GB leaves 0.5 MB for each of 20,000 tokens."""
+    members = "chip.memory.hbm.capacity = 100 GB, serve { memory_fraction = 90 %, chunk = 20_000 }"
+    assert any("little room" in n for n in notes_of(f"{members}, engine.least_chunk_reserve = {reserve}")) == is_noted
+
+
 @pytest.mark.parametrize(
     ("members", "field", "listed", "cause"),
     [

@@ -135,13 +135,15 @@ def test_a_model_with_mtp_layers_speculates(tmp_path):
     assert "speculative" not in plain.spec
 
 
-def test_a_plan_has_the_only_kv_cache_that_its_engine_starts_with(monkeypatch):
+def test_a_plan_has_the_only_formats_that_its_engine_starts_with(monkeypatch):
     class WrittenError(Exception):
         """Stops the plan before its searches run."""
 
     def stop(request, *_):
-        raise WrittenError(request.kv_cache)
+        raise WrittenError(request.weights, request.kv_cache)
 
     monkeypatch.setattr("infer._api.planning.plans.searches", stop)
     with pytest.raises(WrittenError, match="fp8"):
         infer.plan("deepseek_v4_flash", "b200", input=1000, output=100)
+    with pytest.raises(WrittenError, match="q4_0"):
+        infer.plan("llama_3_1_8b", "rtx_4090", input=1000, output=100, engine="llama_cpp", weights="int4")

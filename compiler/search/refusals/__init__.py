@@ -8,14 +8,23 @@ from collections.abc import Iterator, Mapping
 
 from infer.compiler.fleets.blocks import deployments_in
 from infer.compiler.intervals.setups import pools_of
-from infer.compiler.search.refusals.conditions import Rule
-from infer.compiler.search.refusals.kernels import FP8_ONLY, needs_fp8_cache, of_chip, of_formats, of_techniques
-from infer.compiler.search.refusals.layouts import of_attention_ranks, of_handoff, of_layout, of_slices
+from infer.compiler.search.refusals.attention_ranks import of_attention_ranks
+from infer.compiler.search.refusals.conditions import Departure, Rule
+from infer.compiler.search.refusals.kernels import (
+    FP8_ONLY,
+    needs_fp8_cache,
+    of_chip,
+    of_formats,
+    of_stand_ins,
+    of_techniques,
+    stand_in,
+)
+from infer.compiler.search.refusals.layouts import of_handoff, of_layout, of_slices
 from infer.compiler.search.refusals.memory import of_chunk, of_free_fraction, of_headroom
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.terms import Apply, Input, Term, apply
 
-__all__ = ["FP8_ONLY", "departures", "needs_fp8_cache", "never_picked", "refusals"]
+__all__ = ["FP8_ONLY", "departures", "needs_fp8_cache", "never_picked", "refusals", "stand_in"]
 
 
 def refusals(subject: Node) -> Mapping[str, Term]:
@@ -28,20 +37,20 @@ def refusals(subject: Node) -> Mapping[str, Term]:
     return found
 
 
-def departures(deployment: Node) -> Iterator[Rule]:
+def departures(deployment: Node) -> Iterator[Departure]:
     """Settings that start, and run otherwise than they are priced."""
     for at, chip, engine in pools_of(deployment):
         yield from of_attention_ranks(deployment, at, chip, engine)
-        if at or deployment.at("serve.prefill") is None:  # A pool that only decodes has no use for its chunk.
-            yield of_chunk(deployment, at, chip, engine)
+        yield from of_chunk(deployment, at, chip, engine)
         yield of_headroom(deployment, at, chip, engine)
+        yield from of_stand_ins(deployment, engine)
 
 
 def never_picked(subject: Node) -> dict[str, Term]:
     """The `refusals`, and those `departures` that depend on what the search varies."""
     found = dict(refusals(subject))
     for deployment in deployments_in(subject):
-        for applies, reason in departures(deployment):
+        for applies, reason, _ in departures(deployment):
             if isinstance(applies, Input | Apply):
                 found[reason] = apply("or", found.get(reason, False), applies)
     return found
@@ -53,6 +62,6 @@ def _of_deployment(deployment: Node) -> Iterator[Rule]:
         yield from of_formats(deployment, chip, engine)
         yield from of_techniques(deployment, engine)
         yield from of_layout(deployment, at, chip, engine)
-        yield from of_slices(deployment, f"{at}shard", engine)
+        yield from of_slices(deployment, at, chip, engine)
         yield of_free_fraction(deployment, at, engine)
     yield from of_handoff(deployment)

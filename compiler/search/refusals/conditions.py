@@ -2,6 +2,7 @@
 
 import functools
 import re
+from typing import NamedTuple
 
 from infer.compiler.ir.added_fields import declarer, is_outside
 from infer.compiler.ir.engine_memory import MemoryRules
@@ -15,6 +16,15 @@ _RULES = fields_of(StartUpRules).keys() | fields_of(MemoryRules).keys()
 Rule = tuple[Term, str]
 
 
+class Departure(NamedTuple):
+    """A setting that starts, and runs otherwise than it is priced."""
+
+    applies: Term
+    reason: str
+    field: str
+    """The path of the field to change."""
+
+
 def term_at(block: Node, path: str) -> Term:
     """False where it is unset, and where an outside engine's own field has the name of a rule."""
     found = block.at(path)
@@ -25,6 +35,10 @@ def term_at(block: Node, path: str) -> Term:
 
 def words_at(engine: Node, field: str) -> list[str]:
     return re.findall(r"[^,\s]+", text_at(engine, field))
+
+
+def numbers_at(engine: Node, field: str) -> list[float]:
+    return [float(digits) for digits in re.findall(r"\d+", text_at(engine, field))]
 
 
 def text_at(block: Node, field: str) -> str:
@@ -53,6 +67,15 @@ def all_of(*conditions: Term) -> Term:
     if any(condition is False for condition in conditions):
         return False
     return functools.reduce(functools.partial(apply, "and"), conditions)
+
+
+def none_of(*conditions: Term) -> Term:
+    return all_of(True, *(apply("not", condition) for condition in conditions))
+
+
+def prefills(deployment: Node, at: str) -> bool:
+    """Whether the pool with that prefix does."""
+    return bool(at) or deployment.at("serve.prefill") is None
 
 
 def leaves_a_rest(whole: Term, parts: Term) -> Term:

@@ -1,14 +1,29 @@
 """Chips, formats and techniques that an engine has no kernels for."""
 
-import re
 from collections.abc import Iterator
 
 from infer.compiler.intervals.setups import halves_of, has_field, pools_of
-from infer.compiler.search.refusals.conditions import Rule, all_of, listed_name, term_at, text_at, words_at
+from infer.compiler.search.refusals.conditions import (
+    Departure,
+    Rule,
+    all_of,
+    listed_name,
+    numbers_at,
+    term_at,
+    text_at,
+    words_at,
+)
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.terms import apply
 
 FP8_ONLY = "the engine keeps this model's KV cache only in fp8: set `quantization.kv_cache = fp8`"
+_GGUF = {"int8": "q8_0", "int4": "q4_0"}
+
+
+def stand_in(format: str | None, engine: Node) -> str | None:
+    """GGUF's format of the same integers, where the engine loads only that. Its smaller groups take more scales."""
+    offered, nearest = words_at(engine, "weight_formats"), _GGUF.get(format or "")
+    return nearest if nearest in offered and format not in offered else None
 
 
 def needs_fp8_cache(deployment: Node) -> bool:
@@ -67,8 +82,7 @@ def of_formats(deployment: Node, chip: Node, engine: Node) -> Iterator[Rule]:
 
 
 def _of_weights(deployment: Node, formats: Node, chip: Node, engine: Node) -> Iterator[Rule]:
-    roles = ("attention", "weights", "experts") if has_field(deployment, "ffn.experts") else ("attention", "weights")
-    used = {(listed_name(formats.at(role)), formats.at(f"{role}.arithmetic")) for role in roles}
+    used = {(listed_name(formats.at(role)), formats.at(f"{role}.arithmetic")) for role in _roles(deployment)}
     is_weight_only = formats.at("activations.arithmetic") in ("bf16", "fp16")  # It has such kernels for nvfp4.
     way_out = "choose other `quantization.weights`, or another `chip` or `engine`"
     for arithmetic in ("fp8",) if is_weight_only else ("fp8", "nvfp4"):
@@ -77,7 +91,7 @@ def _of_weights(deployment: Node, formats: Node, chip: Node, engine: Node) -> It
             all_of(term_at(engine, "needs_native_weights"), any(own == arithmetic for _, own in used), lacks_it),
             f"the engine runs weights in {arithmetic} only on a chip that computes in it: {way_out}",
         )
-    names, offered = {name for name, _ in used if name}, words_at(engine, "weight_formats")
+    names, offered = {stand_in(name, engine) or name for name, _ in used if name}, words_at(engine, "weight_formats")
     for name in sorted(names.difference(offered)) if offered else ():
         yield (
             True,
@@ -89,9 +103,28 @@ def _of_weights(deployment: Node, formats: Node, chip: Node, engine: Node) -> It
         f"the engine has no kernels for weights in mxfp4 on `{chip.label}`: {way_out}",
     )
     yield (
+        has_field(deployment, "ffn.experts")
+        and listed_name(formats.at("experts")) == "nvfp4"
+        and _is_among(chip, engine, "lacks_nvfp4_experts_on"),
+        f"the engine has no kernels for experts in nvfp4 on `{chip.label}`: {way_out}",
+    )
+    yield (
         ("int8", "int8") in used and not is_weight_only and _is_among(chip, engine, "lacks_int8_on"),
         f"the engine does not multiply in int8 on `{chip.label}`: set `quantization.activations = bf16`, or {way_out}",
     )
+
+
+def of_stand_ins(deployment: Node, engine: Node) -> Iterator[Departure]:
+    for role in _roles(deployment):
+        format = listed_name(deployment.at(field := f"quantization.{role}"))
+        is_own = role == "weights" or format != listed_name(deployment.at("quantization.weights"))
+        if is_own and (nearest := stand_in(format, engine)):
+            yield Departure(
+                True,
+                f"the engine loads {format} as GGUF's {nearest}, which takes up to a tenth more memory than the "
+                f"figures do: set `{field} = {nearest}`",
+                field,
+            )
 
 
 def of_techniques(deployment: Node, engine: Node) -> Iterator[Rule]:
@@ -99,12 +132,17 @@ def of_techniques(deployment: Node, engine: Node) -> Iterator[Rule]:
         all_of(term_at(engine, "lacks_determinism"), deployment.at("deterministic") is not None),
         "the engine has no batch-invariant kernels: remove `deterministic`, or choose another `engine`",
     )
-    if deployment.at("lora") is not None and (ranks := re.findall(r"\d+", text_at(engine, "lora_ranks"))):
-        differs = (apply("!=", term_at(deployment, "lora.rank"), float(rank)) for rank in ranks)
+    if deployment.at("lora") is not None and (ranks := numbers_at(engine, "lora_ranks")):
+        differs = (apply("!=", term_at(deployment, "lora.rank"), rank) for rank in ranks)
         yield (
             all_of(apply(">", term_at(deployment, "lora.adapters"), 0.0), *differs),
-            f"the engine makes room for adapters only at ranks of {', '.join(ranks)}: raise `lora.rank` to one of them",
+            f"the engine makes room for adapters only at ranks of {', '.join(f'{rank:.0f}' for rank in ranks)}: "
+            "raise `lora.rank` to one of them",
         )
+
+
+def _roles(deployment: Node) -> tuple[str, ...]:
+    return ("weights", "attention", "experts") if has_field(deployment, "ffn.experts") else ("weights", "attention")
 
 
 def _software(chip: Node) -> str:

@@ -1,16 +1,16 @@
-"""Layouts that an engine does not start with, or runs otherwise than they are priced."""
+"""Layouts that an engine does not start with."""
 
 from collections.abc import Iterator
 
 from infer.compiler.intervals.setups import halves_of, has_field
+from infer.compiler.search.refusals.attention_ranks import has_all_to_all
 from infer.compiler.search.refusals.conditions import (
     Rule,
     all_of,
     is_of_family,
     leaves_a_rest,
-    listed_name,
+    none_of,
     term_at,
-    text_at,
 )
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.terms import Term, apply
@@ -36,14 +36,14 @@ def of_layout(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[R
         "the engine has no DP attention for this model with the all-to-all that the figures are for: use "
         f"`{shard}.replicas` in place of `{shard}.attention_data`",
     )
-    has_all_to_all = all_of(has_experts, is_on(data), apply("==", expert, stage_chips))
+    is_spread = all_of(has_experts, is_on(data), apply("==", expert, stage_chips))
     overlaps = apply(">", term_at(engine, "overlap"), 0.0)
     yield (
         all_of(term_at(engine, "lacks_overlap"), overlaps),
         f"the engine does not overlap two half batches: set `{at}engine.overlap` to 0",
     )
     yield (
-        all_of(term_at(engine, "needs_all_to_all_to_overlap"), overlaps, apply("not", has_all_to_all)),
+        all_of(term_at(engine, "needs_all_to_all_to_overlap"), overlaps, none_of(is_spread)),
         f"the engine overlaps only the MoE all-to-all, with `{shard}.attention_data` above 1 and `{shard}.expert` at "
         f"all of a stage's chips: choose such a layout, or set `{at}engine.overlap` to 0",
     )
@@ -105,16 +105,18 @@ def of_handoff(deployment: Node) -> Iterator[Rule]:
         )
 
 
-def of_slices(deployment: Node, shard: str, engine: Node) -> Iterator[Rule]:
+def of_slices(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[Rule]:
     """Parts of a layer that the ranks cannot share out evenly."""
-    if deployment.at(shard) is None:
+    if deployment.at(shard := f"{at}shard") is None:
         return
     tensor, expert = (term_at(deployment, f"{shard}.{way}") for way in ("tensor", "expert"))
     group = term_at(deployment, "quantization.weights.group")
+    # Behind its all-to-all, SGLang fills the last places with redundant experts, as the figures do.
+    needs_even = all_of(term_at(engine, "needs_even_experts"), none_of(has_all_to_all(deployment, at, chip, engine)))
     for layers in deployment.children("model.layers"):
         if experts := term_at(layers, "ffn.experts"):
             yield (
-                all_of(term_at(engine, "needs_even_experts"), leaves_a_rest(experts, expert)),
+                all_of(needs_even, leaves_a_rest(experts, expert)),
                 f"the engine gives every rank the same number of experts: make `{shard}.expert` a divisor of theirs",
             )
         elif (width := term_at(layers, "ffn.width")) and group != 1:
@@ -130,52 +132,3 @@ def of_slices(deployment: Node, shard: str, engine: Node) -> Iterator[Rule]:
                 all_of(term_at(engine, "needs_whole_groups"), apply(">", groups, 1.0), leaves_a_rest(groups, tensor)),
                 f"the engine does not repeat the groups of a recurrent layer: make `{shard}.tensor` a divisor of them",
             )
-
-
-def of_attention_ranks(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[Rule]:
-    """Layouts that SGLang starts with, and runs otherwise than they are priced."""
-    tensor, data, expert = (term_at(deployment, f"{at}shard.{way}") for way in ("tensor", "attention_data", "expert"))
-    has_deep_ep = apply(">", term_at(engine, "dispatch_tokens"), 0.0)
-    has_ranks = all_of(has_deep_ep, has_field(deployment, "ffn.experts"), apply(">", data, 1.0))
-    # With DeepEP or MoRI, SGLang raises `ep_size` to `tp_size` (`_a2a_ep_size` in arg_groups/overrides.py).
-    yield (
-        all_of(has_ranks, apply("<", expert, apply("*", tensor, data))),
-        "the engine gathers every token on every attention rank, where the figures are for an all-to-all: set "
-        f"`expert = tensor * attention_data` in `{at}shard`",
-    )
-    yield (
-        all_of(has_ranks, _lacks_deep_ep(deployment, chip)),
-        f"the engine has no all-to-all for experts in this format on `{chip.label}`, and gathers every token on every "
-        f"attention rank instead: set `{at}shard.attention_data` to 1",
-    )
-    # For nvfp4, DeepEP takes no chunk of a prefill, and FlashInfer's all-to-all stays within NVLink.
-    prefills = bool(at) or deployment.at("serve.prefill") is None
-    is_nvfp4 = listed_name(deployment.at("quantization.experts")) == "nvfp4" and text_at(chip, "software") == "cuda"
-    for span in filter(None, (term_at(link, "span") for link in chip.children("link"))):
-        yield (
-            all_of(has_ranks, prefills, is_nvfp4, apply(">", apply("*", tensor, data), span)),
-            "the engine has no all-to-all beyond NVLink for prefills with experts in nvfp4, and gathers every token on "
-            f"every attention rank instead: lower `{at}shard.attention_data`",
-        )
-    # Its `moe_dense_tp_size` is 1 or all ranks, and shared experts are whole on each chip (models/deepseek_v2.py).
-    yield (
-        all_of(has_ranks, _has_dense_ffn(deployment), apply(">", tensor, 1.0)),
-        "the engine does not split dense layers and shared experts among an attention rank's chips, as the figures "
-        f"do: set `{at}shard.tensor` or `{at}shard.attention_data` to 1",
-    )
-
-
-def _lacks_deep_ep(deployment: Node, chip: Node) -> Term:
-    """SGLang's all-to-all on CUDA needs NVLink, and a GEMM from Hopper on (layers/moe/ep_moe/layer.py)."""
-    format = listed_name(deployment.at("quantization.experts"))
-    if chip.at("runs_rocm") or text_at(chip, "software") != "cuda" or format is None:
-        return False
-    is_on_pcie = any(link.at("topology") == "pcie" for link in chip.children("link"))
-    peak = {"bf16": "fp8", "fp8": "fp8", "nvfp4": "nvfp4", "mxfp4": "mxfp4"}.get(format)
-    return is_on_pcie or peak is None or apply("<=", term_at(chip, f"compute.{peak}"), 0.0)
-
-
-def _has_dense_ffn(deployment: Node) -> bool:
-    """Whether every token passes some feed-forward matrices: those of a dense layer, or of shared experts."""
-    blocks = (ffn for group in deployment.children("model.layers") if isinstance(ffn := group.at("ffn"), Node))
-    return any(ffn.at("experts") is None or ffn.at("shared_width") for ffn in blocks)

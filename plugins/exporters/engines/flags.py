@@ -24,6 +24,8 @@ SETTINGS = {
     "split_mode": "shard",
     "overlap": "engine.overlap",
     "all_to_all": "shard.expert",
+    "all_to_all_mode": "shard.expert",
+    "redundant_experts": "shard.expert",
     "expert_kernels": "quantization.experts",
     "dispatch_tokens": "serve.batch",
     "mori_tokens": "serve.chunk",

@@ -179,7 +179,7 @@ class Launcher(Exporter):
         for engine in (job.pool["engine"] for job in jobs):
             if self.name not in engine:
                 yield f"the predictions are for the engine `{engine}`; set `engine = {self.name}` to plan for this one"
-        yield from (warning for job in jobs for warning in _of_headroom(job.pool))
+        yield from jobs[0].setup.departures.values()
         yield from jobs[0].checkpoint.warnings
         if jobs[0].drops_vision and all(flag.setting != "text_only" for flag in self.flags):
             yield "it loads a checkpoint's vision tower even so, and holds that much less KV cache than planned"
@@ -187,17 +187,6 @@ class Launcher(Exporter):
             yield "it starts only if the checkpoint has MTP layers, and the model states no `mtp_layers`"
         if jobs[0].setup.draft_model is not None and jobs[0].drafter is None:
             yield "`--draft-model` is not used, since no draft model or EAGLE head is on"
-
-
-def _of_headroom(pool: Pool) -> Iterator[str]:
-    values, least = pool.setup.values, pool["engine.least_free"]
-    for name in ("engine_fraction", "memory_fraction"):
-        fraction = values.get(path := f"{pool.at or 'serve.'}{name}", 0)
-        if fraction > values.get(f"{pool.at}engine.{name}", 0) and (1 - fraction) * pool.ledger.capacity < least:
-            yield (
-                f"its fraction leaves less than {least / 2**30:.3g} GiB, so it may stop at start-up or hold less KV "
-                f"cache than planned; lower `{path}`"
-            )
 
 
 def _remarks(setup: Setup) -> Iterator[str]:

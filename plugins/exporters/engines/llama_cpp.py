@@ -11,6 +11,7 @@ from infer.plugins.exporters.engines.launcher import Job, Launcher
 from infer.plugins.exporters.engines.pools import Pool, context_length
 
 _CACHE_TYPES = {"bf16": "bf16", "fp16": "f16", "fp32": "f32", "q8_0": "q8_0", "q4_0": "q4_0"}
+_GGUF = {"int8": "q8_0", "int4": "q4_0"}
 _DRAFTS = {"draft": "draft-simple", "eagle": "draft-eagle3", "mtp": "draft-mtp"}
 
 FLAGS = (
@@ -32,6 +33,8 @@ FLAGS = (
 _MOST_SLOTS = 256
 _CONTEXT_STEP = 256
 """It pads a slot's context to a multiple of this."""
+_GGUF_SCALES = 0.085
+"""What q4_0 adds to int4, with a scale for every 32 values. q8_0 adds less to int8."""
 _SPARE_CONTEXT = 1.1
 """A client's prompts come out a little longer than it asks, after a chat template and tokenizing."""
 
@@ -56,20 +59,21 @@ class LlamaCpp(Launcher):
     def checkpoint(self, setup: Setup) -> Checkpoint:
         if not (setup.model or "").endswith(".gguf"):
             raise ExportError("it serves a GGUF file", "name one with `--model FILE.gguf`", "model")
-        warning = f"the file must hold this model with its weights in {setup.values['quantization.weights']}"
+        format = setup.values["quantization.weights"]
+        warning = f"the file must hold this model with its weights in {_GGUF.get(format, format)}"
         return Checkpoint(repo=repo(setup, "model"), warnings=(warning,))
 
     def context_length(self, setup: Setup, pools: list[Pool]) -> int:
         """Every slot has its whole context from the start, so that is no longer than the workload needs."""
         longest, most = context_length(setup, pools, share=0), setup.values.get("model.context", math.inf)
-        shares = pools[0].ledger.tokens / pools[0].held_batch // _CONTEXT_STEP * _CONTEXT_STEP
+        shares = _tokens(pools[0]) / pools[0].held_batch // _CONTEXT_STEP * _CONTEXT_STEP
         roomy = math.ceil(longest * _SPARE_CONTEXT / _CONTEXT_STEP) * _CONTEXT_STEP
         return int(max(min(roomy, shares, most), longest))
 
     def settings(self, job: Job) -> Settings:
         setup, pool = job.setup, job.pool
         padded = math.ceil(job.context_length / _CONTEXT_STEP) * _CONTEXT_STEP
-        slots = min(pool.rank_batch, _MOST_SLOTS, math.floor(pool.ledger.tokens / padded))
+        slots = min(pool.rank_batch, _MOST_SLOTS, math.floor(_tokens(pool) / padded))
         if slots < (running := math.ceil(setup.metrics["running"] - 1e-6)):
             problem = f"it has room for {slots} slots of {padded} tokens, and the plan runs {running} sequences"
             raise ExportError(problem, f"set `serve.batch = {max(slots, 1)}`", "serve.batch")
@@ -91,3 +95,9 @@ class LlamaCpp(Launcher):
             "prefix_caching": scope.caches_prefixes(setup),
             "rank_host_cache": host_cache and host_cache * pool.chips,
         }
+
+
+def _tokens(pool: Pool) -> float:
+    """What the KV cache holds beside a GGUF file, which is larger than weights that were planned in int8 or int4."""
+    ledger, is_larger = pool.ledger, any(field.startswith("quantization.") for field in pool.setup.departures)
+    return ledger.tokens * max(1 - is_larger * _GGUF_SCALES * ledger.weights / ledger.kv_cache, 0)

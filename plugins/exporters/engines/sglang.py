@@ -1,6 +1,7 @@
 """`sglang serve`. Its flags are in sglang/srt/arg_groups/fields/, and their limits in the hooks beside them."""
 
 import math
+import re
 from typing import ClassVar
 
 from infer.plugin import Command, ExportError, Gateway
@@ -8,7 +9,6 @@ from infer.plugins.exporters.engines import scope
 from infer.plugins.exporters.engines.checkpoints import TORCH_TYPES, expert_format, has_layers
 from infer.plugins.exporters.engines.flags import Flag, Settings
 from infer.plugins.exporters.engines.launcher import ROUTER_POLICIES, Job, Launcher, above_one, share
-from infer.plugins.exporters.engines.pools import Pool
 
 _ALGORITHMS = {"draft": "STANDALONE", "eagle": "EAGLE3", "mtp": "NEXTN", "ngram": "NGRAM"}
 
@@ -22,6 +22,8 @@ FLAGS = (
     Flag("context", "--dcp-size"),
     Flag("overlap", "--enable-two-batch-overlap", switch=True),
     Flag("all_to_all", "--moe-a2a-backend"),
+    Flag("all_to_all_mode", "--deepep-mode"),
+    Flag("redundant_experts", "--ep-num-redundant-experts"),
     Flag("expert_kernels", "--moe-runner-backend"),
     Flag("dispatch_tokens", "$SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"),
     Flag("mori_tokens", "$SGLANG_MORI_NUM_MAX_DISPATCH_TOKENS_PER_RANK"),
@@ -61,24 +63,18 @@ FLAGS = (
     Flag("lora_modules", "--lora-target-modules"),
 )
 
+_EXPERTS = re.compile(r"model\.layers\.\w+\.ffn\.experts")
 _PAGE, _SPARSE_PAGE = 64, 256
 """The largest page that its attention backends choose by themselves, and that for sparse or compressed attention."""
 _DISPATCH_TOKENS = range(128, 1025)
 """What DeepEP's low-latency kernels take from a rank: their default, and their limit (token_dispatcher/deepep.py)."""
-_EXPERT_KERNELS = {"fp8": None, "bf16": "deep_gemm", "mxfp4": "deep_gemm", "nvfp4": "flashinfer_cutedsl"}
+_EXPERT_KERNELS = {"bf16": "deep_gemm", "mxfp4": "deep_gemm", "nvfp4": "flashinfer_cutedsl"}
 """What multiplies experts behind an all-to-all on CUDA. Unless told, it finds only fp8's (moe/ep_moe/layer.py)."""
 _MORI_TOKENS = 4096
 """What MoRI takes from a rank by default (environ.py)."""
 _EVICTION_INTERVAL = 128
 _STATE_SLOTS = 5
 """Recurrent states for each running request while the radix cache is on (mem_cache/kv_cache_configurator.py)."""
-_BYTES_A_CHUNK_TOKEN = 1.5 * 2**20
-"""What it would leave outside its fraction for each token of a chunk (arg_groups/memory_hook.py). The plan's own
-`engine.chunk_reserve` does not serve, since a plan may be of another engine.
-
-It counts all ranks' tokens, but with an all-to-all a chip sees only its own rank's: published launch scripts for
-DeepSeek-V3 give 32 ranks 16,384 tokens each, at a fraction of 0.85.
-"""
 
 
 class SGLang(Launcher):
@@ -107,8 +103,7 @@ class SGLang(Launcher):
             "role": pool.role,
             "lora_modules": "all" if setup.values.get("lora.adapters") else None,
         }
-        fraction = _fraction(job, "all_to_all" in layout)
-        return layout | common | fraction | _state_pool(job, batch) | _window_pool(job) | _speculation(job)
+        return layout | common | _fraction(job) | _state_pool(job, batch) | _window_pool(job) | _speculation(job)
 
     def router(self, routing: str | None, has_two_pools: bool) -> Gateway:
         flags = {"--pd-disaggregation": has_two_pools, "--policy": ROUTER_POLICIES[routing]}
@@ -126,6 +121,7 @@ def _layout(job: Job, batch: int) -> tuple[Settings, int]:
         "expert": above_one(pool.expert),
         "context": above_one(pool.context),
         "overlap": job.overlaps,
+        "expert_kernels": _expert_kernels(job),
     }
     if pool.attention_data == 1:
         return settings, batch
@@ -137,32 +133,24 @@ def _layout(job: Job, batch: int) -> tuple[Settings, int]:
         raise pool.refusal(problem, "use `replicas` in place of `attention_data`", "shard.attention_data")
     # Unless told, it gathers all ranks' tokens for the dense layers, the experts and the output head.
     settings |= {"local_head": True, "dense_tensor": 1 if pool.tensor == 1 else None}
-    has_shared = any(width for path, width in job.setup.values.items() if path.endswith("ffn.shared_width"))
-    if pool.tensor > 1 and (has_shared or has_layers(job.setup, "gated", "plain")):
-        job.warnings.append(
-            "it splits dense layers over all ranks and shared experts not at all, where the plan splits both within a "
-            "rank; set `tensor = 1`"
-        )
-    if pool.expert != pool.stage_chips:
-        job.warnings.append(
-            f"it gathers every token on every rank, where the plan has an all-to-all; set `expert = {pool.stage_chips}`"
-        )
+    if pool.expert != pool.stage_chips or f"{pool.at}shard.attention_data" in job.setup.departures:
+        if job.overlaps:
+            raise pool.refusal("it has no all-to-all here to overlap", "set it to 0", "engine.overlap")
         return settings, batch
+    counts = (count for path, count in job.setup.values.items() if _EXPERTS.fullmatch(path))
+    settings["redundant_experts"] = -max(counts) % pool.expert or None  # Every rank must hold the same number.
     if pool.vendor == "amd":  # It will not start unless MoRI's buffer holds a chunk (arg_groups/moe_hook.py).
         sent = max(batch * (1 + job.lookahead), 0 if pool.role == "decode" else _chunk(job))
         return settings | {"all_to_all": "mori", "mori_tokens": sent if sent > _MORI_TOKENS else None}, batch
     format = expert_format(job.setup)
-    if (all_to_all := _all_to_all(pool, format)) is None:
-        if job.overlaps:
-            raise pool.refusal("it has no all-to-all here to overlap", "set it to 0", "engine.overlap")
-        job.warnings.append(
-            f"it has no all-to-all for experts in {format} on these chips, and gathers every token on every rank; "
-            "set `attention_data = 1`"
-        )
+    # For nvfp4 DeepEP has only its low-latency kernels, which take no chunk of a prefill (arg_groups/moe_hook.py).
+    has_deep_ep = format != "nvfp4" or pool.role == "decode"
+    settings["all_to_all"] = "deepep" if has_deep_ep else "flashinfer_nvlink_one_sided"
+    settings["expert_kernels"] = _EXPERT_KERNELS.get(format)
+    if pool.role == "prefill" or not has_deep_ep:
         return settings, batch
-    settings |= {"all_to_all": all_to_all, "expert_kernels": _EXPERT_KERNELS[format]}
-    if pool.role == "prefill" or all_to_all != "deepep":
-        return settings, batch
+    # Its kernels for prefills would take buffers, and run on only some numbers of ranks.
+    settings["all_to_all_mode"] = "low_latency" if pool.role else None
     most = _DISPATCH_TOKENS[-1] * pool.tensor // (1 + job.lookahead)
     if job.setup.metrics["running"] / pool.attention_data > most:
         problem = f"DeepEP takes at most {_DISPATCH_TOKENS[-1]} tokens from a rank in a decode step"
@@ -171,18 +159,11 @@ def _layout(job: Job, batch: int) -> tuple[Settings, int]:
     return settings | {"dispatch_tokens": tokens}, min(batch, most)
 
 
-def _all_to_all(pool: Pool, format: str) -> str | None:
-    """On CUDA. Each needs NVLink, and GEMMs of Hopper or later that compute in the experts' format."""
-    values = pool.setup.values
-    links = [path for path, kind in pool.setup.kinds.items() if kind == "link" and path.startswith(f"{pool.at}chip.")]
-    is_on_pcie = any(values[f"{link}.topology"] == "pcie" for link in links)
-    if is_on_pcie or format not in _EXPERT_KERNELS or not pool[f"chip.compute.{'fp8' if format == 'bf16' else format}"]:
-        return None
-    if format != "nvfp4" or pool.role == "decode":
-        return "deepep"
-    # For nvfp4 DeepEP has only its low-latency kernels, which take no chunk of a prefill (arg_groups/moe_hook.py).
-    domain = min(values.get(f"{link}.span", math.inf) for link in links)
-    return "flashinfer_nvlink_one_sided" if pool.stage_chips <= domain else None
+def _expert_kernels(job: Job) -> str | None:
+    """On Hopper it finds kernels for mxfp4 only for gpt-oss and DeepSeek-V4, and widens other such experts to bf16."""
+    is_mxfp4 = has_layers(job.setup, "moe") and expert_format(job.setup) == "mxfp4"
+    is_hopper = job.pool.vendor == "nvidia" and not job.pool["chip.compute.mxfp4"]
+    return "marlin" if is_mxfp4 and is_hopper and not has_layers(job.setup, "compressed") else None
 
 
 def _chunk(job: Job) -> int:
@@ -196,18 +177,10 @@ def _chunk(job: Job) -> int:
     return int(chunk)
 
 
-def _fraction(job: Job, has_all_to_all: bool) -> Settings:
-    setup, pool, ledger = job.setup, job.pool, job.pool.ledger
+def _fraction(job: Job) -> Settings:
+    pool, ledger = job.pool, job.pool.ledger
     runtime = pool["engine.reserved_memory"] * pool["engine.static_fraction"]
     fraction = share(ledger.weights + ledger.kv_cache, ledger.capacity - runtime)
-    tokens = pool.chunk * (1 if has_all_to_all else pool.attention_data)
-    left, wanted = (1 - fraction) * ledger.capacity, _BYTES_A_CHUNK_TOKEN * tokens
-    usual = setup.values.get(f"{pool.at}engine.shared_chunk", pool["engine.chunk"])
-    if wanted > left and tokens > usual and pool.role != "decode":
-        job.warnings.append(
-            f"by itself it would leave {wanted / 2**30:.0f} GiB for a chunk this large, and the plan leaves "
-            f"{left / 2**30:.0f}; if it runs out of memory, lower `chunk` or `engine_fraction`"
-        )
     # On ROCm it would otherwise scale the fraction by 0.85 for a context above 8192.
     return {"engine_fraction": fraction, "exact_fraction": pool.vendor == "amd"}
 

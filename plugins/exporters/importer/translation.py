@@ -30,7 +30,8 @@ _AS_PREDICTED = {
     "ngram_branches": (1,),
     "connector": ("nixl", "mooncake"),
     "all_to_all": ("deepep", "deepep_low_latency", "deepep_high_throughput", "mori", "flashinfer_nvlink_one_sided"),
-    "expert_kernels": ("deep_gemm", "flashinfer_cutedsl"),
+    "expert_kernels": ("deep_gemm", "flashinfer_cutedsl", "marlin"),
+    "all_to_all_mode": ("auto", "normal", "low_latency"),
     "lora_modules": ("all",),
     "distributed-executor-backend": ("mp",),
 }

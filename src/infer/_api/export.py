@@ -14,7 +14,7 @@ from infer.compiler.launching import Packaging
 from infer.compiler.questions.ledgers import ledgers
 from infer.compiler.registry import Registry, gathered
 from infer.compiler.runtime.evaluated import Points, cell, evaluate_all
-from infer.compiler.search.refusals import refusals
+from infer.compiler.search.refusals import departures, refusals
 from infer.dsl.diagnostics import error, suggest
 from infer.dsl.document import Document
 from infer.dsl.resolution.changes import DEFAULTS
@@ -79,21 +79,25 @@ class Export:
         with self._refusals(subjects[0], declared):
             return self.packaging.package(plans)
 
-    def _require_a_start(self, document: Document, subject: Subject) -> None:
-        """By the rules in the engine's spec. An exporter's own refusals come first, since they name their field."""
-        node, name = subject.node, self.exporter.name
-        if declared := document.language.catalogue.find("engine", name):
+    def _under_its_rules(self, document: Document, node: Node) -> Node | None:
+        """The deployment with the rules in the spec of the exporter's engine. None where no spec has them."""
+        if declared := document.language.catalogue.find("engine", self.exporter.name):
             engine = document.resolver.node(document.resolver.root(declared))
-            node = node.replaced(dict(_start_up_rules(node, engine)))
-        elif _plain(node.at("engine")) != name:
+            return node.replaced(dict(_start_up_rules(node, engine)))
+        return node if _plain(node.at("engine")) == self.exporter.name else None
+
+    def _require_a_start(self, document: Document, subject: Subject) -> None:
+        """An exporter's own refusals come first, since they name their field."""
+        if (node := self._under_its_rules(document, subject.node)) is None:
             return
         for reason in (reason for reason, applies in refusals(node).items() if applies is True):
             raise ExportError(*reason.split(": ", 1))
         if why := evaluate_all([Points(node)])[0].why(0):
-            raise ExportError(why, f"plan with `engine = {name}`")
+            raise ExportError(why, f"plan with `engine = {self.exporter.name}`")
 
     def _setup(self, document: Document, declared: Span, subject: Subject) -> Setup:
-        node = subject.node
+        node, ruled = subject.node, self._under_its_rules(document, subject.node)
+        found = [each for each in departures(ruled) if each.applies is True] if ruled else []
 
         def metrics_with(changes: Mapping[str, float | str]) -> Mapping[str, Any]:
             return evaluate_all([Points(_changed(node, changes))])[0].metrics(document.schema.metrics.values())
@@ -120,6 +124,7 @@ class Export:
             ledgers=ledgers(Points(node)),
             fewest_replicas=subject.fewest_replicas,
             further_runs=further_runs,
+            departures={each.field: each.reason for each in reversed(found)},
         )
 
     @contextlib.contextmanager

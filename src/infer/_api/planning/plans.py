@@ -12,10 +12,11 @@ from infer._api.planning.request import Price, Request
 from infer._api.planning.verification import Verification
 from infer._api.planning.writing import SEARCHES, Traits, called, chosen, deployments, searches
 from infer._api.spec import Spec, checked
+from infer.compiler.intervals.setups import pools_of
 from infer.compiler.questions.context import Progress, silent
 from infer.compiler.questions.results import Results
 from infer.compiler.search.goals import tied
-from infer.compiler.search.refusals import needs_fp8_cache
+from infer.compiler.search.refusals import needs_fp8_cache, stand_in
 from infer.dsl.diagnostics import error
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.text.formatter import formatted
@@ -84,9 +85,8 @@ def planned(request: Request, path: Path | None = None, progress: Progress = sil
     bases = {chip: called("one_pool", chip, request) for chip in request.chips}
     context = loaded(text := deployments(request, path))._context()
     nodes = [context.document.node(context.point(base)) for base in bases.values()]
-    if narrowed := request.kv_cache is None and any(map(needs_fp8_cache, nodes)):
-        request = attrs.evolve(request, kv_cache="fp8")
-    if (drafter := _drafter(request, nodes[0])) or narrowed:
+    asked, request = request, _in_engines_formats(request, nodes)
+    if (drafter := _drafter(request, nodes[0])) or request is not asked:
         context = loaded(text := deployments(request, path, drafter))._context()
     bare = context.evaluated(list(bases.values()))
     traits = {chip: Traits.of(bare[base]) for chip, base in bases.items()}
@@ -101,6 +101,14 @@ def planned(request: Request, path: Path | None = None, progress: Progress = sil
         text += chosen(request, best, results.searches[best].points[0].settings)
     verification = Verification.of(spec, best, request) if verify and best else None
     return Plan(formatted(Source("<plan>", text)), results, best, verification)
+
+
+def _in_engines_formats(request: Request, deployments: Sequence[Node]) -> Request:
+    """With the formats that the servers will have, where an engine lacks the ones that were asked for or assumed."""
+    if request.kv_cache is None and any(map(needs_fp8_cache, deployments)):
+        request = attrs.evolve(request, kv_cache="fp8")
+    weights, *others = {stand_in(request.weights, engine) for node in deployments for _, _, engine in pools_of(node)}
+    return attrs.evolve(request, weights=weights) if weights and not others else request
 
 
 def _drafter(request: Request, deployment: Node) -> str | None:

@@ -1,0 +1,105 @@
+"""Where SGLang runs DP attention with the MoE all-to-all that is priced, and what it does elsewhere."""
+
+import functools
+from collections.abc import Iterator
+
+from infer.compiler.intervals.setups import has_field
+from infer.compiler.search.refusals.conditions import (
+    Departure,
+    all_of,
+    is_of_family,
+    leaves_a_rest,
+    listed_name,
+    none_of,
+    numbers_at,
+    prefills,
+    term_at,
+    text_at,
+)
+from infer.dsl.resolution.nodes import Node
+from infer.dsl.terms import Term, apply
+
+_PEAKS = {"bf16": "fp8", "fp8": "fp8", "nvfp4": "nvfp4", "mxfp4": "mxfp4"}
+"""By the experts' format, the peak that marks a chip with a GEMM for it behind DeepEP (layers/moe/ep_moe/layer.py)."""
+_GATHERS = "gathers every token on every attention rank"
+
+
+def of_attention_ranks(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[Departure]:
+    if (has_ranks := _has_ranks(deployment, at, engine)) is False:
+        return
+    # Without expert parallelism, the figures too have every token on every chip.
+    has_parts = all_of(has_ranks, apply(">", term_at(deployment, f"{at}shard.expert"), 1.0))
+    for applies, reason, field in _without_all_to_all(deployment, at, chip, engine):
+        yield Departure(all_of(has_parts, applies), reason, field)
+    # Its `moe_dense_tp_size` is 1 or all ranks, and shared experts are whole on each chip (models/deepseek_v2.py).
+    yield Departure(
+        all_of(has_ranks, _has_dense_ffn(deployment), apply(">", term_at(deployment, f"{at}shard.tensor"), 1.0)),
+        "the engine does not split dense layers and shared experts among an attention rank's chips, as the figures "
+        f"do: set `{at}shard.tensor` or `{at}shard.attention_data` to 1",
+        f"{at}shard.tensor",
+    )
+
+
+def has_all_to_all(deployment: Node, at: str, chip: Node, engine: Node) -> Term:
+    """Whether it is DeepEP's, or one that stands in for that."""
+    if (has_ranks := _has_ranks(deployment, at, engine)) is False:
+        return False
+    return all_of(has_ranks, none_of(*(each.applies for each in _without_all_to_all(deployment, at, chip, engine))))
+
+
+def gathers_tokens(deployment: Node, at: str, chip: Node, engine: Node) -> Term:
+    return all_of(_has_ranks(deployment, at, engine), none_of(has_all_to_all(deployment, at, chip, engine)))
+
+
+def _has_ranks(deployment: Node, at: str, engine: Node) -> Term:
+    if not (text_at(engine, "deep_ep_ranks") and has_field(deployment, "ffn.experts")):
+        return False
+    return apply(">", term_at(deployment, f"{at}shard.attention_data"), 1.0)
+
+
+def _without_all_to_all(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[Departure]:
+    tensor, data, expert = (term_at(deployment, f"{at}shard.{way}") for way in ("tensor", "attention_data", "expert"))
+    ranks, field = apply("*", tensor, data), f"{at}shard.attention_data"
+
+    def lacks(applies: Term, where: str, way_out: str) -> Departure:
+        problem = f"the engine has no all-to-all {where}, and {_GATHERS} instead"
+        return Departure(applies, f"{problem}: {way_out}, or set `{at}shard.expert` to 1 to price that", field)
+
+    if is_of_family(deployment, engine, "lacks_all_to_all_for"):
+        yield lacks(True, "for this model", f"use `{at}shard.replicas` in place of `{field}`")
+        return
+    # With DeepEP or MoRI, SGLang raises `ep_size` to `tp_size` (`_a2a_ep_size` in arg_groups/overrides.py).
+    yield Departure(
+        apply("<", expert, ranks),
+        f"the engine {_GATHERS}, where the figures are for an all-to-all: set `expert = tensor * attention_data` in "
+        f"`{at}shard`, or `expert = 1` to price that",
+        f"{at}shard.expert",
+    )
+    if chip.at("runs_rocm") or (software := text_at(chip, "software")) not in ("cuda", ""):
+        return
+    links, format = chip.children("link"), listed_name(deployment.at("quantization.experts"))
+    is_on_pcie = any(link.at("topology") == "pcie" for link in links)
+    has_no_gemm = format is not None and (
+        format not in _PEAKS or all_of(software == "cuda", apply("<=", term_at(chip, f"compute.{_PEAKS[format]}"), 0.0))
+    )
+    yield lacks(is_on_pcie or has_no_gemm, f"for experts in this format on `{chip.label}`", f"set `{field}` to 1")
+    if not prefills(deployment, at):
+        host = term_at(chip, "node_size")
+        is_ragged = all_of(apply(">", ranks, host), leaves_a_rest(ranks, host))
+        yield lacks(is_ragged, "among parts of several hosts", f"make `{field}` fill whole hosts")
+    elif format == "nvfp4":  # DeepEP then takes no chunk of a prefill, and FlashInfer's all-to-all stays within NVLink.
+        for span in filter(None, (term_at(link, "span") for link in links)):
+            yield lacks(apply(">", ranks, span), "beyond NVLink for prefills with experts in nvfp4", f"lower `{field}`")
+    else:
+        sizes = numbers_at(engine, "deep_ep_ranks")
+        yield lacks(
+            none_of(*map(functools.partial(apply, "==", ranks), sizes)),
+            f"for prefills on other than {', '.join(f'{size:.0f}' for size in sizes)} chips",
+            f"change `{field}`",
+        )
+
+
+def _has_dense_ffn(deployment: Node) -> bool:
+    """Whether every token passes some feed-forward matrices: those of a dense layer, or of shared experts."""
+    blocks = (ffn for group in deployment.children("model.layers") if isinstance(ffn := group.at("ffn"), Node))
+    return any(ffn.at("experts") is None or ffn.at("shared_width") for ffn in blocks)
