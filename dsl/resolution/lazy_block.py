@@ -31,6 +31,7 @@ from infer.dsl.text import syntax
 from infer.dsl.text.source import Span
 
 Content: TypeAlias = "Term | Members | Series | LazyBlock | None"
+_LITERALS = syntax.Quantity, syntax.String, syntax.Literal
 
 
 class Environment(Protocol):
@@ -82,6 +83,15 @@ class LazyBlock:
         if isinstance(found, SpecError):
             raise SpecError(*found.diagnostics)
         return found
+
+    def is_literal(self, name: str) -> bool:
+        """Whether a field has the same content wherever the block appears."""
+        field, member = self.fields[name], self.merged.members.get(name)
+        if not isinstance(field, NumberField | FlagField | TextField):
+            return False
+        if member is None and (default := self._default_of(name, field)) is not None:
+            member = built_in(default)
+        return member is None or (isinstance(member, Change) and isinstance(member.member, _LITERALS))
 
     def value(self, name: str) -> Value:
         """A field as expressions see it. A block reads as its name."""

@@ -32,6 +32,8 @@ class Resolver:
         self.merger, self.schema = merger, merger.schema
         self._loads: dict[object, MergedBlock | LoadError] = parent._loads if parent else {}
         self.closed: Closed = parent.closed if parent else dict(closed or {})
+        self._latest: dict[MergedBlock, Node] = parent._latest if parent else {}
+        """Of each inner block that reads an enclosing field, as a catalogue's engine reads its deployment's chip."""
         self._roots: dict[Declaration, LazyBlock] = {}
         self._lets: dict[Declaration, Value | SpecError] = {}
         self._reading: dict[object, str] = {}
@@ -183,7 +185,12 @@ class Resolver:
             return self.closed[lazy.given]
         kind, problems = lazy.merged.kind, Problems()
         fields: dict[str, Content] = {}
+        is_inner = not lazy.is_partial and lazy.parent is not None
+        latest = self._latest.get(lazy.given) if is_inner and lazy.merged is lazy.given else None
         for name in self.schema.fields(kind) if kind else lazy.fields:
+            if latest and lazy.is_literal(name):
+                fields[name] = latest.fields[name]
+                continue
             try:
                 content = lazy.content(name)
                 fields[name] = self.node(content) if isinstance(content, LazyBlock) else content
@@ -191,16 +198,18 @@ class Resolver:
                 problems.add(failure)
         problems.raise_any()
         inner = [condition for node in fields.values() if isinstance(node, Node) for condition in node.conditions]
-        spans = {name: span for name in lazy.merged.members if name in fields and (span := lazy.span_of(name))}
         conditions = (*lazy.conditions, *self._rules(lazy), *inner)
+        if latest and latest.fields == fields and latest.conditions == conditions:
+            return latest  # What is derived from a node is cached by its identity.
+        spans = {name: span for name in lazy.merged.members if name in fields and (span := lazy.span_of(name))}
         merged = lazy.merged
         node = Node(kind, merged.label, merged.span, fields, spans, conditions, merged.unset, merged.lineage)
         if kind and issubclass(kind, Measured) and not lazy.is_partial and not lazy.is_broken:
             for fault in kind.faults(node):
                 problems.add(fault)
             problems.raise_any()
-        if not lazy.is_open and not lazy.is_partial and lazy.parent is not None:
-            self.closed[lazy.given] = node
+        if is_inner:
+            (self._latest if lazy.is_open else self.closed)[lazy.given] = node
         return node
 
     def _rules(self, lazy: LazyBlock) -> Iterator[Condition]:

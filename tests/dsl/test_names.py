@@ -3,6 +3,7 @@
 import pytest
 
 import infer
+from infer.dsl.resolution.points import Point
 from support import DENSE, errors
 
 
@@ -121,3 +122,13 @@ def test_wrong_imports(checked, project, files, told):
 @pytest.mark.parametrize("use", ["let x = base.cost", "deployment a : base { serve.batch = running }"])
 def test_only_questions_read_metrics(use):
     assert "cannot be read here" in errors(DENSE + use)
+
+
+def test_deployments_share_a_block_that_reads_them_only_where_it_comes_out_the_same(checked):
+    spec = checked(
+        "deployment a : base { chip = l40s, engine = vllm }\ndeployment b : a { workload.input = 5 }\n"
+        "deployment c : a { chip = b200 }\ndeployment d : a { }"
+    )
+    assert [spec[f"{name}.engine.chunk"] for name in "abcd"] == [2048, 2048, 16384, 2048]
+    a, b = (spec.document.node(Point(spec.document.scope.names[name])) for name in "ab")
+    assert a.at("engine") is b.at("engine")

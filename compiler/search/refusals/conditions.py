@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from infer.compiler.ir.added_fields import declarer, is_outside
@@ -12,6 +13,7 @@ from infer.dsl.schema import fields_of
 from infer.dsl.terms import Apply, Input, Term, apply
 
 _RULES = fields_of(StartUpRules).keys() | fields_of(MemoryRules).keys()
+_declarer: Callable[[type, str], type] = functools.lru_cache(maxsize=1024)(declarer)
 
 Rule = tuple[Term, str]
 
@@ -59,7 +61,7 @@ def _plain(name: str) -> str:
 
 def _is_built_in(block: Node, field: str) -> bool:
     """False where an outside kind has a field of that name for its own ends."""
-    return block.kind is not None and not is_outside(declarer(block.kind, field))
+    return block.kind is not None and not is_outside(_declarer(block.kind, field))
 
 
 def all_of(*conditions: Term) -> Term:
