@@ -5,7 +5,7 @@ from infer.dsl.fields import flag, quantity, text
 from infer.dsl.schema import Block, kind
 
 _CHIPS = "the catalogue's chips, their families or their `software`, between commas."
-_FAMILIES = "their `family` or a part of it, between commas."
+_FAMILIES = "parts of their `family`, or kinds of their layers, between commas."
 
 
 @kind()
@@ -37,6 +37,11 @@ class StartUpRules(Block):
     lacks_sparse_mla_on: str | None = text(f"Where it has no kernels for sparse MLA or compressed attention: {_CHIPS}")
     lacks_attention_data_for: str | None = text(f"The MoE models that it has no DP attention for: {_FAMILIES}")
     lacks_all_to_all_for: str | None = text(f"Those for which its attention ranks have no all-to-all: {_FAMILIES}")
+    lacks_overlap_for: str | None = text(f"The models that it has no two-batch overlap for: {_FAMILIES}")
+    lacks_determinism_for: str | None = text(f"The models that it has no batch-invariant kernels for: {_FAMILIES}")
+    lacks_lora_for: str | None = text(f"The models that it has no LoRA for: {_FAMILIES}")
+    lacks_drafters_for: str | None = text(f"The models for which only their own MTP layers draft: {_FAMILIES}")
+    lacks_context_in_pools_for: str | None = text(f"Those with no `shard.context` in separate pools: {_FAMILIES}")
     deep_ep_ranks: str | None = text(
         "The numbers of chips that its all-to-all takes prefills on, between commas. Empty if it needs no DeepEP."
     )
@@ -54,7 +59,8 @@ class StartUpRules(Block):
     )
     needs_matching_stages: Number = flag("A decode pool has one pipeline stage, or as many as its prefill pool.")
     needs_nested_ranks: Number = flag(
-        "One pool's `shard.tensor` divides the other's. A prefill pool that repeats GQA's KV heads is not the wider."
+        "One pool's `shard.tensor` divides the other's. A prefill pool that repeats GQA's KV heads is not the wider. "
+        "A pool's `shard.context` is 1 or its `shard.tensor`."
     )
     lacks_overlap: Number = flag("The engine has no two-batch overlap.")
     lacks_determinism: Number = flag("The engine has no batch-invariant kernels.")

@@ -7,7 +7,7 @@ from infer.compiler.fleets.notes import fleet_notes
 from infer.compiler.intervals.setups import has_field
 from infer.compiler.questions.error_estimates import accuracy_notes
 from infer.compiler.runtime.evaluated import chips_of
-from infer.compiler.search.refusals import FP8_ONLY, departures, needs_fp8_cache, refusals
+from infer.compiler.search.refusals import departures, refusals
 from infer.dsl.document import Document
 from infer.dsl.resolution.dependencies import Dependencies
 from infer.dsl.resolution.inner_searches import reaches_of
@@ -123,7 +123,7 @@ def _refusals(deployment: Node) -> Iterator[str]:
             yield f"`{path}` has no effect, since the model has no MoE experts: remove it."
     certain = [reason for reason, applies in refusals(deployment).items() if applies is True]
     certain += [reason for applies, reason, _ in departures(deployment) if applies is True]
-    for reason in [FP8_ONLY] * needs_fp8_cache(deployment) + certain:
+    for reason in certain:
         yield f"{reason[0].upper()}{reason[1:]}."
     target, drafter = (deployment.at(f"{path}.vocabulary") for path in ("model", "speculative.model"))
     if isinstance(target, float) and isinstance(drafter, float) and target != drafter:

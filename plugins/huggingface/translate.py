@@ -86,8 +86,8 @@ def _members(files: Files) -> str:
         lines.append(f'caveat = "{" ".join(caveats)}"')
     refuse_unknown_keys(name, family, config)
     source = re.sub(r'["\\]', "'", printable(files.source, most=200))
-    # Kimi K3's decoder has the type of Kimi Linear, and engines have other code for it.
-    model_type = "kimi_k3" if files.config.get("model_type") == "kimi_k3" else name
+    # These have the decoders of Kimi K2 and Kimi Linear, and engines have other code for them.
+    model_type = outer if (outer := files.config.get("model_type")) in ("kimi_k25", "kimi_k3") else name
     return "\n".join([f'source = "{source}"', f'family = "{model_type}"', *lines]) + "\n"
 
 

@@ -121,6 +121,7 @@ def test_an_engine_runs_only_on_chips_that_it_has_kernels_for(engine, runs, lack
         ("model = gpt_oss_20b, quantization.kv_cache = fp8", "no KV cache in fp8", "l4 tpu_v5e", "a10"),
         ("quantization.kv_cache = fp8", "no KV cache in fp8", "a10", ""),
         ("model = deepseek_v3, quantization.kv_cache = nvfp4", "latent attention", "", "b200"),
+        ("engine = sglang, model = glm_5, quantization.kv_cache = nvfp4", "latent attention", "", "b200"),
         ("quantization.weights = q4_k", "no weights in q4_k", "", "h100_sxm"),
         ("engine = sglang, quantization.weights = q4_k", "no weights in", "h100_sxm", ""),
         ("engine = llama_cpp, model = deepseek_v3", "no weights in fp8", "", "h100_sxm"),
@@ -162,6 +163,31 @@ def test_vllm_moves_kv_cache_only_between_tensor_ranks_that_nest(model, refused)
         return any("The engine moves" in note for note in notes_of(f"model = {model}, {pools}"))
 
     assert [ranks for ranks in [(8, 4), (8, 8), (4, 1), (3, 2)] if is_refused(*ranks)] == refused
+
+
+@pytest.mark.parametrize(
+    ("members", "runs", "lacks"),
+    [
+        ("engine = vllm, deterministic { }", "deepseek_v3", "glm_5 deepseek_v4_flash qwen3_next_80b_a3b"),
+        ("engine = sglang, deterministic { }", "qwen3_next_80b_a3b", "glm_5 deepseek_v4_flash"),
+        ("engine = vllm, lora { adapters = 2 }", "kimi_k2", "kimi_k2_5 minimax_m3"),
+        ("engine = sglang, engine.overlap = 1", "kimi_k2 qwen3_30b_a3b", "glm_4_5 qwen3_next_80b_a3b"),
+        ("engine = sglang, speculative : ngram { lookahead = 2 }", "glm_5", "deepseek_v4_flash"),
+        ("engine = vllm, shard.context = 8, serve : disaggregated { }", "glm_5", "qwen3_30b_a3b"),
+        ("engine = sglang, shard.context = 8, serve : disaggregated { }", "deepseek_v3", "glm_5"),
+    ],
+)
+def test_a_technique_starts_only_for_the_models_that_the_engine_has_it_for(members, runs, lacks):
+    def is_refused(model):
+        return any("For this model the engine has no" in note for note in notes_of(f"model = {model}, {members}"))
+
+    assert [model for model in f"{runs} {lacks}".split() if is_refused(model)] == lacks.split()
+
+
+@pytest.mark.parametrize(("context", "is_refused"), [(2, True), (8, False)])
+def test_vllm_moves_a_kv_cache_that_is_split_among_all_tensor_ranks_or_none(context, is_refused):
+    notes = notes_of(f"model = deepseek_v3, shard.context = {context}, serve : disaggregated {{ }}")
+    assert any("all tensor ranks or none" in note for note in notes) == is_refused
 
 
 def test_vllm_overlaps_half_batches_only_in_a_plain_replica():

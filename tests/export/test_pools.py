@@ -156,13 +156,26 @@ def test_sglangs_chunk_is_whole_pages(export):
 
 def test_a_sixteen_bit_kv_cache_is_spelled_out_where_auto_may_mean_fp8(launch, export, refusal):
     sparse = "model = deepseek_v3_2, chip = b200"
-    assert [launch(engine, sparse).flags["--kv-cache-dtype"] for engine in ("vllm", "sglang")] == ["bfloat16"] * 2
+    assert [launch(engine, sparse).flags["--kv-cache-dtype"] for engine in ("vllm", "sglang")] == ["bfloat16", "bf16"]
     assert launch("vllm", model="org/any").flags["--kv-cache-dtype"] == "bfloat16"
     assert "warning: its KV cache is in fp8" in export("trtllm", sparse)
     compressed = "model = deepseek_v4_flash, chip = b200"
-    assert launch("vllm", compressed).flags["--kv-cache-dtype"] == "fp8"
-    assert "warning: its kernels for DeepSeek V4" in export("vllm", compressed)
-    assert "need a KV cache in fp8" in refusal("vllm", f"{compressed}, quantization.kv_cache = bf16")
+    for engine, word in (("vllm", "fp8"), ("sglang", "fp8_e4m3")):
+        script = export(engine, compressed)
+        assert f"--kv-cache-dtype {word} " in script and "warning: the engine keeps this model's KV cache" in script
+        assert "KV cache only in fp8" in refusal(engine, f"{compressed}, quantization.kv_cache = bf16")
+
+
+@pytest.mark.parametrize(("model", "word"), [("deepseek_v3", "NEXTN"), ("deepseek_v4_flash", "EAGLE")])
+def test_sglang_gets_the_name_for_mtp_that_a_models_checks_know(export, model, word):
+    members = f"model = {model}, chip = b200, speculative : mtp {{ lookahead = 2, accepted_length = 2 }}"
+    assert f"--speculative-algorithm {word} " in export("sglang", members)
+
+
+@pytest.mark.parametrize(("chip", "backend"), [("b200", "triton"), ("h200_sxm", None)])
+def test_sglang_gets_a_batch_invariant_backend_where_its_default_is_none(launch, chip, backend):
+    flags = launch("sglang", f"model = gpt_oss_20b, chip = {chip}, deterministic {{ }}").flags
+    assert flags.get("--attention-backend") == backend
 
 
 def test_remote_code_is_the_users_to_allow(export, start):

@@ -11,7 +11,6 @@ from infer.compiler.intervals.setups import pools_of
 from infer.compiler.search.refusals.attention_ranks import of_attention_ranks
 from infer.compiler.search.refusals.conditions import Departure, Rule
 from infer.compiler.search.refusals.kernels import (
-    FP8_ONLY,
     needs_fp8_cache,
     of_chip,
     of_formats,
@@ -24,7 +23,7 @@ from infer.compiler.search.refusals.memory import of_chunk, of_free_fraction, of
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.terms import Apply, Input, Term, apply
 
-__all__ = ["FP8_ONLY", "departures", "needs_fp8_cache", "never_picked", "refusals", "stand_in"]
+__all__ = ["departures", "needs_fp8_cache", "never_picked", "refusals", "stand_in"]
 
 
 def refusals(subject: Node) -> Mapping[str, Term]:
@@ -60,7 +59,7 @@ def _of_deployment(deployment: Node) -> Iterator[Rule]:
     for at, chip, engine in pools_of(deployment):
         yield from of_chip(deployment, at, chip, engine)
         yield from of_formats(deployment, chip, engine)
-        yield from of_techniques(deployment, engine)
+        yield from of_techniques(deployment, at, engine)
         yield from of_layout(deployment, at, chip, engine)
         yield from of_slices(deployment, at, chip, engine)
         yield of_free_fraction(deployment, at, engine)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from infer.compiler.intervals.setups import halves_of
 from infer.compiler.ir.added_fields import declarer, is_outside
 from infer.compiler.ir.engine_memory import MemoryRules
 from infer.compiler.ir.engine_start_up import StartUpRules
@@ -48,11 +49,13 @@ def text_at(block: Node, field: str) -> str:
 
 
 def is_of_family(deployment: Node, engine: Node, field: str) -> bool:
-    """Whether the engine's field lists the model's `family`, or a part of it. Without one, of any of its names."""
-    model = deployment.at("model")
+    """Whether the engine's field lists a kind of the model's layers, or a part of its `family`, else of its names."""
+    model, listed = deployment.at("model"), words_at(engine, field)
     assert isinstance(model, Node)
+    if any(half.kind and half.kind.kind in listed for half in halves_of(deployment)):
+        return True
     names = text_at(model, "family") or f"{model.label} {model.listed} {model.at('source')}"
-    return any(_plain(family) in _plain(names) for family in words_at(engine, field))
+    return any(_plain(family) in _plain(names) for family in listed)
 
 
 def _plain(name: str) -> str:

@@ -7,6 +7,7 @@ from infer.compiler.search.refusals.conditions import (
     Departure,
     Rule,
     all_of,
+    is_of_family,
     listed_name,
     numbers_at,
     term_at,
@@ -14,9 +15,9 @@ from infer.compiler.search.refusals.conditions import (
     words_at,
 )
 from infer.dsl.resolution.nodes import Node
-from infer.dsl.terms import apply
+from infer.dsl.terms import Term, apply
 
-FP8_ONLY = "the engine keeps this model's KV cache only in fp8: set `quantization.kv_cache = fp8`"
+_FP8_ONLY = "the engine keeps this model's KV cache only in fp8: set `quantization.kv_cache = fp8`"
 _GGUF = {"int8": "q8_0", "int4": "q4_0"}
 
 
@@ -51,7 +52,7 @@ def of_formats(deployment: Node, chip: Node, engine: Node) -> Iterator[Rule]:
     formats = deployment.at("quantization")
     assert isinstance(formats, Node)
     # An export mends a format that was left unset, and the server then holds more than planned.
-    yield "kv_cache" in formats.spans and needs_fp8_cache(deployment), FP8_ONLY
+    yield "kv_cache" in formats.spans and needs_fp8_cache(deployment), _FP8_ONLY
     cache, offered = listed_name(formats.at("kv_cache")), words_at(engine, "cache_formats")
     is_the_models_own = cache == listed_name(formats.at("weights")) == "fp32"
     if cache and offered and cache not in offered and not is_the_models_own:
@@ -115,6 +116,8 @@ def _of_weights(deployment: Node, formats: Node, chip: Node, engine: Node) -> It
 
 
 def of_stand_ins(deployment: Node, engine: Node) -> Iterator[Departure]:
+    """Formats that an export replaces with the engine's own."""
+    yield Departure(needs_fp8_cache(deployment), _FP8_ONLY, "quantization.kv_cache")
     for role in _roles(deployment):
         format = listed_name(deployment.at(field := f"quantization.{role}"))
         is_own = role == "weights" or format != listed_name(deployment.at("quantization.weights"))
@@ -127,18 +130,44 @@ def of_stand_ins(deployment: Node, engine: Node) -> Iterator[Departure]:
             )
 
 
-def of_techniques(deployment: Node, engine: Node) -> Iterator[Rule]:
+def of_techniques(deployment: Node, at: str, engine: Node) -> Iterator[Rule]:
+    drafter, has_pools = deployment.at("speculative"), deployment.at("serve.prefill") is not None
+    has_drafter = isinstance(drafter, Node) and drafter.kind is not None and drafter.kind.kind != "mtp"
+    is_deterministic = deployment.at("deterministic") is not None
+    for field, is_on, what, way_out in (
+        ("lacks_determinism_for", is_deterministic, "batch-invariant kernels", "remove `deterministic`"),
+        ("lacks_lora_for", _is_above(deployment, "lora.adapters"), "LoRA adapters", "remove `lora`"),
+        ("lacks_overlap_for", _is_above(engine, "overlap"), "two-batch overlap", f"set `{at}engine.overlap` to 0"),
+        (
+            "lacks_drafters_for",
+            has_drafter and _is_above(deployment, "speculative.lookahead"),
+            "drafter but MTP layers",
+            "use `speculative : mtp`",
+        ),
+        (
+            "lacks_context_in_pools_for",
+            has_pools and _is_above(deployment, f"{at}shard.context", 1.0),
+            "decode context parallelism in separate pools",
+            f"set `{at}shard.context` to 1",
+        ),
+    ):
+        if is_on is not False and is_of_family(deployment, engine, field):
+            yield is_on, f"for this model the engine has no {what}: {way_out}, or choose another `{at}engine`"
     yield (
-        all_of(term_at(engine, "lacks_determinism"), deployment.at("deterministic") is not None),
+        all_of(term_at(engine, "lacks_determinism"), is_deterministic),
         "the engine has no batch-invariant kernels: remove `deterministic`, or choose another `engine`",
     )
     if deployment.at("lora") is not None and (ranks := numbers_at(engine, "lora_ranks")):
         differs = (apply("!=", term_at(deployment, "lora.rank"), rank) for rank in ranks)
         yield (
-            all_of(apply(">", term_at(deployment, "lora.adapters"), 0.0), *differs),
+            all_of(_is_above(deployment, "lora.adapters"), *differs),
             f"the engine makes room for adapters only at ranks of {', '.join(f'{rank:.0f}' for rank in ranks)}: "
             "raise `lora.rank` to one of them",
         )
+
+
+def _is_above(block: Node, path: str, least: float = 0.0) -> Term:
+    return apply(">", term_at(block, path), least)
 
 
 def _roles(deployment: Node) -> tuple[str, ...]:

@@ -97,6 +97,13 @@ def of_handoff(deployment: Node) -> Iterator[Rule]:
         "the engine moves KV cache only where one pool's tensor ranks are a multiple of the other's: change "
         "`shard.tensor` or `serve.prefill.shard.tensor`",
     )
+    for shard, size in (("shard", ranks), ("serve.prefill.shard", prefill_ranks)):
+        context = term_at(deployment, f"{shard}.context")
+        yield (
+            all_of(is_nested, apply(">", context, 1.0), apply("<", context, size)),
+            f"the engine moves a KV cache that is split among all tensor ranks or none: set `{shard}.context` to 1, or "
+            f"to `{shard}.tensor`",
+        )
     for heads in filter(None, (term_at(half, "kv_heads") for half in halves_of(deployment) if not is_recurrent)):
         yield (
             all_of(is_nested, apply(">", prefill_ranks, heads), apply(">", prefill_ranks, ranks)),

@@ -58,6 +58,8 @@ class Job:
 
         It means fp8 for DeepSeek's sparse attention, and for a checkpoint that has a scheme for the KV cache.
         """
+        if "quantization.kv_cache" in self.setup.departures:
+            return "fp8"
         format = format_at(self.setup, "quantization.kv_cache")
         if format == "fp32" and format_at(self.setup, "quantization.weights") == "fp32":
             return None
@@ -136,6 +138,9 @@ class Launcher(Exporter):
             for path in (f"engine.{name}", f"serve.prefill.engine.{name}"):
                 if path in setup.origins and setup.values[path] != usual:
                     raise ExportError(f"it has no setting for `{path}`", "remove that field", path)
+        if (reason := setup.departures.get(path := "quantization.kv_cache")) and path in setup.origins:
+            problem, _, advice = reason.partition(": ")
+            raise ExportError(problem, advice, path)
         weights, warnings = self.checkpoint(setup), list[str]()
         own = pools(setup, self.fixed_behaviour.get("mixes_prefill", False))
         length, routing = self.context_length(setup, own), setup.kinds.get("router")

@@ -12,6 +12,7 @@ from infer.plugins.exporters.engines.pools import Pool, context_length
 
 _CACHE_TYPES = {"bf16": "bf16", "fp16": "f16", "fp32": "f32", "q8_0": "q8_0", "q4_0": "q4_0"}
 _GGUF = {"int8": "q8_0", "int4": "q4_0"}
+_ROLES = ("weights", "attention", "experts")
 _DRAFTS = {"draft": "draft-simple", "eagle": "draft-eagle3", "mtp": "draft-mtp"}
 
 FLAGS = (
@@ -99,5 +100,5 @@ class LlamaCpp(Launcher):
 
 def _tokens(pool: Pool) -> float:
     """What the KV cache holds beside a GGUF file, which is larger than weights that were planned in int8 or int4."""
-    ledger, is_larger = pool.ledger, any(field.startswith("quantization.") for field in pool.setup.departures)
+    ledger, is_larger = pool.ledger, any(f"quantization.{role}" in pool.setup.departures for role in _ROLES)
     return ledger.tokens * max(1 - is_larger * _GGUF_SCALES * ledger.weights / ledger.kv_cache, 0)

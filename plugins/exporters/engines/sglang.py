@@ -10,7 +10,7 @@ from infer.plugins.exporters.engines.checkpoints import TORCH_TYPES, expert_form
 from infer.plugins.exporters.engines.flags import Flag, Settings
 from infer.plugins.exporters.engines.launcher import ROUTER_POLICIES, Job, Launcher, above_one, share
 
-_ALGORITHMS = {"draft": "STANDALONE", "eagle": "EAGLE3", "mtp": "NEXTN", "ngram": "NGRAM"}
+_ALGORITHMS = {"draft": "STANDALONE", "eagle": "EAGLE3", "mtp": "NEXTN", "ngram": "NGRAM", "own_head": "EAGLE"}
 
 FLAGS = (
     Flag("model", "--model-path", ("--model",)),
@@ -40,7 +40,8 @@ FLAGS = (
     Flag("attention_backend", "--attention-backend"),
     Flag("dtype", "--dtype", words=TORCH_TYPES),
     Flag("quantize", "--quantization", words={"fp8": "fp8"}),
-    Flag("kv_cache", "--kv-cache-dtype", words={"bf16": "bfloat16", "fp8": "fp8_e4m3", "nvfp4": "nvfp4"}),
+    # Its MLA backend for Blackwell does not know `bfloat16` (arg_groups/overrides.py).
+    Flag("kv_cache", "--kv-cache-dtype", words={"bf16": "bf16", "fp8": "fp8_e4m3", "nvfp4": "nvfp4"}),
     Flag("state", "--mamba-ssm-dtype", words=TORCH_TYPES),
     Flag("prefix_caching", "--disable-radix-cache", switch=False),
     Flag("block", "--page-size"),
@@ -101,6 +102,7 @@ class SGLang(Launcher):
             "has_host_cache": bool(host_cache),
             "host_cache": host_cache,
             "role": pool.role,
+            "attention_backend": _attention_backend(job),
             "lora_modules": "all" if setup.values.get("lora.adapters") else None,
         }
         return layout | common | _fraction(job) | _state_pool(job, batch) | _window_pool(job) | _speculation(job)
@@ -209,12 +211,18 @@ def _window_pool(job: Job) -> Settings:
     held = min(max(windows) + _EVICTION_INTERVAL, ledger.length)
     in_prefill = (ledger.length - held) * min(pool.chunk / ledger.length, 1)
     ratio = 1 if pool["engine.reserves_windows"] else (held + in_prefill / ledger.sequences) / ledger.length
-    settings: Settings = {"window_ratio": min(math.ceil(1e4 * ratio) / 1e4, 1.0)}
+    return {"window_ratio": min(math.ceil(1e4 * ratio) / 1e4, 1.0)}
+
+
+def _attention_backend(job: Job) -> str | None:
+    is_amd, has_fp4 = job.pool.vendor == "amd", job.pool["chip.compute.fp4"]
+    # On Blackwell most MoE models default to TensorRT-LLM's kernels, which it then refuses as not batch-invariant.
+    if "deterministic" in job.setup.kinds and has_layers(job.setup, "moe") and has_fp4 and not is_amd:
+        return "triton"
     # Gemma 3 gets no pool for its windows on fa3 and aiter, the default backends of Hopper and ROCm.
     if job.is_of(r"gemma.?3"):
-        has_fa3 = not pool["chip.compute.fp4"]
-        settings["attention_backend"] = "triton" if pool.vendor == "amd" else "flashinfer" if has_fa3 else None
-    return settings
+        return "triton" if is_amd else None if has_fp4 else "flashinfer"
+    return None
 
 
 def _speculation(job: Job) -> Settings:
@@ -223,7 +231,10 @@ def _speculation(job: Job) -> Settings:
         return {}
     if job.pool.pipeline > 1:
         raise job.pool.refusal("it does not speculate across pipeline stages", "set `pipeline` to 1", "shard.pipeline")
+    # NEXTN is another name for EAGLE, which DeepSeek-V4's checks do not know (arg_groups/deepseek_v4_hook.py).
+    is_unnamed = job.speculation == "mtp" and has_layers(job.setup, "compressed")
     return {
+        "speculative": "own_head" if is_unnamed else job.speculation,
         "ngram_branches" if job.speculation == "ngram" else "draft_branches": 1,
         "verified_tokens": job.lookahead + 1,
     }

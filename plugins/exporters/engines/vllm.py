@@ -70,12 +70,6 @@ class Vllm(Launcher):
             raise ExportError(problem, "raise `serve.chunk` or lower `serve.batch`", "serve.batch")
         if batch > pool.chunk and "serve.batch" in setup.values:
             job.warnings.append(f"it runs at most {pool.chunk} sequences, not {batch}: one for each token of its chunk")
-        if kv_cache != "fp8" and has_layers(setup, "compressed"):
-            problem = "its kernels for DeepSeek V4's compressed attention need a KV cache in fp8"
-            if "quantization.kv_cache" in setup.origins:
-                raise ExportError(problem, "set `quantization.kv_cache = fp8`", "quantization.kv_cache")
-            job.warnings.append(f"{problem}, so it gets that, and holds more than planned")
-            kv_cache = "fp8"
         host_cache = scope.host_cache_bytes(setup)
         if host_cache and pool.role:
             problem = "its offloading of prefixes takes the place of the connector between the pools"
