@@ -32,6 +32,7 @@ class StartUpRules(Block):
     )
     weight_formats: str | None = text("The catalogue's formats that it loads weights in, likewise. Empty for any.")
     lacks_mxfp4_on: str | None = text(f"Where it has no kernels for weights in mxfp4: {_CHIPS}")
+    lacks_fp8_experts_on: str | None = text(f"Where it has no kernels for MoE experts in fp8: {_CHIPS}")
     lacks_nvfp4_experts_on: str | None = text(f"Where it has no kernels for MoE experts in nvfp4: {_CHIPS}")
     lacks_int8_on: str | None = text(f"Where it has no kernels for weights and activations in int8: {_CHIPS}")
     lacks_sparse_mla_on: str | None = text(f"Where it has no kernels for sparse MLA or compressed attention: {_CHIPS}")
@@ -57,7 +58,10 @@ class StartUpRules(Block):
     needs_one_stage_to_receive: Number = flag(
         "Of separate pools only the prefill pool can be a pipeline, and only for a model without recurrent layers."
     )
-    needs_matching_stages: Number = flag("A decode pool has one pipeline stage, or as many as its prefill pool.")
+    needs_matching_stages: Number = flag(
+        "A decode pool has one pipeline stage, or as many as its prefill pool. "
+        "A pipeline sends sliding windows only to the same number of tensor ranks."
+    )
     needs_nested_ranks: Number = flag(
         "One pool's `shard.tensor` divides the other's. A prefill pool that repeats GQA's KV heads is not the wider. "
         "A pool's `shard.context` is 1 or its `shard.tensor`."

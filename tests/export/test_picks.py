@@ -109,6 +109,7 @@ def test_an_engine_runs_only_on_chips_that_it_has_kernels_for(engine, runs, lack
         ("engine = sglang, model = gpt_oss_20b", "weights in mxfp4", "h100_sxm mi355x", "a10 l40s mi300x mi325x"),
         ("engine = vllm, model = gpt_oss_20b", "weights in mxfp4", "a10 mi300x", ""),
         ("engine = sglang, model = deepseek_v3, quantization.experts = nvfp4", "experts in nvfp4", "b200", "mi355x"),
+        ("engine = sglang, model = deepseek_v3", "experts in fp8", "l40s mi300x", "a100_sxm_80gb"),
         ("engine = llama_cpp, quantization.weights = int4", "no weights in", "h100_sxm", ""),
         ("engine = trtllm, model = kimi_k3", "weights in mxfp4", "h200_sxm", "l40s"),
         ("engine = trtllm, quantization.weights = int8", "in int8", "", "a100_sxm_80gb h100_sxm"),
@@ -149,6 +150,14 @@ def test_separate_pools_are_pipelines_only_where_the_engine_moves_kv_cache_betwe
         return not any("The engine moves" in note for note in notes_of(f"{members}, {pools}"))
 
     assert [stages for stages in [(1, 1), (1, 2), (2, 1), (2, 2)] if moves(*stages)] == starts
+
+
+@pytest.mark.parametrize(
+    ("model", "tensor", "moves"), [("gpt_oss_20b", 2, False), ("gpt_oss_20b", 8, True), ("mistral_7b", 2, True)]
+)
+def test_sglang_moves_a_pipelines_pool_of_windows_only_to_as_many_tensor_ranks(model, tensor, moves):
+    pools = f"serve : disaggregated {{ prefill {{ shard {{ pipeline = 2, tensor = {tensor} }} }} }}"
+    assert any("sliding windows" in note for note in notes_of(f"engine = sglang, model = {model}, {pools}")) != moves
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,10 @@ def test_sglangs_attention_ranks_run_the_layout_that_was_priced(export, start, r
     assert "only for MoE models" in refusal("sglang", "shard { tensor = 4, attention_data = 2 }")
 
 
+def test_sglang_overlaps_no_layers_that_share_an_indexer(refusal):
+    assert "share an indexer" in refusal("sglang", f"{RANKS.replace('deepseek_v3', 'glm_5_2')}, engine.overlap = 1")
+
+
 def test_moris_buffer_holds_a_ranks_chunk(export):
     ranks = "engine = sglang, model = deepseek_v3, chip = mi300x, shard { tensor = 4, attention_data = 2, expert = 8 }"
     assert "export SGLANG_MORI_NUM_MAX_DISPATCH_TOKENS_PER_RANK=8192\n" in export("sglang", ranks)
@@ -221,6 +225,8 @@ def test_vllms_pools_lay_recurrent_state_out_as_nixl_needs_it(export):
         ("quantization.weights = int4", None, None),
         ("chip = a100_sxm_80gb", None, None),
         ("chip = h100_pcie", None, None),
+        ("chip = h100_nvl", None, None),
+        ("chip = dgx_spark", None, None),
     ],
 )
 def test_sglang_gets_an_all_to_all_only_with_kernels_for_its_experts(export, start, members, all_to_all, kernels):
@@ -299,6 +305,7 @@ def test_llama_cpp_gives_each_slot_room_for_a_request(export, refusal):
     assert "--parallel 4 " in script
     assert f"--ctx-size {4 * 1792} " in script  # 1500 tokens and a tenth, in steps of 256.
     assert "GGUF" in refusal("llama_cpp", members)
+    assert "its experts in mxfp4" in export("llama_cpp", members.replace("llama_3_1_8b", "gpt_oss_20b"), model="m.gguf")
 
 
 @pytest.mark.parametrize(("stated", "chunk"), [("", 2048), (", serve.chunk = 512", 512)])

@@ -78,18 +78,23 @@ def _without_all_to_all(deployment: Node, at: str, chip: Node, engine: Node) -> 
     if chip.at("runs_rocm") or (software := text_at(chip, "software")) not in ("cuda", ""):
         return
     links, format = chip.children("link"), listed_name(deployment.at("quantization.experts"))
-    is_on_pcie = any(link.at("topology") == "pcie" for link in links)
+    span = term_at(chip, "link.nvlink.span")
+    if any(link.at("topology") == "pcie" for link in links) or (software and not span):
+        yield lacks(True, f"without NVLink, as on `{chip.label}`", f"set `{field}` to 1")
+        return
+    if span:  # DeepEP crosses the network only between groups of eight chips that have NVLink.
+        yield lacks(all_of(apply("<", span, 8.0), apply(">", ranks, span)), "beyond NVLink here", f"lower `{field}`")
     has_no_gemm = format is not None and (
         format not in _PEAKS or all_of(software == "cuda", apply("<=", term_at(chip, f"compute.{_PEAKS[format]}"), 0.0))
     )
-    yield lacks(is_on_pcie or has_no_gemm, f"for experts in this format on `{chip.label}`", f"set `{field}` to 1")
+    yield lacks(has_no_gemm, f"for experts in this format on `{chip.label}`", f"set `{field}` to 1")
     if not prefills(deployment, at):
         host = term_at(chip, "node_size")
         is_ragged = all_of(apply(">", ranks, host), leaves_a_rest(ranks, host))
         yield lacks(is_ragged, "among parts of several hosts", f"make `{field}` fill whole hosts")
     elif format == "nvfp4":  # DeepEP then takes no chunk of a prefill, and FlashInfer's all-to-all stays within NVLink.
-        for span in filter(None, (term_at(link, "span") for link in links)):
-            yield lacks(apply(">", ranks, span), "beyond NVLink for prefills with experts in nvfp4", f"lower `{field}`")
+        is_beyond = span and apply(">", ranks, span)
+        yield lacks(is_beyond, "beyond NVLink for prefills with experts in nvfp4", f"lower `{field}`")
     else:
         sizes = numbers_at(engine, "deep_ep_ranks")
         yield lacks(

@@ -103,12 +103,11 @@ def _of_weights(deployment: Node, formats: Node, chip: Node, engine: Node) -> It
         "mxfp4" in names and _is_among(chip, engine, "lacks_mxfp4_on"),
         f"the engine has no kernels for weights in mxfp4 on `{chip.label}`: {way_out}",
     )
-    yield (
-        has_field(deployment, "ffn.experts")
-        and listed_name(formats.at("experts")) == "nvfp4"
-        and _is_among(chip, engine, "lacks_nvfp4_experts_on"),
-        f"the engine has no kernels for experts in nvfp4 on `{chip.label}`: {way_out}",
-    )
+    if has_field(deployment, "ffn.experts") and (experts := listed_name(formats.at("experts"))) in ("fp8", "nvfp4"):
+        yield (
+            _is_among(chip, engine, f"lacks_{experts}_experts_on"),
+            f"the engine has no kernels for experts in {experts} on `{chip.label}`: {way_out}",
+        )
     yield (
         ("int8", "int8") in used and not is_weight_only and _is_among(chip, engine, "lacks_int8_on"),
         f"the engine does not multiply in int8 on `{chip.label}`: set `quantization.activations = bf16`, or {way_out}",

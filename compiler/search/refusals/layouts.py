@@ -91,6 +91,13 @@ def of_handoff(deployment: Node) -> Iterator[Rule]:
         "the engine moves KV cache only into one stage, or between pipelines of one length: set `shard.pipeline` to "
         "1, or to that of `serve.prefill.shard`",
     )
+    windows = {half.at("window") is None for half in halves_of(deployment) if half.at("kv_heads")}
+    is_resliced = all_of(len(windows) > 1, apply(">", prefill_stages, 1.0), apply("!=", ranks, prefill_ranks))
+    yield (
+        all_of(term_at(engine, "needs_matching_stages"), is_resliced),
+        "the engine moves sliding windows out of a pipeline only to the same number of tensor ranks: set "
+        "`serve.prefill.shard.pipeline` to 1, or both pools' `tensor` alike",
+    )
     is_nested = term_at(engine, "needs_nested_ranks")
     yield (
         all_of(is_nested, leaves_a_rest(ranks, prefill_ranks), leaves_a_rest(prefill_ranks, ranks)),

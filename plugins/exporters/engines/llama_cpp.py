@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from infer.plugin import ExportError, LaunchPlan, Setup
 from infer.plugins.exporters.engines import scope
-from infer.plugins.exporters.engines.checkpoints import Checkpoint, repo
+from infer.plugins.exporters.engines.checkpoints import Checkpoint, has_layers, repo
 from infer.plugins.exporters.engines.flags import Flag, Settings
 from infer.plugins.exporters.engines.launcher import Job, Launcher
 from infer.plugins.exporters.engines.pools import Pool, context_length
@@ -60,8 +60,11 @@ class LlamaCpp(Launcher):
     def checkpoint(self, setup: Setup) -> Checkpoint:
         if not (setup.model or "").endswith(".gguf"):
             raise ExportError("it serves a GGUF file", "name one with `--model FILE.gguf`", "model")
-        format = setup.values["quantization.weights"]
-        warning = f"the file must hold this model with its weights in {_GGUF.get(format, format)}"
+        planned = setup.values["quantization.weights"], setup.values["quantization.experts"]
+        weights, experts = (_GGUF.get(name, name) for name in planned)
+        warning = f"the file must hold this model with its weights in {weights}"
+        if experts != weights and has_layers(setup, "moe"):
+            warning += f" and its experts in {experts}"
         return Checkpoint(repo=repo(setup, "model"), warnings=(warning,))
 
     def context_length(self, setup: Setup, pools: list[Pool]) -> int:

@@ -125,6 +125,9 @@ def _layout(job: Job, batch: int) -> tuple[Settings, int]:
         "overlap": job.overlaps,
         "expert_kernels": _expert_kernels(job),
     }
+    layers = (path for path, kind in job.setup.kinds.items() if kind == "sparse_mla" and path.startswith("model."))
+    if job.overlaps and not all(job.setup.values[f"{path}.index_heads"] for path in layers):  # arg_groups/model_hook.py
+        raise pool.refusal("it does not overlap layers that share an indexer's picks", "set it to 0", "engine.overlap")
     if pool.attention_data == 1:
         return settings, batch
     if job.speculation in ("draft", "ngram"):
@@ -216,8 +219,8 @@ def _window_pool(job: Job) -> Settings:
 
 def _attention_backend(job: Job) -> str | None:
     is_amd, has_fp4 = job.pool.vendor == "amd", job.pool["chip.compute.fp4"]
-    # On Blackwell most MoE models default to TensorRT-LLM's kernels, which it then refuses as not batch-invariant.
-    if "deterministic" in job.setup.kinds and has_layers(job.setup, "moe") and has_fp4 and not is_amd:
+    # Many MoE models default to TensorRT-LLM's kernels or to aiter, which it then refuses as not batch-invariant.
+    if "deterministic" in job.setup.kinds and has_layers(job.setup, "moe") and (has_fp4 or is_amd):
         return "triton"
     # Gemma 3 gets no pool for its windows on fa3 and aiter, the default backends of Hopper and ROCm.
     if job.is_of(r"gemma.?3"):
