@@ -41,6 +41,9 @@ CORNERS = {
     "clients that holds move apart": "model = qwen3_30b_a3b, shard { tensor = 1, attention_data = 8, expert = 8 }, "
     "engine { mixes_prefill = false, entry_steps = 2, rank_alignment = 1, hold_steps = 35 }, "
     "workload { input = 300, output = 45, concurrency = 5, rounds = 10 }, serve.batch = 16",
+    "ranks that decode while others prefill": "model = qwen3_30b_a3b, engine = sglang, engine.rank_alignment = 0, "
+    "shard { tensor = 1, attention_data = 8, expert = 8 }, serve { batch = 256, chunk = 1024 }, "
+    "workload { input = 7000, output = 60, spread = 0.5, concurrency = 32 }",
     "a queue that keeps its slots together": "model = qwen3_30b_a3b, serve.batch = 32, "
     "shard { tensor = 1, attention_data = 16, expert = 16 }, "
     "workload { input = 2200, output = 100, concurrency = 107, rounds = 3 }",
@@ -271,10 +274,13 @@ def test_where_starved_decoding_takes_every_slot_littles_law_bounds_the_tpot():
     assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)
 
 
-@pytest.mark.parametrize(("rate", "is_behind"), [(8, False), (30, True)])
-def test_a_simulation_says_when_prefills_starve_decoding_throughout(rate, is_behind):
-    """Evenly spaced prompts of two chunks overlap on the ranks without a gap, and prefills go first."""
+@pytest.mark.parametrize(
+    ("rate", "drafts", "is_behind"), [(8, True, False), (30, True, True), (30, False, False)], ids=str
+)
+def test_a_simulation_says_when_prefills_starve_decoding_throughout(rate, drafts, is_behind):
+    """Evenly spaced prompts of two chunks overlap on the ranks without a gap. With drafts, no rank then decodes."""
     members = "model = qwen3_30b_a3b, engine = sglang, shard { tensor = 1, attention_data = 8, expert = 8 }, "
+    members += drafts * "speculative : eagle { lookahead = 1, acceptance = 10 % }, "
     members += (
         f"serve {{ batch = 4096, chunk = 512 }}, workload {{ output = 74, burstiness = 100, rate = {rate} req/s }}"
     )

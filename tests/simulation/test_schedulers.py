@@ -155,6 +155,22 @@ def test_without_mixing_a_prompt_stops_the_others():
     assert times(done) == pytest.approx([0.02, 0.28, 0.2, 0.21])
 
 
+@pytest.mark.parametrize(("queries", "ends"), [(1.0, [0.28, 0.26]), (2.0, [0.28, 0.28])], ids=["plain", "with drafts"])
+def test_without_mixing_a_prompt_stops_only_its_own_rank(queries, ends):
+    """The third prompt takes two steps on the first rank. The second rank decodes in them, unless it has drafts."""
+    rows = (0, 100, 10), (0, 100, 10), (0.025, 1500, 2)
+    done = served(timed(*rows), mixes_prefill=False, ranks=2, queries=queries)
+    assert [request.end for request in done] == pytest.approx([*ends, 0.21])
+
+
+def test_a_rank_that_pauses_does_not_grow_its_kv_cache():
+    """The first rank holds a prompt of 15 chunks beside a reply that 15 more steps would make too long."""
+    rows = (0, 100, 10), (0, 100, 10), (0.025, 1500, 2)
+    done = served(timed(*rows), mixes_prefill=False, ranks=2, chunk=100, cache_room=1606.0)
+    assert [request.preemptions for request in done] == [0, 0, 0]
+    assert [request.end for request in done] == pytest.approx([0.41, 0.19, 0.34])
+
+
 def test_ranks_prefill_side_by_side_and_step_together():
     assert times(served(timed((0, 1000, 2), (0, 100, 2)), ranks=2)) == pytest.approx([0.11, 0.12] * 2)
 

@@ -7,12 +7,14 @@ import attrs
 
 from infer.plugin import Cost, Number, Replica, Step, Workload, jnp
 from infer.plugins.policies.queueing.queues import at_most, expected_min, root
-from infer.plugins.policies.queueing.steps import chunk_count, mixed_step, prefill_budget, rounded_up
+from infer.plugins.policies.queueing.steps import chunk_count, free_ranks_decode, mixed_step, prefill_budget, rounded_up
 
 _FULLEST_BIN, _SKEW = 0.62, 0.17
 """Of n balls in r bins at random, the fullest has about n / r + a sqrt(2 (n - 1) / r * ln r) + b ln r. Tuned."""
 _OUT_OF_STEP = 0.98
 """Last chunks leave less of the token budget unused, by this power of a prompt's share of its run's steps. Tuned."""
+_IDLEST = 0.7
+"""Beside f ranks without a prompt, those with one have exp(-0.7 f / n) of their share of n sequences. Tuned."""
 _VARIED = 0.45
 """From this relative deviation on, a step that is not full may hold any number of tokens. Tuned."""
 
@@ -28,7 +30,7 @@ class MixedStep:
     deviation: Number
     """The relative deviation of the fullest rank's tokens."""
     advancing: Number
-    """The share of the running sequences that decode in it. Where prefills go first, those of other micro-batches."""
+    """The share of the running sequences that decode in it: all, or those of other micro-batches and ranks."""
     last_chunk_saves: Number
     """The share of the fullest rank's tokens by which the last of a prompt's several chunks falls short."""
 
@@ -39,7 +41,7 @@ class MixedSteps:
     def __init__(self, replica: Replica, workload: Workload, running: Number, others: Number) -> None:
         pool, shard = replica.pool, replica.pool.shard
         self._pool, self._workload, self._ranks = pool, workload, shard.attention_data
-        self._rank_slots = pool.decoder.site.rounding.up(running / self._ranks)
+        self._running, self._rank_slots = running, pool.decoder.site.rounding.up(running / self._ranks)
         decodes, self._others = pool.engine.mixes_prefill * running, jnp.minimum(others, 1.0)
         self._budget = prefill_budget(replica, workload, decodes / self._ranks / shard.pipeline)
         self._capacity = shard.pipeline * self._budget
@@ -101,8 +103,8 @@ class MixedSteps:
         # Long prompts overflow the first micro-batch, so its tokens are less often theirs, and attend to fewer.
         nearer = jnp.maximum(first, 1 / workload.inputs.square) ** jnp.maximum(1 - fullest / self._capacity, 0.0)
         step = attrs.evolve(step, start=step.start * nearer, end=step.end * nearer)
-        beside = jnp.maximum(1 - self._filled(fullest / self._budget, deviation) / self._pool.shard.pipeline, 0.0)
-        advancing = jnp.maximum(self._pool.engine.mixes_prefill, beside)
+        paused = self._filled(fullest / self._budget, deviation) / self._pool.shard.pipeline
+        advancing = jnp.maximum(self._pool.engine.mixes_prefill, 1 - paused * self._on_ranks(busy))
         last = (workload.fresh - (self.chunks - 1) * self._capacity) / fullest
         saves = jnp.minimum(self.chunks - 1, 1.0) * jnp.clip(1 - last, 0.0, 1.0)
         return MixedStep(step, 1 / first, requests / busy, deviation, advancing, saves)
@@ -127,7 +129,7 @@ class MixedSteps:
         own = cost.time.total * (alone + followed * (in_stream - alone))
         own -= (1 - followed) * self._hidden(mixed, cost, decode_time) / self.chunks
         own = jnp.maximum(own, jnp.minimum(cost.time.total, decode_time))
-        # Micro-batches that only decode take their time too. A step that has any has about half of them.
+        # Micro-batches and ranks that only decode take their time too. A step that has any has about half of them.
         beside = (1 - self._pool.engine.mixes_prefill) * jnp.minimum(2 * mixed.advancing, 1.0)
         return own + beside * jnp.maximum(decode_time - own, 0.0)
 
@@ -135,6 +137,11 @@ class MixedSteps:
         """How long after the end of its last step a prompt leaves the pipeline. One early in it leaves sooner."""
         in_stream = self._drain(mixed, cost) * (followed - (1 - 1 / mixed.requests) / 2)
         return in_stream + (1 - followed) * self._hidden(mixed, cost, decode_time)
+
+    def _on_ranks(self, busy: Number) -> Number:
+        """The share of the running sequences that wait while `busy` ranks prefill. Those were the idlest ones."""
+        share = busy / self._ranks * jnp.exp(-_IDLEST * (self._ranks - busy) / (1 + self._running))
+        return 1 - free_ranks_decode(self._pool) * (1 - share)
 
     def _filled(self, mean: Number, deviation: Number) -> Number:
         """The micro-batches with prompt tokens, E[min(ceil(x), p)], for a shifted exponential x.

@@ -5,6 +5,7 @@ from infer.plugins.policies.continuous.open_steps import Steps, Stream, mean_itl
 from infer.plugins.policies.continuous.open_ttft import backlog
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep
 from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, in_burst, root, saturating
+from infer.plugins.policies.queueing.steps import free_ranks_decode
 from infer.plugins.policies.queueing.tails import Z_90, short_reply_stall, stall_tail
 
 _BENDING = 1.52
@@ -148,17 +149,20 @@ def _when_full(stream: Stream) -> Number:
     """The ITL of a replica that reaches its slots.
 
     Where prefills go first they can starve decoding until every slot is taken, which Little's law bounds. On DP
-    attention ranks no step decodes until then. So replies of one length all end together, and the slots fill from
-    empty again.
+    attention ranks that all pause together, no step decodes until then. So replies of one length all end together,
+    and the slots fill from empty again.
     """
     full, first = stream.saturated, 1 - stream.mixes
     itl = (full.period - full.prefill) / stream.decode_steps * (stream.congested / stream.rate) ** (_STARVED * first)
     together = jnp.exp(-_TOGETHER * root(stream.workload.outputs.square - 1))
-    stall = first * (stream.pool.shard.attention_data > 1) * jnp.maximum(itl - full.decode.time.total, 0.0)
+    all_pause = first * (stream.pool.shard.attention_data > 1) * (1 - free_ranks_decode(stream.pool))
+    stall = all_pause * jnp.maximum(itl - full.decode.time.total, 0.0)
     return itl - _SAWTOOTH * together * stall
 
 
 def _ceiling(stream: Stream, steps: Steps) -> Number:
-    """No token takes longer than a full step, or than its part of the prompts that the other slots take in."""
+    """No token takes longer than full steps until its rank decodes, or than its part of the other slots' prompts."""
     prompts = _PER_SLOT * (stream.admission.slots - 1) * steps.mix.time / steps.mix.prompts
-    return jnp.where(stream.mixes > 0, steps.longest, steps.decode.time + prompts / stream.decode_steps)
+    paused = steps.decode.time + prompts / stream.decode_steps
+    at_times = jnp.minimum(paused, steps.longest / (steps.advancing + 1e-6))
+    return jnp.where(stream.mixes > 0, steps.longest, jnp.where(free_ranks_decode(stream.pool) > 0, at_times, paused))

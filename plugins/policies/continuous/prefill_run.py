@@ -8,6 +8,10 @@ from infer.plugins.policies.queueing.queues import busy_period
 
 _OVERFLOW = 1.76
 """A group that overflows a step grows by this many times the prompts that find room in its steps. Tuned."""
+_FREE, _JOINING = 1.65, 0.65
+"""Where the share f of the ranks decodes beside a group's prefill, 0.65 f^1.65 of the usual prompts join it. Tuned."""
+_CHAIN, _IN_CHAIN = 0.42, 1.28
+"""The factors on the steps that those add to the run, and on the prompts that come during them. Tuned."""
 _CHAINED = 0.59
 """Prefills of several steps chain a bunch together over at least this share of its `arrival_steps`. Tuned."""
 
@@ -43,10 +47,33 @@ class PrefillRun:
         steps += busy_period(joining, chunks) - chunks
         # The further steps of a group that overflows have room for about half of those on their way.
         later = rate * (1 - count.mixes) * jnp.minimum(steps - chunks - staggered, on_their_way - late) / 2
+        longer, joined = _from_free_ranks(count, window, group, steps, late)
         return cls(
             group=group,
             crowding=crowding,
-            steps=steps,
-            prefilling=jnp.clip((group + joining * (steps - 1) + later) * chunks / steps, 1.0, n),
+            steps=steps + longer,
+            prefilling=jnp.clip((group + joining * (steps - 1) + later + joined) * chunks / (steps + longer), 1.0, n),
             paused_for=jnp.minimum(group + _OVERFLOW * later, n),
         )
+
+
+def _from_free_ranks(
+    count: StepCount, window: Number, group: Number, steps: Number, late: Number
+) -> tuple[Number, Number]:
+    """The steps and the prompts by which a run grows, where requests finish on the ranks that have no prompt.
+
+    A rank prefills for a steps in each that it decodes, so the count of those that prefill is binomial, and none of
+    R others does with the chance (1 + a)^-R. That is Engset's model, in place of M/D/infinity.
+    """
+    n, chunks = count.n, count.mixed.chunks
+    ranks = jnp.minimum(count.pool.shard.attention_data, n)
+    free = jnp.maximum(1 - group * chunks / steps / ranks, 0.0) ** _FREE
+    early = (
+        _JOINING * count.free_ranks_decode * count.at_random * free * n / window * jnp.maximum(steps - 1 - late, 0.0)
+    )
+    odds = n / ranks * chunks / window  # a
+    joining = (ranks - 1) * jnp.log1p(odds) / chunks + 1e-9
+    # A run of one prompt grows only if another joins it, and a group's only if one comes `early`.
+    chain = (busy_period(joining, chunks) - chunks) * jnp.expm1(-early) / jnp.expm1(-joining * (chunks - 1 + 1e-3))
+    longer = jnp.clip(_CHAIN * chain, 0.0, jnp.maximum(count.apart + count.burst - steps, 0.0))
+    return longer, jnp.minimum(early + _IN_CHAIN * longer * (ranks - 1) * odds / (1 + odds) / chunks, n - group)

@@ -8,6 +8,7 @@ import simpy
 from infer.plugin import Cluster, Machine, Request
 from infer.plugins.policies.scheduling.intake import Intake
 from infer.plugins.policies.scheduling.placement import Placement
+from infer.plugins.policies.scheduling.prefill_first import PausedDecodes
 from infer.plugins.policies.scheduling.rank_alignment import PrefillDelay
 from infer.plugins.policies.scheduling.rank_queues import RankQueues
 from infer.plugins.policies.scheduling.running_batch import RunningBatch
@@ -25,7 +26,6 @@ class Scheduler:
 
     In a pipeline a step is a round of all micro-batches. They follow one another through the stages and none can
     overtake, so the slowest sets the pace of all, and a step ends only behind the last one's prefill chunks.
-    Where prefills go first they pause only their own micro-batches, since SGLang keeps a running batch for each.
     """
 
     def __init__(self, cluster: Cluster, machine: Machine, replica: int) -> None:
@@ -39,8 +39,7 @@ class Scheduler:
         self._under_way: Callable[[], int] = lambda: 0
         """The steps that have begun, and that the intake has not been told of."""
         self._delay, self._drained = PrefillDelay(machine), 0.0
-        self._part_step = 0.0
-        """The share of the sequences that has decoded beside prefills since all of them last advanced."""
+        self._paused = PausedDecodes(machine, self._running)
         self._process = self._clock.process(self._run())
 
     def submit(self, sequence: Sequence) -> None:
@@ -128,9 +127,9 @@ class Scheduler:
     def _mixed_step(self, chunks: PrefillChunks, completed: list[tuple[Sequence, float]], budget: int) -> Process:
         running, machine, start = self._running, self._machine, self._clock.now
         piggybacked_decodes = len(running) if machine.mixes_prefill else 0
-        paused = 0.0 if machine.mixes_prefill else math.ceil(max(chunks.tokens) / budget) / machine.stages
+        unpaused = {} if machine.mixes_prefill else self._paused.beside(chunks.tokens, budget)
         through = chunks.time(budget, piggybacked_decodes, running.context())
-        beside = machine.times.plain(len(running), running.context()) if running and 0 < paused < 1 else 0.0
+        beside = machine.times.plain(len(running), running.context()) if unpaused else 0.0
         self._under_way = lambda: 1
         # Where decodes fill an uneven pipeline, `through` is already at the pace of its longest stage.
         in_stage = through * min(
@@ -139,10 +138,7 @@ class Scheduler:
         yield self._clock.timeout(max(through, beside, self._drained + in_stage - start))
         self._end_steps(1, start)
         self._drained = self._clock.now + in_stage * max(max(chunks.tokens) / budget - 1, 0.0)
-        self._part_step += bool(running) * (1 - paused)
-        if self._part_step >= 1:
-            self._part_step -= 1
-            self._advance(1)
+        self._advance(1 if piggybacked_decodes else self._paused.steps_after(unpaused))
         ends = [self._clock.now + in_stage * behind for _, behind in completed]
         is_last = not (running or self._waiting or self._prefilling) and math.isinf(self._intake.steps_left)
         if is_last and max(ends, default=0.0) > self._clock.now:

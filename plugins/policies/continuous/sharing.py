@@ -25,7 +25,11 @@ _HELD_SHARE, _HELD_QUEUED = 0.73, 0.48
 """The others are held too, for this share of the longest hold, which spreads their arrivals or their slots'. Tuned."""
 _BINOMIAL = 0.5
 """So few clients come that their count in a hold lies this far from Poisson's toward a binomial one. Tuned."""
-_LEFT_BEHIND = 0.28
+_OUT_OF_TURN = 0.62
+"""The share of the steps in which a rank pauses that other ranks decode in, where no hold aligns them. Tuned."""
+_ONE_GROUP, _JUST_MISSING = 3.0, 12.0
+"""Up to 3 clients begin a run as one group. Two groups stay apart while they drift by under 12 steps. Tuned."""
+_LEFT_BEHIND = 0.4
 """The chance that the last client's next prompt misses a hold that waits for all of them. Tuned."""
 
 
@@ -34,9 +38,9 @@ class Sharing:
 
     def __init__(self, count: StepCount, crowding: Number) -> None:
         self.count, n, mixed = count, count.n, count.mixed
-        # Where prefills go first, no request finishes during one, so it counts as one step of the window.
+        # Where prefills go first, no request of its rank finishes during one, so it counts as one step of the window.
         span = 1 + count.mixes * (mixed.chunks - 1)
-        window = count.apart + span
+        window = _with_pauses(count, count.apart + span)
         (by_chance, met), (hold, held) = count.sharing_a_step(span / window), self._hold(window)
         self._run = PrefillRun.of(count, window, held, by_chance, crowding)
 
@@ -60,7 +64,12 @@ class Sharing:
         spread = count.scatter * jnp.where(count.is_queued, _HELD_QUEUED, _HELD_SHARE) * limit
         hold = Hold.until(wanted, (n - 1) / (window + spread) * limit, limit, -_BINOMIAL / jnp.maximum(n - 1, 1.0))
         # A hold for all the others ends as the last of them finishes, and before that one is back.
-        joined = hold.joined * (1 - _LEFT_BEHIND * jnp.clip(wanted - (n - 2), 0.0, 1.0) / jnp.maximum(n - 1, 1.0))
+        for_all = jnp.clip(wanted - (n - 2), 0.0, 1.0)
+        joined = hold.joined * (1 - _LEFT_BEHIND * for_all / jnp.maximum(n - 1, 1.0))
+        # Those that were held in vain lag by a whole hold, so with equal replies they just miss the others' next one.
+        in_vain = for_all * (count.workload.rounds > 0) * jnp.maximum(1 - _ONE_GROUP / n, 0.0)
+        in_vain *= count.staying_close(_JUST_MISSING) * limit / (count.pool.engine.hold_steps + 1e-9)
+        hold = attrs.evolve(hold, steps=hold.steps + in_vain * (limit - hold.steps))
         beyond = jnp.minimum(wanted, 1.0) * rate * jnp.where(count.is_queued, _LAST_STEP_QUEUED, _LAST_STEP)
         return hold, jnp.minimum(1 + joined + beyond, n)
 
@@ -146,3 +155,10 @@ class Sharing:
         wait = others * (under_way + count.planned * mean)
         missed = (wait + others * handling) / mean
         return wait, missed, share * missed
+
+
+def _with_pauses(count: StepCount, window: Number) -> Number:
+    """The `window`, with the steps in which a request waits for its own rank's prefills while other ranks decode."""
+    pool = count.pool
+    paused = window * -jnp.expm1(-jnp.maximum(count.n / pool.shard.attention_data - 1, 0.0) / window)
+    return window + _OUT_OF_TURN * count.free_ranks_decode * count.at_random * (1 - pool.engine.rank_alignment) * paused

@@ -3,11 +3,14 @@
 from infer.plugin import Number, Replica, Workload, jnp
 from infer.plugins.policies.continuous.mixed_steps import MixedSteps
 from infer.plugins.policies.queueing.finite_run import slowest_client
+from infer.plugins.policies.queueing.steps import free_ranks_decode
 
 _MIXING_STEPS = 3
 """Clients that have drifted by this many steps no longer come in the order in which they started."""
-_HELD_APART = 1.59
+_HELD_APART = 2.0
 """Holds move a few clients apart by up to this many times `hold_steps`. Tuned."""
+_PAUSED_APART = 15.0
+"""Ranks whose prefills take every step drift apart by this many prompts' steps. Tuned."""
 _LEAST_SPREAD = 0.17
 """The clients of an endless load are independent, as if their replies had at least this `spread`. Tuned."""
 _TIGHTEST, _OUTRUN = 1.3, 0.63
@@ -26,6 +29,7 @@ class StepCount:
     def __init__(self, replica: Replica, workload: Workload, running: Number, batches: Number, rounds: Number) -> None:
         pool, self.mixed = replica.pool, MixedSteps(replica, workload, running, running - 1)
         self.pool, self.workload, self.n, self.mixes = pool, workload, running, pool.engine.mixes_prefill
+        self.free_ranks_decode = free_ranks_decode(pool)
         self.is_queued, chunks = batches > 1, self.mixed.chunks  # c
         # Of more clients than slots, the first to come take them.
         self.arrival_steps = jnp.maximum((1 + pool.engine.arrival_steps) / batches - 1, 0.0)
@@ -62,12 +66,14 @@ class StepCount:
 
         Varied output lengths and speculative decoding move them apart as a random walk. So do holds, where the first of
         a few clients has begun to decode when the others come. A queue always has prompts ready, so there holds keep
-        the slots together.
+        the slots together. Ranks that pause for their own prompts only drift apart too, where those take most steps.
         """
         engine, few = self.pool.engine, jnp.minimum(self.pool.shard.attention_data / self.n, 1.0)
         held = engine.rank_alignment * jnp.minimum(self.wanted, 1.0) * engine.hold_steps / self.steps
-        held *= _HELD_APART * (1 - self.is_queued) * few / self.mixed.chunks
-        return jnp.minimum(self.spread * jnp.sqrt(2 * jnp.maximum(cycles, 1.0)) + speculation + held, 1.0)
+        held *= _HELD_APART * (1 - self.is_queued) * few**2 / self.mixed.chunks
+        paused = _PAUSED_APART * self.free_ranks_decode * (1 - few) * (self.mixed.chunks - 1) / self.steps
+        paused *= (self.burst / (self.burst + self.decode_steps)) ** 2
+        return jnp.minimum(self.spread * jnp.sqrt(2 * jnp.maximum(cycles, 1.0)) + speculation + held + paused, 1.0)
 
     def _steps_filled(self) -> Number:
         """The steps that all prompts take beyond one prompt's, which 32 bits would lose beside very many chunks."""

@@ -34,6 +34,14 @@ def prefill_budget(replica: Replica, workload: Workload, piggybacked_decodes: Nu
     return jnp.maximum(left, replica.chunk / (1 + decoded / workload.fresh))
 
 
+def free_ranks_decode(pool: Pool) -> Number:
+    """1 where prefills go first, and the DP attention ranks without one decode meanwhile.
+
+    Each of SGLang's ranks chooses its own batch. With speculation it has those ranks idle.
+    """
+    return (1 - pool.engine.mixes_prefill) * jnp.minimum(pool.shard.attention_data - 1, 1.0) * (pool.queries <= 1)
+
+
 def rounded_up(pool: Pool, mean: Number, variance: Number) -> Number:
     """E[ceil(x)] of a positive x that is uniform with that `variance`. Over a whole unit or more it is E[x] + 1/2."""
     half = jnp.minimum(jnp.minimum(root(3 * variance), mean), 0.5)

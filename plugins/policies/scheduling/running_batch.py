@@ -15,6 +15,9 @@ class Rank:
     """A DP attention rank. Its context tokens and KV cache bytes are linear in the replica's step count."""
 
     admitted: int = 0
+    decoding: int = 0
+    paused: int = 0
+    """The steps in which other ranks' sequences decoded, and its own did not."""
     context: float = 0.0
     context_growth: float = 0.0
     cache: float = 0.0
@@ -22,10 +25,19 @@ class Rank:
     to_grow: float = 0.0
     """The bytes that its replies still lack. It falls by `cache_growth` a step."""
 
+    def pause(self) -> None:
+        """Sit out the replica's next step."""
+        self.paused += 1
+        self.context -= self.context_growth
+        self.cache -= self.cache_growth
+        self.to_grow += self.cache_growth
+
 
 @attrs.frozen
 class _Decode:
     first_step: int
+    last_step: int
+    """Both count the steps of its own rank: the replica's, less those that the rank has `paused`."""
     gain: float
     growth: float
     """KV cache bytes a step: the mean over its output, where a sliding window fills on the way."""
@@ -87,8 +99,8 @@ class RunningBatch:
         """Start to decode a sequence that is prefilled and has steps left."""
         request = sequence.request
         left = request.steps - request.stepped
-        growth = self._lacking[sequence] / left
-        decode = self._decodes[sequence] = _Decode(self.step, (request.output - 1) / request.steps, growth)
+        growth, first = self._lacking[sequence] / left, self.step - self.ranks[sequence.rank].paused
+        decode = self._decodes[sequence] = _Decode(first, first + left, (request.output - 1) / request.steps, growth)
         self._count(sequence, decode, 1)
         self._started += 1
         heapq.heappush(self._ends, (self.step + left, request.number, self._started, sequence, decode))
@@ -98,7 +110,7 @@ class RunningBatch:
         if self._caches:
             self._evict(sequence.rank)
         if decode := self._decodes.pop(sequence, None):
-            request.stepped += self.step - decode.first_step
+            request.stepped += self.step - rank.paused - decode.first_step
             self._count(sequence, decode, -1)
             sequence.position = request.input + 1 + round(request.stepped * decode.gain)
         if self._caches:
@@ -118,9 +130,14 @@ class RunningBatch:
             yield sequence
 
     def steps_to_a_finish(self) -> int:
-        while self._decodes.get(self._ends[0][3]) is not self._ends[0][4]:  # It was preempted.
-            heapq.heappop(self._ends)
-        return self._ends[0][0] - self.step
+        while True:
+            end, number, started, sequence, decode = self._ends[0]
+            if self._decodes.get(sequence) is not decode:  # It was preempted.
+                heapq.heappop(self._ends)
+            elif end < (later := decode.last_step + self.ranks[sequence.rank].paused):
+                heapq.heapreplace(self._ends, (later, number, started, sequence, decode))
+            else:
+                return end - self.step
 
     def steps_with_room(self, rank: Rank) -> float:
         if rank.cache_growth < 1e-3 or rank.admitted == 1:
@@ -151,8 +168,10 @@ class RunningBatch:
 
     def _count(self, sequence: Sequence, decode: _Decode, sign: int) -> None:
         rank = self.ranks[sequence.rank]
-        rank.context += sign * (sequence.prompt + 1 - decode.gain * decode.first_step)
+        first_step = decode.first_step + rank.paused
+        rank.decoding += sign
+        rank.context += sign * (sequence.prompt + 1 - decode.gain * first_step)
         rank.context_growth += sign * decode.gain
-        rank.cache -= sign * decode.growth * decode.first_step
-        rank.to_grow += sign * decode.growth * decode.first_step
+        rank.cache -= sign * decode.growth * first_step
+        rank.to_grow += sign * decode.growth * first_step
         rank.cache_growth += sign * decode.growth
