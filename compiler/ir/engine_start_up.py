@@ -55,6 +55,7 @@ class StartUpRules(Block):
     needs_whole_sequences: Number = flag("The engine has no decode context parallelism over its tensor ranks.")
     needs_all_to_all_to_overlap: Number = flag("`overlap` needs DP attention and full expert parallelism.")
     needs_plain_model_to_overlap: Number = flag("`overlap` takes no pipeline, LoRA, vision tower or recurrent layers.")
+    needs_own_indexers_to_overlap: Number = flag("`overlap` takes no sparse MLA that reuses another layer's picks.")
     needs_one_stage_to_receive: Number = flag(
         "Of separate pools only the prefill pool can be a pipeline, and only for a model without recurrent layers."
     )

@@ -55,6 +55,12 @@ def of_layout(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[R
             "the engine does not overlap two half batches with a pipeline, adapters, a vision tower or recurrent "
             f"layers: set `{at}engine.overlap` to 0",
         )
+    sparse = (half for half in halves_of(deployment) if half.kind and half.kind.kind == "sparse_mla")
+    shares_picks = any(half.number("index_heads", 1) == 0 for half in sparse)
+    yield (
+        all_of(term_at(engine, "needs_own_indexers_to_overlap"), overlaps, shares_picks),
+        f"the engine does not overlap layers that share an indexer's picks: set `{at}engine.overlap` to 0",
+    )
     is_local = term_at(engine, "needs_one_host")
     yield (
         all_of(is_local, bool(at)),
