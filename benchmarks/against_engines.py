@@ -30,7 +30,8 @@ import infer
 KUBERNETES = "1.37"
 LOAD = "workload { input = 2000, output = 300, concurrency = 32 }"
 BASE = f"model = llama_3_1_70b, chip = h200_sxm, {LOAD}, shard.tensor = 4"
-MOE = "model = deepseek_v3, shard { tensor = 1, attention_data = 16, expert = 16 }"
+RANKS = "shard { tensor = 1, attention_data = 16, expert = 16 }"
+MOE = f"model = deepseek_v3, {RANKS}"
 POOLS = "serve : disaggregated { prefill { shard { tensor = 8, replicas = 2 } } }"
 CASES = [
     "",
@@ -46,6 +47,7 @@ CASES = [
     "model = gpt_oss_120b, chip = mi300x, shard.tensor = 1",
     POOLS,
     f"{MOE}, {POOLS}, router : least_loaded {{ }}",
+    f"{MOE}, serve : disaggregated {{ prefill {{ {RANKS} }} }}, router : cache_aware {{ }}, workload.prefix = 500",
     f"{MOE}, engine.overlap = 50 %, speculative : mtp {{ lookahead = 2, accepted_length = 2.2 }}",
 ]
 PARSERS = {

@@ -46,6 +46,9 @@ def sglang(capability, mebibytes, architecture):
         arguments = prepare_server_args(words)
         arguments.resolve_once()
         arguments.check_server_args()
+        resolved = arguments.resolved_dict()
+        if resolved["enable_prefill_delayer"] and resolved["disable_overlap_schedule"]:  # Its scheduler checks this.
+            raise ValueError("the prefill delayer needs the overlap scheduler")
 
     return check
 

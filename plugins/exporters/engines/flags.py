@@ -31,6 +31,11 @@ SETTINGS = {
     "mori_tokens": "serve.chunk",
     "dense_tensor": "shard.attention_data",
     "local_head": "shard.attention_data",
+    "holds_prefills": "engine.rank_alignment",
+    "hold_timeout": "engine.hold_steps",  # hold_steps + 1
+    "further_hold": "engine.hold_steps",  # Steps, once every rank has a prompt.
+    "rank_balance": "shard.attention_data",
+    "rank_affinity": "router",
     "batch": "serve.batch",
     "rank_batch": "serve.batch",  # batch / attention_data
     "stage_batch": "serve.batch",  # batch / (attention_data * pipeline)
@@ -67,6 +72,7 @@ SETTINGS = {
     "ngram_branches": "speculative",
     "role": "serve",
     "connector": "serve",
+    "decode_allocation": "serve",
     "state_layout": "serve",
     "deterministic": "deterministic",
     "images": "workload.images",

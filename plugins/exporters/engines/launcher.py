@@ -120,7 +120,7 @@ class Launcher(Exporter):
     def settings(self, job: Job) -> Settings:
         raise NotImplementedError
 
-    def router(self, routing: str | None, has_two_pools: bool) -> Gateway | None:
+    def router(self, routing: str | None, jobs: list[Job]) -> Gateway | None:
         return None
 
     def checkpoint(self, setup: Setup) -> Checkpoint:
@@ -155,7 +155,7 @@ class Launcher(Exporter):
             context_length=length,
             servers=tuple(map(self._server, jobs)),
             routing=routing,
-            router=self.router(routing, len(own) > 1) if routing or len(own) > 1 else None,
+            router=self.router(routing, jobs) if routing or len(own) > 1 else None,
             node_flags=self.node_flags,
             follower_flags=self.follower_flags,
             remarks=tuple(_remarks(setup)),

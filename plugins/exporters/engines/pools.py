@@ -76,7 +76,7 @@ class Pool:
                 queries = 1 + values.get("speculative.lookahead", 0)
                 most = min(most, values["serve.chunk"] * values["shard.pipeline"] // queries)
             if "workload.concurrency" in values:
-                most = min(most, _busiest_share(self.setup) / ranks)
+                most = min(most, _busiest_share(self.setup))
             most = max(most, self.setup.metrics["running"] / ranks)
         if self.role == "prefill":  # It feeds every rank of every decode replica.
             fed = min(most * ranks * values["shard.replicas"] / self.attention_data, self["engine.max_batch"])
@@ -97,11 +97,11 @@ class Pool:
 
 
 def _busiest_share(setup: Setup) -> float:
-    """The most calls of a closed load that one replica gets. A cap at their mean would queue what the plan runs."""
+    """The most calls of a closed load that an attention rank gets. A cap at their mean would queue some."""
     values = setup.values
     width = values["refine.width"] if values.get("refine.rounds") else 1
     every = values["workload.concurrency"] * width
-    mean = every / values["shard.replicas"]
+    mean = every / (values["shard.replicas"] * values["shard.attention_data"])
     return float(min(mean + _DEVIATIONS * math.sqrt(mean), every))
 
 

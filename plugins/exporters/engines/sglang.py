@@ -4,13 +4,20 @@ import math
 import re
 from typing import ClassVar
 
-from infer.plugin import Command, ExportError, Gateway
-from infer.plugins.exporters.engines import scope
+import attrs
+
+from infer.plugin import Command, ExportError, Gateway, LaunchPlan
+from infer.plugins.exporters.engines import attention_ranks, scope
 from infer.plugins.exporters.engines.checkpoints import TORCH_TYPES, expert_format, has_layers
 from infer.plugins.exporters.engines.flags import Flag, Settings
 from infer.plugins.exporters.engines.launcher import ROUTER_POLICIES, Job, Launcher, above_one, share
 
 _ALGORITHMS = {"draft": "STANDALONE", "eagle": "EAGLE3", "mtp": "NEXTN", "ngram": "NGRAM", "own_head": "EAGLE"}
+_ALLOCATION = "--disaggregation-decode-allocation-policy"
+RESERVES_EARLY = (
+    "its decode pool reserves a request's KV cache before the prefill starts, and the predictions only after it, so "
+    "it peaks lower where that cache is the limit"
+)
 
 FLAGS = (
     Flag("model", "--model-path", ("--model",)),
@@ -29,6 +36,9 @@ FLAGS = (
     Flag("mori_tokens", "$SGLANG_MORI_NUM_MAX_DISPATCH_TOKENS_PER_RANK"),
     Flag("dense_tensor", "--moe-dense-tp-size"),
     Flag("local_head", "--enable-dp-lm-head", switch=True),
+    Flag("holds_prefills", "--enable-prefill-delayer", switch=True),
+    Flag("hold_timeout", "--prefill-delayer-max-delay-passes"),
+    Flag("rank_balance", "--load-balance-method"),
     Flag("batch", "--max-running-requests"),
     Flag("all_chunks", "--chunked-prefill-size"),
     Flag("mixes_prefill", "--enable-mixed-chunk", switch=True),
@@ -56,6 +66,7 @@ FLAGS = (
     Flag("verified_tokens", "--speculative-num-draft-tokens"),
     Flag("role", "--disaggregation-mode"),
     Flag("connector", "--disaggregation-transfer-backend"),
+    Flag("decode_allocation", _ALLOCATION),
     Flag("deterministic", "--enable-deterministic-inference", switch=True),
     Flag("images", "--limit-mm-data-per-request.image"),
     Flag("has_lora", "--enable-lora", switch=True),
@@ -102,15 +113,25 @@ class SGLang(Launcher):
             "has_host_cache": bool(host_cache),
             "host_cache": host_cache,
             "role": pool.role,
+            "decode_allocation": _decode_allocation(job),
             "attention_backend": _attention_backend(job),
             "lora_modules": "all" if setup.values.get("lora.adapters") else None,
         }
-        return layout | common | _fraction(job) | _state_pool(job, batch) | _window_pool(job) | _speculation(job)
+        memory = _fraction(job) | _state_pool(job, batch) | _window_pool(job)
+        return layout | _ranks(job) | common | memory | _speculation(job)
 
-    def router(self, routing: str | None, has_two_pools: bool) -> Gateway:
-        flags = {"--pd-disaggregation": has_two_pools, "--policy": ROUTER_POLICIES[routing]}
+    def router(self, routing: str | None, jobs: list[Job]) -> Gateway:
+        flags = {"--pd-disaggregation": len(jobs) > 1, "--policy": ROUTER_POLICIES[routing]}
         command = Command(("python3", "-m", "sglang_router.launch_router"), flags)
         return Gateway(command=command, image="lmsysorg/sgl-model-gateway:v0.3.2")
+
+
+def reserving_early(plan: LaunchPlan, reason: str) -> LaunchPlan:
+    """The plan for a packaging in which `prefill_complete` would not start."""
+    if not any(_ALLOCATION in server.command.flags for server in plan.servers):
+        return plan
+    servers = tuple(attrs.evolve(each, command=each.command.with_flags({_ALLOCATION: None})) for each in plan.servers)
+    return attrs.evolve(plan, servers=servers, warnings=(*plan.warnings, f"{RESERVES_EARLY}: {reason}"))
 
 
 def _layout(job: Job, batch: int) -> tuple[Settings, int]:
@@ -125,9 +146,6 @@ def _layout(job: Job, batch: int) -> tuple[Settings, int]:
         "overlap": job.overlaps,
         "expert_kernels": _expert_kernels(job),
     }
-    layers = (path for path, kind in job.setup.kinds.items() if kind == "sparse_mla" and path.startswith("model."))
-    if job.overlaps and not all(job.setup.values[f"{path}.index_heads"] for path in layers):  # arg_groups/model_hook.py
-        raise pool.refusal("it does not overlap layers that share an indexer's picks", "set it to 0", "engine.overlap")
     if pool.attention_data == 1:
         return settings, batch
     if job.speculation in ("draft", "ngram"):
@@ -162,6 +180,45 @@ def _layout(job: Job, batch: int) -> tuple[Settings, int]:
         raise ExportError(problem, f"lower `serve.batch` to {most * pool.attention_data}", "serve.batch")
     tokens = math.ceil(min(batch, most) * (1 + job.lookahead) / pool.tensor / _DISPATCH_TOKENS[0]) * _DISPATCH_TOKENS[0]
     return settings | {"dispatch_tokens": tokens}, min(batch, most)
+
+
+def _ranks(job: Job) -> Settings:
+    """Unless told, it deals requests to its ranks in turn, or at random in a prefill pool, and holds none back."""
+    pool = job.pool
+    if pool.attention_data == 1:
+        return {}
+    # The router's `--dp-aware` is no help: 0.3.2 counts ranks by `dp_size`, which `--attn-dp-size` leaves at 1, and
+    # names one in `data_parallel_rank`, which the server does not read.
+    if attention_ranks.follows_prefixes(job.setup):
+        job.warnings.append(attention_ranks.MISSES_THE_RANK)
+    settings: Settings = {"rank_balance": "total_tokens" if pool.role == "prefill" else "total_requests"}
+    # The delayer needs the overlap scheduler, which a pipeline turns off (managers/prefill_delayer.py).
+    if pool.pipeline > 1 and attention_ranks.holds_prefills(pool):
+        job.warnings.append(attention_ranks.without_a_hold("its prefill delayer does not start with a pipeline"))
+        return settings
+    timeout = attention_ranks.hold_timeout(pool, job.warnings)
+    return settings | {"holds_prefills": bool(timeout), "hold_timeout": timeout}
+
+
+def _decode_allocation(job: Job) -> str | None:
+    """Both pools must agree. Its limits are in arg_groups/pd_disaggregation_hook.py and disaggregation/common/."""
+    setup, values = job.setup, job.setup.values
+    if job.pool.role is None:
+        return None
+    has_windows = any(f"{path}.window" in values for path, kind in setup.kinds.items() if kind == "gqa")
+    has_other_pools = has_windows or job.pool.ledger.state or has_layers(setup, "sparse_gqa", "compressed")
+    is_narrower = values["shard.tensor"] < values["serve.prefill.shard.tensor"]
+    obstacles = {
+        "this model's layers": has_other_pools,
+        "a KV cache in nvfp4": job.kv_cache == "nvfp4",
+        "a pipeline in the decode pool": values["shard.pipeline"] > 1,
+        "MLA on fewer tensor ranks than prefill it": is_narrower and has_layers(setup, "mla", "sparse_mla"),
+        "prefixes that are written through to the host": scope.host_cache_bytes(setup),
+    }
+    if obstacle := next((name for name, applies in obstacles.items() if applies), None):
+        job.warnings.append(f"{RESERVES_EARLY}: it has no `prefill_complete` for {obstacle}")
+        return None
+    return "prefill_complete"
 
 
 def _expert_kernels(job: Job) -> str | None:

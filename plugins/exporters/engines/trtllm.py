@@ -4,7 +4,7 @@ import math
 from typing import ClassVar
 
 from infer.plugin import Command, ExportError, Gateway
-from infer.plugins.exporters.engines import scope
+from infer.plugins.exporters.engines import attention_ranks, scope
 from infer.plugins.exporters.engines.checkpoints import TORCH_TYPES
 from infer.plugins.exporters.engines.flags import Flag, Settings
 from infer.plugins.exporters.engines.launcher import Job, Launcher, above_one, share
@@ -24,6 +24,10 @@ FLAGS = (
     Flag("context_length", "--max_seq_len", ("--max-seq-len", "max_seq_len")),
     Flag("dtype", "dtype", words=TORCH_TYPES),
     Flag("has_attention_data", "enable_attention_dp", ("--enable-attention-dp", "--enable_attention_dp"), switch=True),
+    Flag("holds_prefills", "attention_dp_config.enable_balance", switch=True),
+    Flag("hold_timeout", "attention_dp_config.timeout_iters"),
+    Flag("further_hold", "attention_dp_config.batching_wait_iters"),
+    Flag("rank_affinity", "attention_dp_config.enable_kv_cache_aware_routing", switch=True),
     Flag("chunked_prefill", "enable_chunked_prefill", ("--enable_chunked_prefill",), switch=True),
     Flag("graph_batch", "cuda_graph_config.max_batch_size"),
     Flag("graph_padding", "cuda_graph_config.enable_padding", switch=True),
@@ -61,11 +65,16 @@ class TensorRtLlm(Launcher):
         batch = math.ceil((pool.held_batch if ledger.state else pool.rank_batch) / pool.pipeline)
         if kv_cache in ("bf16", "fp16"):
             job.warnings.append("its KV cache is in fp8, not in 16 bits, if the checkpoint's quantization says so")
+        timeout = attention_ranks.hold_timeout(pool, job.warnings)
         return {
             "stage_chips": pool.stage_chips,
             "pipeline": above_one(pool.pipeline),
             "expert": above_one(pool.expert),
             "has_attention_data": pool.attention_data > 1,
+            "holds_prefills": bool(timeout),
+            "hold_timeout": timeout,
+            "further_hold": timeout and 0,  # Unless told, it waits 10 more steps once every rank has a prompt.
+            "rank_affinity": pool.role != "decode" and attention_ranks.follows_prefixes(job.setup),
             "stage_batch": batch,
             "graph_batch": batch,
             "graph_padding": True,
@@ -83,8 +92,8 @@ class TensorRtLlm(Launcher):
             "images": None,  # It takes any number.
         }
 
-    def router(self, routing: str | None, has_two_pools: bool) -> Gateway | None:
-        return Gateway(command=Command(("trtllm-serve", "disaggregated")), image=_IMAGE) if has_two_pools else None
+    def router(self, routing: str | None, jobs: list[Job]) -> Gateway | None:
+        return Gateway(command=Command(("trtllm-serve", "disaggregated")), image=_IMAGE) if len(jobs) > 1 else None
 
 
 def _check(job: Job) -> None:

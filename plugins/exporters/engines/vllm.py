@@ -1,9 +1,9 @@
 """`vllm serve`. Its flags are in vllm/engine/arg_utils.py, and their meanings in vllm/config/."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from infer.plugin import Command, ExportError, Gateway
-from infer.plugins.exporters.engines import scope
+from infer.plugins.exporters.engines import attention_ranks, scope
 from infer.plugins.exporters.engines.checkpoints import TORCH_TYPES, expert_format, has_layers
 from infer.plugins.exporters.engines.flags import Flag, Settings
 from infer.plugins.exporters.engines.launcher import ROUTER_POLICIES, Job, Launcher, above_one, share
@@ -70,6 +70,8 @@ class Vllm(Launcher):
             raise ExportError(problem, "raise `serve.chunk` or lower `serve.batch`", "serve.batch")
         if batch > pool.chunk and "serve.batch" in setup.values:
             job.warnings.append(f"it runs at most {pool.chunk} sequences, not {batch}: one for each token of its chunk")
+        if attention_ranks.holds_prefills(pool):
+            job.warnings.append(attention_ranks.without_a_hold("it starts every prefill at once"))
         host_cache = scope.host_cache_bytes(setup)
         if host_cache and pool.role:
             problem = "its offloading of prefixes takes the place of the connector between the pools"
@@ -91,9 +93,22 @@ class Vllm(Launcher):
             "videos": _videos(job),
         }
 
-    def router(self, routing: str | None, has_two_pools: bool) -> Gateway:
-        flags = {"--vllm-pd-disaggregation": has_two_pools, "--policy": ROUTER_POLICIES[routing]}
+    def router(self, routing: str | None, jobs: list[Job]) -> Gateway:
+        flags = {"--vllm-pd-disaggregation": len(jobs) > 1, "--policy": ROUTER_POLICIES[routing]} | _rank_routing(jobs)
         return Gateway(command=Command(("vllm-router",), flags), image="vllm/vllm-router:v0.1.17")
+
+
+def _rank_routing(jobs: list[Job]) -> dict[str, Any]:
+    """The router has one count of attention ranks for both pools."""
+    first, last = jobs[0], jobs[-1]
+    if not attention_ranks.follows_prefixes(first.setup):
+        return {}
+    if first.pool.attention_data != last.pool.attention_data:
+        first.warnings.append(attention_ranks.MISSES_THE_RANK)
+        return {}
+    # Prefixes would otherwise crowd the decode pool's ranks, which the predictions load evenly.
+    decode = {"--decode-policy": ROUTER_POLICIES["least_loaded"]} if last.pool.role else {}
+    return {"--intra-node-data-parallel-size": first.pool.attention_data, **decode}
 
 
 def _types(job: Job, kv_cache: str | None) -> Settings:

@@ -18,6 +18,8 @@ _FROM_A_PAGE = re.compile(r"^[ \t]*```\w*[ \t]*$|[\ufeff\u200b]", re.MULTILINE)
 """Markdown's fences, and the invisible characters that come along with a paste."""
 _OF_A_POOL = re.compile(r"(chip|engine|shard)(\..*)?|serve\.(chunk|engine_fraction)")
 """The fields that a prefill pool has of its own."""
+_OF_A_HOLD = ("engine.rank_alignment", "engine.hold_steps")
+"""They mean nothing to a pool that only decodes."""
 
 
 @attrs.frozen(kw_only=True)
@@ -64,7 +66,7 @@ def _pool(started: Started, file: LaunchFile) -> _Pool:
     translation = Translation(started, file)
     role = translation.role()
     stated = translation.left.get("rank_batch") or translation.left.get("stage_batch") or translation.left.get("batch")
-    fields = translation.fields()
+    fields = translation.fields(role)
     left = [*translation.left.values(), *([stated] if stated and role == "prefill" else [])]
     if started.process.is_conditional and role is None:
         translation.notes.append("it starts in a branch or a loop, and is counted once; check `shard.replicas`")
@@ -106,10 +108,13 @@ def _deployments(pools: list[_Pool]) -> Iterator[Imported]:
 
 
 def _disaggregated(prefill: _Pool, decode: _Pool) -> Imported:
-    fields, notes = decode.fields | {"serve": "disaggregated"}, [*decode.notes, *prefill.notes]
+    fields = {path: value for path, value in decode.fields.items() if path not in (*_OF_A_HOLD, "router")}
+    fields, notes = fields | {"serve": "disaggregated"}, [*decode.notes, *prefill.notes]
     for path, value in prefill.fields.items():
         if _OF_A_POOL.fullmatch(path):
             fields[f"serve.prefill.{path.removeprefix('serve.')}"] = value
+        elif path == "router":
+            fields[path] = value
         elif path != "serve.batch" and value != fields.get(path):
             notes.append(f"the prefill pool's `{path}` is {value}, and both pools are given the decode pool's")
     unexpressed = [

@@ -8,12 +8,14 @@ import attrs
 from infer.plugin import KnownModel, LaunchFile
 from infer.plugins.checkpoint_names import NAMES_A_FORMAT
 from infer.plugins.exporters.engines.flags import read
+from infer.plugins.exporters.engines.sglang import RESERVES_EARLY
 from infer.plugins.exporters.importer.processes import unknowns
 from infer.plugins.exporters.importer.servers import Argument, Started
 from infer.plugins.exporters.importer.spellings import SYNONYMS
 
 Fields = dict[str, Any]
 
+_LATE = "prefill_complete"
 _AS_PREDICTED = {
     "backend": ("pytorch",),
     "chunked_prefill": (True,),
@@ -29,6 +31,9 @@ _AS_PREDICTED = {
     "draft_branches": (1,),
     "ngram_branches": (1,),
     "connector": ("nixl", "mooncake"),
+    "decode_allocation": (_LATE,),
+    "rank_balance": ("total_requests", "total_tokens"),
+    "further_hold": (0,),
     "all_to_all": ("deepep", "deepep_low_latency", "deepep_high_throughput", "mori", "flashinfer_nvlink_one_sided"),
     "expert_kernels": ("deep_gemm", "flashinfer_cutedsl", "marlin"),
     "all_to_all_mode": ("auto", "normal", "low_latency"),
@@ -38,6 +43,8 @@ _AS_PREDICTED = {
 """Values that every prediction assumes, and that therefore need no field."""
 _SPECULATING_BATCH = 48
 """SGLang's `--max-running-requests` with speculative decoding, where that is unset."""
+_HOLD_TIMEOUTS = {"sglang": 30, "trtllm": 50}
+"""The engines that can hold a prefill for other attention ranks, and their default limits."""
 _FORMATS = {"dtype": "quantization.weights", "kv_cache": "quantization.kv_cache", "state": "quantization.state"}
 
 
@@ -60,7 +67,7 @@ class Translation:
             del self.left["role"]
         return next(filter(None, words), self.server.process.role)
 
-    def fields(self) -> Fields:
+    def fields(self, role: str | None) -> Fields:
         revision = self._take("revision")
         checkpoint = self._checkpoint("model")
         model = self.file.model(checkpoint, None if revision is None else str(revision))
@@ -80,6 +87,10 @@ class Translation:
             **self._speculation(),
             **self._extras(),
         }
+        if "shard.attention_data" in fields:
+            fields |= self._ranks() | ({} if role == "prefill" else self._hold())
+        if self.server.engine == "sglang" and role == "prefill" and not self._take("decode_allocation", _LATE):
+            self.notes.append(RESERVES_EARLY)
         if self.server.engine == "sglang" and "speculative" in self.server.arguments and not fields["serve.batch"]:
             fields["serve.batch"] = _SPECULATING_BATCH
             self.notes.append(f"SGLang runs at most {_SPECULATING_BATCH} requests when it speculates, unless told")
@@ -116,6 +127,26 @@ class Translation:
         chunk = self._count("chunk") or (None if is_unchunked else (self._count("all_chunks") or 0) // ranks)
         layout = {f"shard.{name}": size for name, size in sizes.items() if size != 1}
         return {"shard.tensor": chips // ranks, **layout, "serve.batch": batch, "serve.chunk": chunk or None}
+
+    def _ranks(self) -> Fields:
+        if self.server.engine == "sglang" and self._peek("rank_balance") not in _AS_PREDICTED["rank_balance"]:
+            advice = "the estimates take the idlest, as `--load-balance-method total_requests` does"
+            self.notes.append(f"it deals requests to attention ranks whatever their load; {advice}")
+        if not self._take("rank_affinity", True, False):
+            return {}
+        self.notes.append("a request follows its prefix to an attention rank, and is taken to do so to a replica too")
+        return {"router": "cache_aware"}
+
+    def _hold(self) -> Fields:
+        """The catalogue's engines hold prefills, and a server does only when told."""
+        if self.server.engine not in _HOLD_TIMEOUTS:
+            return {}
+        if not self._take("holds_prefills", True, False):
+            return {"engine.rank_alignment": 0}
+        if self.server.engine == "trtllm" and "further_hold" not in self.left:
+            self.notes.append("the estimates leave out the 10 steps of its default `batching_wait_iters`")
+        timeout = 1 if self._take("hold_timeout", 0) == 0 else self._count("hold_timeout")
+        return {"engine.hold_steps": (timeout or _HOLD_TIMEOUTS[self.server.engine]) - 1}
 
     def _servers(self, used: int) -> int:
         """How many there are, each with `used` GPUs. A StatefulSet's `replicas` may count the hosts of one."""

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+import attrs
+
 from infer.plugin import Command, ExportError, LaunchPlan, Packaging, Server
-from infer.plugins.exporters.engines import trtllm
+from infer.plugins.exporters.engines import sglang, trtllm
+from infer.plugins.exporters.engines.attention_ranks import MISSES_THE_RANK
 from infer.plugins.exporters.packaging import pods
 from infer.plugins.exporters.packaging.pods import Manifest
 
@@ -18,6 +21,7 @@ class Dynamo(Packaging):
     name = "dynamo"
 
     def package(self, plans: Sequence[LaunchPlan]) -> str:
+        plans = [_under_dynamo(plan) for plan in plans]
         manifests = [each for plan in plans for each in _manifests(plan)]
         needs = [
             f"For Dynamo {VERSION}, whose image has {_BUNDLED[plans[0].engine]}.",
@@ -25,6 +29,12 @@ class Dynamo(Packaging):
             *pods.multinode_needs(plans, "an orchestrator for Dynamo's `multinode`, such as Grove,"),
         ]
         return pods.document(plans, manifests, needs)
+
+
+def _under_dynamo(plan: LaunchPlan) -> LaunchPlan:
+    """Its workers register each attention rank, so its router picks among those."""
+    plan = sglang.reserving_early(plan, f"{_BUNDLED['sglang']} has no `prefill_complete`")
+    return attrs.evolve(plan, warnings=tuple(text for text in plan.warnings if text != MISSES_THE_RANK))
 
 
 def _manifests(plan: LaunchPlan) -> Iterator[Manifest]:

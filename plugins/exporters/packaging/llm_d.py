@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from infer.plugin import ExportError, LaunchPlan, Packaging
+from infer.plugins.exporters.engines import sglang
+from infer.plugins.exporters.engines.attention_ranks import MISSES_THE_RANK, follows_prefixes
 from infer.plugins.exporters.packaging import pods
 from infer.plugins.exporters.packaging.pods import APP, PORT, Manifest
 
@@ -24,6 +26,7 @@ class LlmD(Packaging):
     name = "llm-d"
 
     def package(self, plans: Sequence[LaunchPlan]) -> str:
+        plans = [_under_llm_d(plan) for plan in plans]
         manifests = [each for plan in plans for each in _manifests(plan)]
         instructions = [
             *pods.multinode_needs(plans, "the LeaderWorkerSet controller"),
@@ -36,6 +39,15 @@ class LlmD(Packaging):
             for name in (pods.dns_name(plan.name) for plan in plans)
         ]
         return pods.document(plans, manifests, instructions)
+
+
+def _under_llm_d(plan: LaunchPlan) -> LaunchPlan:
+    """Its router sees one port of each replica, and its pools transfer with NIXL."""
+    if plan.setup.values.get("serve.prefill.shard.pipeline", 1) > 1:
+        plan = sglang.reserving_early(plan, "with NIXL it has no `prefill_complete` for a pipeline")
+    if follows_prefixes(plan.setup) and MISSES_THE_RANK not in plan.warnings:
+        return attrs.evolve(plan, warnings=(*plan.warnings, MISSES_THE_RANK))
+    return plan
 
 
 def _manifests(plan: LaunchPlan) -> Iterator[Manifest]:

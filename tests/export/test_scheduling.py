@@ -1,0 +1,93 @@
+"""A server must schedule as predicted, or its export must warn. The flags' meanings are from the engines' source."""
+
+import pytest
+
+SHARD = "shard { tensor = 1, attention_data = 4, expert = 4 }"
+RANKS = f"model = qwen3_30b_a3b, chip = h200_sxm, {SHARD}"
+HELD = f"{RANKS}, engine {{ rank_alignment = 100 %, hold_steps = 20.2 }}"
+POOLS = f"{RANKS}, serve : disaggregated {{ prefill {{ {SHARD} }} }}"
+FOLLOWING = "router : cache_aware { }, workload { prefix = 500, prefixes = 8 }"
+LATE, EARLY = "prefill_complete ", "reserves a request's KV cache before the prefill"
+MISSES = "its router picks only a replica"
+
+
+def test_a_hold_is_exported_with_the_step_that_ends_it(launch):
+    flags = launch("sglang", HELD).flags
+    assert (flags["--enable-prefill-delayer"], flags["--prefill-delayer-max-delay-passes"]) == (True, "21")
+    held = {"enable_balance": True, "timeout_iters": 21, "batching_wait_iters": 0}
+    assert launch("trtllm", HELD).config["attention_dp_config"] == held
+
+
+@pytest.mark.parametrize("members", [f"{RANKS}, engine.rank_alignment = 0", f"{POOLS}, engine.rank_alignment = 1"])
+def test_no_hold_is_exported_where_none_is_predicted(export, members):
+    assert "delayer" not in export("sglang", members)
+    assert "attention_dp_config" not in export("trtllm", members)
+
+
+def test_a_hold_that_the_engine_lacks_gets_a_warning(export):
+    assert "set `engine.rank_alignment = 0`" in export("vllm", HELD)
+    assert "rank_alignment" not in export("vllm", f"{RANKS}, engine = vllm")
+    staged = export("sglang", f"{HELD}, shard.pipeline = 2")
+    assert "set `engine.rank_alignment = 0`" in staged
+    assert "--enable-prefill-delayer" not in staged
+    assert "not 40% of the others" in export("trtllm", f"{RANKS}, engine.rank_alignment = 40 %")
+
+
+def test_sglang_sends_a_request_to_its_idlest_rank(export, start):
+    script = export("sglang", POOLS)
+    methods = [start(script, role).flags["--load-balance-method"] for role in ("prefill", "decode")]
+    assert methods == ["total_tokens", "total_requests"]
+
+
+def test_each_rank_has_slots_to_spare(launch):
+    """A rank's mean is 16 of the 64 clients, and three deviations are 12 more."""
+    flags = launch("sglang", f"{RANKS}, workload.concurrency = 64, serve.batch = none").flags
+    assert (flags["--max-running-requests"], flags["--load-balance-method"]) == (str(4 * 28), "total_requests")
+
+
+def test_a_router_picks_the_rank_that_holds_a_prefix(export, launch):
+    script = export("vllm", f"{POOLS}, {FOLLOWING}")
+    assert "--intra-node-data-parallel-size 4 --decode-policy power_of_two" in script
+    assert MISSES not in script
+    assert launch("trtllm", f"{RANKS}, {FOLLOWING}").config["attention_dp_config"]["enable_kv_cache_aware_routing"]
+    assert MISSES not in export("sglang", f"{RANKS}, {FOLLOWING}", form="dynamo")
+
+
+@pytest.mark.parametrize(
+    ("engine", "form", "members"),
+    [
+        ("sglang", "kubernetes", RANKS),
+        ("vllm", "llm-d", RANKS),
+        ("vllm", "script", POOLS.replace("= 4", "= 2", 2)),
+    ],
+)
+def test_a_router_that_cannot_pick_a_rank_gets_a_warning(export, engine, form, members):
+    text = export(engine, f"{members}, {FOLLOWING}", form=form)
+    assert MISSES in text
+    assert "--dp-aware" not in text
+    assert "--intra-node" not in text
+
+
+def test_sglang_reserves_a_decode_pools_cache_after_the_prefill(export):
+    script = export("sglang", POOLS)
+    assert (script.count(LATE), EARLY in script) == (2, False)
+
+
+@pytest.mark.parametrize(
+    ("form", "members"),
+    [
+        ("dynamo", POOLS),
+        ("llm-d", f"{POOLS}, serve.prefill.shard.pipeline = 2"),
+        ("script", f"{POOLS}, shard.pipeline = 2, serve.prefill.shard.pipeline = 2"),
+        ("script", POOLS.replace("qwen3_30b_a3b", "gpt_oss_120b")),
+        ("script", POOLS.replace("qwen3_30b_a3b", "qwen3_next_80b_a3b")),
+        (
+            "script",
+            "model = deepseek_v2_lite, shard.tensor = 1, serve : disaggregated { prefill.shard.tensor = 2 }",
+        ),
+    ],
+)
+def test_where_sglang_must_reserve_early_the_export_warns(export, form, members):
+    text = export("sglang", members, form=form)
+    assert EARLY in text
+    assert "allocation-policy" not in text

@@ -1,0 +1,39 @@
+"""Engines hold no prefill unless told, and the catalogue's do."""
+
+import pytest
+
+import infer
+
+SGLANG = "sglang serve --model-path Qwen/Qwen3-30B-A3B --tp-size 4 --attn-dp-size 4"
+TRTLLM = "trtllm-serve Qwen/Qwen3-30B-A3B --tp_size 4 --enable_attention_dp"
+
+
+@pytest.mark.parametrize(
+    ("command", "field"),
+    [
+        (SGLANG, "rank_alignment = 0"),
+        (TRTLLM, "rank_alignment = 0"),
+        (f"{SGLANG} --enable-prefill-delayer", "hold_steps = 29"),
+        (f"{SGLANG} --enable-prefill-delayer --prefill-delayer-max-delay-passes 0", "hold_steps = 0"),
+    ],
+)
+def test_a_server_holds_prefills_only_when_told(imported, command, field):
+    assert field in imported(command).stdout
+
+
+def test_sglangs_own_way_of_dealing_requests_is_noted(imported):
+    assert "whatever their load" in imported(SGLANG).stdout
+    assert "load" not in imported(f"{SGLANG} --load-balance-method total_requests").stdout.partition("deployment")[0]
+
+
+@pytest.mark.parametrize("engine", ["sglang", "trtllm"])
+def test_a_hold_comes_back_from_its_export(imported, engine):
+    spec = infer.loads(f"""deployment it {{
+      model = qwen3_30b_a3b, chip = h200_sxm, engine = {engine}, engine.hold_steps = 20
+      workload {{ input = 1000, output = 200, concurrency = 16 }}
+      shard {{ attention_data = 4, expert = 4 }}
+    }}""")
+    text = imported(spec.export("it", to=engine)).stdout
+    assert "hold_steps = 20" in text
+    assert "rank_alignment" not in text
+    assert not any(flag in text for flag in ("delayer", "balance", "attention_dp_config"))
