@@ -47,7 +47,7 @@ def test_each_rank_has_slots_to_spare(launch):
 
 def test_a_router_picks_the_rank_that_holds_a_prefix(export, launch):
     script = export("vllm", f"{POOLS}, {FOLLOWING}")
-    assert "--intra-node-data-parallel-size 4 --decode-policy power_of_two" in script
+    assert "--policy power_of_two --intra-node-data-parallel-size 4 --prefill-policy cache_aware" in script
     assert MISSES not in script
     assert launch("trtllm", f"{RANKS}, {FOLLOWING}").config["attention_dp_config"]["enable_kv_cache_aware_routing"]
     assert MISSES not in export("sglang", f"{RANKS}, {FOLLOWING}", form="dynamo")

@@ -26,6 +26,11 @@ def test_sglangs_own_way_of_dealing_requests_is_noted(imported):
     assert "load" not in imported(f"{SGLANG} --load-balance-method total_requests").stdout.partition("deployment")[0]
 
 
+def test_the_prefill_pools_policy_is_the_routers(imported):
+    router = "vllm-router --policy power_of_two --prefill-policy cache_aware"
+    assert "cache_aware" in imported(f"vllm serve Qwen/Qwen3-30B-A3B &\n{router}").stdout
+
+
 @pytest.mark.parametrize("engine", ["sglang", "trtllm"])
 def test_a_hold_comes_back_from_its_export(imported, engine):
     spec = infer.loads(f"""deployment it {{

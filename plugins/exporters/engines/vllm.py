@@ -106,9 +106,10 @@ def _rank_routing(jobs: list[Job]) -> dict[str, Any]:
     if first.pool.attention_data != last.pool.attention_data:
         first.warnings.append(attention_ranks.MISSES_THE_RANK)
         return {}
-    # Prefixes would otherwise crowd the decode pool's ranks, which the predictions load evenly.
-    decode = {"--decode-policy": ROUTER_POLICIES["least_loaded"]} if last.pool.role else {}
-    return {"--intra-node-data-parallel-size": first.pool.attention_data, **decode}
+    # Prefixes would otherwise crowd the decode pool's ranks, which the predictions load evenly. The decode pool's
+    # policy is the general one, since the router refuses `--decode-policy power_of_two` for a single replica.
+    policies = {"--policy": ROUTER_POLICIES["least_loaded"], "--prefill-policy": ROUTER_POLICIES["cache_aware"]}
+    return {"--intra-node-data-parallel-size": first.pool.attention_data, **(policies if last.pool.role else {})}
 
 
 def _types(job: Job, kv_cache: str | None) -> Settings:

@@ -133,7 +133,8 @@ def _routing(processes: list[Process], text: str) -> Fields:
     policies = ["cache_aware"] if re.search(r"^[^#\n]*type: [\w-]*prefix-cache-scorer", text, re.MULTILINE) else []
     for process in processes:
         if any(map(spellings.ROUTERS.search, process.words)):
-            pairs = itertools.pairwise(part for word in process.words for part in word.split("="))
+            pairs = list(itertools.pairwise(part for word in process.words for part in word.split("=")))
+            policies += [word for flag, word in pairs if flag == "--prefill-policy"]
             policies += [word for flag, word in pairs if flag in ("--router-mode", "--policy")]
             policies.append(process.environment.get("DYN_ROUTER_MODE", ""))
     return next(({"router": spellings.ROUTING[word]} for word in policies if word in spellings.ROUTING), {})
