@@ -64,6 +64,7 @@ class LayerCosts(Block):
     gathers_tokens: Number = flag(
         "With DP attention on up to eight chips and no `overlap`, every rank gets every token, by an all-gather."
     )
+    quantizes_dispatch: Number = flag("The MoE dispatch is as narrow as the format that the experts multiply in.")
     network_dispatch_factor: Number = quantity(
         "",
         "Scales the bytes of an MoE all-to-all that leave the chip's first link.",

@@ -92,6 +92,10 @@ class Gpu(Chip):
         positive=True,
         fit=0.6,
     )
+    narrow_decode_factor: Number = quantity(
+        "", "Scales `attention_efficiency` in decoding from an 8-bit KV cache, by fp8 arithmetic.", default=1, minimum=1
+    )
+    narrow_prefill_factor: Number = quantity("", "The same in a prefill.", default=1, minimum=1)
     idle_rows: Number = quantity("", "Rows that partly filled tiles add to a GEMM.", default=32, fit=0.25)
     expert_idle_rows: Number = quantity(
         "",
@@ -156,10 +160,14 @@ class Gpu(Chip):
         memory: Number
         compute: Number
         if kernel.category == "attention":
-            narrowing = 1 + jnp.clip(2 - kernel.bits / 8, 0.0, 1.0) * (self.narrow_cache_efficiency - 1)
+            is_narrow, is_prefill = jnp.clip(2 - kernel.bits / 8, 0.0, 1.0), kernel.rows > 1
+            narrowing = 1 + is_narrow * (self.narrow_cache_efficiency - 1)
             memory = read * ported * engine.attention_factor / (self.cache_efficiency * narrowing)
             reached = self.attention_efficiency * self.sustained_factor
-            reached *= jnp.where(kernel.rows > 1, self.softmax_factor, self.decode_attention_efficiency)
+            reached *= jnp.where(is_prefill, self.softmax_factor, self.decode_attention_efficiency)
+            reached *= 1 + is_narrow * (
+                jnp.where(is_prefill, self.narrow_prefill_factor, self.narrow_decode_factor) - 1
+            )
             compute = arithmetic * ported * engine.attention_factor / (reached * self._headroom(kernel))
         elif kernel.category == "elementwise":
             memory, compute = read * ported * engine.stream_factor / self.stream_efficiency, arithmetic

@@ -85,9 +85,8 @@ class MixtureOfExperts(FeedForward):
         yield Operation("expert routing", "plain", activations=moved, rows=batch.all_tokens, kernels=kernels)
 
         # With one attention rank every chip has every token already, and the all-reduce does all the combining.
-        ranks_hit = shard.expert * jnp.maximum(_hit(1 / shard.expert, self.active), gathers)
         width = (engine.dispatch_bits + 16) / 16  # The mean bytes of a value, there and back.
-        sent = width * batch.tokens / shard.tensor * ranks_hit * self._slices(site) * self._token_width(site)
+        sent = width * self._copies(site, batch, gathers) * self._token_width(site)
         yield Collective("expert all-to-all", "all_to_all", sent, shard.stage_chips, repeats=2 * has_ranks)
         yield site.all_reduce(batch.tokens)
 
@@ -95,6 +94,18 @@ class MixtureOfExperts(FeedForward):
         yield Limit.at_most(
             site.shard.expert, self.experts, "shard.expert = {need} is more than the {have} experts; lower it"
         )
+
+    def _copies(self, site: Site, batch: Batch, gathers: Number) -> Number:
+        """The tokens in the busiest chip's buffer for the all-to-all, with its own part.
+
+        An all-gather takes each rank's tokens at their true count, and a link carries all but those of the lightest.
+        """
+        shard, chips = site.shard, site.shard.stage_chips
+        ranks_hit = shard.expert * jnp.maximum(_hit(1 / shard.expert, self.active), gathers)
+        copies = batch.tokens / shard.tensor * ranks_hit * self._slices(site)
+        lightest = (batch.all_tokens - batch.tokens) / jnp.maximum(chips - shard.tensor, 1.0)
+        gathered = (batch.all_tokens - lightest) * chips / jnp.maximum(chips - 1, 1.0)
+        return jnp.where(gathers > 0, jnp.minimum(copies, gathered), copies)
 
     def _visits(self, site: Site, batch: Batch) -> Number:
         """The pairs of a token and an expert on the busiest of R ranks: T active (1 + imbalance log2 R) / R.

@@ -111,8 +111,10 @@ class SparseLatent(Latent):
         return self._padded_heads(site)
 
     def _prefill_flops(self, batch: Batch) -> Number:
-        """The sparse kernel has only the absorbed form, so short prompts are cheaper with a mask on the plain one."""
-        return jnp.minimum(super()._prefill_flops(batch), self._reach(batch).prefill_pairs * self._absorbed_pair)
+        """The sparse kernel has only the absorbed form. Prompts of up to `top_k` tokens can take the plain one."""
+        sparse = self._reach(batch).prefill_pairs * self._absorbed_pair
+        short = jnp.clip(2 - batch.prefill_end / self.top_k, 0.0, 1.0)
+        return sparse - short * jnp.maximum(sparse - super()._prefill_flops(batch), 0.0)
 
     @property
     def _key(self) -> Number:

@@ -34,4 +34,8 @@ class Quantization(Technique):
         head = self.head.replaced(bits=jnp.where(pool.engine.quantizes_head > 0, narrowed, self.head.bits))
         formats = vars(self) | {"head": head}
         precision = attrs.evolve(pool.decoder.precision, **formats, dequantizes=pool.engine.dequantizes)
-        return attrs.evolve(pool, decoder=attrs.evolve(pool.decoder, precision=precision))
+        engine, (_, is_widened) = pool.engine, precision.arithmetic("experts", pool.chip.compute)
+        narrow = jnp.where(is_widened | (engine.quantizes_dispatch <= 0), engine.dispatch_bits, 8 * self.experts.bytes)
+        engine = engine.replaced(dispatch_bits=jnp.minimum(narrow, engine.dispatch_bits))
+        site = attrs.evolve(pool.decoder.site, engine=engine)
+        return attrs.evolve(pool, decoder=attrs.evolve(pool.decoder, site=site, precision=precision))

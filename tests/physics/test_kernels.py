@@ -98,6 +98,14 @@ def causes(toy, **changes):
         ("chip { attention_efficiency = 0.4, sustained_factor = 1.25 }", ATTENTION, 4 / 0.5),
         ("chip { attention_efficiency = 0.4, softmax_factor = 1.25 }", ATTENTION | {"rows": 2.0}, 4 / 0.5),
         ("chip { attention_efficiency = 0.4, softmax_factor = 1.25 }", ATTENTION | {"rows": 1.0}, 4 / 0.4),
+        ("chip { attention_efficiency = 0.4, narrow_prefill_factor = 2 }", ATTENTION, 4 / 0.4),
+        ("chip { attention_efficiency = 0.4, narrow_prefill_factor = 2 }", ATTENTION | {"bits": 8.0}, 4 / 0.8),
+        ("chip { attention_efficiency = 0.4, narrow_decode_factor = 2 }", ATTENTION | {"bits": 8.0}, 4 / 0.4),
+        (
+            "chip { attention_efficiency = 0.4, narrow_decode_factor = 2 }",
+            ATTENTION | {"bits": 8.0, "rows": 1.0},
+            4 / 0.8,
+        ),
         ("chip.idle_weights = 1M", {}, 4 * (2 + 1) / 2),
         ("chip.idle_weights = 1M", EXPERTS, 4),
         ("chip.narrow_efficiency = 0.8", {"peak": 3e14, "bytes": 0.0}, 4 / 3 * 1.375),  # Between fp8 and fp4.
