@@ -5,7 +5,7 @@ from infer.compiler.ir.engine_memory import MemoryRules
 from infer.compiler.ir.engine_start_up import StartUpRules
 from infer.compiler.ir.evidence import Evidence
 from infer.compiler.ir.lazy import jnp
-from infer.compiler.ir.numbers import Number
+from infer.compiler.ir.numbers import UNLIMITED, Number
 from infer.dsl.fields import block, count, flag, quantity, share, text
 from infer.dsl.schema import kind
 
@@ -34,6 +34,9 @@ class Engine(StartUpRules, MemoryRules, LayerCosts):
     reserves_output: Number = flag("Admit a request only when the KV cache has room for its whole output.")
     output_reserve: Number = share(
         "Without `reserves_output`, admission keeps room for this share of what is left of each reply.", default=0
+    )
+    reserve_limit: Number = quantity(
+        "tok", "The most tokens of a reply that `output_reserve` counts. Unset, all.", minimum=1, unset=UNLIMITED
     )
     reserves_windows: Number = flag("Sliding-window layers keep KV cache for the full length.")
     mixes_prefill: Number = flag(
@@ -119,6 +122,12 @@ class Engine(StartUpRules, MemoryRules, LayerCosts):
     hold_steps: Number = quantity(
         "", "The most steps for which `rank_alignment` delays a prefill.", default=10, fit=0.8
     )
+    micro_batch_tokens: Number = quantity(
+        "tok",
+        "A pipeline spreads a few prompts over its stages, in chunks of at least this. Unset, it fills `chunk`.",
+        minimum=1,
+        unset=UNLIMITED,
+    )
     micro_batch_imbalance: Number = share(
         "In a pipeline with `mixes_prefill`, the share of the other micro-batches' sequences that join the largest.",
         default=0,
@@ -159,10 +168,13 @@ class Engine(StartUpRules, MemoryRules, LayerCosts):
         fit=1.3,
     )
 
-    @property
-    def reserved_share(self) -> Number:
-        """The share of what is left of each reply for which admission keeps room in the KV cache."""
-        return jnp.maximum(self.reserves_output, self.output_reserve)
+    def reserved_share(self, output: Number) -> Number:
+        """The share of what is left of each reply for which admission keeps room in the KV cache.
+
+        What is left is uniform on 0 to `output`, so a limit at the share x of that counts x (2 - x) of it.
+        """
+        counted = jnp.minimum(self.reserve_limit / output, 1.0)
+        return jnp.maximum(self.reserves_output, self.output_reserve * counted * (2 - counted))
 
     def handling(self, prompt: Number) -> Number:
         """What a request with a prompt of that length takes before it reaches the scheduler."""

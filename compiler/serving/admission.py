@@ -59,7 +59,7 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
     clients = jnp.maximum(workload.concurrency / pool.shard.replicas, 1.0)
 
     # A paged KV cache grows on demand, so it holds half of each output on average. Long outputs stay longer.
-    output_share = (0.5 + 0.5 * engine.reserved_share) * workload.outputs.square
+    output_share = (0.5 + 0.5 * engine.reserved_share(workload.output)) * workload.outputs.square
     reserved = 1.0 if whole_batch else jnp.where(is_the_load, 1.0, output_share)
     held_length = loading.slot_length(pool, workload.input + reserved * workload.output, workload.longest)
     expected = jnp.where(is_closed, jnp.minimum(clients, cap), cap)

@@ -1,5 +1,6 @@
 """What a policy's scheduler works with: requests, machines and a clock. All numbers here are plain floats."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -51,6 +52,8 @@ class Machine:
     """The longest pipeline stage's share of a forward pass."""
     chunk: int
     """The token budget of a rank's step (`max_num_batched_tokens`)."""
+    micro_batch_tokens: float = math.inf
+    """A pipeline spreads a few prompts over its stages, in chunks of at least this."""
     queries: float
     """The tokens that a decoding sequence passes in a step: more than one with speculative decoding."""
     entry_steps: float

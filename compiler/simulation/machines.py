@@ -46,6 +46,7 @@ def _program(structure: Structure) -> Program:
         rows[None, "slots"] = schedule.slots
         for pool, replica in enumerate(schedule.replicas):
             figures = _figures(replica, step) | _cache_figures(PrefixCache.of(deployment), replica, step.context)
+            figures["output_reserve"] = replica.pool.engine.reserved_share(deployment.workload.output)
             rows |= {(pool, name): value for name, value in figures.items()}
         clients, engine = deployment.workload.concurrency, deployment.engine
         is_bunched = (deployment.workload.rounds > 0) * (len(schedule.replicas) == 1)
@@ -74,11 +75,11 @@ def _figures(replica: Replica, step: Step) -> dict[str, Number]:
         "stages": pool.shard.pipeline,
         "stage_share": pool.decoder.stage_layers / pool.decoder.model.depth,
         "chunk": replica.chunk,
+        "micro_batch_tokens": pool.engine.micro_batch_tokens,
         "queries": pool.queries,
         "gain": pool.gain,
         "mixes_prefill": pool.engine.mixes_prefill,
         "reserves_output": pool.engine.reserves_output,
-        "output_reserve": pool.engine.output_reserve,
         "entry_steps": pool.engine.entry_steps,
         "rank_alignment": pool.engine.rank_alignment,
         "hold_steps": pool.engine.hold_steps,
@@ -150,6 +151,7 @@ class EvaluatedSchedule:
             arrival_steps=own.get("arrival_steps", 0.0),
             rank_alignment=own["rank_alignment"],
             hold_steps=own["hold_steps"],
+            micro_batch_tokens=own["micro_batch_tokens"],
             queries=own["queries"],
             mixes_prefill=own["mixes_prefill"] > 0,
             reserves_output=own["reserves_output"] > 0,

@@ -60,6 +60,30 @@ def test_an_all_gather_brings_every_token_to_every_rank(toy, setting, ranks, row
     assert parts["expert routing"] == approx(10 * rows * 0.002)
 
 
+def test_an_all_gather_takes_only_the_tokens_that_the_ranks_have(toy):
+    """One rank's prompt of 2 MB crosses each link once, in 20 us, there and back in ten layers."""
+    assert toy(f"{WIDE}, engine.gathers_tokens = true").parts(**PREFILL)["expert all-to-all"] == approx(10 * 2 * 20)
+
+
+@pytest.mark.parametrize(
+    ("members", "bits"),
+    [
+        ("quantization.experts = fp8", 8),
+        ("quantization.experts = nvfp4", 4.5),
+        ("quantization.experts = nvfp4, engine.dispatch_bits = 4", 4),
+        ("quantization.experts = int4", 16),  # Its weights are widened, and its activations are not narrowed.
+        ("quantization { experts = fp8, activations = bf16 }", 16),
+        ("quantization.experts = bf16", 16),
+    ],
+)
+def test_tokens_are_dispatched_in_the_format_that_the_experts_multiply_in(toy, members, bits):
+    plain, narrow = (
+        toy(f"{WIDE}, {own}") for own in ("engine.overlap = 0", f"engine.quantizes_dispatch = true, {members}")
+    )
+    sent = narrow.parts(**PREFILL)["expert all-to-all"] / plain.parts(**PREFILL)["expert all-to-all"]
+    assert sent == approx((bits + 16) / 32, rel=1e-3)
+
+
 @pytest.mark.parametrize("members", [f"{WIDE}, engine.overlap = 0.5", WIDE.replace("data = 4", "data = 16")])
 def test_overlap_and_wider_groups_keep_the_all_to_all(toy, members):
     plain, gathering = (toy(f"{members}, engine.gathers_tokens = {flag}") for flag in ("false", "true"))
@@ -90,6 +114,23 @@ def test_an_absorbed_prefill_scores_and_sums_the_whole_latent(toy, setting, flop
     """Ten heads in ten layers each have 500,000 pairs of a query and a row, so a FLOP for each is 0.5 us."""
     latent = toy(f"{MLA.replace('kv_rank = 100', 'kv_rank = 500')}, engine {{ {setting} }}")
     assert latent.parts(**PREFILL)["prefill attention"] == approx(0.5 * flops, rel=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("length", "pairs", "flops"), [(500, 125_000, 2 * (128 + 128)), (1000, 375_000, 2 * (500 + 500))]
+)
+def test_a_sparse_prefill_is_absorbed_unless_its_prompt_is_short(toy, length, pairs, flops):
+    """A query sees up to 500 rows, with ten heads in ten layers."""
+    parts = toy(SPARSE_MLA.replace("kv_rank = 100", "kv_rank = 500")).parts(prefill=length, prompts=1, end=length)
+    assert parts["prefill attention"] == approx(pairs * flops / 1e6, rel=2e-3)
+
+
+@pytest.mark.parametrize("policy", ["continuous { }", "disaggregated { prefill.shard.pipeline = 2 }"])
+def test_a_pipeline_spreads_a_lone_prompt_over_its_stages(served, policy):
+    """Its 100 tokens take 10 ms in one pass, and (2 + 2 - 1) / 2 passes of 5 ms in two chunks."""
+    members = f"serve : {policy}, shard.pipeline = 2, engine.step_time = 0 us, workload.concurrency = 1"
+    whole, split = (served(f"{members}, engine.micro_batch_tokens = {least}")["ttft"] for least in (100, 50))
+    assert (whole, split) == approx((0.01, 0.0075), rel=1e-3)
 
 
 def test_a_slow_scan_leaves_decoding_alone(toy):

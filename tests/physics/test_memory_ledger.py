@@ -87,6 +87,7 @@ def test_a_tiers_price_is_paid_over_the_chips_lifetime(toy):
         ("", 95),  # 4 GB, over 1000 tokens and half of the reply at 40 kB.
         ("engine.reserves_output = true", 90),
         ("engine.output_reserve = 40 %", 93),  # And 40% of the other half.
+        ("engine { output_reserve = 100 %, reserve_limit = 20 }", 93),  # On average 18 of the other 50 tokens.
         ("engine.memory_fraction = 0.5", 42),  # 1.8 GB.
         ("engine.max_batch = 20, shard.attention_data = 2", 40),
     ],

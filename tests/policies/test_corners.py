@@ -224,6 +224,7 @@ def test_a_full_kv_cache_finishes_less_where_the_engine_preempts():
     """Waiting prompts take all free KV cache, so the running replies grow by preempting them."""
     members = "model = qwen3_30b_a3b, shard { tensor = 1, attention_data = 8, expert = 8 }, serve.batch = 4096"
     members += ", serve.memory_fraction = 21 %, workload { input = 600, output = 1200, spread = 0.5 }"
+    members += ", engine.expert_traffic = 20"  # So that recomputing a prompt is dear, whatever the fit.
     queued = infer.loads(f"{DENSE}\ndeployment it : base {{ {members}, workload.concurrency = 600 }}")
     estimate, simulated = queued.compile(only="it").deployments["it"], queued.simulate("it", requests=1200)
     unqueued = variant(f"{members}, workload.concurrency = {estimate['running']:.0f}")

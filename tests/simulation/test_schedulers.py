@@ -182,6 +182,14 @@ def test_chunks_follow_one_another_through_a_pipeline(scheduler):
     assert done.first_token == pytest.approx(0.165)
 
 
+@pytest.mark.parametrize("scheduler", [continuous, disaggregated])
+@pytest.mark.parametrize(("least", "first_token"), [(1000, 0.09), (400, 0.05 * 5 / 4)])
+def test_a_pipeline_spreads_a_lone_prompt_over_its_stages(scheduler, least, first_token):
+    """800 tokens go in one chunk or in two, and c chunks take (c + 3) / 4 passes."""
+    (request,) = served(timed((0, 800, 1)), scheduler, stages=4, stage_share=0.25, micro_batch_tokens=least)
+    assert request.first_token == pytest.approx(first_token)
+
+
 def test_a_chunk_of_the_next_round_cannot_overtake_those_in_the_pipeline():
     """The second chunk leaves at 165 ms, and the third, of 20 ms through both stages, half a pass later."""
     (done,) = served(timed((0, 2100, 1)), stages=2, stage_share=0.5)

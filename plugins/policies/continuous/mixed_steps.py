@@ -96,14 +96,15 @@ class MixedSteps:
             tokens / busy, jnp.maximum(self._capacity - unused, tokens / busy)
         )
         deviation = jnp.minimum(deviation, root(self._capacity / fullest - 1))  # The Bhatia-Davis bound.
-        first = jnp.where(self._pool.shard.pipeline > 1, expected_min(fullest, self._budget, deviation) / fullest, 1.0)
+        budget = self._micro_batch(fullest)
+        first = jnp.where(self._pool.shard.pipeline > 1, expected_min(fullest, budget, deviation) / fullest, 1.0)
         # A step is priced as if the ranks that prefill had equal shares.
         sharing = jnp.where(self._ranks > 1, tokens / fullest, first * self.prompts(requests) * self.chunks)
         step = mixed_step(workload, decodes, first * tokens / workload.fresh, sharing)
         # Long prompts overflow the first micro-batch, so its tokens are less often theirs, and attend to fewer.
         nearer = jnp.maximum(first, 1 / workload.inputs.square) ** jnp.maximum(1 - fullest / self._capacity, 0.0)
         step = attrs.evolve(step, start=step.start * nearer, end=step.end * nearer)
-        paused = self._filled(fullest / self._budget, deviation) / self._pool.shard.pipeline
+        paused = self._filled(fullest / budget, deviation) / self._pool.shard.pipeline
         advancing = jnp.maximum(self._pool.engine.mixes_prefill, 1 - paused * self._on_ranks(busy))
         last = (workload.fresh - (self.chunks - 1) * self._capacity) / fullest
         saves = jnp.minimum(self.chunks - 1, 1.0) * jnp.clip(1 - last, 0.0, 1.0)
@@ -112,7 +113,7 @@ class MixedSteps:
     def alone(self, decodes: Number, length: Number) -> tuple[Step, Number]:
         """The mean chunk of one prompt of that relative `length`, and the passes that the whole prompt takes."""
         workload = self._workload
-        chunks = jnp.maximum(length * workload.fresh / self._budget, 1.0)
+        chunks = jnp.maximum(length * workload.fresh / self._micro_batch(length * workload.fresh), 1.0)
         step, further = mixed_step(workload, decodes, length / chunks, 1.0), length / workload.inputs.square
         step = attrs.evolve(step, start=step.start * further, end=step.end * further)
         return step, self._pool.pipeline_passes(chunks, self._stages)
@@ -137,6 +138,11 @@ class MixedSteps:
         """How long after the end of its last step a prompt leaves the pipeline. One early in it leaves sooner."""
         in_stream = self._drain(mixed, cost) * (followed - (1 - 1 / mixed.requests) / 2)
         return in_stream + (1 - followed) * self._hidden(mixed, cost, decode_time)
+
+    def _micro_batch(self, tokens: Number) -> Number:
+        """The token budget of one, which is lower where a step's `tokens` would leave stages of a pipeline idle."""
+        pool = self._pool
+        return jnp.minimum(self._budget, jnp.maximum(pool.engine.micro_batch_tokens, tokens / pool.shard.pipeline))
 
     def _on_ranks(self, busy: Number) -> Number:
         """The share of the running sequences that wait while `busy` ranks prefill. Those were the idlest ones."""

@@ -12,7 +12,7 @@ from infer.plugins.policies.scheduling.prefill_first import PausedDecodes
 from infer.plugins.policies.scheduling.rank_alignment import PrefillDelay
 from infer.plugins.policies.scheduling.rank_queues import RankQueues
 from infer.plugins.policies.scheduling.running_batch import RunningBatch
-from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, Sequence
+from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, Sequence, micro_batch
 
 
 def continuous(cluster: Cluster, key: Callable[[Request], float] = lambda _: 0.0) -> Callable[[Request], None]:
@@ -76,7 +76,9 @@ class Scheduler:
                 budget = self._budget()
                 chunks, completed = self._schedule_prefills(budget)
                 if chunks.total:
-                    yield from self._mixed_step(chunks, completed, budget)
+                    yield from self._mixed_step(
+                        chunks, completed, micro_batch(self._machine, budget, max(chunks.tokens))
+                    )
                     continue
                 room = self._make_room()
             if self._running:
@@ -139,7 +141,7 @@ class Scheduler:
         self._end_steps(1, start)
         self._drained = self._clock.now + in_stage * max(max(chunks.tokens) / budget - 1, 0.0)
         self._advance(1 if piggybacked_decodes else self._paused.steps_after(unpaused))
-        ends = [self._clock.now + in_stage * behind for _, behind in completed]
+        ends = [self._clock.now + in_stage * max(tokens / budget - 1, 0.0) for _, tokens in completed]
         is_last = not (running or self._waiting or self._prefilling) and math.isinf(self._intake.steps_left)
         if is_last and max(ends, default=0.0) > self._clock.now:
             # With nothing else to do, the replica waits for the last chunk to leave the pipeline.
@@ -172,14 +174,14 @@ class Scheduler:
         return max(int(machine.chunk - piggybacked_decodes * machine.queries), 1)
 
     def _schedule_prefills(self, budget: int) -> tuple[PrefillChunks, list[tuple[Sequence, float]]]:
-        """The step's prefill chunks, and each prompt that they complete, with the micro-batches ahead of its last."""
+        """The step's prefill chunks, and each prompt that they complete, with its rank's tokens up to its last."""
         chunks, completed, whole = PrefillChunks(self._machine), [], budget * self._machine.stages
         partial, self._prefilling = sorted(self._prefilling, key=lambda it: it.precedence, reverse=True), []
         while sequence := partial.pop() if partial else self._admit(chunks, whole):
             if sequence.position == sequence.prompt:  # Its KV cache came from the prefill pool.
                 self._begin(sequence, self._clock.now)
             elif chunks.add(sequence, whole):
-                completed.append((sequence, max(chunks.tokens[sequence.rank] / budget - 1, 0.0)))
+                completed.append((sequence, chunks.tokens[sequence.rank]))
             else:
                 self._prefilling.append(sequence)
         return chunks, completed

@@ -10,7 +10,7 @@ import simpy
 from infer.plugin import Cluster, Request
 from infer.plugins.policies.continuous.scheduler import Scheduler
 from infer.plugins.policies.scheduling.rank_queues import RankQueues
-from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, Sequence
+from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, Sequence, micro_batch
 
 
 def disaggregated(cluster: Cluster) -> Callable[[Request], None]:
@@ -57,13 +57,13 @@ class _Pools:
             # Prompts that come at once are spread over the idle replicas, as a router would.
             for_others = len(waiting) * queue.woken // (queue.woken + 1)
             chunks, scheduled = PrefillChunks(machine), partial
-            kv_bytes = [0.0] * machine.ranks
+            kv_bytes, budget = [0.0] * machine.ranks, self._budget(partial, waiting)
             for sequence in scheduled:
-                chunks.add(sequence, machine.chunk)
+                chunks.add(sequence, budget)
                 kv_bytes[sequence.rank] += machine.cache_bytes(sequence.prompt)
-            while len(waiting) > for_others and (admitted := self._admit(replica, waiting, chunks, kv_bytes)):
+            while len(waiting) > for_others and (admitted := self._admit(replica, waiting, chunks, kv_bytes, budget)):
                 scheduled.append(admitted)
-            duration = chunks.time(machine.chunk)
+            duration = chunks.time(budget)
             last_end = max(self._clock.now + duration, last_end + duration * machine.stage_share)
             partial = [sequence for sequence in scheduled if sequence.position < sequence.prompt]
             if done := [sequence for sequence in scheduled if sequence.position == sequence.prompt]:
@@ -72,8 +72,16 @@ class _Pools:
             for sequence in done if caches else ():
                 caches[sequence.rank].release(sequence.request.segments, sequence.prompt)
 
+    def _budget(self, partial: list[Sequence], waiting: RankQueues) -> int:
+        """A rank's tokens in the next step. Waiting prompts count as the first of them, and are shared out evenly."""
+        machine, first = self._prefiller, [sequence for sequence, _ in waiting.heads()[:1]]
+        left = [sequence.prompt - sequence.position for sequence in (*partial, *first)]
+        queued = left[-1] * len(waiting) * len(self._queues) / machine.replicas
+        backlog = max((sum(left[: len(partial)]) + queued) / machine.ranks, *left)
+        return micro_batch(machine, machine.chunk, backlog)
+
     def _admit(
-        self, replica: int, waiting: RankQueues, chunks: PrefillChunks, kv_bytes: list[float]
+        self, replica: int, waiting: RankQueues, chunks: PrefillChunks, kv_bytes: list[float], budget: int
     ) -> Sequence | None:
         """Add the head of a queue to the step's `chunks`, if its rank has the token budget and the KV cache for it."""
         machine, caches = self._prefiller, self._prefiller.caches_of(replica)
@@ -82,14 +90,14 @@ class _Pools:
             need = machine.cache_bytes(sequence.prompt)
             need -= caches[rank].shared(sequence.request.segments) if caches else 0.0
             is_full = kv_bytes[rank] and kv_bytes[rank] + need > machine.cache_room / machine.stages
-            if is_full or chunks.tokens[rank] >= machine.chunk:
+            if is_full or chunks.tokens[rank] >= budget:
                 continue
             waiting.take(queue).rank = rank
             kv_bytes[rank] += need
             if caches:
                 sequence.reuse(caches[rank])
                 caches[rank].evict(kv_bytes[rank])
-            chunks.add(sequence, machine.chunk)
+            chunks.add(sequence, budget)
             return sequence
         return None
 

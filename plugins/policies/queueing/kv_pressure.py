@@ -45,7 +45,8 @@ class KVPressure:
     @classmethod
     def of(cls, admission: Admission, workload: Workload, requests: Number) -> "KVPressure":
         replica, pool, room = admission.replica, admission.replica.pool, admission.room
-        reserve, square, ranks = pool.engine.reserved_share, workload.outputs.square, pool.shard.attention_data
+        reserve = pool.engine.reserved_share(workload.output)
+        square, ranks = workload.outputs.square, pool.shard.attention_data
         # Sizes are in units of a prompt's KV cache.
         growth = replica.sequence_bytes(workload.length) / jnp.maximum(replica.sequence_bytes(workload.input), 1.0)
         growth = jnp.maximum(growth - 1, 1e-9)

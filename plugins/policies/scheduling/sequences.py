@@ -1,6 +1,7 @@
 """Sequences, the waiting queue, and the prefill chunks of a step."""
 
 import heapq
+import math
 from collections.abc import Generator
 from typing import Any, TypeAlias
 
@@ -41,6 +42,11 @@ class Sequence:
             self.position, self.loading = min(hit, self.prompt - 1), loading
             if not request.preemptions:
                 request.cached = self.position
+
+
+def micro_batch(machine: Machine, budget: int, backlog: float) -> int:
+    """Its prompt tokens: fewer than the `budget` where a rank's `backlog` would leave stages of a pipeline idle."""
+    return math.ceil(min(budget, max(machine.micro_batch_tokens, backlog / machine.stages)))
 
 
 class WaitingQueue:
