@@ -35,7 +35,8 @@ class Quantization(Technique):
         formats = vars(self) | {"head": head}
         precision = attrs.evolve(pool.decoder.precision, **formats, dequantizes=pool.engine.dequantizes)
         engine, (_, is_widened) = pool.engine, precision.arithmetic("experts", pool.chip.compute)
-        narrow = jnp.where(is_widened | (engine.quantizes_dispatch <= 0), engine.dispatch_bits, 8 * self.experts.bytes)
+        narrows = jnp.logical_and(engine.quantizes_dispatch, jnp.logical_not(is_widened))
+        narrow = jnp.where(narrows, 8 * self.experts.bytes, engine.dispatch_bits)
         engine = engine.replaced(dispatch_bits=jnp.minimum(narrow, engine.dispatch_bits))
         site = attrs.evolve(pool.decoder.site, engine=engine)
         return attrs.evolve(pool, decoder=attrs.evolve(pool.decoder, site=site, precision=precision))

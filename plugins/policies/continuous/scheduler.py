@@ -126,7 +126,7 @@ class Scheduler:
         self._intake.advance(steps, self._clock.now - start)
         self._under_way = lambda: 0
 
-    def _mixed_step(self, chunks: PrefillChunks, completed: list[tuple[Sequence, float]], budget: int) -> Process:
+    def _mixed_step(self, chunks: PrefillChunks, completed: list[tuple[Sequence, int]], budget: int) -> Process:
         running, machine, start = self._running, self._machine, self._clock.now
         piggybacked_decodes = len(running) if machine.mixes_prefill else 0
         unpaused = {} if machine.mixes_prefill else self._paused.beside(chunks.tokens, budget)
@@ -173,7 +173,7 @@ class Scheduler:
         piggybacked_decodes = len(self._running) / machine.ranks / machine.stages if machine.mixes_prefill else 0
         return max(int(machine.chunk - piggybacked_decodes * machine.queries), 1)
 
-    def _schedule_prefills(self, budget: int) -> tuple[PrefillChunks, list[tuple[Sequence, float]]]:
+    def _schedule_prefills(self, budget: int) -> tuple[PrefillChunks, list[tuple[Sequence, int]]]:
         """The step's prefill chunks, and each prompt that they complete, with its rank's tokens up to its last."""
         chunks, completed, whole = PrefillChunks(self._machine), [], budget * self._machine.stages
         partial, self._prefilling = sorted(self._prefilling, key=lambda it: it.precedence, reverse=True), []
