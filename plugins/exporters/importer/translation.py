@@ -8,7 +8,7 @@ import attrs
 from infer.plugin import KnownModel, LaunchFile
 from infer.plugins.checkpoint_names import NAMES_A_FORMAT
 from infer.plugins.exporters.engines.flags import read
-from infer.plugins.exporters.engines.sglang import RESERVES_EARLY
+from infer.plugins.exporters.engines.sglang_scheduling import RESERVES_EARLY
 from infer.plugins.exporters.importer.processes import unknowns
 from infer.plugins.exporters.importer.servers import Argument, Started
 from infer.plugins.exporters.importer.spellings import SYNONYMS

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from infer.plugin import Command, ExportError, LaunchPlan, Packaging, Server
-from infer.plugins.exporters.engines import sglang, trtllm
+from infer.plugins.exporters.engines import sglang_scheduling, trtllm
 from infer.plugins.exporters.engines.attention_ranks import MISSES_THE_RANK
 from infer.plugins.exporters.packaging import pods
 from infer.plugins.exporters.packaging.pods import Manifest
@@ -33,7 +33,7 @@ class Dynamo(Packaging):
 
 def _under_dynamo(plan: LaunchPlan) -> LaunchPlan:
     """Its workers register each attention rank, so its router picks among those."""
-    plan = sglang.reserving_early(plan, f"{_BUNDLED['sglang']} has no `prefill_complete`")
+    plan = sglang_scheduling.reserving_early(plan, f"{_BUNDLED['sglang']} has no `prefill_complete`")
     return attrs.evolve(plan, warnings=tuple(text for text in plan.warnings if text != MISSES_THE_RANK))
 
 

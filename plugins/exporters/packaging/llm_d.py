@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from infer.plugin import ExportError, LaunchPlan, Packaging
-from infer.plugins.exporters.engines import sglang
+from infer.plugins.exporters.engines import sglang_scheduling
 from infer.plugins.exporters.engines.attention_ranks import MISSES_THE_RANK, follows_prefixes
 from infer.plugins.exporters.packaging import pods
 from infer.plugins.exporters.packaging.pods import APP, PORT, Manifest
@@ -44,7 +44,7 @@ class LlmD(Packaging):
 def _under_llm_d(plan: LaunchPlan) -> LaunchPlan:
     """Its router sees one port of each replica, and its pools transfer with NIXL."""
     if plan.setup.values.get("serve.prefill.shard.pipeline", 1) > 1:
-        plan = sglang.reserving_early(plan, "with NIXL it has no `prefill_complete` for a pipeline")
+        plan = sglang_scheduling.reserving_early(plan, "with NIXL it has no `prefill_complete` for a pipeline")
     if follows_prefixes(plan.setup) and MISSES_THE_RANK not in plan.warnings:
         return attrs.evolve(plan, warnings=(*plan.warnings, MISSES_THE_RANK))
     return plan
