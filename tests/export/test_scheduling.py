@@ -91,3 +91,9 @@ def test_where_sglang_must_reserve_early_the_export_warns(export, form, members)
     text = export("sglang", members, form=form)
     assert EARLY in text
     assert "allocation-policy" not in text
+
+
+@pytest.mark.parametrize(("members", "slots"), [("shard.tensor = 2", "8"), (RANKS, "16")])
+def test_sglangs_micro_batches_hold_the_whole_batch(launch, members, slots):
+    """Each of four stages runs a quarter of a rank's slots, rounded down."""
+    assert launch("sglang", f"{members}, shard.pipeline = 4, serve.batch = 7").flags["--max-running-requests"] == slots

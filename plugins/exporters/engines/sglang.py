@@ -81,6 +81,8 @@ class SGLang(Launcher):
         # It captures CUDA graphs, and sizes the pool of recurrent state, for every request that it may run.
         batch = pool.rank_batch if "serve.batch" in setup.values and not pool.ledger.state else pool.held_batch
         layout, batch = sglang_layout.layout(job, batch)
+        # Each stage's micro-batch gets a share that is rounded down (managers/scheduler.py).
+        batch += -batch % pool.pipeline
         host_cache = None if pool.role == "decode" else scope.host_cache_bytes(setup)
         common = {
             "batch": batch * pool.attention_data,  # It divides its batch and its chunk among the attention ranks.
