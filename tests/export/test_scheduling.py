@@ -97,3 +97,30 @@ def test_where_sglang_must_reserve_early_the_export_warns(export, form, members)
 def test_sglangs_micro_batches_hold_the_whole_batch(launch, members, slots):
     """Each of four stages runs a quarter of a rank's slots, rounded down."""
     assert launch("sglang", f"{members}, shard.pipeline = 4, serve.batch = 7").flags["--max-running-requests"] == slots
+
+
+SHARED = f"{POOLS}, workload.prefix = 500"
+RADIX, COPIES = "--disaggregation-decode-enable-radix-cache", "a copy of a shared prefix for each request"
+
+
+def test_sglangs_decode_pool_holds_one_copy_of_a_prefix(export, start):
+    """SGLang refuses that cache together with `prefill_complete`."""
+    script = export("sglang", SHARED)
+    assert [RADIX in start(script, role).flags for role in ("prefill", "decode")] == [False, True]
+    assert ("allocation-policy" in script, EARLY in script, COPIES in script) == (False, True, False)
+    assert RADIX in export("sglang", SHARED, form="dynamo")
+    assert RADIX not in export("sglang", POOLS)
+
+
+@pytest.mark.parametrize(
+    ("form", "members"),
+    [
+        ("script", "speculative : ngram { lookahead = 2, acceptance = 30 % }"),
+        ("script", "model = gemma_4_26b_a4b, shard.tensor = 2"),
+        ("dynamo", "model = glm_4_5_air, speculative : mtp { lookahead = 1 }"),
+    ],
+)
+def test_where_sglangs_decode_pool_copies_a_prefix_the_export_warns(export, form, members):
+    pools = "workload.prefix = 500, serve : disaggregated { prefill.shard.tensor = 8 }"
+    text = export("sglang", f"{pools}, {members}", form=form)
+    assert (RADIX in text, COPIES in text) == (False, True)

@@ -58,6 +58,7 @@ SETTINGS = {
     "kv_cache": "quantization.kv_cache",
     "state": "quantization.state",
     "prefix_caching": "workload.cached",
+    "decode_prefix_caching": "workload.prefix",
     "block": "prefix_cache.block",
     "checkpoint": "prefix_cache.checkpoint",
     "has_host_cache": "prefix_cache.tier",

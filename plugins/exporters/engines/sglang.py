@@ -58,6 +58,7 @@ FLAGS = (
     Flag("role", "--disaggregation-mode"),
     Flag("connector", "--disaggregation-transfer-backend"),
     Flag("decode_allocation", sglang_scheduling.ALLOCATION),
+    Flag("decode_prefix_caching", sglang_scheduling.DECODE_CACHE, switch=True),
     Flag("deterministic", "--enable-deterministic-inference", switch=True),
     Flag("images", "--limit-mm-data-per-request.image"),
     Flag("has_lora", "--enable-lora", switch=True),
@@ -93,7 +94,7 @@ class SGLang(Launcher):
             "has_host_cache": bool(host_cache),
             "host_cache": host_cache,
             "role": pool.role,
-            "decode_allocation": sglang_scheduling.decode_allocation(job),
+            **sglang_scheduling.separate_pools(job),
             "attention_backend": _attention_backend(job),
             "lora_modules": "all" if setup.values.get("lora.adapters") else None,
         }

@@ -34,6 +34,8 @@ class Dynamo(Packaging):
 def _under_dynamo(plan: LaunchPlan) -> LaunchPlan:
     """Its workers register each attention rank, so its router picks among those."""
     plan = sglang_scheduling.reserving_early(plan, f"{_BUNDLED['sglang']} has no `prefill_complete`")
+    if plan.setup.values.get("speculative.lookahead"):
+        plan = sglang_scheduling.copying_prefixes(plan, f"{_BUNDLED['sglang']} has no radix cache there with drafts")
     return attrs.evolve(plan, warnings=tuple(text for text in plan.warnings if text != MISSES_THE_RANK))
 
 
