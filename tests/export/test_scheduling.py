@@ -124,3 +124,16 @@ def test_where_sglangs_decode_pool_copies_a_prefix_the_export_warns(export, form
     pools = "workload.prefix = 500, serve : disaggregated { prefill.shard.tensor = 8 }"
     text = export("sglang", f"{pools}, {members}", form=form)
     assert (RADIX in text, COPIES in text) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("members", "backend"),
+    [
+        ("chip = b200, workload.cached = 50 %", "triton"),
+        ("model = gemma_3_27b, workload.cached = 50 %", "triton"),
+        ("chip = b200", None),
+        ("workload.cached = 50 %", None),
+    ],
+)
+def test_deterministic_sglang_keeps_its_radix_cache(launch, members, backend):
+    assert launch("sglang", f"{members}, deterministic {{ }}").flags.get("--attention-backend") == backend
