@@ -1,5 +1,8 @@
 """A server must schedule as predicted, or its export must warn. The flags' meanings are from the engines' source."""
 
+import json
+import re
+
 import pytest
 
 SHARD = "shard { tensor = 1, attention_data = 4, expert = 4 }"
@@ -137,3 +140,28 @@ def test_where_sglangs_decode_pool_copies_a_prefix_the_export_warns(export, form
 )
 def test_deterministic_sglang_keeps_its_radix_cache(launch, members, backend):
     assert launch("sglang", f"{members}, deterministic {{ }}").flags.get("--attention-backend") == backend
+
+
+WIDE = "model = llama_3_1_8b, shard.tensor = 1, engine = vllm, workload { input = 100, output = 400 }"
+DRAFTS = f"{WIDE}, serve.batch = 201, speculative : ngram {{ lookahead = 3, acceptance = 30 % }}"
+
+
+def test_vllm_captures_graphs_for_a_wide_decode_step(export, launch):
+    """201 requests verify 804 tokens, and the default graphs end at 512."""
+    assert json.loads(launch("vllm", DRAFTS).flags["--compilation-config"]) == {
+        "max_decode_cudagraph_capture_requests": 201
+    }
+    assert re.search(r"--max-cudagraph-capture-size\W+816", export("vllm", DRAFTS, form="dynamo"))
+    assert "cudagraph" in export("vllm", f"{DRAFTS}, chip = rtx_pro_6000")
+
+
+@pytest.mark.parametrize("members", [f"{DRAFTS}, chip = b200", f"{WIDE}, serve.batch = 512"])
+def test_vllm_keeps_its_own_graphs_where_they_are_wide_enough(export, members):
+    assert "graph" not in export("vllm", members)
+
+
+def test_graphs_that_the_kv_cache_has_no_room_for_get_a_warning(export):
+    full = "serve { batch = none, chunk = 1024, memory_fraction = 65 % }, workload.concurrency = 1000"
+    script = export("vllm", f"{WIDE}, {full}")
+    assert "outside CUDA graphs that would take too much KV cache" in script
+    assert "cudagraph" not in script

@@ -102,7 +102,12 @@ def _busiest_share(setup: Setup) -> float:
     width = values["refine.width"] if values.get("refine.rounds") else 1
     every = values["workload.concurrency"] * width
     mean = every / (values["shard.replicas"] * values["shard.attention_data"])
-    return float(min(mean + _DEVIATIONS * math.sqrt(mean), every))
+    return float(min(with_deviations(mean), every))
+
+
+def with_deviations(mean: float) -> float:
+    """What a count of requests with that mean seldom exceeds."""
+    return mean + _DEVIATIONS * math.sqrt(mean)
 
 
 def pools(setup: Setup, always_mixes: bool) -> list[Pool]:

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from infer.plugin import Command, ExportError, Gateway
-from infer.plugins.exporters.engines import attention_ranks, scope
+from infer.plugins.exporters.engines import attention_ranks, scope, vllm_graphs
 from infer.plugins.exporters.engines.checkpoints import TORCH_TYPES, expert_format, has_layers
 from infer.plugins.exporters.engines.flags import Flag, Settings
 from infer.plugins.exporters.engines.launcher import ROUTER_POLICIES, Job, Launcher, above_one, share
@@ -24,6 +24,7 @@ FLAGS = (
     Flag("overlap", "--enable-dbo", switch=True),
     Flag("all_to_all", "--all2all-backend"),
     Flag("rank_batch", "--max-num-seqs"),
+    Flag("graph_batch", "--compilation-config.max_decode_cudagraph_capture_requests"),
     Flag("chunk", "--max-num-batched-tokens"),
     Flag("context_length", "--max-model-len"),
     Flag("engine_fraction", "--gpu-memory-utilization"),
@@ -78,6 +79,7 @@ class Vllm(Launcher):
             raise ExportError(problem, "remove `prefix_cache`", "prefix_cache.tier")
         return _layout(job) | {
             "rank_batch": min(batch, pool.chunk),
+            "graph_batch": vllm_graphs.captured_batch(job, batch),
             "chunk": pool.chunk,
             "context_length": job.context_length,
             "engine_fraction": share(pool.ledger.usable, pool.ledger.capacity),

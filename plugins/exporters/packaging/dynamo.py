@@ -88,6 +88,11 @@ def _command(plan: LaunchPlan, server: Server) -> Command:
     flags |= {"--disaggregation-mode": server.role, "--override-engine-args": dict(server.command.config) or None}
     if ranks := flags.pop("--attn-dp-size", None):  # The SGLang in its image is older than that flag.
         flags |= {"--dp-size": ranks, "--enable-dp-attention": True}
+    # Its older vLLM counts a graph's tokens, in steps of 16.
+    if isinstance(graphs := flags.pop("--compilation-config", None), dict):
+        queries = 1 + plan.setup.values.get("speculative.lookahead", 0)
+        tokens = graphs["max_decode_cudagraph_capture_requests"] * queries
+        flags["--max-cudagraph-capture-size"] = tokens + -tokens % 16
     if plan.engine == "sglang" and server.role:
         flags |= {"--disaggregation-transfer-backend": "nixl", "--host": "0.0.0.0"}
     return Command(("python3", "-m", f"dynamo.{plan.engine}"), flags)
