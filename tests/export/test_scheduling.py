@@ -165,3 +165,9 @@ def test_graphs_that_the_kv_cache_has_no_room_for_get_a_warning(export):
     script = export("vllm", f"{WIDE}, {full}")
     assert "outside CUDA graphs that would take too much KV cache" in script
     assert "cudagraph" not in script
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_a_router_compares_two_replicas_only_where_there_are_two(export, engine):
+    assert "--policy random" in export(engine, "router : least_loaded { }")
+    assert "--policy power_of_two" in export(engine, "router : least_loaded { }, shard.replicas = 2")

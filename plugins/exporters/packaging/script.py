@@ -51,9 +51,11 @@ def _instructions(plan: LaunchPlan, names: Iterator[str]) -> Iterator[str]:
         if server.nodes > 1:
             yield f"A replica spans {server.nodes} machines of {server.node_chips} chips: {_across(plan, server)}."
     if plan.router:
-        command = shlex.join(
-            [*plan.router.command.program, *(w for flag in plan.router.command.arguments() for w in flag)]
-        )
+        router = plan.router.command
+        # Given addresses, the routers refuse `power_of_two` for a single one. With service discovery they do not.
+        if router.flags.get("--policy") == "power_of_two" and sum(server.replicas for server in plan.servers) == 1:
+            router = router.with_flags({"--policy": "random"})
+        command = shlex.join([*router.program, *(word for flag in router.arguments() for word in flag)])
         yield f"The router is `{command}`, with the servers' addresses."
     elif plan.routing:
         yield f"The plan has `router : {plan.routing}`, which this engine lacks; `--as dynamo` adds one."
