@@ -49,6 +49,10 @@ CASES = {
     "lora": "lora { adapters = 4, rank = 16 }",
     "deterministic": "deterministic { }",
     "host cache": "chip.memory.host { capacity = 64 GiB, bandwidth = 64 GB/s }, prefix_cache { tier = host }",
+    "pools, prefix": f"{POOLS}, workload.prefix = 1000",
+    "mtp, pools, prefix": f"{MTP}, {POOLS}, workload.prefix = 1000",
+    "deterministic, prefix": "deterministic { }, workload.prefix = 1000",
+    "wide decode": "workload { input = 100, concurrency = 800 }",
     "block": "prefix_cache { block = 32 }",
 }
 
