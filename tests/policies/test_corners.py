@@ -265,6 +265,16 @@ def test_a_note_asks_for_a_simulation_where_the_estimate_often_strays(members, i
     assert any("infer simulate" in note for note in notes) == is_noted
 
 
+def test_prompts_bunch_only_where_a_pipeline_pauses_between_prefills():
+    """A round takes as long for one prompt as for several, so the count of rounds with any decides the pace."""
+    members = "model = llama_3_1_8b, chip = h200_sxm, shard.pipeline = 8, serve { batch = 256, chunk = 16_384 }, "
+    members += "engine.micro_batch_tokens = 16_384, "
+    members += "workload { input = 14_000, output = 35, spread = 0.5, concurrency = 60 }"
+    simulated = infer.loads(f"{DENSE}\ndeployment it : base {{ {members} }}").simulate("it", requests=2000)
+    assert simulated.estimates["throughput"] == pytest.approx(simulated.throughput, rel=0.15)
+    assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)
+
+
 def test_where_starved_decoding_takes_every_slot_littles_law_bounds_the_tpot():
     """256 slots turn over at the arrival rate, and a request spends nearly all of its stay on 15 decode steps."""
     members = "model = qwen3_30b_a3b, shard.tensor = 2, engine.mixes_prefill = false, serve.batch = 256"

@@ -13,6 +13,8 @@ _FULLEST_BIN, _SKEW = 0.62, 0.17
 """Of n balls in r bins at random, the fullest has about n / r + a sqrt(2 (n - 1) / r * ln r) + b ln r. Tuned."""
 _OUT_OF_STEP = 0.98
 """Last chunks leave less of the token budget unused, by this power of a prompt's share of its run's steps. Tuned."""
+_UNEVEN_ROUNDS = 2.0
+"""The factor on the deviation of a step's tokens, in how often those exceed the least micro-batches. Tuned."""
 _IDLEST = 0.7
 """Beside f ranks without a prompt, those with one have exp(-0.7 f / n) of their share of n sequences. Tuned."""
 _VARIED = 0.45
@@ -96,7 +98,7 @@ class MixedSteps:
             tokens / busy, jnp.maximum(self._capacity - unused, tokens / busy)
         )
         deviation = jnp.minimum(deviation, root(self._capacity / fullest - 1))  # The Bhatia-Davis bound.
-        budget = self._micro_batch(fullest)
+        budget = self._micro_batch(fullest, _UNEVEN_ROUNDS * deviation)
         first = jnp.where(self._pool.shard.pipeline > 1, expected_min(fullest, budget, deviation) / fullest, 1.0)
         # A step is priced as if the ranks that prefill had equal shares.
         sharing = jnp.where(self._ranks > 1, tokens / fullest, first * self.prompts(requests) * self.chunks)
@@ -113,7 +115,7 @@ class MixedSteps:
     def alone(self, decodes: Number, length: Number) -> tuple[Step, Number]:
         """The mean chunk of one prompt of that relative `length`, and the passes that the whole prompt takes."""
         workload = self._workload
-        chunks = jnp.maximum(length * workload.fresh / self._micro_batch(length * workload.fresh), 1.0)
+        chunks = jnp.maximum(length * workload.fresh / self._micro_batch(length * workload.fresh, 0.0), 1.0)
         step, further = mixed_step(workload, decodes, length / chunks, 1.0), length / workload.inputs.square
         step = attrs.evolve(step, start=step.start * further, end=step.end * further)
         return step, self._pool.pipeline_passes(chunks, self._stages)
@@ -139,10 +141,11 @@ class MixedSteps:
         in_stream = self._drain(mixed, cost) * (followed - (1 - 1 / mixed.requests) / 2)
         return in_stream + (1 - followed) * self._hidden(mixed, cost, decode_time)
 
-    def _micro_batch(self, tokens: Number) -> Number:
+    def _micro_batch(self, tokens: Number, deviation: Number) -> Number:
         """The token budget of one, which is lower where a step's `tokens` would leave stages of a pipeline idle."""
-        pool = self._pool
-        return jnp.minimum(self._budget, jnp.maximum(pool.engine.micro_batch_tokens, tokens / pool.shard.pipeline))
+        least = jnp.minimum(self._pool.engine.micro_batch_tokens, self._budget)
+        spread = tokens / self._pool.shard.pipeline
+        return jnp.minimum(least + spread - expected_min(spread, least, deviation), self._budget)
 
     def _on_ranks(self, busy: Number) -> Number:
         """The share of the running sequences that wait while `busy` ranks prefill. Those were the idlest ones."""

@@ -7,7 +7,7 @@ from infer.plugins.policies.continuous.mixed_steps import Hold, MixedStep
 from infer.plugins.policies.continuous.prefill_run import PrefillRun
 from infer.plugins.policies.continuous.step_count import StepCount
 
-_CAPTURE, _CAPTURE_POWER, _RECAPTURE = 0.55, 1.24, 0.53
+_CAPTURE, _CAPTURE_POWER, _RECAPTURE, _PAUSING_AGAIN = 0.66, 1.57, 0.7, 0.62
 """The constants of `Sharing.bunching`. Tuned."""
 _MEETING_AGAIN = 0.82
 """Clients that stay close meet one another's prefills this much more often than at random. Tuned."""
@@ -123,13 +123,15 @@ class Sharing:
         """The factor on a mixed step's prompts, where handling outlasts m decode steps but not a mixed one.
 
         Those that finished in the m steps before a mixed step all arrive during it. Where the share s of the steps
-        would be mixed, that is about 1 + 0.55 m s^1.24 (1 - s)^0.2, and more where they then stay close.
+        would be mixed, that is about 1 + 0.66 m s^1.57 (1 - s), since it takes a pause between mixed steps.
+        Clients that then stay close come back together, and leave such a pause again.
         """
         count = self.count
         share = jnp.clip(self.mixed_steps / count.window, 1e-9, 1 - 1e-6) * (1 - 1 / count.n + 1e-9)
         further = jnp.minimum(count.absent, 1.0) * count.scatter * count.outlasted(decode_time)
-        further *= 1 + _RECAPTURE * count.staying_close(1 + further)
-        return 1 + _CAPTURE * further / count.mixed.chunks * share**_CAPTURE_POWER * (1 - share) ** 0.2
+        close = count.staying_close(1 + further)
+        pausing = (1 - share) ** (1 - _PAUSING_AGAIN * close)
+        return 1 + _CAPTURE * further * (1 + _RECAPTURE * close) / count.mixed.chunks * share**_CAPTURE_POWER * pausing
 
     def steps_missed(
         self, mixed: Number, mixed_time: Number, decode_time: Number, advancing: Number
