@@ -275,6 +275,14 @@ def test_prompts_bunch_only_where_a_pipeline_pauses_between_prefills():
     assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)
 
 
+def test_ranks_that_only_prefill_are_refilled_as_a_whole():
+    """Replies of one token leave no sequence to pause, so every step is full, with or without a hold."""
+    members = "model = qwen3_30b_a3b, engine = sglang, shard { tensor = 1, attention_data = 8, expert = 8 }, "
+    members += "serve { batch = 32, chunk = 16_384 }, workload { input = 4096, output = 1 }, engine.rank_alignment = 0"
+    simulated = infer.loads(f"{DENSE}\ndeployment it : base {{ {members} }}").simulate("it", requests=320)
+    assert simulated.estimates["throughput"] == pytest.approx(simulated.throughput, rel=0.03)
+
+
 def test_where_starved_decoding_takes_every_slot_littles_law_bounds_the_tpot():
     """256 slots turn over at the arrival rate, and a request spends nearly all of its stay on 15 decode steps."""
     members = "model = qwen3_30b_a3b, shard.tensor = 2, engine.mixes_prefill = false, serve.batch = 256"
