@@ -43,7 +43,12 @@ class Engine(StartUpRules, MemoryRules, LayerCosts):
         "Chunked prefill shares steps with decoding. Otherwise prefills go first.", default=True
     )
     overlap: Number = share("The share of communication that overlaps kernels, as far as those last.", default=0)
-    dispatch_bits: Number = quantity("", "Bits of a value in the MoE dispatch. The combine is in 16 bits.", default=16)
+    dispatch_bits: Number = quantity(
+        "",
+        "Bits of a value in the MoE dispatch. The combine is in 16 bits.",
+        default=16,
+        excludes=("quantizes_dispatch",),
+    )
 
     slowdown: Number = quantity("", "Scales the whole time of every step.", default=1, positive=True)
     step_time: Number = quantity("s", "CPU time for scheduling and sampling in each step.", default="0.2 ms", fit=0.45)

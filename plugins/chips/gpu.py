@@ -160,10 +160,10 @@ class Gpu(Chip):
         memory: Number
         compute: Number
         if kernel.category == "attention":
-            is_narrow, is_prefill = jnp.clip(2 - kernel.bits / 8, 0.0, 1.0), kernel.rows > 1
-            narrowing = 1 + is_narrow * (self.narrow_cache_efficiency - 1)
+            narrowing = 1 + jnp.clip(2 - kernel.bits / 8, 0.0, 1.0) * (self.narrow_cache_efficiency - 1)
             memory = read * ported * engine.attention_factor / (self.cache_efficiency * narrowing)
             reached = self.attention_efficiency * self.sustained_factor
+            is_narrow, is_prefill = (kernel.bits == 8) * (1 - engine.dequantizes), kernel.rows > 1
             reached *= jnp.where(is_prefill, self.softmax_factor, self.decode_attention_efficiency)
             reached *= 1 + is_narrow * (
                 jnp.where(is_prefill, self.narrow_prefill_factor, self.narrow_decode_factor) - 1

@@ -34,9 +34,8 @@ class Quantization(Technique):
         head = self.head.replaced(bits=jnp.where(pool.engine.quantizes_head > 0, narrowed, self.head.bits))
         formats = vars(self) | {"head": head}
         precision = attrs.evolve(pool.decoder.precision, **formats, dequantizes=pool.engine.dequantizes)
-        engine, (_, is_widened) = pool.engine, precision.arithmetic("experts", pool.chip.compute)
-        narrows = jnp.logical_and(engine.quantizes_dispatch, jnp.logical_not(is_widened))
-        narrow = jnp.where(narrows, 8 * self.experts.bytes, engine.dispatch_bits)
-        engine = engine.replaced(dispatch_bits=jnp.minimum(narrow, engine.dispatch_bits))
-        site = attrs.evolve(pool.decoder.site, engine=engine)
+        engine, (peak, is_widened) = pool.engine, precision.arithmetic("experts", pool.chip.compute)
+        bits = jnp.where(is_widened, jnp.where(peak > pool.chip.compute.bf16, 8.0, 16.0), 8 * self.experts.bytes)
+        bits = jnp.where(engine.quantizes_dispatch > 0, jnp.minimum(bits, 16.0), engine.dispatch_bits)
+        site = attrs.evolve(pool.decoder.site, engine=engine.replaced(dispatch_bits=bits))
         return attrs.evolve(pool, decoder=attrs.evolve(pool.decoder, site=site, precision=precision))

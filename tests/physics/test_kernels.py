@@ -106,6 +106,7 @@ def causes(toy, **changes):
             ATTENTION | {"bits": 8.0, "rows": 1.0},
             4 / 0.8,
         ),
+        ("chip { attention_efficiency = 0.4, narrow_prefill_factor = 2 }", ATTENTION | {"bits": 4.0}, 4 / 0.4),
         ("chip.idle_weights = 1M", {}, 4 * (2 + 1) / 2),
         ("chip.idle_weights = 1M", EXPERTS, 4),
         ("chip.narrow_efficiency = 0.8", {"peak": 3e14, "bytes": 0.0}, 4 / 3 * 1.375),  # Between fp8 and fp4.

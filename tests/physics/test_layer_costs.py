@@ -1,6 +1,7 @@
 """What an engine's kernels add to each kind of layer, in microseconds: a megabyte or 100 MFLOP is one."""
 
 import pytest
+from interpreter import interpreted
 from pytest import approx
 
 import infer
@@ -70,7 +71,7 @@ def test_an_all_gather_takes_only_the_tokens_that_the_ranks_have(toy):
     [
         ("quantization.experts = fp8", 8),
         ("quantization.experts = nvfp4", 4.5),
-        ("quantization.experts = nvfp4, engine.dispatch_bits = 4", 4),
+        ("quantization { experts = nvfp4, activations = fp8 }", 8),
         ("quantization.experts = int4", 16),  # Its weights are widened, and its activations are not narrowed.
         ("quantization { experts = fp8, activations = bf16 }", 16),
         ("quantization.experts = bf16", 16),
@@ -82,6 +83,16 @@ def test_tokens_are_dispatched_in_the_format_that_the_experts_multiply_in(toy, m
     )
     sent = narrow.parts(**PREFILL)["expert all-to-all"] / plain.parts(**PREFILL)["expert all-to-all"]
     assert sent == approx((bits + 16) / 32, rel=1e-3)
+
+
+def test_a_stated_width_of_the_dispatch_replaces_the_engines_own():
+    members = "model = deepseek_r1, chip = b200, engine = sglang, shard { attention_data = 8, expert = 8 }"
+    members += ", workload { input = 1000, output = 100 }"
+    own, stated, wide = (
+        interpreted(f"deployment it {{ {members}, engine {{ {setting} }} }}")["ttft"]
+        for setting in ("", "dispatch_bits = 16", "quantizes_dispatch = false")
+    )
+    assert own < stated == approx(wide)
 
 
 @pytest.mark.parametrize("members", [f"{WIDE}, engine.overlap = 0.5", WIDE.replace("data = 4", "data = 16")])
@@ -129,8 +140,8 @@ def test_a_sparse_prefill_is_absorbed_unless_its_prompt_is_short(toy, length, pa
 def test_a_pipeline_spreads_a_lone_prompt_over_its_stages(served, policy):
     """Its 100 tokens take 10 ms in one pass, and (2 + 2 - 1) / 2 passes of 5 ms in two chunks."""
     members = f"serve : {policy}, shard.pipeline = 2, engine.step_time = 0 us, workload.concurrency = 1"
-    whole, split = (served(f"{members}, engine.micro_batch_tokens = {least}")["ttft"] for least in (100, 50))
-    assert (whole, split) == approx((0.01, 0.0075), rel=1e-3)
+    found = [served(f"{members}, engine.micro_batch_tokens = {least}")["ttft"] for least in (100, 99.9, 50)]
+    assert found == approx([0.01, 0.01, 0.0075], rel=1e-3)
 
 
 def test_a_slow_scan_leaves_decoding_alone(toy):

@@ -283,6 +283,14 @@ def test_ranks_that_only_prefill_are_refilled_as_a_whole():
     assert simulated.estimates["throughput"] == pytest.approx(simulated.throughput, rel=0.03)
 
 
+def test_a_prefill_pipeline_spreads_what_a_cached_prefix_leaves_over_its_stages():
+    members = "model = llama_3_1_8b, chip = h200_sxm, shard.tensor = 1, "
+    members += "serve : disaggregated { prefill { chunk = 32_768, shard { tensor = 1, pipeline = 4 } } }, "
+    members += "workload { input = 64_000, prefix = 48_000, prefixes = 1, output = 10, concurrency = 1 }"
+    simulated = infer.loads(f"{DENSE}\ndeployment it : base {{ {members} }}").simulate("it", requests=100)
+    assert simulated.estimates["ttft"] == pytest.approx(simulated.classes["all"].ttft.mean, rel=0.1)
+
+
 def test_where_starved_decoding_takes_every_slot_littles_law_bounds_the_tpot():
     """256 slots turn over at the arrival rate, and a request spends nearly all of its stay on 15 decode steps."""
     members = "model = qwen3_30b_a3b, shard.tensor = 2, engine.mixes_prefill = false, serve.batch = 256"

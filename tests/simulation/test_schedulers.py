@@ -190,6 +190,11 @@ def test_a_pipeline_spreads_a_lone_prompt_over_its_stages(scheduler, least, firs
     assert request.first_token == pytest.approx(first_token)
 
 
+def test_a_prefill_pool_without_a_pipeline_fills_its_chunk():
+    done = served(timed((0, 300, 1), (0, 300, 1), (0, 300, 1)), disaggregated, ranks=2, micro_batch_tokens=100)
+    assert [request.first_token for request in done] == pytest.approx([0.07] * 3)
+
+
 def test_a_chunk_of_the_next_round_cannot_overtake_those_in_the_pipeline():
     """The second chunk leaves at 165 ms, and the third, of 20 ms through both stages, half a pass later."""
     (done,) = served(timed((0, 2100, 1)), stages=2, stage_share=0.5)

@@ -37,7 +37,7 @@ class Chunking:
     @classmethod
     def of(cls, replica: Replica, workload: Workload) -> "Chunking":
         pool, decoder, shard = replica.pool, replica.pool.decoder, replica.pool.shard
-        spread = jnp.minimum(chunk_count(pool, workload, pool.engine.micro_batch_tokens), shard.pipeline)
+        spread = jnp.minimum(workload.fresh / pool.engine.micro_batch_tokens, shard.pipeline)
         chunks = jnp.maximum(chunk_count(pool, workload, replica.chunk), spread)
         per_stage = jnp.maximum(replica.room_for(workload.input) / shard.pipeline, 1.0)
         ranks, stages = jnp.minimum(per_stage, shard.attention_data), decoder.model.depth / decoder.stage_layers

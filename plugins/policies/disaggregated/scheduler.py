@@ -57,7 +57,7 @@ class _Pools:
             # Prompts that come at once are spread over the idle replicas, as a router would.
             for_others = len(waiting) * queue.woken // (queue.woken + 1)
             chunks, scheduled = PrefillChunks(machine), partial
-            kv_bytes, budget = [0.0] * machine.ranks, self._budget(partial, waiting)
+            kv_bytes, budget = [0.0] * machine.ranks, self._budget(replica, partial, waiting)
             for sequence in scheduled:
                 chunks.add(sequence, budget)
                 kv_bytes[sequence.rank] += machine.cache_bytes(sequence.prompt)
@@ -72,13 +72,17 @@ class _Pools:
             for sequence in done if caches else ():
                 caches[sequence.rank].release(sequence.request.segments, sequence.prompt)
 
-    def _budget(self, partial: list[Sequence], waiting: RankQueues) -> int:
+    def _budget(self, replica: int, partial: list[Sequence], waiting: RankQueues) -> int:
         """A rank's tokens in the next step. Waiting prompts count as the first of them, and are shared out evenly."""
-        machine, first = self._prefiller, [sequence for sequence, _ in waiting.heads()[:1]]
-        left = [sequence.prompt - sequence.position for sequence in (*partial, *first)]
-        queued = left[-1] * len(waiting) * len(self._queues) / machine.replicas
-        backlog = max((sum(left[: len(partial)]) + queued) / machine.ranks, *left)
-        return micro_batch(machine, machine.chunk, backlog)
+        machine = self._prefiller
+        if machine.stages == 1:
+            return machine.chunk
+        left, first = [sequence.prompt - sequence.position for sequence in partial], 0
+        for sequence, _ in waiting.heads()[:1]:
+            hits = (cache.hit(sequence.request.segments) for cache in machine.caches_of(replica))
+            first = sequence.prompt - max(hits, default=sequence.position)
+        queued = first * len(waiting) * len(self._queues) / machine.replicas
+        return micro_batch(machine, machine.chunk, max((sum(left) + queued) / machine.ranks, first, *left))
 
     def _admit(
         self, replica: int, waiting: RankQueues, chunks: PrefillChunks, kv_bytes: list[float], budget: int

@@ -1,4 +1,4 @@
-"""A replica's running sequences and KV cache. All advance together, so many steps cost no more to simulate than one."""
+"""A replica's running sequences and KV cache. They share a step count, so many steps simulate as fast as one."""
 
 import heapq
 import math

@@ -45,7 +45,7 @@ class Sequence:
 
 
 def micro_batch(machine: Machine, budget: int, backlog: float) -> int:
-    """Its prompt tokens: fewer than the `budget` where a rank's `backlog` would leave stages of a pipeline idle."""
+    """A micro-batch's prompt tokens: under the `budget` where a rank's `backlog` would leave stages idle."""
     return math.ceil(min(budget, max(machine.micro_batch_tokens, backlog / machine.stages)))
 
 
