@@ -165,9 +165,8 @@ class Gpu(Chip):
             reached = self.attention_efficiency * self.sustained_factor
             is_narrow, is_prefill = (kernel.bits == 8) * (1 - engine.dequantizes), kernel.rows > 1
             reached *= jnp.where(is_prefill, self.softmax_factor, self.decode_attention_efficiency)
-            reached *= 1 + is_narrow * (
-                jnp.where(is_prefill, self.narrow_prefill_factor, self.narrow_decode_factor) - 1
-            )
+            in_fp8 = jnp.where(is_prefill, self.narrow_prefill_factor, self.narrow_decode_factor)
+            reached *= 1 + is_narrow * (in_fp8 - 1)
             compute = arithmetic * ported * engine.attention_factor / (reached * self._headroom(kernel))
         elif kernel.category == "elementwise":
             memory, compute = read * ported * engine.stream_factor / self.stream_efficiency, arithmetic

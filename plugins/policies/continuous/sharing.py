@@ -162,7 +162,6 @@ class Sharing:
 def _with_pauses(count: StepCount, window: Number) -> Number:
     """The `window`, with the steps in which a request waits for its own rank's prefills while other ranks decode."""
     pool = count.pool
-    paused = jnp.minimum(window, count.decode_steps) * -jnp.expm1(
-        -jnp.maximum(count.n / pool.shard.attention_data - 1, 0.0) / window
-    )
+    on_its_rank = jnp.maximum(count.n / pool.shard.attention_data - 1, 0.0)
+    paused = jnp.minimum(window, count.decode_steps) * -jnp.expm1(-on_its_rank / window)
     return window + _OUT_OF_TURN * count.free_ranks_decode * count.at_random * (1 - pool.engine.rank_alignment) * paused
