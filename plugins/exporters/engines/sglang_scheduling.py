@@ -11,6 +11,7 @@ from infer.plugins.exporters.engines.flags import Settings
 from infer.plugins.exporters.engines.launcher import Job
 
 ALLOCATION = "--disaggregation-decode-allocation-policy"
+LATE_ALLOCATION = "prefill_complete"
 DECODE_CACHE = "--disaggregation-decode-enable-radix-cache"
 _COPIES_PREFIXES = (
     "its decode pool keeps a copy of a shared prefix for each request, and the predictions one for all, so it holds "
@@ -87,7 +88,7 @@ def _decode_allocation(job: Job, shares_prefixes: bool) -> str | None:
     if obstacle := _first(obstacles):
         job.warnings.append(f"{RESERVES_EARLY}: it has no `prefill_complete` for {obstacle}")
         return None
-    return "prefill_complete"
+    return LATE_ALLOCATION
 
 
 def reserving_early(plan: LaunchPlan, reason: str) -> LaunchPlan:

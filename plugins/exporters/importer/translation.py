@@ -8,14 +8,13 @@ import attrs
 from infer.plugin import KnownModel, LaunchFile
 from infer.plugins.checkpoint_names import NAMES_A_FORMAT
 from infer.plugins.exporters.engines.flags import read
-from infer.plugins.exporters.engines.sglang_scheduling import RESERVES_EARLY
+from infer.plugins.exporters.engines.sglang_scheduling import LATE_ALLOCATION, RESERVES_EARLY
 from infer.plugins.exporters.importer.processes import unknowns
 from infer.plugins.exporters.importer.servers import Argument, Started
 from infer.plugins.exporters.importer.spellings import SYNONYMS
 
 Fields = dict[str, Any]
 
-_LATE = "prefill_complete"
 _AS_PREDICTED = {
     "backend": ("pytorch",),
     "chunked_prefill": (True,),
@@ -31,7 +30,7 @@ _AS_PREDICTED = {
     "draft_branches": (1,),
     "ngram_branches": (1,),
     "connector": ("nixl", "mooncake"),
-    "decode_allocation": (_LATE,),
+    "decode_allocation": (LATE_ALLOCATION,),
     "decode_prefix_caching": (True,),
     "rank_balance": ("total_requests", "total_tokens"),
     "further_hold": (0,),
@@ -90,7 +89,11 @@ class Translation:
         }
         if "shard.attention_data" in fields:
             fields |= self._ranks() | ({} if role == "prefill" else self._hold())
-        if self.server.engine == "sglang" and role == "prefill" and not self._take("decode_allocation", _LATE):
+        if (
+            self.server.engine == "sglang"
+            and role == "prefill"
+            and not self._take("decode_allocation", LATE_ALLOCATION)
+        ):
             self.notes.append(RESERVES_EARLY)
         if self.server.engine == "sglang" and "speculative" in self.server.arguments and not fields["serve.batch"]:
             fields["serve.batch"] = _SPECULATING_BATCH
