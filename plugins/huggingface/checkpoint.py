@@ -16,6 +16,8 @@ from infer.plugins.huggingface.schemes import converted, rules
 from infer.plugins.huggingface.stack import Layer
 from infer.plugins.huggingface.stored import ADVICE, BF16, CATALOGUE, FP8, MXFP4, Rule, Stored, chosen
 
+EXPERT_KEYS = ("expert_dtype", "store_dtype", "routed_experts_quant_method")
+"""Makers' names for the format of an 8-bit checkpoint's routed experts."""
 _EXPERT_TYPES = {"fp4": MXFP4, "mxfp4": MXFP4, "fp8": FP8}
 _EMBEDDING = Matrix(("model.embed_tokens", "model.embeddings", "embed"), "embedding", 1)
 _EMBEDDING_CLASS = re.compile(r"^(\w+Word|VocabParallel)?Embedding$")
@@ -42,7 +44,7 @@ def scale_block(config: Config, sibling: dict[str, Any] | None) -> int:
     """The side of the square blocks that share an fp8 scale, or 1. ModelOpt's algorithms have blocks of 128."""
     text = json.dumps([config.get("quantization_config"), config.get("compression_config"), sibling])
     side = re.search(r'"(?:weight_block_size|block_structure|block_size|group_size)": [\["]([1-9]\d{0,3})\D', text)
-    return int(side[1]) if side else 128 if re.search("FP8_PB_WO|FP8_BLOCK_SCALES|w4afp8", text) else 1
+    return int(side[1]) if side else 128 if re.search("FP8_PB_WO|FP8_BLOCK_SCALES|w4afp8", text, re.I) else 1
 
 
 def _rules(config: Config, sibling: dict[str, Any] | None) -> list[Rule]:
@@ -59,7 +61,7 @@ def _rules(config: Config, sibling: dict[str, Any] | None) -> list[Rule]:
                 raise LoadError(f"`{key}` is {shown(config.get(key))}, but there is no `quantization_config`", ADVICE)
         return []
     is_native, inherited = block.text("quant_method") in ("fp8", "mxfp8"), _experts(config, "expert_dtype")
-    experts = inherited * is_native + _experts(block, "expert_dtype") + _experts(block, "store_dtype")
+    experts = inherited * is_native + [rule for key in EXPERT_KEYS for rule in _experts(block, key)]
     changed = next(filter(None, map(converted, blocks)), None) if is_native or inherited else None
     if changed:
         # ModelOpt converted some modules of an 8-bit checkpoint. Those that it ignores keep their format.

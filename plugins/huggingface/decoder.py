@@ -1,6 +1,7 @@
 """Finding the text decoder in a config, and its family."""
 
 import difflib
+import re
 
 from infer.plugin import LoadError
 from infer.plugins.huggingface import mistral_params
@@ -16,7 +17,9 @@ _SECTIONS = ("text_config", "transformer_layer_config")
 _TIED = "tie_word_embeddings"
 # A multimodal config may state these for its decoder.
 _INHERITED = (_TIED, "quantization_config", "compression_config", "quantization", "expert_dtype")
-_NOT_GENERATING = ("Classification", "ForQuestionAnswering", "ForRewardModel")
+_NOT_GENERATING = re.compile(
+    r"Classification$|For(QuestionAnswering|Ranking|Retrieval)|RewardModel|Embed|Bidirectional"
+)
 
 
 def find_decoder(values: dict[str, object]) -> tuple[str, Family, Config]:
@@ -38,7 +41,10 @@ def find_decoder(values: dict[str, object]) -> tuple[str, Family, Config]:
         )
         raise LoadError(f"the family {shown(stated)} (`model_type`) is not known", f"{BY_HAND}; {hint}")
     for architecture in outer.items("architectures", str) or ():
-        if architecture.endswith(_NOT_GENERATING):
+        if "Diffusion" in architecture:  # Its `text_config` is that of an ordinary decoder.
+            problem = f"a {shown(architecture)} denoises whole blocks of tokens"
+            raise LoadError(problem, "only models that generate token by token can be planned")
+        if _NOT_GENERATING.search(architecture):
             raise LoadError(f"a {shown(architecture)} does not generate text", "name the config of a language model")
     family = FAMILIES[name]
     if None not in (outer.get(_TIED), inner.get(_TIED)) and outer.flag(_TIED) != inner.flag(_TIED):

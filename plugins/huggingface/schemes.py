@@ -35,7 +35,15 @@ def rules(block: Config) -> list[Rule]:
         known = f"known are {', '.join(_METHODS)}"
         raise LoadError(f"the `{block.name('quant_method')}` {shown(method)} is not known", f"{ADVICE}; {known}")
     kept = [name for key in _EXCLUSIONS for name in block.items(key, str) or ()]
-    return [(kept, BF16), *_METHODS[method](block)]
+    return [*_beside_experts(block.section("linear_fp8_config")), (kept, BF16), *_METHODS[method](block)]
+
+
+def _beside_experts(linear: Config) -> Iterator[Rule]:
+    """With this section, SGLang loads all but the routed experts in fp8, whatever the block names or excludes."""
+    if linear.get("ignored_layers"):
+        raise unknown(linear, "ignored_layers")
+    if linear.values:
+        yield [r"re:model\.layers(?!.*\.experts\b)"], chosen(linear, "quant_method", {"fp8": FP8})
 
 
 def _by_module(formats: dict[str, Stored]) -> Iterator[Rule]:
@@ -193,13 +201,15 @@ _ALGORITHMS = {
     "W4A16_NVFP4": NVFP4.computed_in("bf16"),
     "W4A8_AWQ": _AWQ.computed_in("fp8"),
     "W4A8_NVFP4_FP8": NVFP4.computed_in("fp8"),
+    "INT8_PB_WO": integers(8, 128, zero_points=False),
     "W8A16": INT8.computed_in("bf16"),
     "W8A8_SQ_PER_CHANNEL": INT8,
 }
 
 
 def _algorithm(of: Config, key: str = "quant_algo") -> Stored:
-    stored = chosen(of, key, _ALGORITHMS)
+    if (stored := _ALGORITHMS.get(of.text(key).upper())) is None:  # ModelOpt writes some in lower case.
+        raise unknown(of, key)
     return attrs.evolve(stored, group=group_size(of) or stored.group) if stored.scale_bits else stored
 
 
@@ -215,7 +225,21 @@ def _modelopt(block: Config) -> Iterator[Rule]:
     if block.text("quant_algo") == "MIXED_PRECISION" and named:
         return
     if block.get("quant_algo") is not None or not block.get("kv_cache_quant_algo"):
-        yield EVERY_LAYER, _algorithm(block)
+        stored, groups = _algorithm(block), block.section("config_groups")
+        # It calls weight-only NVFP4 by the same name. Only the groups show that the activations stay in 16 bits.
+        inputs = [groups.section(name).get("input_activations") for name in groups.values]
+        yield EVERY_LAYER, stored.computed_in("bf16") if stored == NVFP4 and inputs and not any(inputs) else stored
+
+
+def _w4afp8(block: Config) -> Iterator[Rule]:
+    yield ["experts"], integers(4, group_size(block) or 128, zero_points=False).computed_in("fp8")
+    yield EVERY_LAYER, FP8
+
+
+def _mxfp4(block: Config) -> Iterator[Rule]:
+    if block.get("fp8_channelwise_layers"):  # Written for one vendor's chips, whose dense layers are in 4 bits too.
+        raise unknown(block, "fp8_channelwise_layers")
+    yield ["experts"], MXFP4
 
 
 def _quark(block: Config) -> Iterator[Rule]:
@@ -255,17 +279,17 @@ _METHODS: dict[str, Callable[[Config], Iterator[Rule]]] = {
     **dict.fromkeys(("auto-round", "auto_round", "intel/auto-round"), _auto_round),
     "awq": _awq,
     "bitsandbytes": _bitsandbytes,
-    "compressed-tensors": _compressed_tensors,
+    **dict.fromkeys(("compressed-tensors", "compressed_tensors"), _compressed_tensors),
     "fbgemm_fp8": _fp8,
     "fp8": _fp8,
     "gptq": _packed,
     "mistral": lambda block: iter([(EVERY_LAYER, chosen(block, "qformat_weight", {"fp8_e4m3": FP8}))]),
     "mlx": _mlx,
     **dict.fromkeys(("modelopt", "modelopt_fp4", "modelopt_fp8", "modelopt_mixed"), _modelopt),
-    "mxfp4": lambda _: iter([(["experts"], MXFP4)]),
+    "mxfp4": _mxfp4,
     "mxfp8": lambda _: iter([(EVERY_LAYER, MXFP8)]),
     "quark": _quark,
-    "w4afp8": lambda _: iter([(["experts"], _AWQ.computed_in("fp8")), (EVERY_LAYER, FP8)]),
+    "w4afp8": _w4afp8,
 }
 _UNNAMED = {
     "quant_algo": "modelopt",

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from infer.plugin import LoadError
 from infer.plugins.checkpoint_names import NAMES_A_FORMAT
-from infer.plugins.huggingface.checkpoint import checkpoint, scale_block
+from infer.plugins.huggingface.checkpoint import EXPERT_KEYS, checkpoint, scale_block
 from infer.plugins.huggingface.config import MAX_SIZE, Config, printable
 from infer.plugins.huggingface.decoder import find_decoder
 from infer.plugins.huggingface.description import Value, read
@@ -19,7 +19,7 @@ from infer.plugins.huggingface.vision import tower
 
 _WIDTH = 112  # Leaves room for the indentation of the enclosing blocks.
 _OTHER_PARTS = {
-    **dict.fromkeys(("vision_config", "vision_encoder"), "vision tower"),
+    **dict.fromkeys(("vision_config", "vision_n_layers", "vision_encoder"), "vision tower"),
     **dict.fromkeys(("audio_config", "speech_config", "encoder_config", "multimodal"), "encoder"),
 }
 """By their sections in a config. The last key of each is that of Mistral AI's params.json."""
@@ -84,6 +84,8 @@ def _members(files: Files) -> str:
         )
     if caveats:
         lines.append(f'caveat = "{" ".join(caveats)}"')
+    if not drafter and config.get("is_causal") is False:
+        raise config.wrong("is_causal", "true: only causal decoders can be planned")
     refuse_unknown_keys(name, family, config)
     source = re.sub(r'["\\]', "'", printable(files.source, most=200))
     # These have the decoders of Kimi K2 and Kimi Linear, and engines have other code for them.
@@ -93,7 +95,9 @@ def _members(files: Files) -> str:
 
 def _leaves_experts_open(config: Config) -> bool:
     block = config.section("quantization_config")
-    return block.text("quant_method") == "fp8" and not any(own.text("expert_dtype") for own in (config, block))
+    return block.text("quant_method") == "fp8" and not (
+        config.text("expert_dtype") or any(map(block.text, EXPERT_KEYS))
+    )
 
 
 def _mtp_layers(config: Config) -> Value:

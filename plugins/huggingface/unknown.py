@@ -14,7 +14,7 @@ def _words(*alternatives: str) -> re.Pattern[str]:
 
 # No list of keys can be complete, so one that a family does not read is judged by the words in its name.
 _OUTSIDE_THE_DECODER = _words("mtp|nextn|image|video|audio|vision|visual|mm|summary|beams?|labels|no_repeat")
-_COUNT = re.compile(r"^(num|n)_|(^|_)(size|dims?|width|rank|heads|layers|experts)$")
+_COUNT = re.compile(r"^(num|n)_|(^|_)(size|dims?|width|rank|heads|layers|experts|source_layer_ids)$")
 _STRUCTURE = _words(
     "size|dims?|width|rank|heads?|layers?|blocks?|experts?|moe|mlp|ffn|kv|qk|qkv|lora|latent|window|sliding|bias",
     "gate|gated|norm|layernorm|shared?|sharing|sparse|index|indexer|topk|mamba|ssm|conv|linear|compress|cross",

@@ -39,7 +39,25 @@ ONLY_EXPERTS = ["lm_head", "re:.*self_attn.*", "re:.*shared_experts.*", r"re:.*m
         ({"quant_method": "fp8", "weight_block_size": [128, 128]}, ["weights = fp8"]),
         ({"quant_method": "fp8", "modules_to_not_convert": ["model.layers.1.mlp.gate"]}, ["weights = fp8"]),
         ({"quant_method": "fp8", "expert_dtype": "fp4"}, ["weights = fp8", "experts = mxfp4"]),
+        ({"quant_method": "fp8", "routed_experts_quant_method": "mxfp4"}, ["weights = fp8", "experts = mxfp4"]),
         ({"quant_method": "mxfp4"}, ["experts = mxfp4"]),
+        ({"quant_algo": "fp8_pb_wo"}, ["weights = fp8"]),
+        (
+            {"quant_algo": "INT8_PB_WO", "group_size": 32},
+            ["weights : int8 { group = 32, scale_bits = 16, arithmetic = bf16 }"],
+        ),
+        (
+            tensors(4, "float", ["lm_head"], group_size=16) | {"quant_method": "modelopt", "quant_algo": "NVFP4"},
+            ["weights : nvfp4 { arithmetic = bf16 }"],
+        ),
+        (
+            tensors(4, "int", ONLY_EXPERTS, group_size=32) | {"linear_fp8_config": {"quant_method": "fp8"}},
+            ["weights = fp8", "experts : int4 { group = 32, scale_bits = 16 }"],
+        ),
+        (
+            {"quant_method": "w4afp8", "group_size": 32},
+            ["weights = fp8", "experts : int4 { group = 32, scale_bits = 16, arithmetic = fp8 }"],
+        ),
         ({"quant_method": "awq", "bits": 4, "group_size": 128}, ["weights = int4"]),
         ({"quant_method": "awq", "bits": 4, "group_size": 64}, ["weights : int4 { group = 64 }"]),
         (
