@@ -12,6 +12,7 @@ from typing import Any
 from infer.plugin import Reader
 from infer.plugins.clients import sglang_server, vllm_server
 from infer.plugins.clients.load import drafts, load, spread_percent
+from infer.plugins.clients.unread import DENOISED
 
 _AT_ONCE = 0.8
 """Requests that are all sent at once reach at least this share of their number in flight."""
@@ -29,7 +30,14 @@ class VllmBench(Reader):
         if record.get("use_beam_search") or (record.get("best_of") or 1) != 1:  # Releases of 2024 save these.
             yield {"skip": "each request decodes several sequences; measure with one"}
             return
-        failed = max(record.get("failed") or 0, record["num_prompts"] - record["completed"])
+        if record.get("diffusion_denoising_steps"):
+            yield {"skip": DENOISED}
+            return
+        if record.get("run_number") == -1:
+            yield {"skip": "it is a sweep's warm-up"}
+            return
+        # `num_prompts` is what was asked for, and a dataset may have fewer. Older releases count no failures.
+        failed = record.get("failed", record["num_prompts"] - record["completed"])
         labels = {"model_id": record.get("model_id"), "date": record.get("date")}
         yield vllm_server.columns(record) | run_of(record, failed) | labels
 
@@ -47,8 +55,11 @@ class SGLangBench(Reader):
     def from_json(self, record: Mapping[str, Any]) -> Iterator[Mapping[str, object]]:
         if "mean_e2e_latency_ms" not in record or "completed" not in record:
             return
-        if record.get("request_rate") == "trace":
+        if record.get("request_rate") == "trace" or record.get("dataset_name") == "mooncake":  # That ignores the rate.
             yield {"skip": "it replays a trace; measure at a steady load"}
+            return
+        if record["completed"] and record.get("total_input_tokens") == 0:
+            yield {"skip": "it counts no input tokens, as in a run of conversations; measure single requests"}
             return
         servers = record.get("server_info") or {}
         server = next(iter(servers.get("decode") or ()), servers)
@@ -82,6 +93,8 @@ def run_of(record: Mapping[str, Any], failed: int) -> dict[str, object]:
     }
     in_flight = completed / record["duration"] * latency
     rate, cap = float(record["request_rate"] or "inf"), record.get("max_concurrency")
+    if cap and not math.isinf(rate) and output > 1 and "mean_tpot_ms" not in record:
+        return {"skip": "without its tpot, either its rate or its cap may have set the load; measure tpot too"}
     # A replayed trace is saved with the default rate, `inf`. Only its peak shows that requests were held back.
     peak, sent = record.get("max_concurrent_requests"), min(cap or completed, completed)
     if math.isinf(rate) and peak and peak < _AT_ONCE * sent:

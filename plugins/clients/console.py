@@ -6,9 +6,13 @@ from typing import Any
 
 from infer.plugin import Reader
 from infer.plugins.clients.bench_serving import run_of
+from infer.plugins.clients.unread import DENOISED
 
 _TITLE = re.compile(r"= Serving Benchmark Result =+")
 _END = re.compile(r"={40}")
+_UNSTEADY = re.compile(
+    r"Traffic ramp-up strategy|Traffic request rate:\s+trace|Self timing is set|Mooncake trace replay"
+)
 _KEYS = {
     "Successful requests": "completed",
     "Failed requests": "failed",
@@ -28,6 +32,7 @@ _KEYS = {
     "Drafts": "spec_decode_num_drafts",
     "Draft tokens": "spec_decode_draft_tokens",
     "Accept length": "accept_length",
+    "Cache hit rate": "cached_percent",
 }
 _LINE = re.compile(rf"({'|'.join(map(re.escape, _KEYS))}):[^\S\r\n]+(\S+)")
 
@@ -45,10 +50,13 @@ class Console(Reader):
 
 
 def _row(text: str) -> Mapping[str, object]:
-    if re.search(r"Traffic ramp-up strategy|Traffic request rate:\s+trace", text):
+    if _UNSTEADY.search(text):
         return {"skip": "its rate ramps up or follows a trace; measure at a steady load"}
-    stated = {_KEYS[label]: value for label, value in _LINE.findall(text)}
+    if "-Diffusion Decoding-" in text:
+        return {"skip": DENOISED}
+    stated = {_KEYS[label]: value.rstrip("%") for label, value in _LINE.findall(text)}
     record: dict[str, Any] = {key: float(value) for key, value in stated.items() if value not in ("None", "not")}
     if not {"request_rate", "max_concurrency", "max_concurrent_requests"} & record.keys():
         return {"skip": "it shows no load; include the line `Traffic request rate` from above the summary"}
-    return run_of({"request_rate": None} | record, record.get("failed", 0))
+    cached = record.get("cached_percent")
+    return run_of({"request_rate": None} | record, record.get("failed", 0)) | {"cached_percent": cached}

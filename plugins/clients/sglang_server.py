@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from infer.plugins.clients.unread import unread
+from infer.plugins.clients.unread import DENOISED, kv_cache, unread
 
 Arguments = Mapping[str, Any]
 
@@ -16,6 +16,8 @@ def doubts(server: Arguments, run: Mapping[str, Any]) -> Iterator[str]:
     """What the run's columns do not say."""
     if warning := unread(server):
         yield warning
+    if server.get("disaggregation_mode") == "prefill":
+        yield "it describes only a prefill server; the base deployment must state both pools"
     shares_prefixes = run.get("dataset_name") == "generated-shared-prefix" and not server.get("disable_radix_cache")
     if shares_prefixes and not run.get("cache_report"):
         yield "its prompts share prefixes, and it does not say how much was cached; measure with `--cache-report`"
@@ -25,6 +27,12 @@ def doubts(server: Arguments, run: Mapping[str, Any]) -> Iterator[str]:
 
 def columns(servers: Arguments, run: Mapping[str, Any]) -> dict[str, object]:
     """A router in front of separate pools gives a list of each pool's servers."""
+    if servers.get("dllm_algorithm"):
+        return {"skip": DENOISED}
+    if servers.get("disaggregation_mode") == "decode":  # As `--fake-prefill` measures it.
+        return {"skip": "its server only decodes; measure both pools, through their router"}
+    if servers.get("disaggregation_mode") == "prefill":  # A router may pass on one server's arguments.
+        return _cache(servers)
     if not (servers.get("prefill") and servers.get("decode")):
         alone = {"disaggregated": 0} if servers.get("disaggregation_mode") == "null" else {}
         return _layout(servers) | _limits(servers, run) | _cache(servers) | _drafter(servers) | alone
@@ -65,7 +73,7 @@ def _limits(server: Arguments, run: Mapping[str, Any]) -> dict[str, object]:
 
 
 def _cache(server: Arguments) -> dict[str, object]:
-    return {"kv_cache": "fp8" if str(server.get("kv_cache_dtype")).startswith("fp8") else None}
+    return {"kv_cache": kv_cache(server)}
 
 
 def _drafter(server: Arguments) -> dict[str, object]:

@@ -372,3 +372,52 @@ def test_what_an_sglang_run_has_no_column_for_gets_a_warning(read, keys, cause):
 def test_a_run_with_several_sequences_a_request_is_left_out(read):
     assert len(read(VLLM | {"best_of": 1}).runs) == 1
     assert "several sequences" in str(read(VLLM | {"best_of": 4}).warnings)
+
+
+def test_a_dataset_with_fewer_prompts_than_were_asked_for_has_no_failures(read):
+    found = read(VLLM | {"num_prompts": 1000, "failed": 0})
+    assert (len(found.runs), found.warnings) == (1, ())
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (VLLM | {"run_number": -1}, "warm-up"),
+        (VLLM | {"diffusion_denoising_steps": 900, "spec_decode_acceptance_length": 20}, "denoises"),
+        ({key: VLLM[key] for key in VLLM if key != "mean_tpot_ms"} | {"request_rate": 9}, "its rate or its cap"),
+        (SGLANG | {"dataset_name": "mooncake", "request_rate": 8, "max_concurrency": None}, "replays a trace"),
+        (SGLANG | {"total_input_tokens": 0}, "conversations"),
+        (SGLANG | {"server_info": {"dllm_algorithm": "LowConfidence"}}, "denoises"),
+        (SGLANG | {"server_info": {"disaggregation_mode": "decode"}}, "only decodes"),
+        ("Self timing is set, using the timestamps from the trace file.\n" + CONSOLE, "follows a trace"),
+    ],
+)
+def test_a_run_that_is_no_steady_load_on_a_whole_server_is_left_out(read, content, cause):
+    found = read(content)
+    assert (found.runs, cause in found.warnings[0]) == ((), True)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (VLLM | {"decode-context-parallel-size": 4}, "`decode_context_parallel_size`"),
+        (VLLM | {"kv_cache_dtype": "turboquant_k8v4"}, "`kv_cache_dtype`"),
+        (VLLM | {"random_prefix_len": 400}, "share prefixes"),
+        (VLLM | {"spec_decode_draft_tokens": 700, "spec_decode_verified_tokens": 300}, "only some of its drafts"),
+        (
+            SGLANG | {"server_info": {"dcp_size": 4, "attn_cp_size": 1, "kv_cache_dtype": "auto"}},
+            "'s `dcp_size` cannot",
+        ),
+        (SGLANG | {"server_info": {"disaggregation_mode": "prefill", "tp_size": 2}}, "only a prefill server"),
+    ],
+)
+def test_a_setting_that_the_base_must_supply_gets_a_warning(read, content, cause):
+    found = read(content)
+    assert [cause in warning for warning in found.warnings] == [True]
+    assert "shard.tensor" not in found.runs[0].settings
+
+
+def test_a_4_bit_kv_cache_and_printed_cache_hits_are_read(read):
+    (narrow,) = read(SGLANG | {"server_info": {"kv_cache_dtype": "nvfp4"}}).runs
+    (cached,) = read(CONSOLE.replace("Mean TTFT", "Cache hit rate:     80.0%\nMean TTFT")).runs
+    assert (narrow.settings["quantization.kv_cache"], cached.settings["workload.cached"]) == ("nvfp4", "80 %")
