@@ -56,6 +56,9 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
         message = f"a batch of {{need}} is too large, since {reason}; lower `serve.batch` to {{have}}"
         refused.append(Limit.at_most(cap, most * ranks, message).only_if(must_fit))
         cap = jnp.where(must_fit, cap, jnp.minimum(cap, most * ranks))
+    # Decodes take their tokens first, so once they fill every step no further request starts.
+    filling = ranks * pool.shard.pipeline * jnp.maximum(rounding.down(policy.chunk / pool.queries), 1.0)
+    cap = jnp.where(must_fit | (engine.mixes_prefill <= 0), cap, jnp.minimum(cap, filling))
     clients = jnp.maximum(workload.concurrency / pool.shard.replicas, 1.0)
 
     # A paged KV cache grows on demand, so it holds half of each output on average. Long outputs stay longer.

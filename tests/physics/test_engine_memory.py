@@ -109,6 +109,7 @@ def test_a_batch_that_restates_the_engines_limit_is_only_a_cap(toy, batch, fits,
     [
         ("engine.batch_within_chunk = true, shard.pipeline = 2, serve.chunk = 30", 30),
         ("engine.slot_limit = 30", 30),
+        (f"{DRAFTS}, serve.chunk = 50, shard.pipeline = 2", 2 * 12),
         (f"model = sparse, engine.dispatch_tokens = 50, {DRAFTS}, shard {{ attention_data = 2, expert = 2 }}", 2 * 12),
     ],
 )
