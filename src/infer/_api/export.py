@@ -64,18 +64,19 @@ class Export:
         return cls(exporter=exporter, packaging=packaging, model=model, draft_model=draft_model)
 
     def text(self, document: Document, declared: Span, subjects: Sequence[Subject]) -> str:
-        setups = [self._setup(document, declared, subject) for subject in subjects]
+        ruled = [self._under_its_rules(document, subject.node) for subject in subjects]
+        setups = [self._setup(document, declared, *each) for each in zip(subjects, ruled, strict=True)]
         if self.model and len({setup.values["model"] for setup in setups}) > 1:
             raise error("its pools serve different models, and `--model` names one", declared, help="leave it out")
         plans = []
-        for subject, setup in zip(subjects, setups, strict=True):
+        for subject, setup, node in zip(subjects, setups, ruled, strict=True):
             with self._refusals(subject, declared):
                 if self.packaging.name == "script" and len(subjects) == 1:  # Every exporter has a form of its own.
                     script = self.exporter.export(setup)
-                    self._require_a_start(document, subject)
+                    self._require_a_start(node)
                     return script
                 plans.append(self.exporter.launch_plan(setup))
-                self._require_a_start(document, subject)
+                self._require_a_start(node)
         with self._refusals(subjects[0], declared):
             return self.packaging.package(plans)
 
@@ -86,17 +87,17 @@ class Export:
             return node.replaced(dict(_start_up_rules(node, engine)))
         return node if _plain(node.at("engine")) == self.exporter.name else None
 
-    def _require_a_start(self, document: Document, subject: Subject) -> None:
+    def _require_a_start(self, ruled: Node | None) -> None:
         """An exporter's own refusals come first, since they name their field."""
-        if (node := self._under_its_rules(document, subject.node)) is None:
+        if ruled is None:
             return
-        for reason in (reason for reason, applies in refusals(node).items() if applies is True):
+        for reason in (reason for reason, applies in refusals(ruled).items() if applies is True):
             raise ExportError(*reason.split(": ", 1))
-        if why := evaluate_all([Points(node)])[0].why(0):
+        if why := evaluate_all([Points(ruled)])[0].why(0):
             raise ExportError(why, f"plan with `engine = {self.exporter.name}`")
 
-    def _setup(self, document: Document, declared: Span, subject: Subject) -> Setup:
-        node, ruled = subject.node, self._under_its_rules(document, subject.node)
+    def _setup(self, document: Document, declared: Span, subject: Subject, ruled: Node | None) -> Setup:
+        node = subject.node
         found = [each for each in departures(ruled) if each.applies is True] if ruled else []
 
         def metrics_with(changes: Mapping[str, float | str]) -> Mapping[str, Any]:
