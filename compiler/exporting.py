@@ -61,6 +61,8 @@ class Setup:
     """
     departures: Mapping[str, str] = attrs.field(factory=dict)
     """What the engine will run otherwise than it is priced, by the rules in its spec, under the field to change."""
+    stand_ins: Mapping[str, str] = attrs.field(factory=dict)
+    """For those `departures` that are of a format: the one that the engine has in its place."""
 
 
 class ExportError(Exception):

@@ -122,7 +122,7 @@ def _refusals(deployment: Node) -> Iterator[str]:
         if is_dense and deployment.at(path) not in (None, 1):
             yield f"`{path}` has no effect, since the model has no MoE experts: remove it."
     certain = [reason for reason, applies in refusals(deployment).items() if applies is True]
-    certain += [reason for applies, reason, _ in departures(deployment) if applies is True]
+    certain += [reason for applies, reason, *_ in departures(deployment) if applies is True]
     for reason in certain:
         yield f"{reason[0].upper()}{reason[1:]}."
     target, drafter = (deployment.at(f"{path}.vocabulary") for path in ("model", "speculative.model"))

@@ -49,7 +49,7 @@ def never_picked(subject: Node) -> dict[str, Term]:
     """The `refusals`, and those `departures` that depend on what the search varies."""
     found = dict(refusals(subject))
     for deployment in deployments_in(subject):
-        for applies, reason, _ in departures(deployment):
+        for applies, reason, *_ in departures(deployment):
             if isinstance(applies, Input | Apply):
                 found[reason] = apply("or", found.get(reason, False), applies)
     return found

@@ -29,8 +29,8 @@ def of_attention_ranks(deployment: Node, at: str, chip: Node, engine: Node) -> I
         return
     # Without expert parallelism, the figures too have every token on every chip.
     has_parts = all_of(has_ranks, apply(">", term_at(deployment, f"{at}shard.expert"), 1.0))
-    for applies, reason, field in _without_all_to_all(deployment, at, chip, engine):
-        yield Departure(all_of(has_parts, applies), reason, field)
+    for each in _without_all_to_all(deployment, at, chip, engine):
+        yield each._replace(applies=all_of(has_parts, each.applies))
     # Its `moe_dense_tp_size` is 1 or all ranks, and shared experts are whole on each chip (models/deepseek_v2.py).
     yield Departure(
         all_of(has_ranks, _has_dense_ffn(deployment), apply(">", term_at(deployment, f"{at}shard.tensor"), 1.0)),

@@ -26,6 +26,8 @@ class Departure(NamedTuple):
     reason: str
     field: str
     """The path of the field to change."""
+    stand_in: str | None = None
+    """The format that the engine has in place of the field's."""
 
 
 def term_at(block: Node, path: str) -> Term:

@@ -116,7 +116,7 @@ def _of_weights(deployment: Node, formats: Node, chip: Node, engine: Node) -> It
 
 def of_stand_ins(deployment: Node, engine: Node) -> Iterator[Departure]:
     """Formats that an export replaces with the engine's own."""
-    yield Departure(needs_fp8_cache(deployment), _FP8_ONLY, "quantization.kv_cache")
+    yield Departure(needs_fp8_cache(deployment), _FP8_ONLY, "quantization.kv_cache", "fp8")
     for role in _roles(deployment):
         format = listed_name(deployment.at(field := f"quantization.{role}"))
         is_own = role == "weights" or format != listed_name(deployment.at("quantization.weights"))
@@ -126,6 +126,7 @@ def of_stand_ins(deployment: Node, engine: Node) -> Iterator[Departure]:
                 f"the engine loads {format} as GGUF's {nearest}, which takes up to a tenth more memory than the "
                 f"figures do: set `{field} = {nearest}`",
                 field,
+                nearest,
             )
 
 

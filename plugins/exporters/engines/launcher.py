@@ -58,8 +58,8 @@ class Job:
 
         It means fp8 for DeepSeek's sparse attention, and for a checkpoint that has a scheme for the KV cache.
         """
-        if "quantization.kv_cache" in self.setup.departures:
-            return "fp8"
+        if stand_in := self.setup.stand_ins.get("quantization.kv_cache"):
+            return stand_in
         format = format_at(self.setup, "quantization.kv_cache")
         if format == "fp32" and format_at(self.setup, "quantization.weights") == "fp32":
             return None

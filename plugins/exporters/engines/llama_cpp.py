@@ -11,8 +11,6 @@ from infer.plugins.exporters.engines.launcher import Job, Launcher
 from infer.plugins.exporters.engines.pools import Pool, context_length
 
 _CACHE_TYPES = {"bf16": "bf16", "fp16": "f16", "fp32": "f32", "q8_0": "q8_0", "q4_0": "q4_0"}
-_GGUF = {"int8": "q8_0", "int4": "q4_0"}
-_ROLES = ("weights", "attention", "experts")
 _DRAFTS = {"draft": "draft-simple", "eagle": "draft-eagle3", "mtp": "draft-mtp"}
 
 FLAGS = (
@@ -60,10 +58,10 @@ class LlamaCpp(Launcher):
     def checkpoint(self, setup: Setup) -> Checkpoint:
         if not (setup.model or "").endswith(".gguf"):
             raise ExportError("it serves a GGUF file", "name one with `--model FILE.gguf`", "model")
-        planned = setup.values["quantization.weights"], setup.values["quantization.experts"]
-        weights, experts = (_GGUF.get(name, name) for name in planned)
+        loaded = {**setup.values, **setup.stand_ins}
+        weights, experts = loaded["quantization.weights"], loaded["quantization.experts"]
         warning = f"the file must hold this model with its weights in {weights}"
-        if experts != weights and has_layers(setup, "moe"):
+        if experts not in (weights, setup.values["quantization.weights"]) and has_layers(setup, "moe"):
             warning += f" and its experts in {experts}"
         return Checkpoint(repo=repo(setup, "model"), warnings=(warning,))
 
@@ -103,5 +101,5 @@ class LlamaCpp(Launcher):
 
 def _tokens(pool: Pool) -> float:
     """What the KV cache holds beside a GGUF file, which is larger than weights that were planned in int8 or int4."""
-    ledger, is_larger = pool.ledger, any(f"quantization.{role}" in pool.setup.departures for role in _ROLES)
+    ledger, is_larger = pool.ledger, bool(pool.setup.stand_ins)
     return ledger.tokens * max(1 - is_larger * _GGUF_SCALES * ledger.weights / ledger.kv_cache, 0)

@@ -126,6 +126,7 @@ class Export:
             fewest_replicas=subject.fewest_replicas,
             further_runs=further_runs,
             departures={each.field: each.reason for each in reversed(found)},
+            stand_ins={each.field: each.stand_in for each in found if each.stand_in},
         )
 
     @contextlib.contextmanager
