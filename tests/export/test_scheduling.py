@@ -102,6 +102,14 @@ def test_sglangs_micro_batches_hold_the_whole_batch(launch, members, slots):
     assert launch("sglang", f"{members}, shard.pipeline = 4, serve.batch = 7").flags["--max-running-requests"] == slots
 
 
+@pytest.mark.parametrize(
+    "obstacle", ["", "deterministic { }", "speculative : ngram { lookahead = 2, acceptance = 0.5 }"]
+)
+def test_sglang_mixes_prefills_or_warns(export, obstacle):
+    text = export("sglang", f"engine : sglang {{ mixes_prefill = true }}, {obstacle}")
+    assert ("--enable-mixed-chunk" in text, "its prefills pause decoding" in text) == (not obstacle, bool(obstacle))
+
+
 SHARED = f"{POOLS}, workload.prefix = 500"
 RADIX, COPIES = "--disaggregation-decode-enable-radix-cache", "a copy of a shared prefix for each request"
 

@@ -88,7 +88,7 @@ class SGLang(Launcher):
         common = {
             "batch": batch * pool.attention_data,  # It divides its batch and its chunk among the attention ranks.
             "all_chunks": sglang_layout.chunk(job) * pool.attention_data,
-            "mixes_prefill": bool(pool["engine.mixes_prefill"]) and not (pool.role or job.speculation),
+            "mixes_prefill": sglang_scheduling.mixes_prefill(job),
             "context_length": job.context_length,
             "kv_cache": "bf16" if job.kv_cache == "fp16" else job.kv_cache,
             "has_host_cache": bool(host_cache),

@@ -1,4 +1,4 @@
-"""The options that make SGLang schedule attention ranks and separate pools as the predictions do."""
+"""The options that make SGLang schedule prefills, attention ranks and separate pools as the predictions do."""
 
 from collections.abc import Mapping
 
@@ -21,6 +21,18 @@ RESERVES_EARLY = (
     "its decode pool reserves a request's KV cache before the prefill starts, and the predictions only after it, so "
     "it peaks lower where that cache is the limit"
 )
+
+
+def mixes_prefill(job: Job) -> bool:
+    """Deterministic mode turns mixed chunks off (arg_groups/attention_hook.py), and no mixed step verifies drafts."""
+    if job.pool.role or not job.pool["engine.mixes_prefill"]:
+        return False
+    if obstacle := _first({"`deterministic`": "deterministic" in job.setup.kinds, "speculation": job.speculation}):
+        job.warnings.append(
+            f"with {obstacle} its prefills pause decoding, and the predictions mix the two: set "
+            "`engine.mixes_prefill = false`"
+        )
+    return not obstacle
 
 
 def ranks(job: Job) -> Settings:
