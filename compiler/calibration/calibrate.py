@@ -1,7 +1,7 @@
 """Runs a calibration: the fit, its cross-validated errors, and how well each coefficient is determined."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -15,7 +15,7 @@ from infer.compiler.calibration.warnings import about_the_fit
 from infer.compiler.intervals.coverage import acceptance_doubt, regime_of
 from infer.compiler.intervals.setups import pools_of
 from infer.compiler.questions.context import Progress, silent
-from infer.compiler.runtime.evaluated import Points, evaluate_all
+from infer.compiler.runtime.evaluated import Evaluated, Points, evaluate_all
 from infer.dsl.diagnostics import error
 from infer.dsl.resolution.nodes import Node
 
@@ -23,6 +23,8 @@ LEAVE_OUT = {"run": "runs", "series": "series", "model": "models", "chip": "chip
 MAX_FOLDS = 10
 IMPLAUSIBLE = 20.0
 """A TPOT or throughput that is off by this factor is a mistake in units or set-up. A TTFT may really be that late."""
+_POSSIBLE_EXTRAS = dict.fromkeys(("ttft_p99", "tpot_p99"), (1 / IMPLAUSIBLE, math.inf)) | {"drawn_energy": (0.2, 5.0)}
+"""Measurement over prediction. The loss of a few runs is convex, so a wrong unit would pull on every coefficient."""
 _DETERMINED = 0.2
 _NOTICEABLE = 0.005
 _SLOWER = 1.1
@@ -104,12 +106,12 @@ def calibrate(
 ) -> Findings:
     """`is_shipped` tells the catalogue's engines in a user's fit, and is None in the catalogue's own."""
     progress("Compiling", 0, None)
-    cases, warnings = _usable(cases)
+    cases, warnings = _usable(cases, is_users=is_shipped is not None)
     if unclear := {case for case in cases if "drawn_energy" in case.run.measured and _has_pools(case)}:
         warnings.append(
             f"the energy of {len(unclear)} runs with separate pools is not used: it may count one pool only"
         )
-        cases = [_without_energy(case) if case in unclear else case for case in cases]
+        cases = [_without(case, "drawn_energy") if case in unclear else case for case in cases]
     predictor = Predictor.of(cases, owner, is_shipped)
     if not predictor.coefficients:
         raise error("these runs' chips and engines have no coefficient to fit", help="name a real chip and engine")
@@ -145,7 +147,7 @@ def calibrate(
     )
 
 
-def _usable(cases: Sequence[Case]) -> tuple[list[Case], list[str]]:
+def _usable(cases: Sequence[Case], is_users: bool) -> tuple[list[Case], list[str]]:
     kept, warnings = [], []
     for case, result in zip(cases, evaluate_all([Points(case.node) for case in cases]), strict=True):
         problem = result.why(0) and f"the model says that it cannot run: {result.why(0)}"
@@ -157,19 +159,31 @@ def _usable(cases: Sequence[Case]) -> tuple[list[Case], list[str]]:
                 problem = f"its {name} is {ratio:.3g} times the model's; check its unit, chip and layout"
         if problem:
             warnings.append(f"{case.run.place}: left out: {problem}")
-        else:
-            kept.append(case)
+            continue
+        own = case
+        for name, ratio in _wrong_extras(case, result) if is_users else ():
+            warnings.append(f"{case.run.place}: its {name} is not used: it is {ratio:.3g} times the model's")
+            own = _without(own, name)
+        kept.append(own)
     if not kept:
         raise error("no run can be used", help="; ".join(warnings[:3]) or "give a file with at least one run")
     return kept, warnings
+
+
+def _wrong_extras(case: Case, result: Evaluated) -> Iterator[tuple[str, float]]:
+    for name, (least, most) in _POSSIBLE_EXTRAS.items():
+        if name in case.run.measured and name in result.outputs.metrics and (given := result.raw(name)[0]) > 0:
+            ratio = case.run.measured[name] / given
+            if not least <= ratio <= most:
+                yield name, ratio
 
 
 def _has_pools(case: Case) -> bool:
     return regime_of(case.node) == "disaggregated"
 
 
-def _without_energy(case: Case) -> Case:
-    measured = {name: value for name, value in case.run.measured.items() if name != "drawn_energy"}
+def _without(case: Case, metric: str) -> Case:
+    measured = {name: value for name, value in case.run.measured.items() if name != metric}
     return attrs.evolve(case, run=attrs.evolve(case.run, measured=measured))
 
 

@@ -10,8 +10,9 @@ from infer.compiler.calibration.errors import summary
 from infer.compiler.calibration.fitting import OUTLIER
 from infer.compiler.calibration.predictor import METRICS, Array
 
-_SUSPECT = 2.5
-"""About 1% of published runs are further than this from the catalogue's TPOT."""
+_PLAUSIBLE = {"tpot": (1 / 1.7, 2.5), "throughput": (1 / 2.5, 1.7), "ttft": (1 / 5, 5.0)}
+"""Measurement over the catalogue's prediction. About 1% of published runs are over 2.5 times from its TPOT, and steps
+that are 1.7 times as fast mostly outrun the chip's datasheet."""
 _UNMET = {"tpot": 0.2, "throughput": 0.2, "ttft": 0.4}
 """Median errors that are worse, after a fit, than the catalogue's on a model that it has not seen."""
 _NOTICEABLE = 0.005
@@ -37,11 +38,13 @@ def _outliers(cases: Sequence[Case], after: Array) -> Iterator[str]:
 
 def _mismatches(before: Array, after: Array) -> Iterator[str]:
     """Signs that a user's runs are not of the deployments that their files describe."""
-    advice = "check the runs' units, chips and layouts"
+    advice = "check the runs' units, chips, layouts and formats"
     for name, column in zip(METRICS, before.T, strict=False):
         logs = column[np.isfinite(column)]
-        if name in ("tpot", "throughput") and len(logs) and abs(bias := np.median(logs)) > math.log(_SUSPECT):
-            yield f"the measured {name} is typically {math.exp(-bias):.2g} times the catalogue's; {advice}"
+        least, most = _PLAUSIBLE.get(name, (0, math.inf))
+        if len(logs) and not least <= (ratio := math.exp(-np.median(logs))) <= most:
+            cause = "was the server overloaded or cold? If not, " if name == "ttft" and ratio > 1 else ""
+            yield f"the measured {name} is typically {float(f'{ratio:.2g}'):g} times the catalogue's; {cause}{advice}"
     for name, now in summary(after).items():
         if name in _UNMET and now.median > _UNMET[name]:
             error = f"{min(now.median, 99):.0%}"
@@ -54,5 +57,5 @@ def _regressions(before: Array, after: Array, left_out: Mapping[str, Array]) -> 
     for stage, logs in stages.items():
         for name, now in summary(logs).items():
             if now.median > earlier[name].median + _NOTICEABLE:
-                change = f"from {earlier[name].median:.1%} to {min(now.median, 99):.1%}"
+                change = f"from {min(earlier[name].median, 99):.1%} to {min(now.median, 99):.1%}"
                 yield f"the median error in {name} on {stage} got worse, {change}; check the runs or add more"

@@ -99,11 +99,23 @@ def test_repeats_of_a_run_do_not_vouch_for_one_another(tmp_path):
     ("factors", "warning"),
     [
         ([(4.0, 4.0)], "the measured tpot is typically 4 times the catalogue's"),
+        ([(1.0, 0.5)], "the measured tpot is typically 0.5 times"),
+        ([(150.0, 1.0)], "the measured ttft is typically 150 times the catalogue's; was the server overloaded"),
         ([(1.0, 0.6), (1.0, 1.7)], "the fit cannot meet these runs: their tpot is still off"),
     ],
 )
 def test_runs_that_may_be_of_another_deployment_get_a_warning(tmp_path, factors, warning):
     assert any(warning in each for each in infer.calibrate(measured(tmp_path, *factors)).warnings)
+
+
+def test_a_tail_or_an_energy_in_a_wrong_unit_moves_nothing(tmp_path):
+    path = measured(tmp_path, (1.1, 1.1))
+    plain = infer.calibrate(path)
+    header, row = path.read_text().splitlines()
+    path.write_text(f"{header},tpot_p99_ms,joules_per_output_token\n{row},0.012,300\n")  # Seconds and millijoules.
+    odd = infer.calibrate(path)
+    assert odd.text == plain.text
+    assert sum("is not used" in warning for warning in odd.warnings) == 2
 
 
 def test_the_file_leaves_unmoved_coefficients_to_later_catalogues(tmp_path):

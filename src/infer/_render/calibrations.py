@@ -28,7 +28,7 @@ def sections(calibration: "Calibration") -> Iterator[Section]:
 def _errors(title: str, rows: Mapping[str, "Errors"]) -> Section:
     columns = [column("", rows)]
     for metric in next(iter(rows.values())):
-        columns.append(column(metric, [errors[metric].median for errors in rows.values()], "%"))
+        columns.append(column(metric, [min(errors[metric].median, 99.0) for errors in rows.values()], "%"))
         columns.append(column("p90", [min(errors[metric].p90, 99.0) for errors in rows.values()], "%"))
     return Section(title, columns)
 
