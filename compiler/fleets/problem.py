@@ -183,6 +183,12 @@ class Problem:
         needed = np.ceil(replicas / np.maximum(self.by_phase("unit_replicas"), 1)[..., None])
         return self.over_the_day(np.where(rates.any(axis=1, keepdims=True), needed, 0.0))
 
+    def has_room_for(self, serving: Floats, rates: Floats) -> bool:
+        """Whether the stated counts, the stocks and the power limit allow those replicas and the spares."""
+        bought = self.units_for(serving, rates)
+        is_over = (np.einsum("ps,pst->t", each.use, bought).max() > each.supply for each in self.resources)
+        return bool((serving <= self.serving(bought) + 1e-6).all()) and not any(is_over)
+
     def replicas(self, bought: Floats) -> Floats:
         """From units by pool, phase and period."""
         return np.minimum(bought * self.by_phase("unit_replicas")[..., None], self.by_phase("stated")[..., None])

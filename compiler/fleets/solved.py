@@ -11,7 +11,9 @@ import numpy as np
 from infer.compiler.fleets.accounts import Accounts, by_path, worst_periods
 from infer.compiler.fleets.blocks import deployments_in
 from infer.compiler.fleets.capacity import RESOLUTION
-from infer.compiler.fleets.problem import Problem
+from infer.compiler.fleets.loads import Pools
+from infer.compiler.fleets.problem import Floats, Problem
+from infer.compiler.fleets.program import Plan
 from infer.compiler.fleets.solver import Solution, needed, solve
 from infer.compiler.intervals.doubt import Doubt, doubt_of
 from infer.compiler.runtime.evaluated import chips_of
@@ -89,28 +91,43 @@ class Solved:
     def _ends(self) -> list[Mapping[str, float]]:
         """The metrics with every pool's steps at the fast end of their interval, and at the slow end.
 
-        The routing stays. Counts and money are those of pools resized to meet the targets again, whatever the stock,
-        and a class's times are those of the pools as planned.
+        A class's times are those of the pools as planned. Counts and money are those of pools resized to meet the
+        targets again, with the routing kept. Where a pool cannot grow that far, the load spills to others at their own
+        prices, so the fleet is planned anew.
         """
         assert self.accounts is not None
-        problem, plan, ends = self.problem, self.accounts.plan, list[Mapping[str, float]]()
-        for end in range(2):
-            factors = {
-                f"pool.{pool.name}.{path}": both[end]
-                for pool, doubt in zip(problem.pools, self._doubts, strict=True)
-                if isinstance(doubt, Doubt)
-                for path, both in doubt.scalings.items()
-            }
-            pools = self.accounts.pools.changed({path: problem.node.number(path) * by for path, by in factors.items()})
-            ends.append(dict(by_path("traffic", problem.names, worst_periods(pools, plan))))
-            if (pools.idle["meets"] > 0)[plan.rates.any(axis=2)].all():
-                serving = problem.serving(plan.units) * needed(pools, plan).max(axis=1, keepdims=True)
-                resized = attrs.evolve(plan, units=problem.units_for(serving * (1 - RESOLUTION), plan.rates))
-                ends[end] = {**Accounts(self.solution, pools, resized).metrics(), **ends[end]}
+        problem, plan = self.problem, self.accounts.plan
+        both = [self._pools_at(end) for end in range(2)]
+        wanted = [_replicas_needed(pools, plan) for pools in both]
+        spills = any(serving is not None and not problem.has_room_for(serving, plan.rates) for serving in wanted)
+        ends = list[Mapping[str, float]]()
+        for pools, serving in zip(both, wanted, strict=True):
+            money = Solved(solve(pools.problem)).metrics if spills and len(problem.pools) > 1 else {}
+            if not money and serving is not None:
+                resized = attrs.evolve(plan, units=problem.units_for(serving, plan.rates))
+                money = Accounts(self.solution, pools, resized).metrics()
+            ends.append({**money, **dict(by_path("traffic", problem.names, worst_periods(pools, plan)))})
         return ends
+
+    def _pools_at(self, end: int) -> Pools:
+        numbers = {
+            (path := f"pool.{pool.name}.{field}"): self.problem.node.number(path) * factors[end]
+            for pool, doubt in zip(self.problem.pools, self._doubts, strict=True)
+            if isinstance(doubt, Doubt)
+            for field, factors in doubt.scalings.items()
+        }
+        return self.solution.capacities.pools.changed(numbers)
 
     def _chips_used(self, owner: list[str]) -> Iterator[Node]:
         assert self.solution.plan is not None
         for pool, bought in zip(self.problem.pools, self.solution.plan.units, strict=True):
             if bought.any() and (owner[:1] != ["pool"] or owner[1] == pool.name):
                 yield from chips_of(pool.deployment)
+
+
+def _replicas_needed(pools: Pools, plan: Plan) -> Floats | None:
+    """By pool, phase and period, for the plan's routing. None where even an idle pool would miss a target."""
+    if not (pools.idle["meets"] > 0)[plan.rates.any(axis=2)].all():
+        return None
+    shares = needed(pools, plan).max(axis=1, keepdims=True)
+    return np.asarray(pools.problem.serving(plan.units) * shares * (1 - RESOLUTION))

@@ -66,6 +66,17 @@ def test_json_has_the_metrics_the_day_and_the_intervals(path):
         assert low < metrics[name] < high
 
 
+@pytest.mark.parametrize("limit", ["pool.main.replicas = 20", "stock reserved { chip = h200_sxm, count = 80 }"])
+def test_what_a_full_pool_cannot_carry_at_an_end_of_the_interval_costs_the_next_pools_price(flat, limit):
+    """80 chips cost 3 USD/h, and all others 9. Two pools may round up to a replica more than one does."""
+    results = infer.loads(f"""{flat}
+        chip twin : h200_sxm {{ compute.bf16 = 1.000001 * h200_sxm.compute.bf16, price = 9 USD/h }}
+        fleet one : flat {{ traffic.chat.workload.rate = 200 req/s }}
+        fleet two : one {{ pool burst : standard {{ chip = twin }}, {limit} }}""").compile(only=["one", "two"])
+    for chips, cost in zip(results.intervals["one"]["chips"], results.intervals["two"]["monthly_cost"], strict=True):
+        assert cost / 730 == pytest.approx(80 * 3 + (chips + 2 - 80) * 9, abs=2.01 * 9)
+
+
 def test_diff_leads_with_the_bill(path):
     before, after = path.with_name("before.json"), path.with_name("after.json")
     run("compile", path, "--only", "it", "-o", before)
