@@ -107,7 +107,7 @@ class Accounts:
         revenue = sum(sold.sum(axis=0) * self.problem.by_class(f"tariff.{name}") for name, sold in tokens.items())
         # Each kind of token keeps its part in a request's cost, and bears the idle time in proportion.
         mean = {name: (self.requests * alone[name]).sum(axis=0) for name in (*_TOKEN_COSTS, "request_cost")}
-        markup = cost / mean["request_cost"] / self.requests.sum(axis=0)
+        markup = np.where(cost == 0, 0.0, cost / mean["request_cost"] / self.requests.sum(axis=0))
         return {
             "cost": cost / replies.sum(axis=0),
             **{name: mean[name] * markup for name in _TOKEN_COSTS},

@@ -52,6 +52,11 @@ def test_a_tiny_load_still_takes_a_replica(fleet):
     assert fleet("traffic.chat.workload.rate = 1 req/year")["chips"] == 4
 
 
+def test_tokens_on_free_chips_cost_nothing(fleet):
+    metrics = fleet("pool.main.chip.price = 0")
+    assert [metrics[f"traffic.chat.{kind}_cost"] for kind in ("uncached", "cached", "output")] == [0, 0, 0]
+
+
 def test_a_missing_price_nulls_only_what_it_touches(fleet):
     metrics = fleet("""
       traffic.chat.pools = [main]
