@@ -41,11 +41,14 @@ def _refusal(pools: Pools, pool: int, traffic: int) -> str:
         return "the policy gives no percentiles, so no target can be checked"
     limited = (name for name in ("ttft", "tpot", "latency") if pools.problem.classes[traffic].at(f"target.{name}"))
     times = " and ".join(f"a {name} of {units.readable(idle.raw(name)[0], 's')}" for name in limited)
-    kept = units.readable(round(idle.raw("attainment")[0], 4), "%")
+    kept = round(idle.raw("attainment")[0], 4)
+    if kept >= 1:
+        return f"an idle replica has {times}, yet a rare request misses any target; lower `target.share`"
     serve = idle.points.node.at("serve")
     if isinstance(serve, Node) and "timeout" in serve.fields and serve.at("timeout") is None:
         return f"an idle replica waits for a full batch, and so has {times}; set `serve.timeout`"
-    return f"even an idle replica has {times}, so {kept} meet the target; loosen it, or shard over more chips"
+    met = units.readable(kept, "%")
+    return f"even an idle replica has {times}, so {met} meet the target; loosen it, or shard over more chips"
 
 
 def of_supply(program: Program, capacities: Capacities) -> Shortage:

@@ -34,6 +34,7 @@ def test_errors_have_their_place(flat, members, told):
     ("members", "told"),
     [
         ("traffic.chat.target.tpot = 1 ms", "no pool can serve `chat` in any period. On `main`, even an idle replica"),
+        ("traffic.chat.target.share = 100 %", "a rare request misses any target; lower `target.share`"),
         ("pool.main.serve : static { batch = 8 }", "set `serve.timeout`"),
         ("traffic.chat.workload.input = 1M", "On `main`, a request of"),
         ("traffic.chat.curve = [5 %, 1], power_limit = 3 kW", "in period 2 (12:00 to 24:00). What ran out: the power"),
