@@ -58,6 +58,12 @@ def test_tokens_on_free_chips_cost_nothing(fleet):
     assert [metrics[f"traffic.chat.{kind}_cost"] for kind in ("uncached", "cached", "output")] == [0, 0, 0]
 
 
+@pytest.mark.parametrize("chip", ["price_basis = spot", "price_basis = reserved", "ownership.purchase = 30_000 USD"])
+def test_an_elastic_pool_of_chips_that_are_paid_for_all_day_gets_a_note(flat, chip):
+    spec = infer.loads(f"{flat}fleet it : flat {{ pool.main {{ scaling = elastic, chip {{ {chip} }} }} }}")
+    assert any("paid for all day" in note for note in spec.compile(only="it").notes) == ("spot" not in chip)
+
+
 def test_a_missing_price_nulls_only_what_it_touches(fleet):
     metrics = fleet("""
       traffic.chat.pools = [main]
