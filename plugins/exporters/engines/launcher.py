@@ -67,6 +67,10 @@ class Job:
         return None if is_sure and format in ("bf16", "fp16") else format
 
     @property
+    def is_deterministic(self) -> bool:
+        return "deterministic" in self.setup.kinds
+
+    @property
     def drops_vision(self) -> bool:
         return "model.vision" in self.setup.origins and "model.vision" not in self.setup.kinds
 
@@ -97,9 +101,9 @@ class Job:
             "speculative": self.speculation,
             "drafter": self.drafter,
             "lookahead": self.lookahead or None,
-            "deterministic": "deterministic" in setup.kinds or None,
+            "deterministic": self.is_deterministic,
             "images": math.ceil(values.get("workload.images", 0)) or None,
-            "has_lora": bool(adapters) or None,
+            "has_lora": bool(adapters),
             "adapters": adapters,
             "lora_rank": adapters and values["lora.rank"],
             **{name: values[f"prefix_cache.{name}"] for name in stated},

@@ -110,16 +110,16 @@ class SGLang(Launcher):
 def _attention_backend(job: Job) -> str | None:
     is_amd, has_fp4 = job.pool.vendor == "amd", job.pool["chip.compute.fp4"]
     # Many MoE models default to TensorRT-LLM's kernels or to aiter, which it then refuses as not batch-invariant.
-    if "deterministic" in job.setup.kinds and has_layers(job.setup, "moe") and (has_fp4 or is_amd):
+    if job.is_deterministic and has_layers(job.setup, "moe") and (has_fp4 or is_amd):
         return "triton"
     is_gemma_3 = job.is_of(r"gemma.?3")
     # Batch-invariant FlashInfer, its choice on Blackwell, turns the radix cache off (arg_groups/attention_hook.py).
-    if "deterministic" in job.setup.kinds and scope.caches_prefixes(job.setup) and (has_fp4 or is_gemma_3):
+    if job.is_deterministic and scope.caches_prefixes(job.setup) and (has_fp4 or is_gemma_3):
         return "triton"
     # Gemma 3 gets no pool for its windows on fa3 and aiter, the default backends of Hopper and ROCm.
-    if is_gemma_3:
-        return "triton" if is_amd else None if has_fp4 else "flashinfer"
-    return None
+    if is_gemma_3 and is_amd:
+        return "triton"
+    return "flashinfer" if is_gemma_3 and not has_fp4 else None
 
 
 def _speculation(job: Job) -> Settings:

@@ -27,7 +27,7 @@ def mixes_prefill(job: Job) -> bool:
     """Deterministic mode turns mixed chunks off (arg_groups/attention_hook.py), and no mixed step verifies drafts."""
     if job.pool.role or not job.pool["engine.mixes_prefill"]:
         return False
-    if obstacle := _first({"`deterministic`": "deterministic" in job.setup.kinds, "speculation": job.speculation}):
+    if obstacle := _first({"`deterministic`": job.is_deterministic, "speculation": job.speculation}):
         job.warnings.append(
             f"with {obstacle} its prefills pause decoding, and the predictions mix the two: set "
             "`engine.mixes_prefill = false`"

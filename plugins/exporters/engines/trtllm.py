@@ -108,5 +108,5 @@ def _check(job: Job) -> None:
         raise pool.refusal(problem, "set `context` to 1", "shard.context")
     if job.overlaps:
         raise pool.refusal("it has no setting that overlaps two half batches", "set it to 0", "engine.overlap")
-    if "deterministic" in job.setup.kinds:
+    if job.is_deterministic:
         raise ExportError("it has no setting for batch-invariant kernels", "export to vllm or sglang", "deterministic")

@@ -63,7 +63,7 @@ class Vllm(Launcher):
     follower_flags: ClassVar = {"--headless": True}
 
     def settings(self, job: Job) -> Settings:
-        setup, pool, kv_cache = job.setup, job.pool, job.kv_cache
+        setup, pool = job.setup, job.pool
         # It will not start with more sequences than it has blocks for recurrent state (config/compilation.py).
         batch = pool.held_batch if pool.ledger.state else pool.rank_batch
         if pool.role != "prefill" and (running := setup.metrics["running"] / pool.attention_data) > pool.chunk:
@@ -83,7 +83,7 @@ class Vllm(Launcher):
             "chunk": pool.chunk,
             "context_length": job.context_length,
             "engine_fraction": share(pool.ledger.usable, pool.ledger.capacity),
-            **_types(job, kv_cache),
+            **_types(job),
             # It is on by default, at the price of a second copy of the recurrent state.
             "prefix_caching": scope.caches_prefixes(setup) or (False if pool.ledger.state else None),
             "rank_host_cache": host_cache and host_cache * pool.tensor * pool.pipeline,
@@ -114,14 +114,15 @@ def _rank_routing(jobs: list[Job]) -> dict[str, Any]:
     return {"--intra-node-data-parallel-size": first.pool.attention_data, **(policies if last.pool.role else {})}
 
 
-def _types(job: Job, kv_cache: str | None) -> Settings:
+def _types(job: Job) -> Settings:
     """Some models start only in bf16, which has the size and the speed of fp16 (config/model.py, and their kernels)."""
-    dtype, setup = kv_cache if kv_cache in TORCH_TYPES else job.checkpoint.dtype, job.setup  # The two must agree.
+    setup, kv_cache = job.setup, job.kv_cache
+    dtype = kv_cache if kv_cache in TORCH_TYPES else job.checkpoint.dtype  # The two must agree.
     has_mxfp4 = has_layers(setup, "moe") and expert_format(setup) == "mxfp4"
     if dtype == "fp16" and (has_mxfp4 or has_layers(setup, "sparse_mla") or job.is_of(r"gemma[-_]?[23](?!b)")):
         job.warnings.append("it does not run this model in fp16, so it gets bf16")
         return {"dtype": "bf16", "kv_cache": "bf16" if kv_cache == "fp16" else kv_cache}
-    return {"dtype": dtype, "kv_cache": kv_cache}
+    return {"dtype": dtype}
 
 
 def _videos(job: Job) -> int | None:

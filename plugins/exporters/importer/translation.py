@@ -89,13 +89,10 @@ class Translation:
         }
         if "shard.attention_data" in fields:
             fields |= self._ranks() | ({} if role == "prefill" else self._hold())
-        if (
-            self.server.engine == "sglang"
-            and role == "prefill"
-            and not self._take("decode_allocation", LATE_ALLOCATION)
-        ):
+        is_sglang = self.server.engine == "sglang"
+        if is_sglang and role == "prefill" and not self._take("decode_allocation", LATE_ALLOCATION):
             self.notes.append(RESERVES_EARLY)
-        if self.server.engine == "sglang" and "speculative" in self.server.arguments and not fields["serve.batch"]:
+        if is_sglang and "speculative" in self.server.arguments and not fields["serve.batch"]:
             fields["serve.batch"] = _SPECULATING_BATCH
             self.notes.append(f"SGLang runs at most {_SPECULATING_BATCH} requests when it speculates, unless told")
         for key, usual in _AS_PREDICTED.items():
@@ -104,15 +101,13 @@ class Translation:
 
     def _layout(self, model: KnownModel) -> Fields:
         """Engines count a batch and a chunk for a replica, an attention rank or a pipeline stage."""
-        pipeline = self._count("pipeline") or 1
+        is_vllm, pipeline = self.server.engine == "vllm", self._count("pipeline") or 1
         ranks, copies = self._count("attention_data") or 1, self._count("dp-size") or 1
         if self._take("enable-dp-attention", True, False):
             ranks, copies = max(ranks, copies), 1
-        if self.server.engine == "vllm" and not model.has_experts:  # Its ranks then share nothing.
+        if is_vllm and not model.has_experts:  # Its ranks then share nothing.
             ranks, copies = 1, ranks
-        chips = (
-            (self._count("tensor") or 1) * ranks if self.server.engine == "vllm" else self._count("stage_chips") or 1
-        )
+        chips = (self._count("tensor") or 1) * ranks if is_vllm else self._count("stage_chips") or 1
         ranks = chips if self._take("has_attention_data", True, False) else ranks
         if chips % ranks:
             problem = f"{ranks} attention ranks do not divide {chips} chips"

@@ -93,6 +93,7 @@ def vllm_bench(load: Load) -> Command:
 
 def aiperf(load: Load) -> Command:
     output, is_bursty = round(load.of("output")), load.of("rate") and load.of("burstiness") != 1
+    limits = load.limits(ttft="time_to_first_token", tpot="inter_token_latency", latency="request_latency")
     flags: dict[str, object] = {
         "--model": load.plan.model,
         "--endpoint-type": "chat" if load.images or load.of("turns") else "completions",
@@ -110,10 +111,7 @@ def aiperf(load: Load) -> Command:
         "--request-rate": load.of("rate"),
         "--arrival-pattern": is_bursty and "gamma",
         "--arrival-smoothness": is_bursty and load.of("burstiness"),
-        "--goodput": " ".join(
-            load.limits(ttft="time_to_first_token", tpot="inter_token_latency", latency="request_latency")
-        )
-        or None,
+        "--goodput": " ".join(limits) or None,
         "--warmup-request-count": 1,
         "--random-seed": load.seed,
         "--artifact-dir": load.name,

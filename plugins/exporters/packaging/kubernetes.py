@@ -38,10 +38,8 @@ def _discovering_router(plan: LaunchPlan, router: Gateway) -> Iterator[Manifest]
     own = f"{name}-router"
     flags: dict[str, object] = {"--host": "0.0.0.0", "--port": PORT, "--service-discovery": True}
     for server in plan.servers:
-        flags[f"--{server.role}-selector" if server.role else "--selector"] = [
-            f"{APP}={name}",
-            f"{ROLE}={server.role or 'server'}",
-        ]
+        selector = f"--{server.role}-selector" if server.role else "--selector"
+        flags[selector] = [f"{APP}={name}", f"{ROLE}={server.role or 'server'}"]
     command = router.command.with_flags(flags | {"--service-discovery-port": PORT})
     container = _container(router, pods.process(command, "--service-discovery-namespace", "$(NAMESPACE)"))
     container["env"] = [{"name": "NAMESPACE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}]

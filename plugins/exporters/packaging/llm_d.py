@@ -57,11 +57,10 @@ def _manifests(plan: LaunchPlan) -> Iterator[Manifest]:
     serving = {APP: name, "llm-d.ai/inference-serving": "true"}
     for server in plan.servers:
         labels = serving | {"llm-d.ai/engine-type": plan.engine, "llm-d.ai/role": server.role or "decode"}
-        if plan.engine == "sglang":  # The router reads its metrics.
-            flags = {"--enable-metrics": True, "--disaggregation-transfer-backend": server.role and "nixl"}
-            workload = pods.Workload(plan, attrs.evolve(server, command=server.command.with_flags(flags)), labels)
-        else:
-            workload = pods.Workload(plan, server, labels)
+        # The router reads an engine's metrics, which SGLang serves only when told.
+        flags = {"--enable-metrics": True, "--disaggregation-transfer-backend": server.role and "nixl"}
+        command = server.command.with_flags(flags if plan.engine == "sglang" else {})
+        workload = pods.Workload(plan, attrs.evolve(server, command=command), labels)
         if server.role == "decode":
             workload = attrs.evolve(workload, port=_BEHIND_SIDECAR, sidecars=(_sidecar(plan),))
         yield from workload.manifests()
