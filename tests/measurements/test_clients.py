@@ -421,3 +421,9 @@ def test_a_4_bit_kv_cache_and_printed_cache_hits_are_read(read):
     (narrow,) = read(SGLANG | {"server_info": {"kv_cache_dtype": "nvfp4"}}).runs
     (cached,) = read(CONSOLE.replace("Mean TTFT", "Cache hit rate:     80.0%\nMean TTFT")).runs
     assert (narrow.settings["quantization.kv_cache"], cached.settings["workload.cached"]) == ("nvfp4", "80 %")
+
+
+def test_a_sweeps_table_with_ten_thousand_latencies_in_a_cell_is_read(read):
+    row = ",".join(map(str, VLLM.values()))
+    (run,) = read(f'{",".join(VLLM)},latencies\n{row},"{[1 / 3] * 10_000}"\n').runs
+    assert run.settings["workload.concurrency"] == "8"

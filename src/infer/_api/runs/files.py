@@ -16,6 +16,8 @@ from infer.dsl.text.source import read_text
 MAX_BYTES = 256 * 2**20
 """Clients can save every request's text and times."""
 MAX_TABLE_BYTES = 16 * 2**20
+_EVERY_REQUEST = re.compile(r'"\[[-\d.e, ]{1000,}+\]"')
+"""A sweep's table has each request's latency in one cell. Nothing reads it, and it outgrows what `csv` takes."""
 _OF_A_USER = {"model", "chip", "engine", "input_tokens", "output_tokens"}
 """Columns that no client writes."""
 
@@ -35,6 +37,7 @@ def entries(path: Path, readers: Sequence[Reader], warn: Callable[[str], None]) 
         return _numbered(path, rows)
     if re.match(r"\s*(\{|\[\s*[{\]])", text):
         return _from_json(path, text, readers)
+    text = _EVERY_REQUEST.sub("[]", text)
     if len(text) > MAX_TABLE_BYTES:
         raise UnusableError(f"it is larger than the limit of {MAX_TABLE_BYTES // 2**20} MiB for a table")
     table = Table.parse(text)
