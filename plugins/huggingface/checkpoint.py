@@ -42,6 +42,8 @@ def checkpoint(config: Config, sibling: dict[str, Any] | None, layers: list[Laye
 
 def scale_block(config: Config, sibling: dict[str, Any] | None) -> int:
     """The side of the square blocks that share an fp8 scale, or 1. ModelOpt's algorithms have blocks of 128."""
+    if side_of_mistral := config.section("quantization").maybe("block_size_out"):
+        return side_of_mistral
     text = json.dumps([config.get("quantization_config"), config.get("compression_config"), sibling])
     side = re.search(r'"(?:weight_block_size|block_structure|block_size|group_size)": [\["]([1-9]\d{0,3})\D', text)
     return int(side[1]) if side else 128 if re.search("FP8_PB_WO|FP8_BLOCK_SCALES|w4afp8", text, re.I) else 1

@@ -67,8 +67,9 @@ def find_drafter(outer: Config, config: Config) -> Drafter | None:
     if "eagle3" not in names and outer.get("draft_vocab_size") is None:
         return Drafter(vocabulary=vocabulary, parameters=2 * hidden * hidden, caveat=caveat)
     # The first layer's queries, keys and values read the token's embedding beside the state, which has its own norm.
-    heads, kv_heads, head_dim = (read(GQA.fields[name], config) or 0 for name in ("heads", "kv_heads", "head_dim"))
-    widened = hidden * (heads + 2 * kv_heads) * head_dim
+    widened = hidden * _projected(config)
+    if "kv_lora_rank" in config.defaults:  # Engines give it no experts, whatever it keeps of its target's config.
+        config.values = {**config.values, "first_k_dense_replace": config.depth}
     fuses = outer.section("eagle_config").get("use_aux_hidden_state") is not False
     return Drafter(
         vocabulary=vocabulary,
@@ -76,6 +77,16 @@ def find_drafter(outer: Config, config: Config) -> Drafter | None:
         layer_parameters=widened // config.depth + hidden,
         caveat=caveat,
     )
+
+
+def _projected(config: Config) -> int:
+    """The outputs of the matrices that read an attention layer's input."""
+    if "kv_lora_rank" in config.defaults:
+        rank = config.size("kv_lora_rank")
+        heads, rope = config.size("num_attention_heads"), config.size("qk_rope_head_dim", minimum=0)
+        return (config.maybe("q_lora_rank") or heads * (config.size("qk_nope_head_dim") + rope)) + rank + rope
+    heads, kv_heads, head_dim = (read(GQA.fields[name], config) or 0 for name in ("heads", "kv_heads", "head_dim"))
+    return (heads + 2 * kv_heads) * head_dim
 
 
 def _is_first_eagle(outer: Config) -> bool:

@@ -110,3 +110,15 @@ def test_an_mtp_layer_that_was_saved_alone_is_not_taken_for_a_dense_model(import
     alone = {"architectures": [name], "num_hidden_layers": 1}
     with pytest.raises(LoadError, match="only another model's layer"):
         imported(configs["deepseek_v3"] | alone)
+
+
+def test_an_eagle3_head_with_latent_attention_is_dense_and_widens_its_low_rank_matrices(imported, configs):
+    head = {"architectures": ["Eagle3DeepseekV2ForCausalLM"], "num_hidden_layers": 1, "first_k_dense_replace": 0}
+    members = imported(configs["deepseek_v3"] | head)
+    assert "ffn : gated { width = 160 }" in members
+    assert f"  other_parameters = {64 * (24 + 16 + 64) + 64}\n" in members  # Both ranks, the rotary key, and a norm.
+
+
+def test_mistrals_blocks_of_fp8_keep_their_side(imported, configs):
+    block = {"qformat_weight": "fp8_e4m3", "qscheme_weight": "BLOCK", "block_size_out": 64, "block_size_in": 64}
+    assert "scale_block = 64\n" in imported(configs["llama"] | {"quantization": block})
