@@ -2,7 +2,7 @@
 
 import attrs
 
-from infer.plugin import Collective, Deployment, Number, Operation, Pool, Technique, kind, quantity, text
+from infer.plugin import Collective, Deployment, Number, Operation, Pool, Technique, jnp, kind, quantity, text
 
 
 @kind("deterministic")
@@ -26,13 +26,16 @@ class Deterministic(Technique):
     caveat: str | None = text(
         "A warning that is printed with every result.",
         default="The default slowdowns are those of September 2025, for a dense model on one GPU, where runs took 24% "
-        "to 62% longer. Communication is taken to cost no more.",
+        "to 62% longer. No run stands behind the cost of its all-reduces.",
     )
 
     def lower(self, pool: Pool, deployment: Deployment) -> Pool:
         def slowed(work: Operation | Collective) -> Operation | Collective:
             if isinstance(work, Collective):
-                return work
+                # A ring's order of summation follows the message's size. So each of n chips reads all the others'
+                # buffers: n - 1 of them, where a ring moves 2 (n - 1) / n.
+                factor = jnp.maximum(work.group / 2, 1.0) if work.pattern == "all_reduce" else 1.0
+                return attrs.evolve(work, bytes=work.bytes * factor)
             slowdown = self.attention_slowdown if work.category == "attention" else self.matmul_slowdown
             return attrs.evolve(work, repeats=work.repeats * (1 + slowdown))
 

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from infer.plugin import Collective
 from support import errors, variant
 
 
@@ -33,3 +34,10 @@ def test_it_is_always_slower_and_takes_no_memory(batch, prompt, engine, tensor):
 
 def test_it_cannot_be_free():
     assert "more than zero" in errors("deterministic free { matmul_slowdown = 0 }")
+
+
+@pytest.mark.parametrize(("chips", "pattern", "factor"), [(2, "all_reduce", 1), (8, "all_reduce", 4), (8, "send", 1)])
+def test_each_chip_reads_all_of_its_peers_buffers(toy, chips, pattern, factor):
+    """That is 7 of them among eight, where a ring moves 14 / 8."""
+    (slowed,) = toy("deterministic { }").pool.decoder.rewrites
+    assert slowed(Collective("it", pattern, 1000.0, float(chips))).bytes == 1000 * factor
