@@ -1,5 +1,6 @@
 """The serving engine: its defaults, how it schedules, and its fitted costs."""
 
+from infer.compiler.ir.engine_caching import CachingRules
 from infer.compiler.ir.engine_layers import LayerCosts
 from infer.compiler.ir.engine_memory import MemoryRules
 from infer.compiler.ir.engine_start_up import StartUpRules
@@ -13,7 +14,7 @@ _MOST_BATCH_SIZES = 256
 
 
 @kind("engine")
-class Engine(StartUpRules, MemoryRules, LayerCosts):
+class Engine(StartUpRules, MemoryRules, CachingRules, LayerCosts):
     """Serving software."""
 
     sort = "engine"

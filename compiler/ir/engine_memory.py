@@ -51,6 +51,8 @@ class MemoryRules(Block):
         "A model without full attention gets no such pool, and keeps its whole KV cache."
     )
 
+    reserves_expert_adapters: Number = flag("Each LoRA slot has room for the routed experts, even if none is adapted.")
+
     slot_multiple: Number = quantity(
         "tok", "Each slot holds the longest request from the start, rounded up to a multiple of this.", unset=0.0
     )

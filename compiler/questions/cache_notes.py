@@ -87,3 +87,11 @@ def _notes(node: Node, lifetime: float) -> Iterator[str]:
     pools = ("shard", "serve.prefill.shard")
     if node.at("router") is None and any(node.at(f"{shard}.replicas") not in (None, 1) for shard in pools):
         yield "No `router` is stated, so requests do not follow their prefixes. Try `router : cache_aware { }`."
+    router, at = node.at("router"), "serve.prefill." if node.at("serve.prefill") is not None else ""
+    picks_rank = isinstance(router, Node) and getattr(router.kind, "picks_rank", False)
+    has_ranks = node.number(f"{at}shard.attention_data", 1) > 1
+    if picks_rank and has_ranks and node.at(f"{at}engine.routes_only_to_replicas"):
+        yield (
+            "The engine's own router picks only a replica, so a request finds its attention rank's prefixes by luck. "
+            f"Behind Dynamo, which picks the rank, set `{at}engine.routes_only_to_replicas = false`."
+        )

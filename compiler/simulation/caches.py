@@ -1,4 +1,4 @@
-"""The prefix cache of one DP attention rank: a radix tree of blocks with LRU eviction, written through to its tiers.
+"""The prefix cache of one DP attention rank: a radix tree of blocks with LRU eviction, and its slower tiers.
 
 A node holds a run of blocks, and is evicted block by block from its end. So a request costs as much to simulate as
 its path has nodes, however long its prompt.
@@ -16,6 +16,7 @@ from infer.compiler.measurements.prefix_tree import Segments
 @attrs.frozen
 class SlowTier:
     capacity: float
+    """With what the nearer tiers add to it."""
     bandwidth: float
     latency: float
 

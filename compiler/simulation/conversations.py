@@ -24,6 +24,7 @@ class ConversationFactory:
     growth: float
     reply: float
     lengths: Distribution
+    forgets_replies: float = 0.0
 
     def conversations(self, requests: RequestFactory, rng: random.Random, longest: int) -> Iterator[list[Request]]:
         """One draw scales all that a conversation's user adds. It ends early where it would pass `longest`."""
@@ -37,9 +38,9 @@ class ConversationFactory:
                 if prompt + output > longest and turns:
                     break
                 turns.append(requests.request(prompt, min(output, longest - prompt)))
-                prompt += round(turns[-1].output * self.reply / lengths.output)
-                turns[-1].segments = (*shared, (key, prompt))
-                prompt += _whole((self.growth - self.reply) * size, rng)
+                reply = round(turns[-1].output * self.reply / lengths.output)
+                turns[-1].segments = (*shared, (key, prompt + (0 if self.forgets_replies else reply)))
+                prompt += reply + _whole((self.growth - self.reply) * size, rng)
             yield turns
 
 

@@ -14,10 +14,11 @@ from infer.compiler.lowering.replica import Replica
 from infer.compiler.runtime.batched import Matrix, Program
 from infer.compiler.runtime.programs import deployment_of
 from infer.compiler.runtime.structure import Structure
+from infer.compiler.serving.reuse.checkpoints import forgets_replies, needs_checkpoints
 from infer.compiler.serving.reuse.conversations import Conversations
 from infer.compiler.serving.reuse.hits import sharing
-from infer.compiler.serving.reuse.prefix_cache import PrefixCache, needs_checkpoints
-from infer.compiler.serving.reuse.router import Router
+from infer.compiler.serving.reuse.prefix_cache import PrefixCache
+from infer.compiler.serving.reuse.router import Router, reaches_ranks
 from infer.compiler.serving.reuse.sharing import shareable_bytes
 from infer.compiler.simulation.caches import BlockCache, CacheLayout, SlowTier
 from infer.compiler.simulation.cluster import Machine, Request
@@ -47,6 +48,7 @@ def _program(structure: Structure) -> Program:
         for pool, replica in enumerate(schedule.replicas):
             figures = _figures(replica, step) | _cache_figures(PrefixCache.of(deployment), replica, step.context)
             figures["output_reserve"] = replica.pool.engine.reserved_share(deployment.workload.output)
+            figures["routed_to_ranks"] = reaches_ranks(Router.of(deployment), replica.pool.engine)
             rows |= {(pool, name): value for name, value in figures.items()}
         clients, engine = deployment.workload.concurrency, deployment.engine
         is_bunched = (deployment.workload.rounds > 0) * (len(schedule.replicas) == 1)
@@ -58,6 +60,7 @@ def _program(structure: Structure) -> Program:
         )
         if deployment.workload.has_reuse:
             shape = attrs.asdict(Conversations.of(deployment.workload))
+            shape["forgets_replies"] = forgets_replies(schedule.replicas[-1].pool)
             rows |= {(_CONVERSATIONS, name): value for name, value in shape.items()}
         return list(rows.values()), _Metadata(tuple(rows), schedule.scheduler, schedule.in_step)
 
@@ -89,7 +92,8 @@ def _figures(replica: Replica, step: Step) -> dict[str, Number]:
 
 
 def _cache_figures(cache: PrefixCache, replica: Replica, length: Number) -> dict[str, Number]:
-    pool, tiers = replica.pool, cache.tiers(replica.pool)
+    pool, capacities = replica.pool, cache.capacities(replica.pool, replica.memory.cache_room)[1:]
+    tiers = [tier.replaced(capacity=held) for tier, held in zip(cache.tiers(pool), capacities, strict=True)]
     return {
         "token_bytes": shareable_bytes(pool, length),
         "granule": cache.granule(pool, length),

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 
 
 class Dispatcher:
-    def __init__(self, router: Router, machine: "Machine", rng: random.Random) -> None:
+    def __init__(self, router: Router, machine: "Machine", rng: random.Random, reaches_ranks: bool = True) -> None:
         self._router, self._rng = router, rng
-        self._ranks = machine.ranks if router.picks_rank and machine.caches else 1
+        self._ranks = machine.ranks if router.picks_rank and reaches_ranks and machine.caches else 1
         self._caches: Sequence[Sequence[BlockCache]] = machine.caches
         if self._ranks > 1:
             self._caches = [[cache] for caches in machine.caches for cache in caches]

@@ -55,8 +55,8 @@ class Simulator:
         self.load, self.notes, self.refused = traffic.load, traffic.notes, traffic.refused
         requests = self.load.requests
         machines = schedule.machines(requests, min(schedule.settings["slots"] * 2, self.load.clients or len(requests)))
-        rng = random.Random(f"router {self.options.seed}")
-        dispatcher = Dispatcher(schedule.router, machines[-1], rng) if schedule.router else None
+        rng, to_ranks = random.Random(f"router {self.options.seed}"), schedule.pools[-1]["routed_to_ranks"] > 0
+        dispatcher = Dispatcher(schedule.router, machines[-1], rng, to_ranks) if schedule.router else None
         run(self.load, schedule.scheduler, machines, schedule.settings, schedule.handling, self.progress, dispatcher)
         if machines[-1].caches and not any(cache.lookups for caches in machines[-1].caches for cache in caches):
             self.notes.append("The policy's scheduler does not use the prefix caches, so nothing hits.")

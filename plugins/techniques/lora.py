@@ -21,10 +21,12 @@ class LoRA(Technique):
 
     def lower(self, pool: Pool, deployment: Deployment) -> Pool:
         decoder, is_on = pool.decoder, jnp.minimum(self.adapters, 1.0)
-        held = decoder.on_a_stage(lambda part: self._size(part, decoder.model.hidden))
+        held = decoder.on_a_stage(lambda part: self._size(part, pool, self.experts))
         unchosen = decoder.on_a_stage(
-            lambda part: self._size(part, decoder.model.hidden) * part.idle / jnp.maximum(part.total, 1.0)
+            lambda part: self._size(part, pool, self.experts) * part.idle / jnp.maximum(part.total, 1.0)
         )
+        with_experts = jnp.maximum(self.experts, pool.engine.reserves_expert_adapters)
+        slot = decoder.on_a_stage(lambda part: self._size(part, pool, with_experts))
         in_a_layer = (held - unchosen) / decoder.stage_layers
 
         def products(batch: Batch) -> Iterator[Operation]:
@@ -41,16 +43,17 @@ class LoRA(Technique):
                 repeats=is_on * decoder.model.depth,
             )
 
-        return pool.adding(products).reserving("LoRA adapters", weights=2 * self.adapters * held)
+        return pool.adding(products).reserving("LoRA adapters", weights=2 * self.adapters * slot)
 
-    def _size(self, part: Weights, hidden: Number) -> Number:
+    def _size(self, part: Weights, pool: Pool, experts: Number) -> Number:
         """One adapter's parameters on a chip: rank * (K + N) for each K x N matrix.
 
         Tensor ranks split the side that they split in the matrix, and each has the whole of the residual stream's side.
         """
         matrices = part.total / jnp.maximum(part.inputs * part.outputs, 1.0)
-        both = part.inputs + part.outputs
+        both, hidden = part.inputs + part.outputs, pool.decoder.model.hidden
         if part.role == "experts":
-            return self.experts * matrices * self.rank * both / part.split
+            slices = jnp.maximum(pool.shard.stage_chips / pool.shard.expert, 1.0)
+            return experts * matrices * self.rank * (slices * part.inputs + part.outputs) / part.split
         whole = jnp.where((part.inputs == hidden) | (part.outputs != hidden), part.inputs, part.outputs)
         return matrices * self.rank * (whole + (both - whole) / part.split)

@@ -81,3 +81,9 @@ def test_a_search_that_ends_on_a_load_that_needs_its_hits_gets_that_warning():
     search = "search most of base { vary workload.rate in [0.5 req/s, 1.3 req/s], maximize throughput }"
     found = infer.loads(BASE + search).compile(only="most").notes
     assert any(note.startswith("most: It keeps up only thanks") for note in found)
+
+
+@pytest.mark.parametrize("is_lost", [True, False])
+def test_a_router_that_cannot_reach_the_attention_ranks_gets_a_note(is_lost):
+    rule = f"engine.routes_only_to_replicas = {str(is_lost).lower()}"
+    assert ("picks only a replica" in notes(f"shard.attention_data = 4, router : cache_aware {{ }}, {rule}")) == is_lost

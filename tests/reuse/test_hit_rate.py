@@ -13,6 +13,8 @@ from support import errors, variant
 GROWTH = (20_000 - 4.5 * 500) / 5.5 + 500
 TOKEN = 32 * 2 * 8 * 128 * 2
 """Bytes of KV cache."""
+WINDOW = "model.layers.decoder.attention.window = 128"
+RECURRENT = "model = qwen3_next_80b_a3b, shard.tensor = 2, workload { turns = 1, input = 1200, prefix = 1000 }"
 
 
 def found(members=""):
@@ -56,8 +58,53 @@ def test_a_prefix_is_reused_in_whole_blocks():
 
 
 def test_recurrent_layers_are_reused_only_at_checkpoints():
-    it = found("model = qwen3_next_80b_a3b, shard.tensor = 2, workload { turns = 1, input = 1200, prefix = 1000 }")
+    it = found(f"{RECURRENT}, engine.state_sized_blocks = false")
     assert it["hit_rate"] == pytest.approx(768 / 1200, rel=1e-4)
+
+
+def test_vllm_reuses_recurrent_layers_in_blocks_as_large_as_a_state():
+    """A chip's state is 16 x 128 x 128 + 3 x 4096 values, and a token 2 x 256. That is 536, or 34 blocks of 16."""
+    assert found(f"{RECURRENT}, prefix_cache.block = 16")["hit_rate"] == pytest.approx(544 / 1200, rel=1e-4)
+
+
+def test_a_window_is_reused_up_to_any_block():
+    it = found(f"{WINDOW}, prefix_cache.block = 16, workload {{ turns = 1, input = 1200, prefix = 1000 }}")
+    assert it["hit_rate"] == pytest.approx(992 / 1200, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("members", "lost"),
+    [("", 500), ("engine.forgets_reply_windows = false", 0), ("model.layers.decoder.attention.chunked = true", 0)],
+)
+def test_vllm_computes_the_last_reply_again_behind_a_sliding_window(members, lost):
+    it = found(f"{WINDOW}, {members}")
+    assert it["hit_rate"] == pytest.approx((4.5 * GROWTH - 0.9 * lost) / 20_000, rel=1e-3)
+
+
+def test_a_tier_of_trtllm_adds_to_the_kv_cache():
+    """As in the test of equally popular prefixes, with a tier as large as the KV cache."""
+    load = "workload { turns = 1, prefix = 19_999, prefixes = 4000, output = 1, rate = 0.01 req/s }"
+    tokens = found(load)["kv_capacity"]
+    it = found(f"{load}, chip.memory.host.capacity = {tokens * TOKEN} B, engine.exclusive_tiers = true")
+    assert it["hit_rate"] == pytest.approx(2 * tokens / 20_000 / 4000, rel=0.02)
+
+
+@pytest.mark.parametrize(("members", "copies"), [("", 1), ("engine.deduplicates_tiers = false", 8)])
+def test_vllm_keeps_one_copy_of_a_latent_cache_for_the_ranks_of_a_host(members, copies):
+    """Eight chips' tiers have room for 8,000 prefixes of one KV head, which is whole on each rank as MLA's is."""
+    tier = f"chip.memory.host.capacity = {8000 * 20_000 * TOKEN / 8 / 8} B"
+    load = "workload { turns = 1, prefix = 19_999, prefixes = 32_000, output = 1, rate = 0.01 req/s }"
+    it = found(f"model.layers.decoder.attention.kv_heads = 1, shard.tensor = 8, {tier}, {load}, {members}")
+    assert it["hit_rate"] == pytest.approx(8000 / copies / 32_000, rel=0.02)
+
+
+@pytest.mark.parametrize(("only_replicas", "p"), [("true", 1 / 4), ("false", 0.98 + 0.02 / 4)])
+def test_a_router_that_picks_only_replicas_leaves_the_rank_to_luck(only_replicas, p):
+    it = found(
+        f"shard.attention_data = 4, router : cache_aware {{ }}, engine.routes_only_to_replicas = {only_replicas}"
+    )
+    turns = sum(p * (1 - p) ** (m - 1) * (k - m) for k in range(1, 11) for m in range(1, k)) / 10
+    assert it["hit_rate"] == pytest.approx(turns * GROWTH / 20_000, rel=1e-3)
 
 
 def test_a_prefill_pool_has_to_compute_the_last_reply():

@@ -74,3 +74,15 @@ def test_no_reply_is_faster_than_one_alone_however_clients_are_routed():
         table t of it {{ sweep workload.output in [2, 4, 40], sweep workload.concurrency in 1..100, show [tpot] }}"""
     tpots = [row["tpot"] for row in infer.loads(text).compile(only="t").tables["t"]]
     assert min(tpots) == pytest.approx(tpots[0], rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        "shard.attention_data = 4, router : cache_aware { }, engine.routes_only_to_replicas = true",
+        "model.layers.decoder.attention.window = 128, workload.output = 2000",
+    ],
+)
+def test_the_simulator_keeps_the_engines_rules_too(members):
+    run = infer.loads(f"{CONVERSATIONS}deployment it : base {{ {members} }}").simulate("it", requests=300)
+    assert run.hit_rate == pytest.approx(run.estimates["hit_rate"], abs=0.04)

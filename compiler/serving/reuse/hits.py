@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 
+from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.layout import Shard
 from infer.compiler.ir.lazy import jax, jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import Number
 from infer.compiler.serving.admission import admit
 from infer.compiler.serving.deployment import Deployment
+from infer.compiler.serving.reuse.checkpoints import forgets_replies
 from infer.compiler.serving.reuse.conversations import Conversations, Fresh, Visits, unshared
 from infer.compiler.serving.reuse.eviction import Contents, Lru, Sizes
 from infer.compiler.serving.reuse.flow import FlowModel
 from infer.compiler.serving.reuse.prefix_cache import PrefixCache
-from infer.compiler.serving.reuse.router import Router
+from infer.compiler.serving.reuse.router import Router, reaches_ranks
 from infer.compiler.serving.reuse.settled import Reuse, Settled, TierReads
 from infer.compiler.serving.reuse.sharing import SharedPrefixes
 from infer.compiler.serving.service import Service
@@ -40,7 +42,7 @@ def sharing(deployment: Deployment) -> Deployment:
         return deployment
     # A router that follows prefixes sorts them among the replicas that prefill.
     follows = 0.0 if deployment.serve.prefill_replica(deployment) else _affinity(deployment)
-    prefixes = _prefixes(workload, deployment.shard, follows)
+    prefixes = _prefixes(deployment, deployment.shard, deployment.engine, follows)
     return deployment.replaced(workload=Settled.of(workload).replaced(prefixes_on_a_rank=prefixes))
 
 
@@ -55,9 +57,9 @@ def cache_lifetime(deployment: Deployment, service: Service) -> Number:
     holder = service.prefiller or service.replica
     pool, memory = holder.pool, holder.memory
     in_use = 0.0 if service.prefiller else service.memory - memory.weight_bytes - memory.workspace
-    room = jnp.maximum(memory.cache_room - in_use, 0.0)
-    for position, tier in enumerate(cache.tiers(pool)):
-        room = jnp.maximum(tier.capacity, room * (1.0 if position else cache.resident > 0))
+    room: Number = jnp.maximum(memory.cache_room - in_use, 0.0)
+    if cache.tiers(pool):
+        room = cache.capacities(pool, room * (cache.resident > 0))[-1]
     size = pool.cache_bytes(workload.input if service.prefiller else workload.length) + 1.0
     stated = room * pool.shard.replicas * pool.shard.attention_data / (service.request_rate * size)
     if isinstance(workload, Settled) and workload.reuse:
@@ -78,10 +80,11 @@ class _HitRate:
         running, finished = (workload.input,) * 2 if prefiller else (admission.held_length, workload.length)
         granule = self._cache.granule(pool, finished)
         # Nor does a reply hit whose KV cache lies behind tokens that the next turn lacks.
-        extra, chance = unshared(workload), self._return_chance(pool.shard, is_separate=bool(prefiller))
-        lost = (granule - 1) / 2 + self._shape.reply * (1.0 if prefiller else jnp.minimum(extra, 1.0))
+        extra, chance = unshared(workload), self._return_chance(pool.shard, pool.engine, is_separate=bool(prefiller))
+        misses_reply = 1.0 if prefiller else jnp.minimum(extra + forgets_replies(pool), 1.0)
+        lost = (granule - 1) / 2 + self._shape.reply * misses_reply
         self._visits = Visits(self._shape, chance, lost, extra)
-        self._prefixes = _prefixes(workload, pool.shard, _affinity(deployment))
+        self._prefixes = _prefixes(deployment, pool.shard, pool.engine, _affinity(deployment))
         self._sizes = Sizes.of(self._holder, self._visits, running, finished)
         whole = deployment.rounding.down(self._shape.prefix / granule) * granule
         self._usable = whole / jnp.maximum(self._shape.prefix, 1e-9) * self._warm_share(pool.shard)
@@ -137,11 +140,9 @@ class _HitRate:
         return self._levels(*jax.lax.scan(one_round, first, length=_ROUNDS - 1)[0])
 
     def _levels(self, prefill: Number, square: Number) -> list[Contents]:
-        """The main memory, then each tier. Prefixes are written through, so a tier helps only beyond those before."""
+        """The main memory, then each tier."""
         lru = Lru(self._visits, self._prefixes, self._sizes, self._flows.flow(prefill, square))
-        capacities = [self._holder.memory.cache_room]
-        for tier in self._cache.tiers(self._holder.pool):
-            capacities.append(jnp.maximum(tier.capacity, capacities[-1]))
+        capacities = self._cache.capacities(self._holder.pool, self._holder.memory.cache_room)
         return [lru.contents(capacity) for capacity in capacities]
 
     def _fresh(self, level: Contents) -> Fresh:
@@ -166,12 +167,14 @@ class _HitRate:
         own, is_alone = self._visits.returning * level.kept, 1 - 1 / self._prefixes.count
         return own + (1 - own) * jnp.minimum(self._shape.prefix, 1.0) * (1 - level.prefix_absent) * is_alone
 
-    def _return_chance(self, shard: Shard, is_separate: bool) -> Number:
+    def _return_chance(self, shard: Shard, engine: Engine, is_separate: bool) -> Number:
         """A client of a closed load that does not pause takes the place that it has just left."""
         workload, router, follows = self._workload, Router.of(self._deployment), _affinity(self._deployment)
         stays = 0.0 if is_separate or workload.rate is not None else (workload.pause == 0) * 1.0
         stays *= 1.0 if router is None else router.balanced(1.0)
-        return follows + (1 - follows) * (stays + (1 - stays) / shard.replicas) / shard.attention_data
+        by_luck = (stays + (1 - stays) / shard.replicas) / shard.attention_data
+        routed = _ranks_told_apart(self._deployment, shard, engine) / shard.attention_data
+        return follows * routed + (1 - follows) * by_luck
 
     def _warm_share(self, shard: Shard) -> Number:
         """A finite run starts with empty caches: the first of n requests for each of K prefixes misses."""
@@ -186,8 +189,14 @@ def _affinity(deployment: Deployment) -> Number:
     return 0.0 if router is None else router.affinity()
 
 
-def _prefixes(workload: Workload, shard: Shard, affinity: Number) -> SharedPrefixes:
-    share = 1 - affinity + affinity / (shard.replicas * shard.attention_data)
+def _ranks_told_apart(deployment: Deployment, shard: Shard, engine: Engine) -> Number:
+    """The places in a replica among which the router chooses."""
+    return 1 + reaches_ranks(Router.of(deployment), engine) * (shard.attention_data - 1)
+
+
+def _prefixes(deployment: Deployment, shard: Shard, engine: Engine, affinity: Number) -> SharedPrefixes:
+    workload, places = deployment.workload, shard.replicas * _ranks_told_apart(deployment, shard, engine)
+    share = 1 - affinity + affinity / places
     return SharedPrefixes(
         0.0 if workload.prefix is None else workload.prefix, jnp.maximum(workload.prefixes * share, 1.0)
     )

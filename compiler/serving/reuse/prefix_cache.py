@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
+from infer.compiler.ir.added_fields import added_field
 from infer.compiler.ir.hardware import Tier
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
@@ -11,16 +12,13 @@ from infer.compiler.ir.numbers import Number
 from infer.compiler.ir.operations import Time
 from infer.compiler.lowering.pool import Pool, Step
 from infer.compiler.serving.deployment import Deployment, Technique
+from infer.compiler.serving.reuse.checkpoints import has_intervals, needs_checkpoints, state_block
 from infer.compiler.serving.reuse.hit_cost import PREFIX_LOAD
 from infer.compiler.serving.reuse.settled import Settled, TierReads
-from infer.compiler.serving.reuse.sharing import shareable_bytes
 from infer.compiler.serving.service import Service
 from infer.compiler.serving.workload import Workload
 from infer.dsl.fields import members, quantity, share
 from infer.dsl.schema import kind
-
-_NO_CHECKPOINT = 1e-3
-"""A sequence whose own state is less than this share of its KV cache has none: the rest is rounding."""
 
 
 @kind("prefix_cache")
@@ -38,7 +36,7 @@ class PrefixCache(Technique):
     )
     checkpoint: Number = quantity(
         "tok",
-        "Sliding windows and recurrent states are saved only at multiples of this (`--mamba-track-interval`).",
+        "Recurrent states and compressed KV caches are saved only at multiples of this (`--mamba-track-interval`).",
         default=256,
         whole=True,
         minimum=1,
@@ -52,9 +50,20 @@ class PrefixCache(Technique):
         """In the chip's order, which is the nearest first."""
         return [tier for index, tier in enumerate(pool.chip.memory) if index in (self.tier or ())]
 
+    def capacities(self, pool: Pool, main: Number) -> list[Number]:
+        """The bytes of one chip's KV cache that the `main` memory holds, and then each tier with all before it."""
+        capacities = [main]
+        for tier in self.tiers(pool):
+            own, nearer = tier.capacity * _chips_to_a_copy(pool), capacities[-1]
+            is_exclusive = added_field(pool.engine, "exclusive_tiers") > 0
+            capacities.append(jnp.where(is_exclusive, own + nearer, jnp.maximum(own, nearer)))
+        return capacities
+
     def granule(self, pool: Pool, length: Number) -> Number:
         """A hit ends at a multiple of this many tokens."""
-        return jnp.where(needs_checkpoints(pool, length), jnp.maximum(self.checkpoint, self.block), self.block)
+        block = self.block * jnp.maximum(pool.decoder.site.rounding.up(state_block(pool) / self.block), 1.0)
+        is_saved_rarely = needs_checkpoints(pool, length) * has_intervals(pool) > 0
+        return jnp.where(is_saved_rarely, jnp.maximum(self.checkpoint, block), block)
 
     def load_time(self, pool: Pool, reads: Sequence[TierReads]) -> Number:
         """For the mean request. Each read has a whole checkpoint of windows and states."""
@@ -92,11 +101,14 @@ class PrefixCache(Technique):
             elif not (isinstance(workload, Settled) and workload.reuse):
                 yield Limit.at_most(
                     jnp.minimum(tokens, 1.0) * pool.cache_bytes(tokens),
-                    pool.chip.memory[index].capacity,
+                    pool.chip.memory[index].capacity * _chips_to_a_copy(pool),
                     "one prefix needs {need:B} on a chip, and `prefix_cache.tier` has {have:B}; choose a larger tier",
                 )
 
 
-def needs_checkpoints(pool: Pool, length: Number) -> Number:
-    """Whether sequences of that length have a full sliding window or a recurrent state."""
-    return shareable_bytes(pool, length) * length < (1 - _NO_CHECKPOINT) * pool.cache_bytes(length)
+def _chips_to_a_copy(pool: Pool) -> Number:
+    """The chips that pool their parts of a tier. Each must hold a whole KV cache, the drafter's included."""
+    drafters = (jnp.minimum(each.passes, 1.0) * each.decoder.sequence_bytes(1.0) for each in pool.companions)
+    is_whole = pool.cache_bytes(1.0) >= (1 - 1e-9) * sum(drafters, pool.decoder.sequence_bytes(1.0))
+    shares = is_whole & (added_field(pool.engine, "deduplicates_tiers") > 0)
+    return jnp.where(shares, jnp.minimum(pool.shard.tensor, added_field(pool.chip, "node_size")), 1.0)

@@ -4,6 +4,8 @@ import random
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
+from infer.compiler.ir.added_fields import added_field
+from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.numbers import Number
 from infer.compiler.serving.deployment import Deployment, Technique
 from infer.dsl.schema import kind
@@ -35,3 +37,8 @@ class Router(Technique):
     @staticmethod
     def of(deployment: Deployment) -> "Router | None":
         return next((technique for technique in deployment.techniques if isinstance(technique, Router)), None)
+
+
+def reaches_ranks(router: Router | None, engine: Engine) -> Number:
+    """1 where it is the router that chooses a request's DP attention rank."""
+    return 1 - added_field(engine, "routes_only_to_replicas") if router and router.picks_rank else 0.0
