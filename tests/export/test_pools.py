@@ -207,6 +207,12 @@ def test_adapters_and_images(launch, refusal):
     assert "no setting for `lora" in refusal("trtllm", members)
 
 
+@pytest.mark.parametrize("has_room", ["true", "false"])
+def test_slots_planned_without_room_for_experts_get_a_warning(export, has_room):
+    members = f"model = qwen3_30b_a3b, lora {{ adapters = 2 }}, engine.reserves_expert_adapters = {has_room}"
+    assert ("have room for experts" in export("vllm", members)) == (has_room == "false")
+
+
 def test_vllms_pools_lay_recurrent_state_out_as_nixl_needs_it(export):
     pools = "serve : disaggregated { prefill { shard.tensor = 8 } }"
     scripts = [export("vllm", members) for members in (f"{HYBRID}, {pools}", HYBRID, pools)]

@@ -56,10 +56,14 @@ def test_a_router_picks_the_rank_that_holds_a_prefix(export, launch):
     assert MISSES not in export("sglang", f"{RANKS}, {FOLLOWING}", form="dynamo")
 
 
+def test_a_plan_that_expects_no_rank_to_be_picked_gets_no_warning(export):
+    assert MISSES not in export("sglang", f"{RANKS}, {FOLLOWING}, engine = sglang", form="kubernetes")
+
+
 @pytest.mark.parametrize(
     ("engine", "form", "members"),
     [
-        ("sglang", "kubernetes", RANKS),
+        ("sglang", "kubernetes", f"{RANKS}, engine = sglang, engine.routes_only_to_replicas = false"),
         ("vllm", "llm-d", RANKS),
         ("vllm", "script", POOLS.replace("= 4", "= 2", 2)),
     ],

@@ -186,6 +186,7 @@ def test_prefixes_in_host_memory_and_what_is_left_to_the_client(export, start, r
     script = export("vllm", members)
     server = start(script)
     assert (server.flags["--kv-offloading-size"], server.invariant) == ("512.0", "1")  # Eight chips' worth.
+    assert '{"offload_prompt_only": false}' in server.flags["--kv-transfer-config"]
     assert "`network` is up to the client" in script
     assert "--hicache-size 68 " in export("sglang", members)  # One chip's, in GB.
     assert "batch-invariant" in refusal("trtllm", members)

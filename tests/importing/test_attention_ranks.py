@@ -31,6 +31,14 @@ def test_the_prefill_pools_policy_is_the_routers(imported):
     assert "cache_aware" in imported(f"vllm serve Qwen/Qwen3-30B-A3B &\n{router}").stdout
 
 
+@pytest.mark.parametrize(("program", "picks_rank"), [("dynamo.sglang", True), ("sglang.launch_server", False)])
+def test_only_dynamo_routes_to_sglangs_ranks(imported, program, picks_rank):
+    server = f"python -m {program} --model-path Qwen/Qwen3-30B-A3B --tp 4 --dp 4 --enable-dp-attention"
+    spec = imported(f"{server} &\npython -m dynamo.frontend --router-mode kv").stdout
+    assert "cache_aware" in spec
+    assert ("routes_only_to_replicas = false" in spec) == picks_rank
+
+
 @pytest.mark.parametrize("engine", ["sglang", "trtllm"])
 def test_a_hold_comes_back_from_its_export(imported, engine):
     spec = infer.loads(f"""deployment it {{

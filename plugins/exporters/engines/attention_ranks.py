@@ -6,7 +6,7 @@ from infer.plugins.exporters.engines.pools import Pool
 
 MISSES_THE_RANK = (
     "its router picks only a replica, and the predictions have it pick the attention rank that holds a prefix, so "
-    "fewer prefixes will hit: export `--as dynamo`, or plan with `router : least_loaded`"
+    "fewer prefixes will hit: export `--as dynamo`, or plan with `engine.routes_only_to_replicas = true`"
 )
 
 
@@ -35,5 +35,5 @@ def without_a_hold(reason: str) -> str:
 def follows_prefixes(setup: Setup) -> bool:
     """Whether the plan's router picks among the attention ranks of the pool that prefills."""
     at = "serve.prefill." if setup.kinds["serve"] == "disaggregated" else ""
-    has_ranks = bool(setup.values[f"{at}shard.attention_data"] > 1)
-    return has_ranks and setup.kinds.get("router") == "cache_aware" and scope.caches_prefixes(setup)
+    to_ranks = setup.values[f"{at}shard.attention_data"] > 1 and not setup.values[f"{at}engine.routes_only_to_replicas"]
+    return to_ranks and setup.kinds.get("router") == "cache_aware" and scope.caches_prefixes(setup)

@@ -64,6 +64,7 @@ SETTINGS = {
     "has_host_cache": "prefix_cache.tier",
     "host_cache": "prefix_cache.tier",  # Bytes, for each chip.
     "rank_host_cache": "prefix_cache.tier",  # Bytes, for all chips of an attention rank.
+    "offloads_only_prompts": "prefix_cache.tier",
     "speculative": "speculative",
     "drafter": "speculative.model",
     "lookahead": "speculative.lookahead",

@@ -192,10 +192,18 @@ class Launcher(Exporter):
         yield from jobs[0].checkpoint.warnings
         if jobs[0].drops_vision and all(flag.setting != "text_only" for flag in self.flags):
             yield "it loads a checkpoint's vision tower even so, and holds that much less KV cache than planned"
+        if _spares_experts(jobs[0].setup):
+            yield "its LoRA slots have room for experts, unless you leave those out of `--lora-target-modules`"
         if jobs[0].speculation == "mtp" and not jobs[0].setup.values["model.mtp_layers"]:
             yield "it starts only if the checkpoint has MTP layers, and the model states no `mtp_layers`"
         if jobs[0].setup.draft_model is not None and jobs[0].drafter is None:
             yield "`--draft-model` is not used, since no draft model or EAGLE head is on"
+
+
+def _spares_experts(setup: Setup) -> bool:
+    """Whether an MoE model's LoRA slots were planned without room for the routed experts."""
+    has_room = setup.values.get("lora.experts") or setup.values["engine.reserves_expert_adapters"]
+    return bool(setup.values.get("lora.adapters")) and has_layers(setup, "moe") and not has_room
 
 
 def _remarks(setup: Setup) -> Iterator[str]:

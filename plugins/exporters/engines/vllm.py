@@ -36,6 +36,7 @@ FLAGS = (
     Flag("prefix_caching", "--no-enable-prefix-caching", switch=False),
     Flag("block", "--block-size"),
     Flag("rank_host_cache", "--kv-offloading-size", unit=2.0**30),
+    Flag("offloads_only_prompts", "--kv-transfer-config.kv_connector_extra_config.offload_prompt_only"),
     Flag("speculative", "--speculative-config.method", words=_METHODS),
     Flag("drafter", "--speculative-config.model"),
     Flag("lookahead", "--speculative-config.num_speculative_tokens"),
@@ -87,6 +88,7 @@ class Vllm(Launcher):
             # It is on by default, at the price of a second copy of the recurrent state.
             "prefix_caching": scope.caches_prefixes(setup) or (False if pool.ledger.state else None),
             "rank_host_cache": host_cache and host_cache * pool.tensor * pool.pipeline,
+            "offloads_only_prompts": False if host_cache else None,  # A reply is the next turn's prefix.
             "connector": pool.role and "nixl",
             "role": pool.role,
             # NIXL does not start with convolution state in the default layout (nixl/base_worker.py).

@@ -51,7 +51,8 @@ class Launches(Importer):
         if len(servers) > _MOST_SERVERS:
             raise LoadError(f"{file.name} starts over {_MOST_SERVERS} servers", "import one deployment at a time")
         leaders = [each for each in servers if not each.is_a_follower] or servers[:1]
-        pools, routing = _merged([_pool(each, file) for each in leaders]), _routing(processes, file.text)
+        routing = _routing(processes, file.text)
+        pools = _merged([_pool(each, file, routing) for each in leaders])
         return [attrs.evolve(each, fields={**each.fields, **routing}) for each in _deployments(pools)]
 
 
@@ -62,7 +63,7 @@ def _processes(file: LaunchFile) -> list[Process]:
     return Shell(Process(place=file.name), file.variables, is_the_file=True).follow(text)
 
 
-def _pool(started: Started, file: LaunchFile) -> _Pool:
+def _pool(started: Started, file: LaunchFile, routing: Fields) -> _Pool:
     translation = Translation(started, file)
     role = translation.role()
     stated = translation.left.get("rank_batch") or translation.left.get("stage_batch") or translation.left.get("batch")
@@ -72,6 +73,9 @@ def _pool(started: Started, file: LaunchFile) -> _Pool:
         translation.notes.append("it starts in a branch or a loop, and is counted once; check `shard.replicas`")
     if started.process.is_on_a_slice:
         translation.notes.append("it runs on a MIG instance, and is given a whole GPU; scale the chip's figures down")
+    has_ranks = routing.get("router") == "cache_aware" and role != "decode" and "shard.attention_data" in fields
+    if has_ranks and any(word.startswith("dynamo.sglang") for word in started.process.words):
+        fields["engine.routes_only_to_replicas"] = False  # Dynamo's workers register each rank with its router.
     if "connector" in started.arguments and role is None:
         translation.notes.append("it transfers KV cache, but nothing names its role, so it does prefill and decode")
     notes = tuple(translation.notes)

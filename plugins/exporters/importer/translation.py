@@ -32,6 +32,7 @@ _AS_PREDICTED = {
     "connector": ("nixl", "mooncake"),
     "decode_allocation": (LATE_ALLOCATION,),
     "decode_prefix_caching": (True,),
+    "offloads_only_prompts": (False,),
     "rank_balance": ("total_requests", "total_tokens"),
     "further_hold": (0,),
     "all_to_all": ("deepep", "deepep_low_latency", "deepep_high_throughput", "mori", "flashinfer_nvlink_one_sided"),
