@@ -185,6 +185,7 @@ class Gpu(Chip):
             else:
                 # 8-bit experts have block scales, which their kernels apply outside the tensor cores.
                 scaled = jnp.maximum(1 - jnp.abs(self._doublings(kernel) - 1), 0.0)
+                scaled *= jnp.where(kernel.bits < 8, kernel.unpacked, 1.0)  # Those of fp4 are applied inside.
                 memory = memory / self.expert_read_efficiency
                 compute = compute * (1 + scaled * (1 / self.scaled_efficiency - 1))
                 each = each + self.unpack_kernel_time * kernel.unpacked

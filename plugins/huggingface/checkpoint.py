@@ -23,8 +23,12 @@ _EMBEDDING = Matrix(("model.embed_tokens", "model.embeddings", "embed"), "embedd
 _EMBEDDING_CLASS = re.compile(r"^(\w+Word|VocabParallel)?Embedding$")
 
 
-def checkpoint(config: Config, sibling: dict[str, Any] | None, layers: list[Layer], family: Family) -> list[str]:
+def checkpoint(
+    config: Config, sibling: dict[str, Any] | None, layers: list[Layer], family: Family, model_type: str = ""
+) -> list[str]:
     stated = _rules(config, sibling)
+    if model_type == "kimi_k3":  # Its config quantizes no activations, and engines do (vLLM's models/config.py).
+        stated = [(names, MXFP4 if stored == MXFP4.computed_in("bf16") else stored) for names, stored in stated]
     found = _formats(stated, layers, family) | {"embedding": _written(_embedding(stated))}
     if config.flag("tie_word_embeddings"):
         found["head"] = found["embedding"]

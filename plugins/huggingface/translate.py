@@ -66,7 +66,9 @@ def _members(files: Files) -> str:
         f"Its `{key}` is incomplete or of no known kind, so the {_OTHER_PARTS[key]}'s weights are not counted."
         for key in uncounted
     ]
-    formats = checkpoint(config, files.quantization, layers, family)
+    # These have the decoders of Kimi K2 and Kimi Linear, and engines have other code for them.
+    model_type = outer if (outer := files.config.get("model_type")) in ("kimi_k25", "kimi_k3") else name
+    formats = checkpoint(config, files.quantization, layers, family, model_type)
     if not formats and (named := NAMES_A_FORMAT.search(files.source)):  # GGUF repositories keep the original's config.
         caveats.append(f"Its name says {named[0]}, and its config has weights in 16 bits. Set `quantization.weights`.")
     if "fp8" in "".join(formats) and (side := scale_block(config, files.quantization)) != 128:
@@ -88,8 +90,6 @@ def _members(files: Files) -> str:
         raise config.wrong("is_causal", "true: only causal decoders can be planned")
     refuse_unknown_keys(name, family, config)
     source = re.sub(r'["\\]', "'", printable(files.source, most=200))
-    # These have the decoders of Kimi K2 and Kimi Linear, and engines have other code for them.
-    model_type = outer if (outer := files.config.get("model_type")) in ("kimi_k25", "kimi_k3") else name
     return "\n".join([f'source = "{source}"', f'family = "{model_type}"', *lines]) + "\n"
 
 

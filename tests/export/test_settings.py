@@ -211,3 +211,10 @@ def test_gemma_4_takes_no_video_that_its_chunk_cannot_hold(launch, chunk, limit)
 def test_vllm_gets_fp16_only_for_a_model_that_it_runs_in_that(launch, members, dtype, kv_cache):
     flags = launch("vllm", members, model="org/name").flags
     assert (flags["--dtype"], flags["--kv-cache-dtype"]) == (dtype, kv_cache)
+
+
+@pytest.mark.parametrize(
+    ("members", "asks"), [("chip = b200", True), ("chip = h200_sxm", False), ("chip = b200, lora.adapters = 1", False)]
+)
+def test_vllm_is_asked_for_gpt_osss_mxfp8_kernels_where_it_has_them(export, members, asks):
+    assert ('{"moe": {"activation": "mxfp8"}}' in export("vllm", f"model = gpt_oss_120b, {members}")) == asks

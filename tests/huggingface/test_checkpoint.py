@@ -285,6 +285,12 @@ def test_kimi_excludes_its_recurrent_layers_as_self_attn(imported, configs):
     assert formats(imported(configs["kimi_linear"] | {"quantization_config": block})) == ["experts = mxfp4"]
 
 
+def test_kimi_k3s_experts_get_quantized_activations_that_its_config_does_not_state(imported, configs):
+    text = configs["kimi_linear"] | {"quantization_config": tensors(4, "float", ONLY_EXPERTS, None, group_size=32)}
+    assert formats(imported(text)) == ["experts : mxfp4 { arithmetic = bf16 }"]
+    assert formats(imported({"model_type": "kimi_k3", "text_config": text})) == ["experts = mxfp4"]
+
+
 def test_a_role_in_two_formats_gets_their_mean_width(imported, configs):
     block = {"quant_method": "fp8", "modules_to_not_convert": ["model.layers.0."]}
     members = imported(configs["llama"] | {"quantization_config": block})

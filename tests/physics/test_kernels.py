@@ -57,6 +57,7 @@ def causes(toy, **changes):
         ("chip.narrow_efficiency = 0.8", FP4 | {"peak": 8e14}, 0.5 * 2),  # Twice the peak is only 1.5 times as fast.
         ("chip.scaled_efficiency = 0.5", EXPERTS | FP8, 4),
         ("chip.scaled_efficiency = 0.5", EXPERTS | FP4, 1),
+        ("chip.scaled_efficiency = 0.5", EXPERTS | FP8 | {"bits": 4.0}, 2),  # fp4 weights times fp8 activations.
         ("chip.scaled_efficiency = 0.5", FP8, 2),
         ("chip.unpack_efficiency = 0.5", {}, 4),
         ("chip.unpack_efficiency = 0.5", {"unpacked": 1.0}, 8),

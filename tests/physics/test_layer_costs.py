@@ -75,6 +75,7 @@ def test_an_all_gather_takes_only_the_tokens_that_the_ranks_have(toy):
         ("quantization.experts = int4", 16),  # Its weights are widened, and its activations are not narrowed.
         ("quantization { experts = fp8, activations = bf16 }", 16),
         ("quantization.experts = bf16", 16),
+        ("quantization { experts = mxfp4, activations = fp8 }", 8),
     ],
 )
 def test_tokens_are_dispatched_in_the_format_that_the_experts_multiply_in(toy, members, bits):

@@ -49,7 +49,9 @@ def test_norms_and_routers_stay_in_16_bits(toy):
         ("weights = int4", 100, True),
         ("weights = fp8, activations = bf16", 100, True),
         ("weights = int4, activations = fp8", 200, True),
-        ("weights = mxfp4, activations = fp8", 200, True),
+        ("weights = mxfp4, activations = fp8", 200, False),
+        ("weights : nvfp4 { arithmetic = fp8 }", 200, False),
+        ("weights = mxfp4, activations = int8", 250, True),
         ("weights = bf16, activations = fp8", 100, False),
         ("weights = fp8, activations = nvfp4", 200, False),
     ],
@@ -63,6 +65,11 @@ def test_arithmetic_is_in_the_wider_format(toy, stated, peak, widened):
 @pytest.mark.parametrize("stated", ["weights = fp8", "weights = nvfp4", "weights = int4, activations = fp8"])
 def test_a_format_that_the_chip_lacks_computes_in_16_bits(toy, stated):
     assert toy(f"chip = a100_sxm_80gb, quantization {{ {stated} }}").arithmetic("weights") == (312, True)
+
+
+def test_a_chip_without_fp4_widens_it_to_fp8(toy):
+    stated = "chip.compute.fp4 = 0 TFLOP/s, quantization { weights = mxfp4, activations = fp8 }"
+    assert toy(stated).arithmetic("weights") == (200, True)
 
 
 def test_such_a_format_speeds_decoding_and_slows_prefill(toy):

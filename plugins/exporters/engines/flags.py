@@ -55,6 +55,7 @@ SETTINGS = {
     "attention_backend": "model",
     "dtype": "quantization.weights",
     "quantize": "quantization.weights",
+    "expert_activations": "quantization.activations",
     "kv_cache": "quantization.kv_cache",
     "state": "quantization.state",
     "prefix_caching": "workload.cached",

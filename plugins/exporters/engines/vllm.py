@@ -30,6 +30,7 @@ FLAGS = (
     Flag("engine_fraction", "--gpu-memory-utilization"),
     Flag("dtype", "--dtype", words=TORCH_TYPES),
     Flag("quantize", "--quantization", ("-q",), words={"fp8": "fp8_per_tensor"}),
+    Flag("expert_activations", "--quantization-config.moe.activation"),
     Flag("kv_cache", "--kv-cache-dtype", words=_KV_CACHES | {f"int{n}": f"int{n}_per_token_head" for n in (8, 4)}),
     Flag("state", "--mamba-ssm-cache-dtype", words=TORCH_TYPES),
     Flag("prefix_caching", "--enable-prefix-caching", switch=True),
@@ -85,6 +86,7 @@ class Vllm(Launcher):
             "context_length": job.context_length,
             "engine_fraction": share(pool.ledger.usable, pool.ledger.capacity),
             **_types(job),
+            "expert_activations": _expert_activations(job),
             # It is on by default, at the price of a second copy of the recurrent state.
             "prefix_caching": scope.caches_prefixes(setup) or (False if pool.ledger.state else None),
             "rank_host_cache": host_cache and host_cache * pool.tensor * pool.pipeline,
@@ -125,6 +127,15 @@ def _types(job: Job) -> Settings:
         job.warnings.append("it does not run this model in fp16, so it gets bf16")
         return {"dtype": "bf16", "kv_cache": "bf16" if kv_cache == "fp16" else kv_cache}
     return {"dtype": dtype}
+
+
+def _expert_activations(job: Job) -> str | None:
+    """Unless asked, gpt-oss multiplies its experts in bf16. MXFP8's kernels take no LoRA (oracle/mxfp4.py)."""
+    values = job.setup.values
+    if not (job.is_of("gpt.?oss") and expert_format(job.setup) == "mxfp4" and vllm_graphs.is_sm100(job.pool)):
+        return None
+    arithmetic = values.get("quantization.activations.arithmetic", values["quantization.experts.arithmetic"])
+    return None if arithmetic in TORCH_TYPES or values.get("lora.adapters") else "mxfp8"
 
 
 def _videos(job: Job) -> int | None:

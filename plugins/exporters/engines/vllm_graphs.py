@@ -20,13 +20,13 @@ def captured_batch(job: Job, most: int) -> int | None:
         return None
     running = job.setup.metrics["running"] / pool.attention_data
     batch = min(math.ceil(with_deviations(running)), most, pool.chunk // queries)
-    usual = _SM100_TOKENS if _is_sm100(pool) else _TOKENS
+    usual = _SM100_TOKENS if is_sm100(pool) else _TOKENS
     if batch * queries <= usual:
         return None
     # A graph keeps its step's activations, and vLLM takes those from the KV cache (v1/worker/gpu_worker.py).
     needed = ledger.workspace * (batch * queries - usual) / pool.chunk
     spare = ledger.kv_cache * max(1 - running / ledger.sequences, _TOLERATED_SHARE)
-    if needed <= spare and not _is_sm100(pool):  # There the limit is a budget of tokens, which this does not lift.
+    if needed <= spare and not is_sm100(pool):  # There the limit is a budget of tokens, which this does not lift.
         return batch
     job.warnings.append(
         f"its decode steps reach {batch * queries} tokens, and those above {usual} run slower than predicted, outside "
@@ -36,5 +36,5 @@ def captured_batch(job: Job, most: int) -> int | None:
     return None
 
 
-def _is_sm100(pool: Pool) -> bool:
+def is_sm100(pool: Pool) -> bool:
     return bool(pool.vendor == "nvidia" and pool["chip.compute.fp4"] and pool["chip.compute.bf16"] > _SM100_FLOPS)

@@ -37,6 +37,7 @@ _AS_PREDICTED = {
     "further_hold": (0,),
     "all_to_all": ("deepep", "deepep_low_latency", "deepep_high_throughput", "mori", "flashinfer_nvlink_one_sided"),
     "expert_kernels": ("deep_gemm", "flashinfer_cutedsl", "marlin"),
+    "expert_activations": ("mxfp8",),
     "all_to_all_mode": ("auto", "normal", "low_latency"),
     "lora_modules": ("all",),
     "distributed-executor-backend": ("mp",),
