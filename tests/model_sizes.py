@@ -10,7 +10,7 @@ from infer.dsl.resolution.points import Point
 
 def sizes(model, preamble=""):
     """Parameters, active parameters, and the bytes of a sequence of 1,024 and of 32,768 tokens. Nothing is compiled."""
-    deployment = "chip = h200_sxm, workload { input = 1, output = 1 }, quantization { state = bf16 }"
+    deployment = "chip = h200_sxm, engine = ideal, workload { input = 1, output = 1 }, quantization { state = bf16 }"
     document = infer.loads(f"{preamble}\ndeployment d {{ model = {model}, {deployment} }}")._document
     with jax.enable_x64(True):
         decoder = deployment_of(*split(document.node(Point(document.find("d", "deployment"))))).pool().decoder

@@ -42,6 +42,7 @@ class LayerCosts(Block):
         "", "Sparse MLA and compressed attention pad a chip's query heads to this many.", default=0, fit=0.15
     )
     recurrent_kernels: Number = quantity("", "Kernels around a recurrent layer's state.", default=3, fit=0.4)
+    copies_accepted_state: Number = flag("After verifying drafts, the accepted recurrent state is copied into place.")
     scan_factor: Number = quantity(
         "", "Scales the bytes and FLOPs of a recurrent layer's chunked prefill.", default=1, minimum=1, fit=0.2
     )

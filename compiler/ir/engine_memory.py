@@ -34,9 +34,36 @@ class MemoryRules(Block):
     sampler_reuses_memory: Number = flag(
         "The sampler runs after the forward pass has freed its activations, so only the larger of the two counts."
     )
+    expanded_tokens: Number = quantity(
+        "tok", "Cached tokens that a prefill of MLA expands into keys and values at once.", default=0
+    )
+    dispatch_copies: Number = quantity(
+        "", "Vectors that the MoE all-to-all keeps for every expert and each token of a decode step.", default=0
+    )
 
+    replicates_shared_experts: Number = flag(
+        "With DP attention and experts spread over all chips, each chip has the shared experts whole."
+    )
+    copies_absorbed_weights: Number = flag("MLA keeps a second, 16-bit copy of the matrix that expands its latent.")
     padded_width: Number = count("A chip's slice of an mxfp4 expert is padded to a multiple of this width.", default=1)
     padded_hidden: Number = count("An mxfp4 expert's hidden size is padded to a multiple of this.", default=1)
+
+    packs_sparse_cache: Number = flag("Sparse MLA's rows in fp8 have scales, and keep their rotary part in 16 bits.")
+    index_key_bits: Number = quantity(
+        "",
+        "Bits of a value in the index keys of sparse MLA and compressed attention. Unset, `kv_cache`'s.",
+        unset=0.0,
+    )
+    selector_key_bits: Number = quantity("", "The same for sparse GQA.", unset=0.0)
+    compressor_states: Number = quantity(
+        "", "Room for a running sequence of compressed attention, in sets of tokens that wait to be pooled.", default=0
+    )
+    replicates_side_caches: Number = flag(
+        "`shard.context` splits neither sparse MLA's index keys nor a drafter's KV cache."
+    )
+    pads_layer_groups: Number = flag(
+        "Sliding-window and recurrent layers are padded to a multiple of the number of layers with full attention."
+    )
 
     state_copies: Number = quantity(
         "", "The room that a sequence's recurrent state takes, over its size.", default=1, minimum=1

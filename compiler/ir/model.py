@@ -31,13 +31,16 @@ class Site:
 
     @property
     def ring_slack(self) -> Number:
-        slack: Number = added_field(self.engine, "ring_slack")
-        return slack
+        return self.rule("ring_slack")
 
     @property
     def attention_block(self) -> Number:
-        block: Number = added_field(self.engine, "attention_block")
-        return block
+        return self.rule("attention_block")
+
+    def rule(self, name: str) -> Number:
+        """A field that engines gained after 0.1, whatever an outside engine means by that name."""
+        value: Number = added_field(self.engine, name)
+        return value
 
     def all_reduce(self, tokens: Number) -> Collective:
         """Sum the tensor ranks' partial outputs, which travel in 16 bits."""

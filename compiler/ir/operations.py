@@ -1,6 +1,6 @@
 """The operations in which layers describe their work, and the times in which chips price it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, TypeAlias
 
 import attrs
@@ -27,6 +27,10 @@ class Weights:
     """The unsharded shape, K x N, of each matrix among them. Both are zero for vectors, or where it is not stated."""
     routed: Number = 0.0
     """The activations that one token sends to these MoE experts, in elements."""
+    absorbed: Number = 0.0
+    """1 for the matrix that MLA folds into its queries and outputs."""
+    expanded: Number = 0.0
+    """The elements that a prefill makes of one cached token with this matrix, unsharded."""
 
     @classmethod
     def matrix(cls, role: Role, inputs: Number, outputs: Number, split: Number = 1.0, count: Number = 1.0) -> "Weights":
@@ -44,6 +48,10 @@ class State:
     fixed: Number = 0.0
     split: Number = 1.0
     """The fullest chip holds this many times less."""
+    layout: Callable[[Number], Number] | None = None
+    """From the bytes of an element, those that the engine gives a token. None for `per_token` elements."""
+    pending: Number = 0.0
+    """What waits to be pooled into a row. It takes room only while the sequence runs."""
 
     def elements(self, length: Number) -> Number:
         return self.fixed + self.per_token * jnp.minimum(length, self.window)

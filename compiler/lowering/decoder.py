@@ -81,18 +81,30 @@ class Decoder:
 
         def room(state: State) -> Number:
             window = jnp.where(self._reserves_windows, UNLIMITED, state.window + self.site.engine.window_slack)
-            return attrs.evolve(state, window=window).elements(length) / state.split
+            return attrs.evolve(state, window=window, per_token=self._per_token(state)).elements(length) / state.split
 
-        return self._in_fullest_stage(self._state_bytes(room))
+        return self.state_on_a_stage(room)
 
     @property
     def token_bytes(self) -> Number:
         """What one more token adds to the KV cache of the fullest chip, while no sliding window is full."""
-        return self._in_fullest_stage(self._state_bytes(lambda state: state.per_token / state.split))
+        return self.state_on_a_stage(lambda state: self._per_token(state) / state.split)
 
-    def sequence_bytes(self, length: Number) -> Number:
-        """The KV cache and recurrent state of one sequence, unsharded."""
-        return self._in_all_layers(self._state_bytes(lambda state: state.elements(length)))
+    def state_on_a_stage(self, elements: Callable[[State], Number]) -> Number:
+        """The bytes of those elements of the layers' states, in the pipeline stage where they are the most."""
+        return self._in_fullest_stage(self._state_bytes(elements))
+
+    def layers_with(self, elements: Callable[[State], Number]) -> Number:
+        """How many layers keep any such elements."""
+        return self._in_all_layers([jnp.where(size > 0, 1.0, 0.0) for size in self._state_bytes(elements)])
+
+    def sequence_bytes(self, length: Number, *, laid_out: bool = True) -> Number:
+        """The KV cache and recurrent state of one sequence, unsharded. Unless `laid_out`, as on any engine."""
+
+        def elements(state: State) -> Number:
+            return (attrs.evolve(state, per_token=self._per_token(state)) if laid_out else state).elements(length)
+
+        return self._in_all_layers(self._state_bytes(elements))
 
     def layer_work(self, batch: Batch) -> Iterator[Work]:
         """One pass through the layers of every stage. A field is a vector where layer groups differ in it."""
@@ -148,6 +160,11 @@ class Decoder:
         engine = self.site.engine
         unwindowed = self._in_all_layers(self._state_bytes(lambda state: state.per_token * (state.window >= UNLIMITED)))
         return (engine.reserves_windows > 0) | ((engine.window_pool > 0) & (unwindowed <= 0))
+
+    def _per_token(self, state: State) -> Number:
+        """The room that a token takes, in elements."""
+        size = self.precision.of(state.role).bytes
+        return state.layout(size) / size if state.layout else state.per_token
 
     def _streamed(self, halves: Number) -> Number:
         """The elements that kernels between the GEMMs move for one token, in the mean of that many halves of layers.

@@ -6,10 +6,13 @@ from infer.compiler.ir.formats import Format, Role
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.numbers import UNLIMITED, Number
-from infer.compiler.ir.operations import Weights
+from infer.compiler.ir.operations import State, Weights
 from infer.compiler.lowering.pool import Pool
 
 _MX_GROUP = 32  # Values that share a scale in the OCP microscaling formats.
+_DISPATCH_STEP = 128  # An export gives DeepEP room for a multiple of this many tokens.
+_RING_GROWTH, _DRAFT_GROWTH = 1.3, 0.4
+"""What speculation, and each draft token, add to `compressor_states` in SGLang's pools for DeepSeek-V4."""
 
 
 def padding_bytes(pool: Pool) -> Number:
@@ -29,15 +32,37 @@ def padding_bytes(pool: Pool) -> Number:
     return jnp.where(is_mxfp4, decoder.on_a_stage(added) * format.bytes, 0.0)
 
 
+def absorbed_bytes(pool: Pool) -> Number:
+    """MLA's decode kernels multiply head by head, with a copy of their own."""
+    held = pool.decoder.on_a_stage(lambda part: part.absorbed * part.total / part.split)
+    return 2 * held * pool.decoder.site.rule("copies_absorbed_weights")
+
+
 def workspace_bytes(pool: Pool, chunk: Number, sampled: Number) -> Number:
     """What the runtime, the collectives and the MoE kernels keep allocated, and the most that a step adds to that."""
     engine, decoder, others = pool.engine, pool.decoder, jnp.minimum(pool.shard.replica_chips - 1, 1.0)
     routed = 2 * chunk * decoder.in_a_layer(lambda part: part.routed) * engine.expert_copies
-    inner = jnp.maximum(_inner_elements(pool, "attention"), _inner_elements(pool, "weights"))
+    expanded = decoder.site.rule("expanded_tokens") * decoder.in_a_layer(lambda part: part.expanded / part.split)
+    inner = jnp.maximum(_inner_elements(pool, "attention") + expanded / chunk, _inner_elements(pool, "weights"))
     forward = 2 * chunk * (decoder.model.hidden * engine.activation_copies + inner * engine.inner_copies)
     sampler = 4 * sampled * decoder.model.vocabulary * engine.logit_copies
     step = forward + sampler - engine.sampler_reuses_memory * jnp.minimum(forward, sampler)
     return engine.reserved_memory + engine.collective_memory * others + routed + step
+
+
+def dispatch_bytes(pool: Pool, sequences: Number, sequence_bytes: Number) -> Number:
+    """DeepEP's low-latency buffers, which have room for every token of a rank to choose every expert.
+
+    They are sized for those of the `sequences` that the chip could hold.
+    """
+    site, shard, limit = pool.decoder.site, pool.shard, pool.engine.dispatch_tokens
+    to_all = pool.decoder.in_a_layer(lambda part: part.routed * part.total / jnp.maximum(part.total - part.idle, 1.0))
+    per_token = 2 * to_all * site.rule("dispatch_copies") * (shard.attention_data > 1) * (shard.expert > 1)
+    # An engine that limits a chip's tokens sizes for its share of them. Another sizes for its attention rank's.
+    queries = pool.queries / jnp.where(limit > 0, shard.tensor, 1.0)
+    held = (pool.chip.memory[0].capacity - pool.weight_bytes) / (sequence_bytes + per_token * queries + 1.0)
+    tokens = jnp.minimum(jnp.clip(held, 1.0, sequences) * queries, jnp.where(limit > 0, limit, UNLIMITED))
+    return per_token * _DISPATCH_STEP * site.rounding.up(tokens / _DISPATCH_STEP)
 
 
 def _inner_elements(pool: Pool, role: Role) -> Number:
@@ -46,11 +71,44 @@ def _inner_elements(pool: Pool, role: Role) -> Number:
     return held / pool.decoder.model.hidden
 
 
-def spare_state_bytes(pool: Pool, caches_prefixes: Number) -> Number:
-    """The copies of its recurrent state that a running sequence holds besides the live one."""
+def spare_state_bytes(pool: Pool, length: Number, caches_prefixes: Number) -> Number:
+    """What a running sequence holds besides its KV cache and its live recurrent state."""
     engine = pool.engine
     copies = engine.state_copies - 1 + caches_prefixes * engine.prefix_states + engine.draft_states * (pool.queries - 1)
-    return copies * pool.cache_bytes(0.0)
+    spare = copies * pool.cache_bytes(0.0)
+    return spare + _compressor_bytes(pool, caches_prefixes) + _padding_layer_bytes(pool, length, spare)
+
+
+def _compressor_bytes(pool: Pool, caches_prefixes: Number) -> Number:
+    """A separate pool for windows is sized for the worst case of every sequence, which drafts make larger."""
+    engine, states, drafts = pool.engine, pool.decoder.site.rule("compressor_states"), pool.queries - 1
+    for_drafts = engine.window_pool * (_RING_GROWTH * jnp.minimum(drafts, 1.0) + _DRAFT_GROWTH * drafts)
+    copies = states + (states > 0) * (caches_prefixes * engine.prefix_states + for_drafts)
+    return copies * pool.decoder.state_on_a_stage(lambda state: state.pending)
+
+
+def _padding_layer_bytes(pool: Pool, length: Number, spare: Number) -> Number:
+    """A block spans as many layers as have full attention, a drafter's too, and the others fill whole blocks.
+
+    Where those others are under two thirds as many, they set the block's size instead (v1/core/kv_cache_planning.py).
+    """
+    decoder = pool.decoder
+    if len(decoder.model.layers) == 1:
+        return 0.0
+
+    def growing(state: State) -> Number:
+        return state.per_token * (state.window >= UNLIMITED)
+
+    def bounded(state: State) -> Number:
+        return (state.fixed + (state.per_token - growing(state)) * jnp.minimum(length, state.window)) / state.split
+
+    drafters = (jnp.minimum(each.passes, 1.0) * each.decoder.layers_with(growing) for each in pool.companions)
+    own = decoder.layers_with(growing)
+    full, others = sum(drafters, own), decoder.layers_with(lambda state: state.fixed + state.per_token) - own
+    padded = jnp.ceil(others / jnp.maximum(full, 1.0)) * full
+    added = jnp.where((1.5 * others > full) & (full > 0), padded / jnp.maximum(others, 1.0) - 1, 0.0)
+    pads = decoder.site.rule("pads_layer_groups") * (1 - pool.engine.reserves_windows)
+    return pads * added * (decoder.state_on_a_stage(bounded) + spare)
 
 
 def window_chunk_bytes(pool: Pool, length: Number, chunk: Number) -> Number:

@@ -64,6 +64,7 @@ class Memory:
     ) -> "Memory":
         """Weights spill only after the `claimed` bytes of KV cache have their room. That grows up to `wanted`."""
         tiers, weight_bytes = pool.chip.memory, pool.weight_bytes + loading.padding_bytes(pool)
+        weight_bytes += loading.absorbed_bytes(pool)
         for_weights, for_cache = (
             tuple(dict.fromkeys(place or (0,))) for place in (pool.place.weights, pool.place.kv_cache)
         )

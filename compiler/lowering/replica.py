@@ -50,8 +50,9 @@ class Replica:
         sampled = jnp.maximum(on_a_rank, cap / pool.shard.attention_data) / pool.shard.pipeline
         workspace = sum((each.workspace for each in pool.reservations), loading.workspace_bytes(pool, chunk, sampled))
         first = (sequences if claimed is None else claimed) / pool.shard.attention_data
-        spare = loading.spare_state_bytes(pool, caches_prefixes)
+        spare = loading.spare_state_bytes(pool, length, caches_prefixes)
         size = pool.cache_bytes(length) + spare
+        workspace += loading.dispatch_bytes(pool, sampled, size)
         claim = pool.decoder.site.rounding.up(first) * size
         memory = Memory.filled(pool, fraction, workspace, claim, on_a_rank * size, engine_fraction)
         return cls(pool, memory.setting_aside(loading.window_chunk_bytes(pool, length, chunk)), chunk, spare)

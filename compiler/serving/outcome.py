@@ -154,7 +154,7 @@ def _sizes(service: Service, workload: Workload) -> dict[str, Number]:
         "weight_memory": replica.memory.weight_bytes,
         "kv_per_token": (pool.cache_bytes(workload.length) - pool.cache_bytes(0.0)) / workload.length,
         "kv_capacity": decoder.site.rounding.down(replica.room_for(workload.length) * workload.length),
-        "kv_per_sequence": decoder.sequence_bytes(workload.length),
+        "kv_per_sequence": decoder.sequence_bytes(workload.length, laid_out=False),
         "parameters": decoder.parameters,
         "active_parameters": decoder.parameters - decoder.idle_parameters,
         "tokens_per_step": pool.gain,

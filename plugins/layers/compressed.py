@@ -18,7 +18,10 @@ from infer.plugin import (
     quantity,
 )
 from infer.plugins.layers.projections import projections
-from infer.plugins.layers.softmax import Reach, Softmax, present
+from infer.plugins.layers.softmax import Reach, Softmax, index_keys, present
+
+_PACKING_BYTES = 64 + 8
+"""What FlashMLA's row in fp8 adds: a second byte for each rotary value, and the scales."""
 
 
 @kind("compressed")
@@ -50,8 +53,18 @@ class Compressed(Softmax):
         yield Weights("plain", norms + sinks + positions + site.hidden * self.index_heads + self._mixing(site))
 
     def state(self, site: Site) -> Iterator[State]:
-        yield State("kv_cache", self.head_dim, self.window, split=site.shard.context)
-        yield State("kv_cache", (self.head_dim + self._key) * self._rows_per_token, split=site.shard.context)
+        split, rows = site.shard.context, self._rows_per_token
+        packed = site.rule("needs_fp8_compressed_cache") * (self.head_dim + _PACKING_BYTES)
+
+        def row(size: Number) -> Number:
+            return jnp.maximum(self.head_dim * size, packed)
+
+        yield State("kv_cache", self.head_dim, self.window, split=split, layout=row)
+        yield State("kv_cache", self.head_dim * rows, split=split, layout=lambda size: row(size) * rows)
+        yield index_keys(self._key * rows, site.rule("index_key_bits"), split)
+        # Each token of the next row waits as values and gates, in 32 bits: twice the size of a plain element.
+        waiting, width = (1 + self.overlap) * self.ratio, (1 + self.overlap) * (self.head_dim + self._key)
+        yield State("plain", pending=2 * 2 * waiting * width)
 
     def operations(self, site: Site, batch: Batch) -> Iterator[Operation | Collective]:
         # Down, two norms, up, rotary there and back, and two on the way out. Pooling projects, sums and norms.

@@ -57,7 +57,8 @@ class MixtureOfExperts(FeedForward):
         shard, engine = site.shard, site.engine
         kernels = engine.shared_kernels * jnp.minimum(self.shared_width, 1.0)
         kernels += 2 * self.shared_gate + 2 * jnp.minimum(self.latent, 1.0)
-        yield gemm("shared experts", batch.tokens, self._dense_matrices(site), kernels)
+        tokens = jnp.maximum(batch.tokens * self._shared_split(site) / shard.tensor, jnp.minimum(batch.tokens, 1.0))
+        yield gemm("shared experts", tokens, self._dense_matrices(site), kernels)
 
         # A sequence's neighbouring tokens choose many of the same experts.
         alike = batch.all_sequences * (batch.queries - batch.queries**engine.draft_spread)
@@ -143,8 +144,14 @@ class MixtureOfExperts(FeedForward):
 
     def _dense_matrices(self, site: Site) -> Iterator[Weights]:
         """Those that every token passes: the shared experts, and the projections to and from a latent MoE."""
-        yield Weights.matrix("weights", site.hidden, self.shared_width, site.shard.tensor, count=2 + self.gated)
+        yield Weights.matrix("weights", site.hidden, self.shared_width, self._shared_split(site), count=2 + self.gated)
         yield Weights.matrix("weights", site.hidden, self.latent, count=2.0)
+
+    def _shared_split(self, site: Site) -> Number:
+        """Before an all-to-all, tensor ranks may divide the tokens among them in place of the matrices."""
+        shard = site.shard
+        dispatches = (shard.attention_data > 1) & (shard.expert >= shard.stage_chips)
+        return jnp.where(dispatches & (site.rule("replicates_shared_experts") > 0), 1.0, shard.tensor)
 
     def _on_a_rank(self, site: Site) -> Number:
         return site.rounding.up(self.experts / site.shard.expert)

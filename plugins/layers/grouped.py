@@ -22,7 +22,7 @@ from infer.plugin import (
     quantity,
 )
 from infer.plugins.layers.projections import projections
-from infer.plugins.layers.softmax import Reach, Softmax
+from infer.plugins.layers.softmax import Reach, Softmax, index_keys
 
 
 @kind()
@@ -145,7 +145,7 @@ class SparseGroupedQuery(Grouped):
 
     def state(self, site: Site) -> Iterator[State]:
         yield self._cache(site)
-        yield State("kv_cache", self.index_dim, split=site.shard.context)
+        yield index_keys(self.index_dim, site.rule("selector_key_bits"), site.shard.context)
 
     def operations(self, site: Site, batch: Batch) -> Iterator[Operation | Collective]:
         heads = self.index_heads / self._index_split(site)

@@ -2,9 +2,14 @@
 
 from collections.abc import Iterator
 
+import attrs
+
 from infer.plugin import Batch, Collective, Number, Operation, Site, State, Weights, count, flag, jnp, kind, quantity
 from infer.plugins.layers.projections import projections
-from infer.plugins.layers.softmax import Reach, Softmax, present
+from infer.plugins.layers.softmax import Reach, Softmax, index_keys, present
+
+_PACKED_BYTES = 1 + 4 / 128
+"""Of a latent's value in FlashMLA's sparse kernel: fp8, and a 32-bit scale for each 128."""
 
 
 @kind("mla")
@@ -25,7 +30,8 @@ class Latent(Softmax):
         heads, tensor = self.heads, site.shard.tensor
         yield Weights.matrix("attention", site.hidden, bottlenecks)
         yield Weights.matrix("attention", self._query_source(site), heads * (self.head_dim + self.rope_dim), tensor)
-        yield Weights.matrix("attention", self.kv_rank, heads * (self.head_dim + self.value_dim), tensor)
+        expansion = Weights.matrix("attention", self.kv_rank, heads * (self.head_dim + self.value_dim), tensor)
+        yield attrs.evolve(expansion, absorbed=1.0, expanded=expansion.outputs)
         yield Weights.matrix("attention", heads * self.value_dim, site.hidden, tensor, count=1 + self.output_gate)
         yield Weights("plain", self.query_rank + self.kv_rank + self.bias * (bottlenecks + site.hidden))
 
@@ -92,16 +98,21 @@ class SparseLatent(Latent):
     index_dim: Number = count("The size of the indexer's heads, and of the one key that a token caches.", default=128)
 
     def weights(self, site: Site) -> Iterator[Weights]:
-        yield from super().weights(site)
+        yield from (attrs.evolve(part, expanded=0.0) for part in super().weights(site))  # Long prompts are absorbed.
         yield Weights.matrix("attention", self._query_source(site), self.index_heads * self.index_dim)
         yield Weights.matrix("attention", site.hidden, self._key)
         yield Weights("plain", site.hidden * self.index_heads + 2 * self._key)  # The heads' mix, the key's norm.
 
     def state(self, site: Site) -> Iterator[State]:
-        yield State("kv_cache", self._row + self._key, split=site.shard.context)
+        packed = site.rule("packs_sparse_cache") * (_PACKED_BYTES * self.kv_rank + 2 * self.rope_dim)
+        yield State(
+            "kv_cache", self._row, split=site.shard.context, layout=lambda size: jnp.maximum(self._row * size, packed)
+        )
+        yield index_keys(self._key, site.rule("index_key_bits"), site.shard.context / self._key_copies(site))
 
     def operations(self, site: Site, batch: Batch) -> Iterator[Operation | Collective]:
-        yield Reach.window(batch).index(site, self.index_heads, self.index_dim, site.engine.indexer_kernels)
+        scored = Reach.window(batch) * self._key_copies(site)
+        yield scored.index(site, self.index_heads, self.index_dim, site.engine.indexer_kernels)
         yield from super().operations(site, batch)
 
     def _reach(self, batch: Batch) -> Reach:
@@ -109,6 +120,10 @@ class SparseLatent(Latent):
 
     def _computed_heads(self, site: Site) -> Number:
         return self._padded_heads(site)
+
+    def _key_copies(self, site: Site) -> Number:
+        """The context ranks that hold and score one index key."""
+        return jnp.where(site.rule("replicates_side_caches") > 0, site.shard.context, 1.0)
 
     def _prefill_flops(self, batch: Batch) -> Number:
         """The sparse kernel has only the absorbed form. Prompts of up to `top_k` tokens can take the plain one."""

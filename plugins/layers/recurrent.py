@@ -52,10 +52,12 @@ class Recurrent(Attention):
         # The convolution reads and writes its channels, the recurrence reads them, and the norm gates the output.
         traffic = 3 * self._keys_and_queries / self._group_split(site) + 7 * self._values / tensor
         decoded = batch.sequences * batch.queries
+        # Any draft may be the last accepted, so each is written. Copying that one back is a read and a write more.
+        reads = 1 + 2 * site.rule("copies_accepted_state") * jnp.minimum(batch.queries - 1, 1.0)
         yield Operation(
             "decode recurrence",
             "state",
-            elements=(batch.sequences + decoded) * held,  # Any draft may be the last accepted, so each is written.
+            elements=(reads * batch.sequences + decoded) * held,
             flops=decoded * per_token,
             activations=decoded * traffic,
             kernels=2.0,

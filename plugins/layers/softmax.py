@@ -4,7 +4,20 @@ from collections.abc import Iterator
 
 import attrs
 
-from infer.plugin import UNLIMITED, Attention, Batch, Collective, Limit, Number, Operation, Site, count, jnp, kind
+from infer.plugin import (
+    UNLIMITED,
+    Attention,
+    Batch,
+    Collective,
+    Limit,
+    Number,
+    Operation,
+    Site,
+    State,
+    count,
+    jnp,
+    kind,
+)
 
 
 @attrs.frozen
@@ -106,6 +119,11 @@ class Softmax(Attention):
 def whole_heads(site: Site, heads: Number) -> Limit:
     message = "shard.tensor = {part} does not divide the {whole} attention heads; choose a divisor"
     return Limit.divides(site.shard.tensor, heads, message)
+
+
+def index_keys(elements: Number, bits: Number, split: Number) -> State:
+    """An indexer's keys, which are `bits` wide whatever the KV cache's format, unless that is 0."""
+    return State("kv_cache", elements, split=split, layout=lambda size: elements * jnp.where(bits > 0, bits / 8, size))
 
 
 def present(size: Number) -> Number:

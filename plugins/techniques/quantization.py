@@ -35,7 +35,7 @@ class Quantization(Technique):
         formats = vars(self) | {"head": head}
         precision = attrs.evolve(pool.decoder.precision, **formats, dequantizes=pool.engine.dequantizes)
         engine, (peak, is_widened) = pool.engine, precision.arithmetic("experts", pool.chip.compute)
-        is_wider = is_widened | ((self.experts.bits < 8) & (peak <= pool.chip.compute.fp8))  # Or fp4 times fp8.
+        is_wider = (is_widened > 0) | ((self.experts.bits < 8) & (peak <= pool.chip.compute.fp8))  # Or fp4 times fp8.
         bits = jnp.where(is_wider, jnp.where(peak > pool.chip.compute.bf16, 8.0, 16.0), 8 * self.experts.bytes)
         bits = jnp.where(engine.quantizes_dispatch > 0, jnp.minimum(bits, 16.0), engine.dispatch_bits)
         site = attrs.evolve(pool.decoder.site, engine=engine.replaced(dispatch_bits=bits))

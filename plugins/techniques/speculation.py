@@ -7,10 +7,12 @@ import attrs
 
 from infer.plugin import (
     Batch,
+    Choice,
     Collective,
     Companion,
     Decoder,
     Deployment,
+    Format,
     Limit,
     Model,
     Number,
@@ -28,10 +30,12 @@ from infer.plugin import (
     quantity,
     share,
 )
+from infer.plugins.layers.compressed import Compressed
 from infer.plugins.layers.dense import Gated
 from infer.plugins.layers.experts import MixtureOfExperts
 
 MAX_LOOKAHEAD = 32
+_NVFP4_GROUP = 16
 _EAGLE_WIDTH = 3
 """The inner width of an MoE model's EAGLE head, over `hidden`. Assumed, as in most dense models."""
 TYPICAL_ACCEPTANCE, TYPICAL_RETENTION = 0.825, 0.949
@@ -113,7 +117,9 @@ class Speculation(Technique):
 
     def _beside(self, pool: Pool, model: Model, precision: Precision) -> Decoder:
         """A drafter lives in the last stage, on the same tensor ranks."""
-        site = attrs.evolve(pool.decoder.site, hidden=model.hidden, shard=pool.shard.replaced(pipeline=1.0))
+        site = pool.decoder.site
+        context = jnp.where(site.rule("replicates_side_caches") > 0, 1.0, pool.shard.context)
+        site = attrs.evolve(site, hidden=model.hidden, shard=pool.shard.replaced(pipeline=1.0, context=context))
         return attrs.evolve(pool.decoder, model=model, site=site, precision=precision)
 
 
@@ -169,7 +175,22 @@ class MultiToken(Head):
     """The model's own multi-token prediction layer drafts, through the model's output head."""
 
     def drafting(self, pool: Pool) -> Pool:
-        return self._head(pool, self._like_the_last(pool.decoder.model), pool.decoder.precision)
+        model, precision = self._like_the_last(pool.decoder.model), pool.decoder.precision
+        last = model.layers[0]
+        if not isinstance(last.attention, Compressed):  # DeepSeek-V4's was published narrow, and stays so.
+            # ModelOpt leaves this layer out of a checkpoint in nvfp4, and SGLang then builds all of it in 16 bits.
+            main = precision.experts if isinstance(last.ffn, MixtureOfExperts) else precision.weights
+            is_nvfp4 = (main.group == _NVFP4_GROUP) & (main.scale_bits == 8)
+            own = (precision.attention, precision.weights, precision.experts)
+            attention, weights, experts = (_either(is_nvfp4, precision.of("plain"), format) for format in own)
+            precision = attrs.evolve(precision, attention=attention, weights=weights, experts=experts)
+        return self._head(pool, model, precision)
+
+
+def _either(condition: Number, one: Format, other: Format) -> Format:
+    sizes = {name: jnp.where(condition, getattr(one, name), getattr(other, name)) for name in ("bits", "scale_bits")}
+    index = jnp.where(condition, one.arithmetic.index, other.arithmetic.index)
+    return other.replaced(**sizes, arithmetic=Choice(index, other.arithmetic.options))
 
 
 @kind("eagle")

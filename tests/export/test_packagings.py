@@ -153,7 +153,9 @@ def test_every_row_of_a_table_reads_back_what_it_wrote(engine):
         for own in row.words or [row.switch if row.switch is not None else 3 * (row.unit or 1)]:
             command = flags.written([row], (), {row.setting: own})
             word = {**command.flags, **command.config, **command.environment}.popitem()[1]
-            word = word.popitem()[1] if isinstance(word, dict) else int(word) if command.environment else word
+            while isinstance(word, dict):
+                word = word.popitem()[1]
+            word = int(word) if command.environment else word
             for spelling in (row.spelling, *row.aliases):
                 assert flags.read(engine.FLAGS, {spelling: word, "--other": 1}) == ({row.setting: own}, {"--other": 1})
 

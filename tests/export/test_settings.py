@@ -218,3 +218,17 @@ def test_vllm_gets_fp16_only_for_a_model_that_it_runs_in_that(launch, members, d
 )
 def test_vllm_is_asked_for_gpt_osss_mxfp8_kernels_where_it_has_them(export, members, asks):
     assert ('{"moe": {"activation": "mxfp8"}}' in export("vllm", f"model = gpt_oss_120b, {members}")) == asks
+
+
+def test_sglang_sets_aside_no_more_for_deepseek_v4_than_was_planned(launch):
+    members = "model = deepseek_v4_flash, chip = h200_sxm, engine = sglang, shard.tensor = 2"
+    flags = launch("sglang", f"{members}, quantization.kv_cache = fp8, serve.batch = 4096").flags
+    assert flags["--disable-radix-cache"]
+    assert int(flags["--max-running-requests"]) < 2000  # Under 56 GB, at over 28 MB each.
+
+
+def test_vllms_decode_pool_has_a_chunk_that_deep_ep_has_room_for(export):
+    members = "model = qwen3_30b_a3b, chip = h200_sxm, engine.overlap = 1, workload { input = 100, output = 100 }"
+    layout = "shard { tensor = 1, attention_data = 2, expert = 2 }"
+    script = export("vllm", f"{members}, {layout}, serve : disaggregated {{ batch = 1200, prefill.{layout} }}")
+    assert "--max-num-batched-tokens 640" in script and "NVSHMEM_QP_DEPTH=1282" in script  # 600 on a rank.

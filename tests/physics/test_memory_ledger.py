@@ -105,9 +105,9 @@ def test_a_full_window_takes_no_room_for_further_tokens(served, window, share):
 
 
 def test_deepseek_v4_caches_little_but_its_pooled_rows_at_a_million_tokens():
-    """20 layers pool 128 tokens into a row of 512 bytes, and 21 pool 4 into one with an index key of 128 more."""
+    """20 layers pool 128 tokens into a row of 584 bytes, and 21 pool 4 into one with an index key of 132 more."""
     found = variant("model = deepseek_v4_flash, chip = b200, workload.input = 1M, quantization.kv_cache = fp8")
-    assert found["kv_per_token"] == approx(20 * 512 / 128 + 21 * 640 / 4, rel=0.01)
+    assert found["kv_per_token"] == approx(20 * 584 / 128 + 21 * 716 / 4, rel=0.01)
 
 
 def test_an_admission_carries_the_limits_of_its_memory_for_a_policy_with_a_second_pool(toy):

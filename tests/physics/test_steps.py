@@ -126,7 +126,7 @@ def test_attention_ranks_share_sequences_and_whole_prompts(toy):
         ("weights = nvfp4", 60 * 4.5 / 8, 300),
         ("weights = int4", 60 * (4 + 20 / 128) / 8, 2400),  # Widened to 16 bits, at half of that peak.
         ("weights = int8", 60, 2400),  # The chip has no such peak.
-        ("weights = nvfp4, activations = fp8", 60 * 4.5 / 8, 1200),
+        ("weights = nvfp4, activations = fp8", 60 * 4.5 / 8, 600),  # At the fp8 peak, with no widening.
         ("weights = fp8, activations = fp8", 60, 600),
         ("weights = bf16, activations = fp8", 120, 1200),
     ],

@@ -31,10 +31,14 @@ def of_attention_ranks(deployment: Node, at: str, chip: Node, engine: Node) -> I
     has_parts = all_of(has_ranks, apply(">", term_at(deployment, f"{at}shard.expert"), 1.0))
     for each in _without_all_to_all(deployment, at, chip, engine):
         yield each._replace(applies=all_of(has_parts, each.applies))
-    # Its `moe_dense_tp_size` is 1 or all ranks, and shared experts are whole on each chip (models/deepseek_v2.py).
+    # Its `moe_dense_tp_size` is 1 or all ranks. So are shared experts, whole behind an all-to-all as in the figures.
+    blocks = [ffn for group in deployment.children("model.layers") if isinstance(ffn := group.at("ffn"), Node)]
+    differs: Term = any(ffn.at("experts") is None for ffn in blocks)
+    if not differs and any(ffn.at("shared_width") for ffn in blocks):
+        differs = gathers_tokens(deployment, at, chip, engine)
     yield Departure(
-        all_of(has_ranks, _has_dense_ffn(deployment), apply(">", term_at(deployment, f"{at}shard.tensor"), 1.0)),
-        "the engine does not split dense layers and shared experts among an attention rank's chips, as the figures "
+        all_of(has_ranks, differs, apply(">", term_at(deployment, f"{at}shard.tensor"), 1.0)),
+        "the engine does not split dense layers or shared experts among an attention rank's chips, as the figures "
         f"do: set `{at}shard.tensor` or `{at}shard.attention_data` to 1",
         f"{at}shard.tensor",
     )
@@ -102,9 +106,3 @@ def _without_all_to_all(deployment: Node, at: str, chip: Node, engine: Node) -> 
             f"for prefills on other than {', '.join(f'{size:.0f}' for size in sizes)} chips",
             f"change `{field}`",
         )
-
-
-def _has_dense_ffn(deployment: Node) -> bool:
-    """Whether every token passes some feed-forward matrices: those of a dense layer, or of shared experts."""
-    blocks = (ffn for group in deployment.children("model.layers") if isinstance(ffn := group.at("ffn"), Node))
-    return any(ffn.at("experts") is None or ffn.at("shared_width") for ffn in blocks)

@@ -28,6 +28,7 @@ SETTINGS = {
     "redundant_experts": "shard.expert",
     "expert_kernels": "quantization.experts",
     "dispatch_tokens": "serve.batch",
+    "queue_depth": "serve.batch",
     "mori_tokens": "serve.chunk",
     "dense_tensor": "shard.attention_data",
     "local_head": "shard.attention_data",

@@ -79,8 +79,9 @@ class SGLang(Launcher):
 
     def settings(self, job: Job) -> Settings:
         setup, pool = job.setup, job.pool
-        # It captures CUDA graphs, and sizes the pool of recurrent state, for every request that it may run.
-        batch = pool.rank_batch if "serve.batch" in setup.values and not pool.ledger.state else pool.held_batch
+        # It captures CUDA graphs, and sizes recurrent or compressor state, for every request that it may run.
+        has_slots = pool.ledger.state or has_layers(setup, "compressed")
+        batch = pool.rank_batch if "serve.batch" in setup.values and not has_slots else pool.held_batch
         layout, batch = sglang_layout.layout(job, batch)
         # Each stage's micro-batch gets a share that is rounded down (managers/scheduler.py).
         batch += -batch % pool.pipeline

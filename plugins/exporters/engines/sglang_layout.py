@@ -63,8 +63,9 @@ def layout(job: Job, batch: int) -> tuple[Settings, int]:
     if job.setup.metrics["running"] / pool.attention_data > most:
         problem = f"DeepEP takes at most {_DISPATCH_TOKENS[-1]} tokens from a rank in a decode step"
         raise ExportError(problem, f"lower `serve.batch` to {most * pool.attention_data}", "serve.batch")
-    tokens = math.ceil(min(batch, most) * (1 + job.lookahead) / pool.tensor / _DISPATCH_TOKENS[0]) * _DISPATCH_TOKENS[0]
-    return settings | {"dispatch_tokens": tokens}, min(batch, most)
+    batch = min(batch, most, pool.held_batch)  # Its buffers grow with the batch, and the plan has room for this one.
+    tokens = math.ceil(batch * (1 + job.lookahead) / pool.tensor / _DISPATCH_TOKENS[0]) * _DISPATCH_TOKENS[0]
+    return settings | {"dispatch_tokens": tokens}, batch
 
 
 def _expert_kernels(job: Job) -> str | None:

@@ -3,6 +3,7 @@
 import math
 
 from infer.plugins.exporters.engines import scope
+from infer.plugins.exporters.engines.checkpoints import has_layers
 from infer.plugins.exporters.engines.flags import Settings
 from infer.plugins.exporters.engines.launcher import Job, share
 
@@ -25,9 +26,10 @@ def _fraction(job: Job) -> Settings:
 
 def _state_pool(job: Job, batch: int) -> Settings:
     """Unless told, it gives recurrent state 47% of the memory, whatever the requests' lengths."""
-    if not job.pool.ledger.state:
-        return {}
     caches = scope.caches_prefixes(job.setup)
+    if not job.pool.ledger.state:
+        # With the radix cache on, DeepSeek-V4 sets aside the windows of four prefixes for every request.
+        return {"prefix_caching": caches} if has_layers(job.setup, "compressed") else {}
     return {"prefix_caching": caches, "state_slots": batch * job.pool.attention_data * (_STATE_SLOTS if caches else 1)}
 
 

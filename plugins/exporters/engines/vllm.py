@@ -1,5 +1,6 @@
 """`vllm serve`. Its flags are in vllm/engine/arg_utils.py, and their meanings in vllm/config/."""
 
+import math
 from typing import Any, ClassVar
 
 from infer.plugin import Command, ExportError, Gateway
@@ -12,6 +13,8 @@ _KV_CACHES = {"bf16": "bfloat16", "fp16": "float16", "fp8": "fp8", "nvfp4": "nvf
 _METHODS = {"draft": "draft_model", "eagle": "eagle3", "mtp": "mtp", "ngram": "ngram"}
 _GEMMA_4_VIDEO = 32 * 78
 """The tokens of its longest video (models/gemma4_mm.py)."""
+_DISPATCH_STEP, _QUEUE_DEPTH = 128, 1024
+"""The multiple in which the plan sizes DeepEP's buffers, and NVSHMEM's default depth of a queue."""
 
 FLAGS = (
     Flag("model", "", ("--model",)),
@@ -23,6 +26,7 @@ FLAGS = (
     Flag("has_expert", "--enable-expert-parallel", ("-ep",), switch=True),
     Flag("overlap", "--enable-dbo", switch=True),
     Flag("all_to_all", "--all2all-backend"),
+    Flag("queue_depth", "$NVSHMEM_QP_DEPTH"),
     Flag("rank_batch", "--max-num-seqs"),
     Flag("graph_batch", "--compilation-config.max_decode_cudagraph_capture_requests"),
     Flag("chunk", "--max-num-batched-tokens"),
@@ -79,10 +83,17 @@ class Vllm(Launcher):
         if host_cache and pool.role:
             problem = "its offloading of prefixes takes the place of the connector between the pools"
             raise ExportError(problem, "remove `prefix_cache`", "prefix_cache.tier")
+        chunk, depth = pool.chunk, 0
+        if pool.role == "decode" and job.overlaps:
+            # DeepEP's low-latency buffers hold a chunk for every expert: 120 GB for DeepSeek-V3 at 8,192 tokens.
+            batch = pool.held_batch
+            chunk = min(chunk, math.ceil(batch * (1 + job.lookahead) / _DISPATCH_STEP) * _DISPATCH_STEP)
+            depth = 2 * (chunk + 1)  # DeepEP stops with less.
         return _layout(job) | {
+            "queue_depth": depth if depth > _QUEUE_DEPTH else None,
             "rank_batch": min(batch, pool.chunk),
             "graph_batch": vllm_graphs.captured_batch(job, batch),
-            "chunk": pool.chunk,
+            "chunk": chunk,
             "context_length": job.context_length,
             "engine_fraction": share(pool.ledger.usable, pool.ledger.capacity),
             **_types(job),
