@@ -33,6 +33,7 @@ from infer.plugin import (
 from infer.plugins.layers.compressed import Compressed
 from infer.plugins.layers.dense import Gated
 from infer.plugins.layers.experts import MixtureOfExperts
+from infer.plugins.layers.recurrent import Mamba2
 
 MAX_LOOKAHEAD = 32
 _NVFP4_GROUP = 16
@@ -177,8 +178,9 @@ class MultiToken(Head):
     def drafting(self, pool: Pool) -> Pool:
         model, precision = self._like_the_last(pool.decoder.model), pool.decoder.precision
         last = model.layers[0]
-        if not isinstance(last.attention, Compressed):  # DeepSeek-V4's was published narrow, and stays so.
-            # ModelOpt leaves this layer out of a checkpoint in nvfp4, and SGLang then builds all of it in 16 bits.
+        # ModelOpt leaves this layer out of a checkpoint in nvfp4, and SGLang then builds all of it in 16 bits. It has
+        # no such rule for DeepSeek-V4 or Nemotron-H.
+        if not any(isinstance(layers.attention, Compressed | Mamba2) for layers in pool.decoder.model.layers):
             main = precision.experts if isinstance(last.ffn, MixtureOfExperts) else precision.weights
             is_nvfp4 = (main.group == _NVFP4_GROUP) & (main.scale_bits == 8)
             own = (precision.attention, precision.weights, precision.experts)

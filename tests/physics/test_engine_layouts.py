@@ -96,6 +96,11 @@ def test_an_mtp_layer_stays_in_16_bits_beside_nvfp4(toy, format, size):
     assert drafter.weight_bytes == approx(10e6 * size + 4e6)
 
 
+def test_deepseek_v4s_mtp_layer_keeps_the_models_format(toy):
+    (drafter,) = toy(f"{POOLED}, quantization.weights = nvfp4, speculative : mtp {{ lookahead = 1 }}").pool.companions
+    assert drafter.decoder.precision.weights.bits == 4
+
+
 @pytest.mark.parametrize(("members", "megabytes"), [(DRAFTS, 2), ("", 0)])
 def test_the_accepted_state_is_copied_back_after_drafts(toy, members, megabytes):
     """A sequence's state is 1 MB."""
