@@ -24,6 +24,8 @@ _BUSY, _STALLED_IF_BUSY, _EVEN = 0.75, 1.5, 2.0
 attention ranks from that `burstiness`."""
 _BURSTY = 0.25
 """Below this `burstiness` a burst holds many prompts, and `tpot` often strays without such a delay too."""
+_HOLDS, _HELD = 1.5, 0.2
+"""So does a reply of under that many times `hold_steps`, where `ttft` is over that share of its latency."""
 _SHORTEST_REPLY = 8
 """Up to this many tokens, a closed load's `tpot` or `throughput` is over 15% off on a sixth of deployments or more."""
 _PREEMPTED = 0.15
@@ -145,4 +147,12 @@ def _is_hard_to_estimate(result: Evaluated) -> bool:
         strays |= _field(result, "workload.burstiness") < _BURSTY
     else:
         strays &= load < _FULL
-    return bool((strays & (stalled > _STALLED)).any())
+    is_held = _is_within_a_hold(result, gain) & (ttft > _HELD * latency) & (load < _FULL)
+    return bool((strays & (stalled > _STALLED) | is_held).any())
+
+
+def _is_within_a_hold(result: Evaluated, gain: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Whether a reply is so short that it may or may not end before the next group of held prompts."""
+    awaited = _field(result, "engine.rank_alignment") * (_field(result, "shard.attention_data") - 1)
+    is_short = _field(result, "workload.output") < _HOLDS * gain * _field(result, "engine.hold_steps")
+    return is_short & (awaited > 0) & (result.points.node.at("serve.prefill") is None)

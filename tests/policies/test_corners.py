@@ -204,9 +204,9 @@ def test_the_ideal_engine_has_no_stragglers(policy):
 def test_a_second_congested_state_gives_the_calm_figures_and_a_warning():
     """A full replica's prompts pile up on the ranks that have a free slot, so it finishes less than a calm one."""
     ranks = """model = qwen3_30b_a3b, shard { tensor = 1, attention_data = 16, expert = 16 }
-        engine { mixes_prefill = false, rank_alignment = 1, hold_steps = 20 }
-        serve { batch = 1024, chunk = 8192 }, workload { input = 6000, output = 100 }"""
-    full = variant(f"{ranks}, workload.concurrency = 2000")["request_rate"]
+        engine { mixes_prefill = false, rank_alignment = 0 }
+        serve { batch = 4096, chunk = 8192 }, workload { input = 2000, output = 100 }"""
+    full = variant(f"{ranks}, workload.concurrency = 8000")["request_rate"]
     text = f"""{DENSE}
         deployment safe : base {{ {ranks}, workload.rate = {0.95 * full:.6f} req/s }}
         deployment risky : safe {{ workload.rate = {1.05 * full:.6f} req/s }}
@@ -256,6 +256,8 @@ ON_RANKS = on_ranks(4)
         ("shard.pipeline = 2, workload { output = 400, rate = 1 req/s }", False),
         (f"{ON_RANKS}, workload {{ input = 6000, rate = 2.5 req/s, burstiness = 100 }}", True),
         (f"{ON_RANKS}, workload {{ input = 6000, rate = 2.5 req/s }}", False),
+        (f"{ON_RANKS}, {HELD}, workload {{ input = 2000, output = 20, rate = 0.5 req/s }}", True),
+        (f"{ON_RANKS}, {HELD}, workload {{ input = 2000, output = 200, rate = 0.5 req/s }}", False),
         ("workload { output = 200, rate = 2 req/s, burstiness = 0.05 }", True),
         ("workload { output = 200, rate = 2 req/s, burstiness = 0.5 }", False),
     ],
@@ -302,11 +304,14 @@ def test_where_starved_decoding_takes_every_slot_littles_law_bounds_the_tpot():
 
 
 @pytest.mark.parametrize(
-    ("rate", "drafts", "is_behind"), [(8, True, False), (30, True, True), (30, False, False)], ids=str
+    ("rate", "drafts", "alignment", "is_behind"),
+    [(8, True, 1, False), (30, True, 0, True), (30, True, 1, False), (30, False, 0, False)],
+    ids=str,
 )
-def test_a_simulation_says_when_prefills_starve_decoding_throughout(rate, drafts, is_behind):
-    """Evenly spaced prompts of two chunks overlap on the ranks without a gap. With drafts, no rank then decodes."""
+def test_a_simulation_says_when_prefills_starve_decoding_throughout(rate, drafts, alignment, is_behind):
+    """Evenly spaced prompts of two chunks overlap on the ranks unless held. With drafts, no rank then decodes."""
     members = "model = qwen3_30b_a3b, engine = sglang, shard { tensor = 1, attention_data = 8, expert = 8 }, "
+    members += f"engine.rank_alignment = {alignment}, "
     members += drafts * "speculative : eagle { lookahead = 1, acceptance = 10 % }, "
     members += (
         f"serve {{ batch = 4096, chunk = 512 }}, workload {{ output = 74, burstiness = 100, rate = {rate} req/s }}"

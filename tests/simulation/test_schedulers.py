@@ -209,6 +209,23 @@ def test_a_prompt_is_delayed_until_another_rank_has_one_or_its_steps_are_up(thir
     assert done[1].first_token == pytest.approx(first_token)
 
 
+def test_prompts_on_one_rank_neither_end_a_hold_nor_share_a_step_that_they_overflow():
+    """The second rank is empty from 40 ms on, and gets both. Each waits five steps, and its own takes 70 ms.
+
+    The first is seen at 50 ms. Its step is the first of the other's five.
+    """
+    requests = timed(*2 * [(0, 100, 100), (0, 100, 2)], *2 * [(0.045, 600, 2)])
+    done = served(requests, ranks=2, rank_alignment=1.0, hold_steps=5)
+    assert [request.first_token for request in done[4:]] == pytest.approx([0.17, 0.28])
+
+
+def test_a_prompt_that_comes_between_the_chunks_of_another_is_held():
+    """The long one takes three steps from 80 to 360 ms. The last waits for two of them and three decode steps."""
+    requests = timed((0, 100, 100), (0.025, 2500, 2), (0.1, 100, 2))
+    done = served(requests, ranks=2, rank_alignment=1.0, hold_steps=5)
+    assert [request.first_token for request in done[1:]] == pytest.approx([0.36, 0.41])
+
+
 def test_a_full_cache_preempts_the_later_request_which_computes_its_reply_again():
     """Both hold 100 tokens and grow by 100/99 a step, so 251 are full after 25 steps."""
     first, second = served(timed((0, 100, 100), (0, 100, 100)), cache_room=251)

@@ -6,7 +6,8 @@ In a pipeline a step is a round of all micro-batches, each with a token budget o
 import attrs
 
 from infer.plugin import Cost, Number, Replica, Step, Workload, jnp
-from infer.plugins.policies.queueing.queues import at_most, expected_min, root
+from infer.plugins.policies.continuous.held_groups import held_share
+from infer.plugins.policies.queueing.queues import expected_min, root
 from infer.plugins.policies.queueing.steps import chunk_count, free_ranks_decode, mixed_step, prefill_budget, rounded_up
 
 _FULLEST_BIN, _SKEW = 0.62, 0.17
@@ -17,6 +18,10 @@ _UNEVEN_ROUNDS = 2.0
 """The factor on the deviation of a step's tokens, in how often those exceed the least micro-batches. Tuned."""
 _IDLEST = 0.7
 """Beside f ranks without a prompt, those with one have exp(-0.7 f / n) of their share of n sequences. Tuned."""
+_PARTIAL = 0.3
+"""Whole prompts leave this share of one unused in a step. Tuned."""
+_NONE_DECODING = 1.22
+"""No request decodes beside a group with this power of its share of the sequences. Tuned."""
 _VARIED = 0.45
 """From this relative deviation on, a step that is not full may hold any number of tokens. Tuned."""
 
@@ -51,6 +56,8 @@ class MixedSteps:
         """The steps that one prompt takes."""
         self.full = self._ranks * self._capacity / workload.fresh
         """The prompts that fill a step."""
+        self.fitting = jnp.maximum(self._capacity / workload.fresh - _PARTIAL, 1.0)
+        """The whole prompts that fit in a rank's step, or one."""
         # The pipeline's depth in units of its longest stage. Where decodes fill it, a step's price has that pace.
         self._stages = jnp.maximum(pool.decoder.model.depth / pool.decoder.stage_layers, replica.micro_batches(decodes))
 
@@ -64,7 +71,11 @@ class MixedSteps:
         exact = self._on_fullest_rank(group, variance, crowding) * each
         variance = exact**2 * (self._workload.inputs.square - 1) / group + variance * (each / self._ranks) ** 2
         steps = rounded_up(self._pool, exact, variance)
-        return jnp.maximum(steps, self.chunks)
+        # Only a rank's first prompt outlasts the first step of a held group.
+        longest = self._workload.inputs.largest_of(jnp.minimum(group, self._ranks)) * each
+        of_firsts = rounded_up(self._pool, longest, longest**2 * (self._workload.inputs.square - 1) / group)
+        of_firsts *= jnp.maximum(group / self._ranks / self.fitting, 1.0)
+        return jnp.maximum(steps - self._kept(group) * jnp.maximum(steps - of_firsts, 0.0), self.chunks)
 
     def holding(
         self,
@@ -88,9 +99,10 @@ class MixedSteps:
         group = jnp.maximum(group, requests)
         longest = tokens / group * self._on_fullest_rank(group, variance, crowding)
         # All but the last chunk of a prompt fill the budget, and one such chunk on any rank sets the pace. So a
-        # longer `run` of overlapping prompts has fewer short steps.
+        # longer `run` of overlapping prompts has fewer short steps, but those of a held group begin together.
         unused = self._capacity - expected_min(longest, self._capacity, deviation)
-        unused *= jnp.minimum(self.chunks / run, 1.0) ** (_OUT_OF_STEP * jnp.minimum(self._ranks - 1, 1.0))
+        out_of_step = _OUT_OF_STEP * jnp.minimum(self._ranks - 1, 1.0) * (1 - self._kept(group))
+        unused *= jnp.minimum(self.chunks / run, 1.0) ** out_of_step
         # A long-tailed run has one long prompt, of whose chunks only the last is short, by half on average.
         tailed = jnp.minimum(workload.inputs.square - 1, 1.0) * jnp.minimum(self._ranks - 1, 1.0)
         unused = jnp.minimum(unused, self._capacity / (2 * run - 1) / (tailed + 1e-9))
@@ -171,6 +183,11 @@ class MixedSteps:
         """The part of the bubble in which the next decode step already goes through the earlier stages."""
         return self._others * jnp.minimum(self._drain(mixed, cost), decode_time * (1 - 1 / self._stages))
 
+    def _kept(self, group: Number) -> Number:
+        """The share that a hold keeps back of the prompts that do not fit in a step: none if no request decodes."""
+        decoding = 1 - (group / jnp.maximum(self._running, group)) ** _NONE_DECODING
+        return held_share(self._pool) * decoding
+
     def _on_fullest_rank(self, requests: Number, variance: Number, crowding: Number) -> Number:
         """In mean prompts: a share rounded up or drawn at random, and what the longest prompt exceeds the mean by.
 
@@ -184,28 +201,5 @@ class MixedSteps:
         drawn += _SKEW * crowding * jnp.minimum(requests - 1, 1.0) * jnp.log(ranks)
         least, longest = jnp.maximum(even, 1.0), self._workload.inputs.largest_of(jnp.minimum(requests, ranks)) - 1
         uneven = jnp.maximum(rounded, jnp.minimum(even + drawn, self._rank_slots)) - least
+        uneven -= self._kept(requests) * jnp.maximum(uneven - jnp.maximum(self.fitting - least, 0.0), 0.0)
         return least + root(uneven**2 + longest**2 * (1 + crowding * (least - 1) / 2))
-
-
-@attrs.frozen
-class Hold:
-    """DP attention ranks step together, so an engine delays a prefill until other ranks have a prompt too."""
-
-    joined: Number
-    """The prompts that come while the first is held."""
-    steps: Number
-    """The mean prompt's wait."""
-
-    @classmethod
-    def until(cls, wanted: Number, expected: Number, limit: Number, mixing: Number) -> "Hold":
-        """Until `wanted` more have come, or for `limit` steps, in which the `expected` ones come.
-
-        `mixing` is that of `at_most`.
-        The prompts of a full group wait for half of the hold. Where time runs out, the first waits for all of it.
-        """
-        whole = jnp.maximum(wanted, 1.0)
-        joined = at_most(whole, expected + 1e-12, mixing)
-        used = joined / (expected + 1e-12)
-        held = jnp.clip(wanted, 0.0, 1.0)  # Fewer than one means one, for that share of the prompts.
-        waits = held * used * limit * (1 + joined + used**2) / 2
-        return cls(held * joined, waits / (1 + held * joined))

@@ -22,6 +22,8 @@ _SECANT = 1.2
 """The two priced counts lie at least this factor apart."""
 _SHORTER = 0.87
 """The share of what a short last chunk saves that shows in the last step of a run on DP attention ranks. Tuned."""
+_LEVELLING, _LEVEL_POWER, _FINISHING, _CROWDING = 3.02, 1.52, 3.89, 1.42
+"""The constants of how unevenly a held group falls on the ranks, in `Guess.after`. Tuned."""
 _KEPT = 0.5
 """A guess keeps the share 0.5 / leap² of the last one's mixed step, so that the late rounds cannot swing. Tuned."""
 
@@ -36,19 +38,27 @@ class Guess:
     """Of their count."""
     run: Number
     group: Number
+    crowding: Number
+    scatter: Number
+    """How far the ranks' loads differ when a held group comes."""
     met: Number
     """The share of its replica's arrivals that a request meets."""
 
     @classmethod
     def empty(cls, stream: Stream) -> "Guess":
-        return cls(*(jnp.asarray(value, float) for value in (1.0, 1.0, 0.0, 1.0, 1.0, 1 / stream.pooled)))
+        return cls(*(jnp.asarray(value, float) for value in (1.0, 1.0, 0.0, 1.0, 1.0, 0.0, 1.0, 1 / stream.pooled)))
 
     def after(self, steps: Steps, batch: Number, met: Number, leap: Number) -> "Guess":
         """The next one, from the `steps` that this one gave."""
         mix, kept = steps.mix, _KEPT / leap**2
         requests, variance = mix.chunks * mix.prompts, steps.count_variance
         requests *= (self.requests / requests) ** kept
-        return Guess(batch, requests, variance + kept * (self.variance - variance), mix.run, mix.group, met)
+        variance += kept * (self.variance - variance)
+        # Prompts that come during a run level the ranks, unless requests finish meanwhile.
+        in_run = jnp.clip(mix.gathered / (mix.hold.wanted + 1), 1e-6, 1.0) ** _LEVEL_POWER
+        scatter = 1 / (1 + _LEVELLING * in_run / (1 + _FINISHING * steps.advancing))
+        crowding = _CROWDING * mix.hold.groups.at_random
+        return Guess(batch, requests, variance, mix.run + mix.held_steps, mix.group, crowding, scatter, met)
 
 
 def priced(stream: Stream, guess: Guess, leap: Number) -> Steps:
@@ -58,15 +68,15 @@ def priced(stream: Stream, guess: Guess, leap: Number) -> Steps:
     mixed, decodes = MixedSteps(replica, workload, batch - 1, batch - 1), stream.mixes * (batch - 1)
     full = jnp.minimum(mixed.full, jnp.maximum(slots, 1 + 1e-6) / mixed.chunks) * (1 + 1e-9)
     fewer, more = _two_counts(stream, mixed, guess, full * mixed.chunks)
-    around = jnp.where(has_ranks, _AROUND_RANKS, _AROUND) * guess.variance, guess.run, guess.group
+    around = jnp.where(has_ranks, _AROUND_RANKS, _AROUND) * guess.variance, guess.run, guess.group, guess.crowding
     kinds = [mixed.holding(decodes, count, *around) for count in (fewer, more)]
     kinds += [mixed.holding(stream.mixes * (larger(batch) - 1), fewer, *around)]
     kinds += [mixed.holding(decodes, full * mixed.chunks, 0.0, mixed.chunks)]
     plain = (decode_step(workload, size) for size in (batch, larger(batch)))
     cost, slower, *costs = replica.costs(*plain, *(kind.step for kind in kinds))
     decode = LinearizedStep.through(batch, cost.time.total, slower.time.total)
-    hold = Gathering.of(stream.pool, slots, batch, stream.decode_steps, rate * decode.time, stream.gaps)
     alone = mixed.duration(kinds[0], costs[0], 0.0, decode.time)
+    hold = Gathering.of(stream, mixed, batch, (rate * decode.time, rate * alone), guess.run, guess.scatter)
     followed = _followed(stream, rate * alone, mixed.chunks, full, hold)
     plain_times = (cost.time.total, cost.time.total, slower.time.total)
     time, fuller, crowded = map(mixed.duration, kinds, costs, 3 * [followed], plain_times)
@@ -74,7 +84,9 @@ def priced(stream: Stream, guess: Guess, leap: Number) -> Steps:
     # The last step of a run holds only last chunks. Those of a held group differ, so its longest is seldom short.
     shorter = _SHORTER * has_ranks * (1 - hold.share) * kinds[0].last_chunk_saves * prefilling
     # The secant holds only near its ends. Past a feedback of 1 it would lead straight to a full step.
-    most = jnp.sqrt(leap) * jnp.maximum(rate * fuller, jnp.maximum(more, 1 + hold.joined) / mixed.chunks)
+    most = jnp.sqrt(leap) * jnp.maximum(
+        rate * fuller, jnp.maximum(more, jnp.maximum(1 + hold.joined, hold.group)) / mixed.chunks
+    )
     mix = StepMix(
         rate=rate,
         gaps=stream.step_gaps,
@@ -82,7 +94,7 @@ def priced(stream: Stream, guess: Guess, leap: Number) -> Steps:
         chunks=mixed.chunks,
         full=full,
         hold=hold,
-        held_steps=hold.share * (mixed.steps_of(1 + hold.joined) - mixed.chunks),
+        held_steps=hold.held * (mixed.steps_of(hold.group, 0.0, guess.crowding) - mixed.chunks),
         last_step=jnp.maximum(alone / time, 1.0) * (1 - shorter),
         uneven=jnp.where(has_ranks, _UNEVEN_RANKS, _UNEVEN) * (kinds[0].deviation * prefilling) ** 2,
         decode_time=decode.time,
@@ -126,7 +138,7 @@ def _followed(stream: Stream, arrivals: Number, chunks: Number, full: Number, ho
 
     The gap is taken as a Weibull variable, so that under even arrivals the next seldom comes that soon.
     """
-    held = hold.share * hold.too_few(arrivals, 0.0) * jnp.exp((1 - chunks) * arrivals)
+    held = hold.held * hold.too_few(chunks * arrivals, 0.0) * jnp.exp((1 - chunks) * (1 - hold.in_run) * arrivals)
     shape = jnp.minimum(stream.gaps + stream.workload.inputs.square - 1, jnp.maximum(stream.gaps, 1.0)) ** -_SHAPE
     came = -jnp.expm1(-((chunks * arrivals) ** shape))
     return jnp.clip(jnp.minimum(arrivals / full, 1.0) ** shape, came - held, 1.0)

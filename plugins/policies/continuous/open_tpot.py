@@ -1,6 +1,7 @@
 """A request's inter-token latency (ITL) under open arrivals. docs/queueing.md derives it."""
 
 from infer.plugin import Z_99, Number, jnp
+from infer.plugins.policies.continuous.open_held import between_groups
 from infer.plugins.policies.continuous.open_steps import Steps, Stream, mean_itl
 from infer.plugins.policies.continuous.open_ttft import backlog
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep
@@ -10,10 +11,6 @@ from infer.plugins.policies.queueing.tails import Z_90, short_reply_stall, stall
 
 _BENDING = 1.52
 """A rise r in ITL, where the ceiling leaves room for h, becomes r / (1 + this * r / h). Tuned."""
-_HOLD_REACH, _HOLD_SHARPNESS = 0.57, 1.6
-"""A reply of K steps meets the share exp(-(0.57 H / K)^1.6) of later runs, where a hold lasts H steps. Tuned."""
-_LONG_RUNS, _EARLY_IN_GROUP = 1.19, 1.78
-"""More prompts are in long runs than in short ones, and most of a held group are done before its last step. Tuned."""
 _STARVED = 0.75
 """At the load u, starved decoding takes u^-this times a full replica's ITL. A batch that stayed full gives 1. Tuned."""
 _PER_SLOT = 1.4
@@ -26,8 +23,6 @@ _PASSED_OVER = 0.41
 """The share of the prompts during a request's own prefill that such a router sends elsewhere. Tuned."""
 _PILING = 0.59
 """At the load u, the prompts of a burst count 1 + this * u times. A single queue gives 1. Tuned."""
-_OWN_GROUP = 2.3
-"""The weight of the steps that a held group takes beyond one prompt's. Tuned."""
 _SAWTOOTH, _TOGETHER = 0.36, 16.0
 """Starved replies of one length wait this share less, and 1 / e of that at a deviation of 1 / 16. Tuned."""
 _MIN_HEADROOM = 0.05
@@ -46,12 +41,11 @@ def request_itl(stream: Stream, steps: Steps) -> tuple[Number, Number]:
     # By Little's law. Those prompts join its batch too, and as many earlier ones that its own prefill held up.
     earlier = jnp.maximum(ahead, 0.0) / stream.workload.outputs.square
     batch = (stream.rate + mix.rate * (ahead + earlier) / count) * stream.decode_steps * itl
-    # A short reply may end within the hold after its own run of prefills, and then only the rest of that stalls it.
-    held = _HOLD_REACH * mix.hold.patience * mix.hold_time / (mix.pausing + 1e-9) / decode_time / count + 1e-9
-    rest, unheld = _rest_of_run(steps, count), (itl - decode_time) * (1 + ahead / count)
-    stall = rest + jnp.exp(-(held**_HOLD_SHARPNESS)) * (unheld - rest)
-    meets = _in_whole_prompts(stream, steps, count, unheld)
-    return decode_time + meets * stall, 1 + meets * jnp.maximum(batch, 0.0)
+    stall = (itl - decode_time) * (1 + ahead / count)
+    meets, held = _in_whole_prompts(stream, steps, count, stall), mix.hold.held
+    unheld = decode_time + meets * stall, 1 + meets * jnp.maximum(batch, 0.0)
+    itl, batch = (free + held * (own - free) for free, own in zip(unheld, between_groups(stream, steps), strict=True))
+    return itl, batch
 
 
 def _prompts_ahead(stream: Stream, steps: Steps, itl: Number) -> Number:
@@ -63,7 +57,6 @@ def _prompts_ahead(stream: Stream, steps: Steps, itl: Number) -> Number:
     burst = in_burst(mix.rate * (stream.decode_steps * itl + at_start), stream.gaps)
     at_start += burst * (1 + _PILING * steps.load) / mix.rate
     at_end = itl * (1 - mix.busy + steps.advancing * (mix.busy + waited / (mix.busy * mix.time + 1e-15)))
-    at_end += mix.held_time * itl / decode_time
 
     # Below one micro-batch's token budget, a prompt adds its whole pass through a pipeline to a step.
     work, gap = jnp.minimum(jnp.maximum(steps.load, mix.rate * mix.slope) / mix.busy, 1.0), 1 / mix.rate
@@ -76,9 +69,7 @@ def _prompts_ahead(stream: Stream, steps: Steps, itl: Number) -> Number:
     beside = (1 - 1 / mix.chunks) * (1 - 1 / stream.pool.shard.attention_data) * (1 - mix.square / 2)
     done = beside * stalling(steps.own_time) * jnp.exp(-mix.rate * steps.own_time / 2)
     done += work * _in_last_chunk(stream, steps) / mix.rate
-    # The longer prompts of its own held group are still in prefill too.
-    group = _OWN_GROUP * mix.held_steps * (mix.time - steps.advancing * decode_time) / (itl - decode_time + 1e-12)
-    return (stalling(at_start) - done - stalling(at_end)) / stalling(decode_time) + group
+    return (stalling(at_start) - done - stalling(at_end)) / stalling(decode_time)
 
 
 def _in_last_chunk(stream: Stream, steps: Steps) -> Number:
@@ -88,13 +79,6 @@ def _in_last_chunk(stream: Stream, steps: Steps) -> Number:
     room = jnp.clip(mix.chunks * per_step - 1, 0.0, 1.0) * jnp.minimum(mix.chunks - 1, 1.0)
     earlier = steps.own_time * jnp.minimum((mix.chunks - 1) * per_step, 1.0)
     return room * -jnp.expm1(-mix.rate * earlier) / mix.square / ranks
-
-
-def _rest_of_run(steps: Steps, count: Number) -> Number:
-    """What the mixed steps that follow a request's own without a pause add to each of its `count` steps."""
-    mix = steps.mix
-    following = _LONG_RUNS * jnp.maximum(mix.in_a_row - mix.chunks + _EARLY_IN_GROUP * mix.held_steps, 0.0) / count
-    return following / (1 + steps.advancing * following) * (mix.time - steps.advancing * steps.decode.time)
 
 
 def _in_whole_prompts(stream: Stream, steps: Steps, count: Number, stall: Number) -> Number:

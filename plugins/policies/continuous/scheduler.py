@@ -9,7 +9,7 @@ from infer.plugin import Cluster, Machine, Request
 from infer.plugins.policies.scheduling.intake import Intake
 from infer.plugins.policies.scheduling.placement import Placement
 from infer.plugins.policies.scheduling.prefill_first import PausedDecodes
-from infer.plugins.policies.scheduling.rank_alignment import PrefillDelay
+from infer.plugins.policies.scheduling.rank_alignment import HeldPrompts
 from infer.plugins.policies.scheduling.rank_queues import RankQueues
 from infer.plugins.policies.scheduling.running_batch import RunningBatch
 from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, Sequence, micro_batch
@@ -38,7 +38,7 @@ class Scheduler:
         self._intake, self._replica, self._can_be_woken = Intake(machine), replica, False
         self._under_way: Callable[[], int] = lambda: 0
         """The steps that have begun, and that the intake has not been told of."""
-        self._delay, self._drained = PrefillDelay(machine), 0.0
+        self._held, self._drained = HeldPrompts(machine), 0.0
         self._paused = PausedDecodes(machine, self._running)
         self._process = self._clock.process(self._run())
 
@@ -64,15 +64,16 @@ class Scheduler:
     def _has_slot(self) -> bool:
         return self._running.admitted < self._max_num_seqs
 
+    @property
+    def _is_holding(self) -> bool:
+        return self._held.is_on and bool(self._running)
+
     def _run(self) -> Process:
         while True:
             for sequence in self._intake.take(self._is_idle):
                 self._waiting.add(sequence, sequence.request.rank)
-            room = self._make_room()
-            if self._prefilling or (self._waiting and self._has_slot):
-                if held := self._held_steps():
-                    yield from self._decode_steps(min(room, held))
-                    continue
+            room = self._hold_prompts() if self._held.is_on else self._make_room()
+            if self._prefilling or (self._waiting and self._has_slot and not self._is_holding):
                 budget = self._budget()
                 chunks, completed = self._schedule_prefills(budget)
                 if chunks.total:
@@ -82,19 +83,24 @@ class Scheduler:
                     continue
                 room = self._make_room()
             if self._running:
-                yield from self._decode_steps(room)
+                yield from self._decode_steps(min(room, self._held.steps_left))
             elif math.isinf(self._intake.steps_left):
                 yield from self._until_woken(self._clock.event())
                 # Requests of one instant share the first step.
                 yield self._clock.timeout(0)
 
-    def _held_steps(self) -> int:
-        """The decode steps for which waiting prompts stay back, so that more ranks can prefill together."""
-        running = self._running
-        if self._machine.ranks == 1 or self._prefilling or not running:
-            return 0
-        ready = min(self._max_num_seqs - running.admitted, self._placement.ready())
-        return ready and self._delay.steps_left(running.step, ready, self.load)
+    def _hold_prompts(self) -> float:
+        """Admit prompts to be held, and release those whose hold is over. It gives the steps that have room."""
+        running, nothing = self._running, PrefillChunks(self._machine)
+        self._make_room()  # Running replies come before new prompts.
+        while self._is_holding and (sequence := self._admit(nothing, 1)):
+            if sequence.position == sequence.prompt:  # Its KV cache came from the prefill pool.
+                self._begin(sequence, self._clock.now)
+            else:
+                self._held.add(sequence)
+        room, budget = self._make_room(), self._budget() * self._machine.stages
+        self._prefilling += self._held.release(budget, running.admitted, is_decoding=bool(running))
+        return room
 
     def _until_woken(self, event: simpy.Event) -> Process:
         self._can_be_woken = True
@@ -124,6 +130,7 @@ class Scheduler:
 
     def _end_steps(self, steps: int, start: float) -> None:
         self._intake.advance(steps, self._clock.now - start)
+        self._held.advance(steps)
         self._under_way = lambda: 0
 
     def _mixed_step(self, chunks: PrefillChunks, completed: list[tuple[Sequence, int]], budget: int) -> Process:
@@ -142,7 +149,7 @@ class Scheduler:
         self._drained = self._clock.now + in_stage * max(max(chunks.tokens) / budget - 1, 0.0)
         self._advance(1 if piggybacked_decodes else self._paused.steps_after(unpaused))
         ends = [self._clock.now + in_stage * max(tokens / budget - 1, 0.0) for _, tokens in completed]
-        is_last = not (running or self._waiting or self._prefilling) and math.isinf(self._intake.steps_left)
+        is_last = not (self._waiting or running.admitted > len(completed)) and math.isinf(self._intake.steps_left)
         if is_last and max(ends, default=0.0) > self._clock.now:
             # With nothing else to do, the replica waits for the last chunk to leave the pipeline.
             yield self._clock.timeout(max(ends) - self._clock.now)
@@ -177,7 +184,8 @@ class Scheduler:
         """The step's prefill chunks, and each prompt that they complete, with its rank's tokens up to its last."""
         chunks, completed, whole = PrefillChunks(self._machine), [], budget * self._machine.stages
         partial, self._prefilling = sorted(self._prefilling, key=lambda it: it.precedence, reverse=True), []
-        while sequence := partial.pop() if partial else self._admit(chunks, whole):
+        for_new = 0 if self._is_holding else whole
+        while sequence := partial.pop() if partial else self._admit(chunks, for_new):
             if sequence.position == sequence.prompt:  # Its KV cache came from the prefill pool.
                 self._begin(sequence, self._clock.now)
             elif chunks.add(sequence, whole):
@@ -204,6 +212,7 @@ class Scheduler:
         self._running.release(sequence)
         if sequence in self._prefilling:
             self._prefilling.remove(sequence)
+        self._held.discard(sequence)
         request.preemptions += 1
         self._preempted_in = self._running.step
         generated = request.stepped * (request.output - 1) // max(request.steps, 1)

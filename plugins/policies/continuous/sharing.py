@@ -3,7 +3,8 @@
 import attrs
 
 from infer.plugin import Number, jnp
-from infer.plugins.policies.continuous.mixed_steps import Hold, MixedStep
+from infer.plugins.policies.continuous.closed_holds import Hold
+from infer.plugins.policies.continuous.mixed_steps import MixedStep
 from infer.plugins.policies.continuous.prefill_run import PrefillRun
 from infer.plugins.policies.continuous.step_count import StepCount
 
@@ -17,20 +18,8 @@ _WAITING = 0.42
 """A prompt waits for this share of the steps that its group takes beyond its own. Tuned."""
 _MEANWHILE = 1.5
 """The weight in that group of those that finish while a prompt is tokenized, who then stay close to it. Tuned."""
-_HOLD_REACH = 0.92
-"""A hold ends when no sequence runs any more: after this share of the window. Tuned."""
-_LAST_STEP, _LAST_STEP_QUEUED = 0.78, 0.48
-"""A hold's last step brings this share of a step's prompts more than are wanted, and behind a queue. Tuned."""
-_HELD_SHARE, _HELD_QUEUED = 0.73, 0.48
-"""The others are held too, for this share of the longest hold, which spreads their arrivals or their slots'. Tuned."""
-_BINOMIAL = 0.5
-"""So few clients come that their count in a hold lies this far from Poisson's toward a binomial one. Tuned."""
 _OUT_OF_TURN = 0.62
 """The share of the steps in which a rank pauses that other ranks decode in, where no hold aligns them. Tuned."""
-_ONE_GROUP, _JUST_MISSING = 3.0, 12.0
-"""Up to 3 clients begin a run as one group. Two groups stay apart while they drift by under 12 steps. Tuned."""
-_LEFT_BEHIND = 0.4
-"""The chance that the last client's next prompt misses a hold that waits for all of them. Tuned."""
 
 
 class Sharing:
@@ -41,37 +30,23 @@ class Sharing:
         # Where prefills go first, no request of its rank finishes during one, so it counts as one step of the window.
         span = 1 + count.mixes * (mixed.chunks - 1)
         window = _with_pauses(count, count.apart + span)
-        (by_chance, met), (hold, held) = count.sharing_a_step(span / window), self._hold(window)
-        self._run = PrefillRun.of(count, window, held, by_chance, crowding)
+        (by_chance, met), hold = count.sharing_a_step(span / window), Hold.of(count, window)
+        self._run = run = PrefillRun.of(count, window, hold, by_chance, crowding)
 
         # The requests in the mean mixed step.
         self.prefilling = jnp.maximum(count.mixes * by_chance, self._run.prefilling)
         self._variance = by_chance * (met - by_chance) * jnp.minimum(self.prefilling / by_chance, 1.0) ** 2
         self.seen_on_arrival = jnp.maximum(met, self._run.prefilling)  # Those in a new request's step, with itself.
-        self.held_steps = hold.steps * jnp.maximum(1 - (by_chance - 1) / (hold.joined + 1e-9), 0.0)
+        between = jnp.maximum(run.group / n * window - span, 0.0)  # The decode steps from one group to the next.
+        self.held_steps = hold.decode_steps(count, by_chance, run.group, between)
+        during = run.held * span / (span + between) * (1 - run.group / n)
+        self.behind_groups = hold.mixed_steps(run.group, jnp.minimum(run.steps, 2 * mixed.chunks), during)
         self.mixed_steps = n / mixed.prompts(self.prefilling)  # M
         away = count.scatter * (count.absent + self.held_steps)
         self.decoding = n - (n - 1) * away / (count.decode_steps + away + 1e-9)  # The mean decode step's batch.
         at_first = n * mixed.chunks / (mixed.chunks + count.arrival_steps)
         self._at_first = jnp.maximum(at_first, 1 + count.wanted)  # The requests in a step of the first round.
         self.first_round_steps = jnp.maximum(n / mixed.prompts(self._at_first), mixed.chunks)
-
-    def _hold(self, window: Number) -> tuple[Hold, Number]:
-        """With the group that it gathers, whose last step brings more prompts than are wanted."""
-        count, n, wanted = self.count, self.count.n, self.count.wanted
-        reach, rate = window * _HOLD_REACH, (n - 1) / window
-        limit = jnp.minimum(count.pool.engine.hold_steps, reach)
-        spread = count.scatter * jnp.where(count.is_queued, _HELD_QUEUED, _HELD_SHARE) * limit
-        hold = Hold.until(wanted, (n - 1) / (window + spread) * limit, limit, -_BINOMIAL / jnp.maximum(n - 1, 1.0))
-        # A hold for all the others ends as the last of them finishes, and before that one is back.
-        for_all = jnp.clip(wanted - (n - 2), 0.0, 1.0)
-        joined = hold.joined * (1 - _LEFT_BEHIND * for_all / jnp.maximum(n - 1, 1.0))
-        # Those that were held in vain lag by a whole hold, so with equal replies they just miss the others' next one.
-        in_vain = for_all * (count.workload.rounds > 0) * jnp.maximum(1 - _ONE_GROUP / n, 0.0)
-        in_vain *= count.staying_close(_JUST_MISSING) * limit / (count.pool.engine.hold_steps + 1e-9)
-        hold = attrs.evolve(hold, steps=hold.steps + in_vain * (limit - hold.steps))
-        beyond = jnp.minimum(wanted, 1.0) * rate * jnp.where(count.is_queued, _LAST_STEP_QUEUED, _LAST_STEP)
-        return hold, jnp.minimum(1 + joined + beyond, n)
 
     def steps_to_price(self) -> tuple[MixedStep, MixedStep, MixedStep]:
         """The mean mixed step, a new request's, and the first round's."""
@@ -104,7 +79,7 @@ class Sharing:
         caught_up = count.pool.engine.handling(count.workload.input) / decode_time - 1
         bunched = jnp.minimum(caught_up, (count.burst - chunks) / 2) * count.burst / count.window
         queued = jnp.where(count.mixes > 0, jnp.maximum(at_random, bunched), self._behind_its_group(decode_time))
-        return queued, count.mixes * backlog
+        return queued + self.behind_groups, count.mixes * backlog
 
     def _behind_its_group(self, decode_time: Number) -> Number:
         """Where prefills pause decodes, the steps that a request waits for about half of its group's prompts."""

@@ -32,7 +32,8 @@ class ShortReply:
         Where prefills go first, its own group takes `queued` steps before its first token, and as many after it.
         """
         count, steps = sharing.count, sharing.count.decode_steps
-        others, away = jnp.maximum(mixed - count.mixed.chunks, 0.0), count.absent + sharing.held_steps
+        others = jnp.maximum(mixed - count.mixed.chunks - sharing.behind_groups, 0.0)
+        away, queued = count.absent + sharing.held_steps, queued - sharing.behind_groups
         behind, missed = (1 - count.mixes) * jnp.minimum(queued, others / 2), away / (jnp.maximum(steps, 1.0) + away)
         in_a_step = (behind + (others - 2 * behind) * (1 - missed)) / jnp.maximum(steps, 1.0)
         in_a_step = jnp.minimum(in_a_step, 1 / (advancing + 1e-9))

@@ -7,16 +7,18 @@ from infer.plugins.policies.queueing.steps import free_ranks_decode
 
 _MIXING_STEPS = 3
 """Clients that have drifted by this many steps no longer come in the order in which they started."""
-_HELD_APART = 2.0
-"""Holds move a few clients apart by up to this many times `hold_steps`. Tuned."""
+_HELD_APART, _WALK = 2.63, 1.23
+"""In units of `hold_steps`, how far holds move a few clients apart, and unequal ones in each cycle. Tuned."""
+_UNEQUAL = 0.05
+"""From this `spread` on, a client is in another place of its group in each cycle."""
 _PAUSED_APART = 15.0
 """Ranks whose prefills take every step drift apart by this many prompts' steps. Tuned."""
 _LEAST_SPREAD = 0.17
 """The clients of an endless load are independent, as if their replies had at least this `spread`. Tuned."""
-_TIGHTEST, _OUTRUN = 1.3, 0.63
-"""A convoy spans at least this many steps, and lasts with the chance exp(-0.63 drift / `hold_steps`). Tuned."""
-_JOINING, _PAUSED = 0.29, 0.43
-"""How fast further chunks let a convoy's last clients join it, and how often where prefills go first. Tuned."""
+_TIGHTEST, _OUTRUN = 1.75, 2.22
+"""A convoy spans at least so many steps, and lasts with the chance exp(-`_OUTRUN` drift / `hold_steps`). Tuned."""
+_JOINING = 0.054
+"""How fast further chunks let a convoy's last clients join it. Tuned."""
 _DRAINING = 0.5
 """A draining batch shares fewer reads of experts, which adds up to this share of a lone sequence's step. Tuned."""
 _CLOSE = 0.44
@@ -60,6 +62,7 @@ class StepCount:
         varying = jnp.maximum(self.spread**2, (rounds <= 0) * _LEAST_SPREAD**2) + speculation**2
         self.apart = self._in_convoy(apart, self.decode_steps * jnp.sqrt(varying))
         self.window = chunks + self.apart  # W
+        self.drift = self.decode_steps * jnp.sqrt(self.spread**2 + speculation**2)  # Of a client, in a cycle.
 
     def _scattered(self, cycles: Number, speculation: Number) -> Number:
         """The share of the cycle over which clients that start at once have spread, in a run of that many `cycles`.
@@ -70,7 +73,8 @@ class StepCount:
         """
         engine, few = self.pool.engine, jnp.minimum(self.pool.shard.attention_data / self.n, 1.0)
         held = engine.rank_alignment * jnp.minimum(self.wanted, 1.0) * engine.hold_steps / self.steps
-        held *= _HELD_APART * (1 - self.is_queued) * few**2 / self.mixed.chunks
+        walking = jnp.sqrt(jnp.maximum(cycles, 1.0)) * jnp.minimum((self.spread + speculation) / _UNEQUAL, 1.0)
+        held *= _HELD_APART * (1 - self.is_queued) * few**2 / self.mixed.chunks + _WALK * walking
         paused = _PAUSED_APART * self.free_ranks_decode * (1 - few) * (self.mixed.chunks - 1) / self.steps
         paused *= (self.burst / (self.burst + self.decode_steps)) ** 2
         return jnp.minimum(self.spread * jnp.sqrt(2 * jnp.maximum(cycles, 1.0)) + speculation + held + paused, 1.0)
@@ -92,7 +96,7 @@ class StepCount:
         settled = self._filling + _TIGHTEST + drift / jnp.sqrt(1 - (1 - share) ** 3 * (1 + 3 * share) + 1e-9)
         joins = -jnp.expm1(-_JOINING * (self.mixed.chunks - 1) / jnp.maximum(share, 1e-3) ** 2)
         lasts = jnp.exp(-_OUTRUN * drift / (engine.hold_steps + 1e-9)) * jnp.minimum(self.wanted, 1.0)
-        return apart - lasts * joins * jnp.maximum(self.mixes, _PAUSED) * jnp.maximum(apart - settled, 0.0)
+        return apart - lasts * joins * jnp.maximum(apart - settled, 0.0)
 
     def sharing_a_step(self, chance: Number) -> tuple[Number, Number]:
         """The requests in a step that has any, and in that of a given one, where each is in it with that `chance`.

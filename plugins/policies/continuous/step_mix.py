@@ -14,6 +14,10 @@ _BACKLOG, _BACKLOG_BURSTS = 2.7, 0.33
 """A backlog keeps a run of mixed steps going with a probability near load^(2.7 / v^0.33), for Kingman's v. Tuned."""
 _RISING = 0.65
 """How soon above its floor the count of requests in a step varies as a Poisson count does. Tuned."""
+_LAST_STEPS = 1.64
+"""A hold lasts this many steps more than its group takes to fill. Tuned."""
+_UNDER_WAY, _LEFT_OVER = 0.85, 0.55
+"""The shares that a held prompt waits for of the run in which it came, and of the gap between two groups. Tuned."""
 _EVENED = 0.15
 """After a short step, even arrivals are due the sooner, so uneven steps count by this power of their gaps. Tuned."""
 
@@ -70,7 +74,7 @@ class StepMix:
     @functools.cached_property
     def group(self) -> Number:
         """The requests that begin a prefill together after decode steps: the held ones, or those of the last step."""
-        return jnp.minimum(jnp.maximum(self._by_chance, self._held_group), self.chunks * self.full)
+        return jnp.minimum(jnp.maximum(self._by_chance, self.hold.group), self.chunks * self.full)
 
     @functools.cached_property
     def arrivals(self) -> Number:
@@ -95,22 +99,20 @@ class StepMix:
         held += hold.share * unheld / self._by_chance * (at_most(hold.wanted, hold.expected) - hold.joined)
         return jnp.maximum(held, 0.0) / self.rate
 
-    @functools.cached_property
-    def pausing(self) -> Number:
-        """The chance that decode steps follow a run: no prompt came in its last step, or too few."""
-        return self._none_came + self.hold.share * self.hold.too_few(self._in_last_step, self._mixing)
-
     @property
-    def in_a_row(self) -> Number:
-        """The mixed steps from one pause to the next."""
-        return 1 / (self._ending * self.pausing + 1e-9)
+    def per_group(self) -> Number:
+        """The mixed steps for each group of prompts that begins a run."""
+        return 1 / (self._ending + 1e-4)
 
     @functools.cached_property
     def held_time(self) -> Number:
-        """The mean prompt's wait for other ranks' prompts, by Little's law."""
+        """The mean prompt's wait for other ranks' prompts, by Little's law, and for the prefills of earlier groups."""
         first = jnp.clip(self.arrivals, 1.0, self.hold.wanted)
         waiting = first + jnp.minimum(self.hold.joined, self.hold.wanted - first) / 2
-        return waiting * self.hold_time * self._ending / self.prompts
+        under_way = _UNDER_WAY * self.hold.in_run * self.busy * self._further * self.time
+        gap, groups = self.prompts * self.per_group, self.hold.groups
+        left_over = _LEFT_OVER * groups.left_over * jnp.minimum(gap, groups.size) / self.rate
+        return waiting * self.hold_time * self._ending / self.prompts + under_way + left_over
 
     @property
     def run(self) -> Number:
@@ -119,27 +121,30 @@ class StepMix:
 
     @functools.cached_property
     def _runs(self) -> Runs:
-        return Runs(arrivals=self.arrivals, chunks=self.chunks, gaps=self.gaps, square=self.square)
+        joining = self.arrivals * (1 - self.hold.in_run + 1e-9)
+        return Runs(arrivals=joining, chunks=self.chunks, gaps=self.gaps, square=self.square)
 
     @property
-    def _held_group(self) -> Number:
-        return 1 + self.hold.share * self.hold.joined
+    def _further(self) -> Number:
+        """The steps of a group's prefill before its last."""
+        return self.chunks - 1 + self.held_steps
 
     @functools.cached_property
     def _pause(self) -> tuple[Number, Number]:
         """What comes in the decode steps after a run: until a first prompt waits, and while that is held."""
-        held = self.hold.joining(self._in_last_step, self._mixing, self.rate * self.decode_time)
-        return self._none_came * self._by_chance, held
+        hold, gathered = self.hold, (self.gathered, self.mixing)
+        in_last_steps = _LAST_STEPS * hold.share * hold.too_few(*gathered) * self.rate * self.decode_time
+        return self.none_came * self._by_chance, hold.joining(*gathered) + in_last_steps
 
     @property
-    def _in_last_step(self) -> Number:
-        """The arrivals in the last step of a run."""
-        return self.arrivals * self.last_step
+    def gathered(self) -> Number:
+        """The arrivals that wait at the end of a run: those of its last step, and those that were held before."""
+        return self.arrivals * (self.last_step + self.hold.in_run * self._further)
 
     @functools.cached_property
-    def _none_came(self) -> Number:
-        """The chance that no prompt came in that step."""
-        return jnp.exp(-emptiness(self._in_last_step, self._mixing))
+    def none_came(self) -> Number:
+        """The chance that there are none."""
+        return jnp.exp(-emptiness(self.gathered, self.mixing))
 
     @functools.cached_property
     def _ending(self) -> Number:
@@ -155,7 +160,7 @@ class StepMix:
         return 1 + self.decoding * (during / -jnp.expm1(-emptiness(during, self._from_gaps(during))) - 1)
 
     @functools.cached_property
-    def _mixing(self) -> Number:
+    def mixing(self) -> Number:
         """Uneven steps and gaps make the arrivals in a step vary more than a Poisson count.
 
         A long step gathers more prompts for the next, which amplifies the variance as in an AR(1) process.
@@ -171,7 +176,7 @@ class StepMix:
     @functools.cached_property
     def count_variance(self) -> Number:
         """Of the requests in a mixed step: a Poisson count's, but for the floor of one held group."""
-        requests, floor = self.chunks * self.prompts, self._held_group
+        requests, floor = self.chunks * self.prompts, self.hold.group
         poisson = requests * -jnp.expm1(-_RISING * jnp.maximum(requests - floor, 0.0) / jnp.sqrt(floor))
         varied = jnp.minimum(self.gaps, jnp.sqrt(self.gaps))  # A step holds only part of a burst.
         return jnp.maximum(poisson * varied, jnp.minimum(poisson, 0.25))  # Even gaps still give whole numbers.

@@ -28,16 +28,6 @@ class Placement:
                 return sequence
         return None
 
-    def ready(self) -> int:
-        """The waiting prompts that have room in the KV cache, if each is as long as the first of its queue."""
-        self._assign()
-        waiting, running = self._waiting, self._running
-        return sum(
-            min(waiting.count(queue), running.room_for(running.claim(sequence), waiting.candidates(queue)))
-            for sequence, queue in waiting.heads()
-            if sequence.position < sequence.prompt
-        )
-
     def _assign(self) -> None:
         """Engines count requests and not bytes, so one that fits nowhere joins the queue of a rank with a slot."""
         waiting = self._waiting

@@ -80,10 +80,6 @@ class RunningBatch:
         """Whether `need` more bytes fit after the next step. A sole request always fits: longer ones are refused."""
         return need <= self._unclaimed(rank) or not rank.admitted
 
-    def room_for(self, need: float, ranks: list[int]) -> int:
-        """How many more sequences of `need` bytes those ranks hold."""
-        return int(sum(max(self._unclaimed(self.ranks[index]), 0.0) // max(need, 1.0) for index in ranks))
-
     def admit(self, sequence: Sequence) -> None:
         rank, need = self.ranks[sequence.rank], self.kv_bytes(sequence)
         if self._caches:
