@@ -110,3 +110,11 @@ def test_the_accepted_state_is_copied_back_after_drafts(toy, members, megabytes)
         for rule in ("engine.copies_accepted_state = false", "engine.copies_accepted_state = true")
     )
     assert copying["decode recurrence"] - plain["decode recurrence"] == approx(megabytes)
+
+
+def test_a_prefill_pool_has_no_buffers_for_decode_steps(toy):
+    layout = "shard { attention_data = 2, expert = 2 }"
+    members = f"model = sparse, {layout}, serve : disaggregated {{ prefill {{ {layout} }} }}"
+    deployments = (toy(f"{members}, engine.dispatch_copies = {copies}").deployment for copies in (0, 5))
+    without, with_buffers = (it.serve.prefill_replica(it).memory.workspace for it in deployments)
+    assert with_buffers == without

@@ -55,7 +55,10 @@ class Prefill(Block):
     )
 
     def replica(self, deployment: Deployment) -> Replica:
-        engine = self.engine.replaced(slowdown=self.engine.slowdown * self.engine.prefill_pool_factor)
+        # Without decode steps it has no low-latency all-to-all, nor the buffers of one.
+        engine = self.engine.replaced(
+            slowdown=self.engine.slowdown * self.engine.prefill_pool_factor, dispatch_copies=0.0
+        )
         moved = deployment.replaced(chip=self.chip, engine=engine, shard=self.shard, place=self.place)
         workload = deployment.workload
         held = self.shard.attention_data * self.shard.pipeline * jnp.maximum(self.chunk / workload.fresh, 1.0)
