@@ -125,6 +125,12 @@ def _refusals(deployment: Node) -> Iterator[str]:
     certain += [reason for applies, reason, *_ in departures(deployment) if applies is True]
     for reason in certain:
         yield f"{reason[0].upper()}{reason[1:]}."
+    has_slots = deployment.at("lora.adapters") and deployment.at("engine.reserves_expert_adapters")
+    if has_slots and not is_dense and not deployment.at("lora.experts"):
+        yield (
+            "Each LoRA slot has room for the routed experts, which is most of its memory. If the server's "
+            "`--lora-target-modules` leaves those out, set `engine.reserves_expert_adapters = false`."
+        )
     target, drafter = (deployment.at(f"{path}.vocabulary") for path in ("model", "speculative.model"))
     if isinstance(target, float) and isinstance(drafter, float) and target != drafter:
         yield (

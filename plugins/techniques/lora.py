@@ -25,7 +25,7 @@ class LoRA(Technique):
         unchosen = decoder.on_a_stage(
             lambda part: self._size(part, pool, self.experts) * part.idle / jnp.maximum(part.total, 1.0)
         )
-        with_experts = jnp.maximum(self.experts, pool.engine.reserves_expert_adapters)
+        with_experts = jnp.maximum(self.experts, decoder.site.rule("reserves_expert_adapters"))
         slot = decoder.on_a_stage(lambda part: self._size(part, pool, with_experts))
         in_a_layer = (held - unchosen) / decoder.stage_layers
 

@@ -87,3 +87,11 @@ def test_a_search_that_ends_on_a_load_that_needs_its_hits_gets_that_warning():
 def test_a_router_that_cannot_reach_the_attention_ranks_gets_a_note(is_lost):
     rule = f"engine.routes_only_to_replicas = {str(is_lost).lower()}"
     assert ("picks only a replica" in notes(f"shard.attention_data = 4, router : cache_aware {{ }}, {rule}")) == is_lost
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_lora_slots_with_room_for_unadapted_experts_get_a_note(has_room):
+    members = (
+        f"model = qwen3_30b_a3b, lora {{ adapters = 2 }}, engine.reserves_expert_adapters = {str(has_room).lower()}"
+    )
+    assert ("room for the routed experts" in notes(members)) == has_room
