@@ -25,7 +25,7 @@ attention ranks from that `burstiness`."""
 _BURSTY = 0.25
 """Below this `burstiness` a burst holds many prompts, and `tpot` often strays without such a delay too."""
 _HOLDS, _HELD = 1.5, 0.2
-"""So does a reply of under that many times `hold_steps`, where `ttft` is over that share of its latency."""
+"""With holds, so do replies of under so many times `hold_steps` or of one length, from that share of `ttft` on."""
 _SHORTEST_REPLY = 8
 """Up to this many tokens, a closed load's `tpot` or `throughput` is over 15% off on a sixth of deployments or more."""
 _PREEMPTED = 0.15
@@ -147,12 +147,14 @@ def _is_hard_to_estimate(result: Evaluated) -> bool:
         strays |= _field(result, "workload.burstiness") < _BURSTY
     else:
         strays &= load < _FULL
-    is_held = _is_within_a_hold(result, gain) & (ttft > _HELD * latency) & (load < _FULL)
+    is_held = _depends_on_its_group(result, gain) & (ttft > _HELD * latency) & (load < _FULL)
     return bool((strays & (stalled > _STALLED) | is_held).any())
 
 
-def _is_within_a_hold(result: Evaluated, gain: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Whether a reply is so short that it may or may not end before the next group of held prompts."""
+def _depends_on_its_group(result: Evaluated, gain: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Whether a reply may end before the next group of held prompts, or equal clients stay in their first groups."""
+    node = result.points.node
     awaited = _field(result, "engine.rank_alignment") * (_field(result, "shard.attention_data") - 1)
     is_short = _field(result, "workload.output") < _HOLDS * gain * _field(result, "engine.hold_steps")
-    return is_short & (awaited > 0) & (result.points.node.at("serve.prefill") is None)
+    is_equal = (_field(result, "workload.spread") <= 0) & (_field(result, "workload.output_sigma") <= 0) & (gain <= 1)
+    return (is_short | is_equal & _is_finite_run(node)) & (awaited > 0) & (node.at("serve.prefill") is None)

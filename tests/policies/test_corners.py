@@ -258,6 +258,7 @@ ON_RANKS = on_ranks(4)
         (f"{ON_RANKS}, workload {{ input = 6000, rate = 2.5 req/s }}", False),
         (f"{ON_RANKS}, {HELD}, workload {{ input = 2000, output = 20, rate = 0.5 req/s }}", True),
         (f"{ON_RANKS}, {HELD}, workload {{ input = 2000, output = 200, rate = 0.5 req/s }}", False),
+        (f"{ON_RANKS}, {HELD}, workload {{ input = 8000, output = 100, concurrency = 3, rounds = 10 }}", True),
         ("workload { output = 200, rate = 2 req/s, burstiness = 0.05 }", True),
         ("workload { output = 200, rate = 2 req/s, burstiness = 0.5 }", False),
     ],
@@ -305,7 +306,7 @@ def test_where_starved_decoding_takes_every_slot_littles_law_bounds_the_tpot():
 
 @pytest.mark.parametrize(
     ("rate", "drafts", "alignment", "is_behind"),
-    [(8, True, 1, False), (30, True, 0, True), (30, True, 1, False), (30, False, 0, False)],
+    [(8, True, 1, False), (20, True, 0, True), (20, True, 1, False), (20, False, 0, False)],
     ids=str,
 )
 def test_a_simulation_says_when_prefills_starve_decoding_throughout(rate, drafts, alignment, is_behind):

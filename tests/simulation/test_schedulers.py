@@ -219,6 +219,13 @@ def test_prompts_on_one_rank_neither_end_a_hold_nor_share_a_step_that_they_overf
     assert [request.first_token for request in done[4:]] == pytest.approx([0.17, 0.28])
 
 
+def test_a_hold_of_under_half_a_step_is_none():
+    """Both prompts would otherwise wait for the empty rank. They share one step of 70 ms on two ranks."""
+    requests = timed(*2 * [(0, 100, 100), (0, 100, 2)], *2 * [(0.045, 600, 2)])
+    done = served(requests, ranks=2, rank_alignment=1.0, hold_steps=0.4)
+    assert [request.first_token for request in done[4:]] == pytest.approx([0.12, 0.12])
+
+
 def test_a_prompt_that_comes_between_the_chunks_of_another_is_held():
     """The long one takes three steps from 80 to 360 ms. The last waits for two of them and three decode steps."""
     requests = timed((0, 100, 100), (0.025, 2500, 2), (0.1, 100, 2))

@@ -7,25 +7,25 @@ from infer.plugins.policies.continuous.held_groups import HeldGroups, held_share
 from infer.plugins.policies.continuous.step_count import StepCount
 from infer.plugins.policies.queueing.queues import at_most
 
-_REACH = 1.28
+_REACH = 1.34
 """A hold ends when no sequence runs any more: after this many windows. Tuned."""
-_LAST_STEP, _LAST_STEP_QUEUED = 0.32, 0.52
+_LAST_STEP, _LAST_STEP_QUEUED = 0.42, 0.51
 """A hold's last step brings this share of a step's prompts more than are wanted, and behind a queue. Tuned."""
-_HELD_SHARE, _HELD_QUEUED = 0.52, 0.59
+_HELD_SHARE, _HELD_QUEUED = 0.57, 0.3
 """The others are held too, for this share of the longest hold, which spreads their arrivals or their slots'. Tuned."""
-_BINOMIAL = 0.56
+_BINOMIAL = 0.24
 """So few clients come that their count in a hold lies this far from Poisson's toward a binomial one. Tuned."""
-_ONE_GROUP, _JUST_MISSING = 2.11, 13.0
-"""The clients that begin a run as one group, and the drift in steps within which two groups stay apart. Tuned."""
-_TIMELY = 0.29
+_JUST_MISSING = 8.79
+"""Two groups stay apart while they drift by under this many steps. Tuned."""
+_TIMELY = 0.21
 """Half of the holds for all clients end before their limit where that is this share of the window. Tuned."""
-_LAST, _WITH_LAST = 0.24, 0.16
+_LAST, _WITH_LAST = 0.17, 0.12
 """The clients that such a hold leaves behind: the last, and this share of the half that finishes with it. Tuned."""
-_HELD_AGAIN, _PASSING = 0.4, 1.27
+_HELD_AGAIN, _PASSING = 0.4, 1.8
 """The weights, in what those wait for, of a whole hold and of the prefill of the group that they missed. Tuned."""
-_EARLIER, _UNDER_WAY = 0.71, 0.28
+_EARLIER, _UNDER_WAY = 0.63, 0.39
 """The shares that a prompt waits for of an earlier group's prefill, and of one that is under way. Tuned."""
-_ORDERLY = 0.14
+_ORDERLY = 0.12
 """Clients that start at once come to the ranks at random by this power of their scatter. Tuned."""
 
 
@@ -59,7 +59,7 @@ class Hold:
         with_last = _WITH_LAST * count.staying_close(1 + count.absent) * jnp.maximum(n / 2 - _LAST, 0.0)
         left_behind = for_all * count.scatter * held_share(pool) * (_LAST + with_last)
         # Those that were held in vain lag by a whole hold, so with equal replies they just miss the others' next one.
-        in_vain = for_all * (count.workload.rounds > 0) * jnp.maximum(1 - _ONE_GROUP / n, 0.0)
+        in_vain = for_all * (count.workload.rounds > 0) * (1 - 1 / n)
         in_vain *= count.staying_close(_JUST_MISSING) * limit / longest
 
         group = 1 + joined * jnp.maximum(1 - left_behind / jnp.maximum(n - 1, 1.0), 0.0)

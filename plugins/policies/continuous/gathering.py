@@ -12,13 +12,13 @@ from infer.plugins.policies.queueing.queues import at_most, emptiness, in_burst,
 if TYPE_CHECKING:
     from infer.plugins.policies.continuous.open_steps import Stream
 
-_DRIFTING, _TIMED_OUT = 0.44, 0.43
+_DRIFTING, _TIMED_OUT = 0.45, 0.42
 """Groups stay even while replies vary by under 1 / the first in steps, and a hold fills over the second. Tuned."""
-_OUTLASTING = 1.34
+_OUTLASTING = 1.7
 """The last of n running replies is longer than the mean by this times their deviation and ln n. Tuned."""
-_DECODING = 0.74
+_DECODING = 0.7
 """Some request decodes during a prefill with this power of the chance that one does at any time. Tuned."""
-_COUNTED = 2.47
+_COUNTED = 2.6
 """The weight, toward a hold's limit, of the mixed steps that follow its first prompt. Tuned."""
 _LONGEST_RUN = 3.0
 """A group's prefill takes at most this many times one prompt's steps. A longer run is of several groups."""

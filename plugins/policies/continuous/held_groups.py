@@ -10,11 +10,11 @@ from infer.plugin import Number, Pool, as_tree, jnp
 from infer.plugins.policies.queueing.queues import root
 
 _EULER = 0.5772
-_COVERING, _ROOM = 0.91, 0.56
+_COVERING, _ROOM = 0.87, 0.57
 """The weights of the coupon collector's further prompts in a group, and of the room that a step has for them. Tuned."""
-_QUEUE, _QUEUEING = 0.53, 2.08
+_QUEUE, _QUEUEING = 0.5, 2.18
 """Where u groups' worth of prompts come in the longest hold, one waits for `_QUEUE` (exp(this u) - 1) more. Tuned."""
-_IMBALANCE = 0.67
+_IMBALANCE = 0.7
 """In standard deviations, how far the ranks' queues drift apart at most. Tuned."""
 _ALWAYS_FULL = 8.0
 """From that u on, no hold lasts until its limit."""

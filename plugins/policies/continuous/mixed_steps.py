@@ -18,9 +18,9 @@ _UNEVEN_ROUNDS = 2.0
 """The factor on the deviation of a step's tokens, in how often those exceed the least micro-batches. Tuned."""
 _IDLEST = 0.7
 """Beside f ranks without a prompt, those with one have exp(-0.7 f / n) of their share of n sequences. Tuned."""
-_PARTIAL = 0.3
+_PARTIAL = 0.29
 """Whole prompts leave this share of one unused in a step. Tuned."""
-_NONE_DECODING = 1.22
+_NONE_DECODING = 1.46
 """No request decodes beside a group with this power of its share of the sequences. Tuned."""
 _VARIED = 0.45
 """From this relative deviation on, a step that is not full may hold any number of tokens. Tuned."""

@@ -11,23 +11,25 @@ from infer.plugins.policies.continuous.open_steps import Steps, Stream, mean_itl
 from infer.plugins.policies.queueing.queues import at_most, expected_min, in_burst, root
 from infer.plugins.policies.queueing.steps import free_ranks_decode
 
-_OWN_GROUP, _JOINED, _BACKLOG = 0.26, 1.37, 2.15
+_OWN_GROUP, _JOINED, _BACKLOG = 0.16, 1.43, 2.25
 """The weights of the steps that follow a request's own: its group's, those of prompts that joined, a backlog. Tuned."""
-_CARRIED = 3.33
+_LONG_TAILED = 3.86
+"""Where prompts vary, most of a group end long before its last, which adds up to this many times as much. Tuned."""
+_CARRIED = 2.59
 """Prompts beyond a full group count toward the next, which lengthens a run by this over R + 1. Tuned."""
-_SHORT = 0.15
+_SHORT = 0.33
 """Short replies bear those over fewer tokens, which counts by this power of E[L²] / E[L]². Tuned."""
-_FILLING, _CAME = 0.12, 0.97
+_FILLING, _CAME = 0.053, 1.05
 """The weights, in the variance of the time that a group takes to fill, of what it lacks and of what came. Tuned."""
-_MIDWAY = 0.58
+_MIDWAY = 0.49
 """Where requests decode during a run, they count it as met after this share of its steps. Tuned."""
-_LENGTHS, _FLOOR = 7.67, 0.095
+_LENGTHS, _FLOOR = 7.8, 0.066
 """The weight of the replies' variance in the steps that they take beyond the first hold, and its least root. Tuned."""
-_EDGE, _EDGE_LENGTHS, _EDGE_FLOOR = 6.26, 1.07, 0.013
+_EDGE, _EDGE_LENGTHS, _EDGE_FLOOR = 5.19, 0.79, 0.0084
 """The same in the chance that a reply outlasts that hold, after the weight of the hold's own variance. Tuned."""
-_IRREGULAR, _SETTLING = 0.61, 3.79
+_IRREGULAR, _SETTLING = 1.53, 4.96
 """That weight in the gaps between groups, and how fast their count nears its asymptote, for each gap. Tuned."""
-_BURSTS, _LARGER, _MATES = 0.19, 0.28, 1.1
+_BURSTS, _LARGER, _MATES = 0.11, 0.59, 0.77
 """The weights of a request's own burst, of the larger groups that it sees, and of its own group in its batch. Tuned."""
 _LOGISTIC = 1.7
 """A logistic curve with this slope is close to the normal distribution."""
@@ -37,7 +39,7 @@ def between_groups(stream: Stream, steps: Steps) -> tuple[Number, Number]:
     """A request's mean time from step to step, and the batch that it then decodes in."""
     mix, itl, step = steps.mix, mean_itl(stream, steps), steps.decode.time
     count, square = jnp.maximum(stream.decode_steps, 1.0), stream.workload.outputs.square
-    lengths = square - 1 + (1 - 1 / stream.pool.gain) / count / _LENGTHS / 2
+    lengths = square - 1 + (1 - 1 / stream.pool.gain) / count / _LENGTHS / 2  # Relative, with that of drafts.
     gap = _Gap.of(stream, steps, itl)
     own, left = _rest_of_run(stream, steps, count, lengths, gap.again)
 
@@ -61,7 +63,10 @@ def _rest_of_run(stream: Stream, steps: Steps, count: Number, lengths: Number, a
     mix, step, advancing = steps.mix, steps.decode.time, steps.advancing
     joined = jnp.maximum(mix.run - mix.chunks, 0.0) / (1 + mix.arrivals * mix.run)
     backlog = jnp.maximum(mix.per_group - mix.run - mix.held_steps, 0.0)
-    rest: Number = _OWN_GROUP * jnp.maximum(mix.held_steps, 0.0) + _JOINED * joined + _BACKLOG * backlog + 1e-9
+    long_tailed = 1 + _LONG_TAILED * (1 - 1 / stream.workload.inputs.square)
+    rest: Number = (
+        _OWN_GROUP * long_tailed * jnp.maximum(mix.held_steps, 0.0) + _JOINED * joined + _BACKLOG * backlog + 1e-9
+    )
     # Its own rank has no prompt then, so it decodes unless all ranks pause together.
     free = jnp.maximum(stream.mixes, free_ranks_decode(stream.pool))
     rest = expected_min(rest, count / (free + 1e-9), root(1 + _LENGTHS * lengths))

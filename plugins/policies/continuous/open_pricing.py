@@ -22,8 +22,10 @@ _SECANT = 1.2
 """The two priced counts lie at least this factor apart."""
 _SHORTER = 0.87
 """The share of what a short last chunk saves that shows in the last step of a run on DP attention ranks. Tuned."""
-_LEVELLING, _LEVEL_POWER, _FINISHING, _CROWDING = 3.02, 1.52, 3.89, 1.42
+_LEVELLING, _LEVEL_POWER, _FINISHING, _CROWDING = 3.21, 1.76, 4.38, 1.41
 """The constants of how unevenly a held group falls on the ranks, in `Guess.after`. Tuned."""
+_OVERFLOWING = 0.17
+"""The share of that unevenness which lengthens a group's prefill, and is not kept for the next. Tuned."""
 _KEPT = 0.5
 """A guess keeps the share 0.5 / leap² of the last one's mixed step, so that the late rounds cannot swing. Tuned."""
 
@@ -94,7 +96,8 @@ def priced(stream: Stream, guess: Guess, leap: Number) -> Steps:
         chunks=mixed.chunks,
         full=full,
         hold=hold,
-        held_steps=hold.held * (mixed.steps_of(hold.group, 0.0, guess.crowding) - mixed.chunks),
+        held_steps=hold.held
+        * (mixed.steps_of(hold.group, hold.group - 1, _OVERFLOWING * guess.crowding) - mixed.chunks),
         last_step=jnp.maximum(alone / time, 1.0) * (1 - shorter),
         uneven=jnp.where(has_ranks, _UNEVEN_RANKS, _UNEVEN) * (kinds[0].deviation * prefilling) ** 2,
         decode_time=decode.time,

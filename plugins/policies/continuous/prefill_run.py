@@ -14,9 +14,9 @@ _FREE, _JOINING = 1.65, 0.65
 """Where the share f of the ranks decodes beside a group's prefill, 0.65 f^1.65 of the usual prompts join it. Tuned."""
 _CHAIN, _IN_CHAIN = 0.42, 1.28
 """The factors on the steps that those add to the run, and on the prompts that come during them. Tuned."""
-_LONG_RUN, _LATE = 1.51, 0.7
+_LONG_RUN, _LATE = 1.56, 0.38
 """Half join a run of `hold_steps` over the first, and a hold keeps the second's share of a group's late ones. Tuned."""
-_CROWDING = 1.39
+_CROWDING = 1.36
 """The factor on how far a held group's prompts fall at random, for its fullest rank. Tuned."""
 _CHAINED = 0.59
 """Prefills of several steps chain a bunch together over at least this share of its `arrival_steps`. Tuned."""

@@ -7,7 +7,7 @@ from infer.plugins.policies.queueing.steps import free_ranks_decode
 
 _MIXING_STEPS = 3
 """Clients that have drifted by this many steps no longer come in the order in which they started."""
-_HELD_APART, _WALK = 2.63, 1.23
+_HELD_APART, _WALK = 2.51, 1.27
 """In units of `hold_steps`, how far holds move a few clients apart, and unequal ones in each cycle. Tuned."""
 _UNEQUAL = 0.05
 """From this `spread` on, a client is in another place of its group in each cycle."""
@@ -15,10 +15,10 @@ _PAUSED_APART = 15.0
 """Ranks whose prefills take every step drift apart by this many prompts' steps. Tuned."""
 _LEAST_SPREAD = 0.17
 """The clients of an endless load are independent, as if their replies had at least this `spread`. Tuned."""
-_TIGHTEST, _OUTRUN = 1.75, 2.22
+_TIGHTEST, _OUTRUN = 0.68, 2.19
 """A convoy spans at least so many steps, and lasts with the chance exp(-`_OUTRUN` drift / `hold_steps`). Tuned."""
-_JOINING = 0.054
-"""How fast further chunks let a convoy's last clients join it. Tuned."""
+_JOINING, _MIXED = 0.022, 0.096
+"""How fast further chunks let a convoy's last clients join it, and what adds to that in full groups. Tuned."""
 _DRAINING = 0.5
 """A draining batch shares fewer reads of experts, which adds up to this share of a lone sequence's step. Tuned."""
 _CLOSE = 0.44
@@ -74,7 +74,7 @@ class StepCount:
         engine, few = self.pool.engine, jnp.minimum(self.pool.shard.attention_data / self.n, 1.0)
         held = engine.rank_alignment * jnp.minimum(self.wanted, 1.0) * engine.hold_steps / self.steps
         walking = jnp.sqrt(jnp.maximum(cycles, 1.0)) * jnp.minimum((self.spread + speculation) / _UNEQUAL, 1.0)
-        held *= _HELD_APART * (1 - self.is_queued) * few**2 / self.mixed.chunks + _WALK * walking
+        held *= _HELD_APART * (1 - self.is_queued) * few**2 / jnp.sqrt(self.mixed.chunks) + _WALK * walking
         paused = _PAUSED_APART * self.free_ranks_decode * (1 - few) * (self.mixed.chunks - 1) / self.steps
         paused *= (self.burst / (self.burst + self.decode_steps)) ** 2
         return jnp.minimum(self.spread * jnp.sqrt(2 * jnp.maximum(cycles, 1.0)) + speculation + held + paused, 1.0)
@@ -94,7 +94,8 @@ class StepCount:
         """
         engine, share = self.pool.engine, jnp.minimum((1 + self.wanted) / self.n, 1.0)
         settled = self._filling + _TIGHTEST + drift / jnp.sqrt(1 - (1 - share) ** 3 * (1 + 3 * share) + 1e-9)
-        joins = -jnp.expm1(-_JOINING * (self.mixed.chunks - 1) / jnp.maximum(share, 1e-3) ** 2)
+        joining = _JOINING + _MIXED * self.mixes * (1 - share) ** 2  # Groups that fill at once overlap in mixed steps.
+        joins = -jnp.expm1(-joining * (self.mixed.chunks - 1) / jnp.maximum(share, 1e-3) ** 2)
         lasts = jnp.exp(-_OUTRUN * drift / (engine.hold_steps + 1e-9)) * jnp.minimum(self.wanted, 1.0)
         return apart - lasts * joins * jnp.maximum(apart - settled, 0.0)
 

@@ -14,9 +14,9 @@ _BACKLOG, _BACKLOG_BURSTS = 2.7, 0.33
 """A backlog keeps a run of mixed steps going with a probability near load^(2.7 / v^0.33), for Kingman's v. Tuned."""
 _RISING = 0.65
 """How soon above its floor the count of requests in a step varies as a Poisson count does. Tuned."""
-_LAST_STEPS = 1.64
+_LAST_STEPS = 1.61
 """A hold lasts this many steps more than its group takes to fill. Tuned."""
-_UNDER_WAY, _LEFT_OVER = 0.85, 0.55
+_UNDER_WAY, _LEFT_OVER = 0.86, 0.52
 """The shares that a held prompt waits for of the run in which it came, and of the gap between two groups. Tuned."""
 _EVENED = 0.15
 """After a short step, even arrivals are due the sooner, so uneven steps count by this power of their gaps. Tuned."""

@@ -16,7 +16,8 @@ class HeldPrompts:
     """Those that have a slot and KV cache, and have not begun their prefill."""
 
     def __init__(self, machine: Machine) -> None:
-        self._machine, self.is_on = machine, machine.ranks > 1 and machine.rank_alignment * machine.hold_steps > 0
+        self._machine, self._limit = machine, round(machine.hold_steps)
+        self.is_on = machine.ranks > 1 and machine.rank_alignment * self._limit > 0
         self._by_rank: dict[int, list[Sequence]] = {}
         self._waited = 0
         self._carry = 0.5
@@ -24,7 +25,7 @@ class HeldPrompts:
 
     @property
     def steps_left(self) -> float:
-        return round(self._machine.hold_steps) - self._waited if self._by_rank else math.inf
+        return self._limit - self._waited if self._by_rank else math.inf
 
     def add(self, sequence: Sequence) -> None:
         bisect.insort(self._by_rank.setdefault(sequence.rank, []), sequence, key=lambda it: it.precedence)
