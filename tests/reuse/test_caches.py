@@ -78,7 +78,7 @@ def simulated(members, **options):
     ],
 )
 def test_the_closed_form_agrees(members):
-    simulation = simulated(members, requests=1500)
+    simulation = simulated(members, requests=3000)
     assert simulation.hit_rate == pytest.approx(simulation.estimates["hit_rate"], abs=0.05)
     assert simulation.notes == ()
 
