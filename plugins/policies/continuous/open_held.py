@@ -39,7 +39,8 @@ def between_groups(stream: Stream, steps: Steps) -> tuple[Number, Number]:
     """A request's mean time from step to step, and the batch that it then decodes in."""
     mix, itl, step = steps.mix, mean_itl(stream, steps), steps.decode.time
     count, square = jnp.maximum(stream.decode_steps, 1.0), stream.workload.outputs.square
-    lengths = square - 1 + (1 - 1 / stream.pool.gain) / count / _LENGTHS / 2  # Relative, with that of drafts.
+    # The relative variance of a reply's steps. That from drafts has no long tail, so it is spared `_LENGTHS`.
+    lengths = square - 1 + (1 - 1 / stream.pool.gain) / count / _LENGTHS / 2
     gap = _Gap.of(stream, steps, itl)
     own, left = _rest_of_run(stream, steps, count, lengths, gap.again)
 
@@ -84,6 +85,7 @@ class _Gap:
     again: Number
     """The chance that a group follows the last without a pause."""
     prompts: Number
+    """Of a run, with the groups that follow so."""
     mean: Number
     soonest: Number
     """The part that does not wait for a random arrival."""
