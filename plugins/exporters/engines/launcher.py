@@ -20,6 +20,7 @@ from infer.plugins.exporters.engines.flags import Flag, Settings, written
 from infer.plugins.exporters.engines.pools import Pool, context_length, pools
 from infer.plugins.exporters.packaging.script import Script
 
+_DISPATCH_STEP = 128
 ROUTER_POLICIES = {
     None: "power_of_two",
     "random": "random",
@@ -69,6 +70,10 @@ class Job:
     @property
     def is_deterministic(self) -> bool:
         return "deterministic" in self.setup.kinds
+
+    def dispatch_tokens(self, batch: int, chips: int = 1) -> int:
+        """The tokens of a decode step on each of the `chips` that share it, rounded up as the plan sizes DeepEP."""
+        return math.ceil(batch * (1 + self.lookahead) / chips / _DISPATCH_STEP) * _DISPATCH_STEP
 
     @property
     def drops_vision(self) -> bool:

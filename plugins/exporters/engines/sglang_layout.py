@@ -11,8 +11,8 @@ from infer.plugins.exporters.engines.launcher import Job, above_one
 _EXPERTS = re.compile(r"model\.layers\.\w+\.ffn\.experts")
 _PAGE, _SPARSE_PAGE = 64, 256
 """The largest page that its attention backends choose by themselves, and that for sparse or compressed attention."""
-_DISPATCH_TOKENS = range(128, 1025)
-"""What DeepEP's low-latency kernels take from a rank: their default, and their limit (token_dispatcher/deepep.py)."""
+_MOST_DISPATCHED = 1024
+"""What DeepEP's low-latency kernels take from a rank (token_dispatcher/deepep.py)."""
 _EXPERT_KERNELS = {"bf16": "deep_gemm", "mxfp4": "deep_gemm", "nvfp4": "flashinfer_cutedsl"}
 """What multiplies experts behind an all-to-all on CUDA. Unless told, it finds only fp8's (moe/ep_moe/layer.py)."""
 _MORI_TOKENS = 4096
@@ -59,13 +59,12 @@ def layout(job: Job, batch: int) -> tuple[Settings, int]:
         return settings, batch
     # Its kernels for prefills would take buffers, and run on only some numbers of ranks.
     settings["all_to_all_mode"] = "low_latency" if pool.role else None
-    most = _DISPATCH_TOKENS[-1] * pool.tensor // (1 + job.lookahead)
+    most = _MOST_DISPATCHED * pool.tensor // (1 + job.lookahead)
     if job.setup.metrics["running"] / pool.attention_data > most:
-        problem = f"DeepEP takes at most {_DISPATCH_TOKENS[-1]} tokens from a rank in a decode step"
+        problem = f"DeepEP takes at most {_MOST_DISPATCHED} tokens from a rank in a decode step"
         raise ExportError(problem, f"lower `serve.batch` to {most * pool.attention_data}", "serve.batch")
     batch = min(batch, most, pool.held_batch)  # Its buffers grow with the batch, and the plan has room for this one.
-    tokens = math.ceil(batch * (1 + job.lookahead) / pool.tensor / _DISPATCH_TOKENS[0]) * _DISPATCH_TOKENS[0]
-    return settings | {"dispatch_tokens": tokens}, batch
+    return settings | {"dispatch_tokens": job.dispatch_tokens(batch, pool.tensor)}, batch
 
 
 def _expert_kernels(job: Job) -> str | None:

@@ -1,6 +1,5 @@
 """`vllm serve`. Its flags are in vllm/engine/arg_utils.py, and their meanings in vllm/config/."""
 
-import math
 from typing import Any, ClassVar
 
 from infer.plugin import Command, ExportError, Gateway
@@ -13,8 +12,8 @@ _KV_CACHES = {"bf16": "bfloat16", "fp16": "float16", "fp8": "fp8", "nvfp4": "nvf
 _METHODS = {"draft": "draft_model", "eagle": "eagle3", "mtp": "mtp", "ngram": "ngram"}
 _GEMMA_4_VIDEO = 32 * 78
 """The tokens of its longest video (models/gemma4_mm.py)."""
-_DISPATCH_STEP, _QUEUE_DEPTH = 128, 1024
-"""The multiple in which the plan sizes DeepEP's buffers, and NVSHMEM's default depth of a queue."""
+_QUEUE_DEPTH = 1024
+"""NVSHMEM's default."""
 
 FLAGS = (
     Flag("model", "", ("--model",)),
@@ -87,7 +86,7 @@ class Vllm(Launcher):
         if pool.role == "decode" and job.overlaps:
             # DeepEP's low-latency buffers hold a chunk for every expert: 120 GB for DeepSeek-V3 at 8,192 tokens.
             batch = pool.held_batch
-            chunk = min(chunk, math.ceil(batch * (1 + job.lookahead) / _DISPATCH_STEP) * _DISPATCH_STEP)
+            chunk = min(chunk, job.dispatch_tokens(batch))
             depth = 2 * (chunk + 1)  # DeepEP stops with less.
         return _layout(job) | {
             "queue_depth": depth if depth > _QUEUE_DEPTH else None,
