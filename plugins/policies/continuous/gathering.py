@@ -69,18 +69,18 @@ class Gathering:
         groups, held = HeldGroups.of(pool, mixed.fitting, batch, batch / (steps + 1), drift, scatter), held_share(pool)
         wanted = jnp.maximum(engine.rank_alignment * (jnp.minimum(groups.size, stream.admission.slots) - 1), 1.0)
 
-        def joining(others: Number) -> Number:
+        def in_group(others: Number) -> Number:
             return at_most(wanted, others + in_burst(others, stream.gaps))
 
         decoding, last = 1e-9 - jnp.expm1(1 - batch), steps * (1 + _OUTLASTING * deviation * jnp.log(batch))
         limit, in_run = jnp.minimum(longest, last * batch / (1 + batch)), held * decoding**_DECODING
-        joined = joining(expected := in_step * limit + 1e-12)
+        joined = in_group(expected := in_step * limit + 1e-12)
         further = in_run * (jnp.minimum(run, _LONGEST_RUN * mixed.chunks) - 1)
         came = in_mixed * (1 + further) + 1e-9
         any_came = -jnp.expm1(-came)
         left = longest * jnp.exp(-_COUNTED * further * (1 - any_came / came) / longest)
         after_run = in_step * jnp.minimum(left, last) + 1e-12
-        with_first = any_came * joining(jnp.maximum(came / any_came - 1, 0.0) + after_run)
+        with_first = any_came * in_group(jnp.maximum(came / any_came - 1, 0.0) + after_run)
         return cls(
             groups=groups,
             held=held,

@@ -86,9 +86,9 @@ def priced(stream: Stream, guess: Guess, leap: Number) -> Steps:
     # The last step of a run holds only last chunks. Those of a held group differ, so its longest is seldom short.
     shorter = _SHORTER * has_ranks * (1 - hold.share) * kinds[0].last_chunk_saves * prefilling
     # The secant holds only near its ends. Past a feedback of 1 it would lead straight to a full step.
-    most = jnp.sqrt(leap) * jnp.maximum(
-        rate * fuller, jnp.maximum(more, jnp.maximum(1 + hold.joined, hold.group)) / mixed.chunks
-    )
+    held_group = jnp.maximum(1 + hold.joined, hold.group)
+    most = jnp.sqrt(leap) * jnp.maximum(rate * fuller, jnp.maximum(more, held_group) / mixed.chunks)
+    group_steps = mixed.steps_of(hold.group, hold.group - 1, _OVERFLOWING * guess.crowding)
     mix = StepMix(
         rate=rate,
         gaps=stream.step_gaps,
@@ -96,8 +96,7 @@ def priced(stream: Stream, guess: Guess, leap: Number) -> Steps:
         chunks=mixed.chunks,
         full=full,
         hold=hold,
-        held_steps=hold.held
-        * (mixed.steps_of(hold.group, hold.group - 1, _OVERFLOWING * guess.crowding) - mixed.chunks),
+        held_steps=hold.held * (group_steps - mixed.chunks),
         last_step=jnp.maximum(alone / time, 1.0) * (1 - shorter),
         uneven=jnp.where(has_ranks, _UNEVEN_RANKS, _UNEVEN) * (kinds[0].deviation * prefilling) ** 2,
         decode_time=decode.time,
