@@ -12,7 +12,9 @@ class LayerCosts(Block):
     is_native: Number = flag("It was written for the chips that it runs on, and is spared their `port_overhead`.")
     dequantizes: Number = flag("GEMMs widen narrow weights to 16 bits, whatever formats the chip computes in.")
     has_packed_gemv: Number = flag("For a few rows, dense GEMMs multiply narrow weights without dequantizing them.")
-    quantizes_head: Number = flag("The output head is as narrow as the other matrices, down to 6.6 bits.")
+    quantizes_head: Number = flag(
+        "The embedding and the output head are as narrow as the other matrices, the head down to 6.6 bits."
+    )
     absorbs_prefill: Number = flag("Latent attention (MLA) prefills in the absorbed form too, which takes more FLOPs.")
     ring_slack: Number = quantity(
         "tok", "A sliding window's keys lie in a ring with this many more, which a decode reads and masks.", default=0

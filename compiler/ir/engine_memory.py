@@ -45,6 +45,7 @@ class MemoryRules(Block):
         "With DP attention and experts spread over all chips, each chip has the shared experts whole."
     )
     copies_absorbed_weights: Number = flag("MLA keeps a second, 16-bit copy of the matrix that expands its latent.")
+    embeds_on_host: Number = flag("An embedding that is not also the output head stays in the host's memory.")
     padded_width: Number = count("A chip's slice of an mxfp4 expert is padded to a multiple of this width.", default=1)
     padded_hidden: Number = count("An mxfp4 expert's hidden size is padded to a multiple of this.", default=1)
 

@@ -32,7 +32,7 @@ class Quantization(Technique):
     def lower(self, pool: Pool, deployment: Deployment) -> Pool:
         narrowed = jnp.minimum(self.head.bits, jnp.maximum(8 * self.weights.bytes, _NARROWEST_HEAD))
         head = self.head.replaced(bits=jnp.where(pool.engine.quantizes_head > 0, narrowed, self.head.bits))
-        formats = vars(self) | {"head": head}
+        formats = vars(self) | {"head": head, "embedding": self._embedding(pool, head)}
         precision = attrs.evolve(pool.decoder.precision, **formats, dequantizes=pool.engine.dequantizes)
         engine, (peak, is_widened) = pool.engine, precision.arithmetic("experts", pool.chip.compute)
         is_wider = (is_widened > 0) | ((self.experts.bits < 8) & (peak <= pool.chip.compute.fp8))  # Or fp4 times fp8.
@@ -40,3 +40,11 @@ class Quantization(Technique):
         bits = jnp.where(engine.quantizes_dispatch > 0, jnp.minimum(bits, 16.0), engine.dispatch_bits)
         site = attrs.evolve(pool.decoder.site, engine=engine.replaced(dispatch_bits=bits))
         return attrs.evolve(pool, decoder=attrs.evolve(pool.decoder, site=site, precision=precision))
+
+    def _embedding(self, pool: Pool, head: Format) -> Format:
+        """What a value of it takes in the chip's memory. One that is tied is the output head."""
+        stored, site = pool.decoder.precision.embedding, pool.decoder.site
+        is_tied = pool.decoder.model.tied_embeddings > 0
+        narrowed = jnp.minimum(stored.bits, jnp.where(is_tied, head.bits, 8 * self.weights.bytes))
+        bits = jnp.where(pool.engine.quantizes_head > 0, narrowed, stored.bits)
+        return stored.replaced(bits=jnp.where(is_tied, bits, bits * (1 - site.rule("embeds_on_host"))))

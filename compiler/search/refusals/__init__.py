@@ -15,6 +15,7 @@ from infer.compiler.search.refusals.kernels import (
     of_chip,
     of_formats,
     of_stand_ins,
+    of_super_blocks,
     of_techniques,
     stand_in,
 )
@@ -43,6 +44,7 @@ def departures(deployment: Node) -> Iterator[Departure]:
         yield from of_chunk(deployment, at, chip, engine)
         yield of_headroom(deployment, at, chip, engine)
         yield from of_stand_ins(deployment, engine)
+        yield from of_super_blocks(deployment, engine)
 
 
 def never_picked(subject: Node) -> dict[str, Term]:

@@ -8,6 +8,7 @@ from infer.compiler.search.refusals.conditions import (
     Rule,
     all_of,
     is_of_family,
+    leaves_a_rest,
     listed_name,
     numbers_at,
     term_at,
@@ -19,6 +20,7 @@ from infer.dsl.terms import Term, apply
 
 _FP8_ONLY = "the engine keeps this model's KV cache only in fp8: set `quantization.kv_cache = fp8`"
 _GGUF = {"int8": "q8_0", "int4": "q4_0"}
+_SUPER_BLOCK = 256.0
 
 
 def stand_in(format: str | None, engine: Node) -> str | None:
@@ -128,6 +130,21 @@ def of_stand_ins(deployment: Node, engine: Node) -> Iterator[Departure]:
                 field,
                 nearest,
             )
+
+
+def of_super_blocks(deployment: Node, engine: Node) -> Iterator[Departure]:
+    """A K-quant needs rows of whole blocks. Other matrices get a wider format (`tensor_type_fallback`)."""
+    for layers in deployment.children("model.layers"):
+        field = "quantization.experts" if layers.at("ffn.experts") else "quantization.weights"
+        format = listed_name(deployment.at(field))
+        if format in words_at(engine, "weight_formats") and deployment.number(f"{field}.group", 1) == _SUPER_BLOCK:
+            for row in filter(None, (term_at(deployment, "model.hidden"), term_at(layers, "ffn.width"))):
+                yield Departure(
+                    leaves_a_rest(row, _SUPER_BLOCK),
+                    f"some matrices have rows that are no multiple of 256, and a file in {format} keeps those up to 2 "
+                    f"bits wider than the figures do: check its size, or choose a wider `{field}`",
+                    field,
+                )
 
 
 def of_techniques(deployment: Node, at: str, engine: Node) -> Iterator[Rule]:

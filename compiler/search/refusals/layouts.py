@@ -36,6 +36,12 @@ def of_layout(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[R
         "the engine has no DP attention for this model with the all-to-all that the figures are for: use "
         f"`{shard}.replicas` in place of `{shard}.attention_data`",
     )
+    yield (
+        all_of(
+            is_of_family(deployment, engine, "lacks_tensor_for") or term_at(engine, "needs_whole_layers"), is_on(tensor)
+        ),
+        f"the engine has no tensor parallelism for this model: use `{shard}.pipeline` in place of `{shard}.tensor`",
+    )
     is_spread = all_of(has_experts, is_on(data), apply("==", expert, stage_chips))
     overlaps = apply(">", term_at(engine, "overlap"), 0.0)
     yield (

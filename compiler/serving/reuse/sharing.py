@@ -38,7 +38,7 @@ def saved_bytes(replica: Replica, shared: SharedPrefixes | None, sequences: Numb
         return 0.0
     on_a_rank = replica.pool.decoder.site.rounding.up(sequences / replica.pool.shard.attention_data)
     distinct = jnp.minimum(shared.count * (1 - shared.absent(on_a_rank)), on_a_rank)
-    return (on_a_rank - distinct) * shared.tokens * shareable_bytes(replica.pool, length)
+    return (on_a_rank - distinct) * _held_once(replica.pool, shared, length)
 
 
 def room_for(replica: Replica, shared: SharedPrefixes | None, length: Number) -> Number:
@@ -46,10 +46,15 @@ def room_for(replica: Replica, shared: SharedPrefixes | None, length: Number) ->
     if shared is None:
         return replica.room_for(length)
     pool, ranks = replica.pool, replica.pool.shard.attention_data
-    prefix = shared.tokens * shareable_bytes(pool, length)
+    prefix = _held_once(pool, shared, length)
     own, sequences = jnp.maximum(replica.sequence_bytes(length) - prefix, 1.0), replica.room_for(length) / ranks
     for _ in range(_NEWTON_ROUNDS):
         unused = shared.count * shared.absent(sequences)
         left = replica.memory.cache_room - sequences * own - (shared.count - unused) * prefix
         sequences += left / (own - unused * shared.log_other * prefix)
     return jnp.maximum(ranks * sequences, replica.room_for(length))
+
+
+def _held_once(pool: Pool, shared: SharedPrefixes, length: Number) -> Number:
+    """The bytes of a prefix that its requests share. Fixed slots each have a copy."""
+    return jnp.where(pool.engine.slot_multiple > 0, 0.0, shared.tokens * shareable_bytes(pool, length))

@@ -10,7 +10,7 @@ from infer.plugins.exporters.engines.flags import Flag, Settings
 from infer.plugins.exporters.engines.launcher import Job, Launcher
 from infer.plugins.exporters.engines.pools import Pool, context_length
 
-_CACHE_TYPES = {"bf16": "bf16", "fp16": "f16", "fp32": "f32", "q8_0": "q8_0", "q4_0": "q4_0"}
+_CACHE_TYPES = {"bf16": "bf16", "fp16": "f16", "fp32": "f32", "q8_0": "q8_0", "q5_0": "q5_0", "q4_0": "q4_0"}
 _DRAFTS = {"draft": "draft-simple", "eagle": "draft-eagle3", "mtp": "draft-mtp"}
 
 FLAGS = (
