@@ -49,6 +49,11 @@ class MemoryRules(Block):
     padded_width: Number = count("A chip's slice of an mxfp4 expert is padded to a multiple of this width.", default=1)
     padded_hidden: Number = count("An mxfp4 expert's hidden size is padded to a multiple of this.", default=1)
 
+    cache_word: Number = quantity(
+        "B",
+        "On a `tpu`, heads are padded to 128 lanes, in which a token's keys and values fill whole words of this size.",
+        unset=0.0,
+    )
     packs_sparse_cache: Number = flag("Sparse MLA's rows in fp8 have scales, and keep their rotary part in 16 bits.")
     index_key_bits: Number = quantity(
         "",

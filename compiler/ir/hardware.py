@@ -1,5 +1,7 @@
 """Chips: the datasheet that every kind shares, and the two prices that a kind must give."""
 
+from typing import ClassVar
+
 from infer.compiler.ir.engine import Engine
 from infer.compiler.ir.evidence import Evidence
 from infer.compiler.ir.formats import ARITHMETICS, Format
@@ -61,6 +63,8 @@ class Chip(Block):
     """An accelerator. A kind says how long an operation and a collective take on it."""
 
     sort = "chip"
+    tiles_arrays: ClassVar[bool] = False
+    """Arrays are padded to whole vector registers. Only such kinds trace an engine's `cache_word`."""
     compute: Compute = block("compute", "Dense peaks.")
     memory: tuple[Tier, ...] = group("memory", "Memory tiers. The first is the main one.")
     link: tuple[Link, ...] = group("link", "Networks to other chips.", optional=True)

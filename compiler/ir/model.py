@@ -28,6 +28,8 @@ class Site:
     rounding: Rounding
     unfused: Number = 1.0
     """The factor on the engine's counts of kernels for the newer kinds of attention, on this chip."""
+    tiles_arrays: bool = False
+    """As the chip's kind does."""
 
     @property
     def ring_slack(self) -> Number:

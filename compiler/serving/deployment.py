@@ -123,7 +123,7 @@ class Deployment(Block):
     def pool(self) -> Pool:
         """Its chips with the model on them, after every technique."""
         unfused = 1 + added_field(self.chip, "fallback_overhead")
-        site = Site(self.model.hidden, self.shard, self.engine, self.rounding, unfused)
+        site = Site(self.model.hidden, self.shard, self.engine, self.rounding, unfused, self.chip.tiles_arrays is True)
         pool = Pool(self.chip, self.place, Decoder(self.model, site, Precision.published(self.model.checkpoint)))
         for technique in self.techniques:
             pool = technique.lower(pool, self)

@@ -8,6 +8,7 @@ from infer.plugins.chips.gpu import Gpu
 class Tpu(Gpu):
     """A chip whose first link is a torus. That link's `bandwidth` is the sum over the chip's two wires an axis."""
 
+    tiles_arrays = True
     engine: Engine = block("engine", "The engine of a deployment that names none.", default="xla")
     caveat: str | None = text(
         "A warning that is printed with every result on this chip.",

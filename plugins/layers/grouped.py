@@ -1,5 +1,6 @@
 """Grouped-query attention (GQA), of which multi-head and multi-query attention are the two ends."""
 
+import functools
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -22,7 +23,7 @@ from infer.plugin import (
     quantity,
 )
 from infer.plugins.layers.projections import projections
-from infer.plugins.layers.softmax import Reach, Softmax, index_keys
+from infer.plugins.layers.softmax import LANES, Reach, Softmax, in_lanes, index_keys
 
 
 @kind()
@@ -93,7 +94,16 @@ class Grouped(Softmax):
 
     def _cache(self, site: Site, window: Number = UNLIMITED) -> State:
         row = (1 - self.borrows_cache) * 2 * self.kv_heads * self.head_dim
-        return State("kv_cache", row, window, split=self._cache_split(site))
+        layout = functools.partial(self._tiled_bytes, site, row) if site.tiles_arrays else None
+        return State("kv_cache", row, window, split=self._cache_split(site), layout=layout)
+
+    def _tiled_bytes(self, site: Site, row: Number, size: Number) -> Number:
+        """A chip's heads share the words of each lane. A key and a value of 64 share the lanes instead."""
+        word, groups = site.rule("cache_word"), self._head_split(site.shard.tensor / site.shard.context)
+        vectors = jnp.where(2 * self.head_dim == LANES, 1.0, 2.0) * self.kv_heads / groups
+        words = site.rounding.up(vectors * size / jnp.maximum(word, 1.0))
+        padded = (1 - self.borrows_cache) * groups * in_lanes(site, self.head_dim) * words * word
+        return jnp.where(word > 0, padded, row * size)
 
     def _head_split(self, ranks: Number) -> Number:
         """A KV head cannot be split, so past one for each rank they repeat."""

@@ -6,7 +6,7 @@ import attrs
 
 from infer.plugin import Batch, Collective, Number, Operation, Site, State, Weights, count, flag, jnp, kind, quantity
 from infer.plugins.layers.projections import projections
-from infer.plugins.layers.softmax import Reach, Softmax, index_keys, present
+from infer.plugins.layers.softmax import Reach, Softmax, in_lanes, index_keys, present
 
 _PACKED_BYTES = 1 + 4 / 128
 """Of a latent's value in FlashMLA's sparse kernel: fp8, and a 32-bit scale for each 128."""
@@ -36,7 +36,11 @@ class Latent(Softmax):
         yield Weights("plain", self.query_rank + self.kv_rank + self.bias * (bottlenecks + site.hidden))
 
     def state(self, site: Site) -> Iterator[State]:
-        yield State("kv_cache", self._row, split=site.shard.context)
+        def tiled_bytes(size: Number) -> Number:
+            padded = in_lanes(site, self.kv_rank) + in_lanes(site, self.rope_dim)
+            return size * jnp.where(site.rule("cache_word") > 0, padded, self._row)
+
+        yield State("kv_cache", self._row, split=site.shard.context, layout=tiled_bytes if site.tiles_arrays else None)
 
     def operations(self, site: Site, batch: Batch) -> Iterator[Operation | Collective]:
         shard = site.shard

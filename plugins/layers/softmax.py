@@ -19,6 +19,9 @@ from infer.plugin import (
     kind,
 )
 
+LANES = 128
+"""Of a TPU's vector register."""
+
 
 @attrs.frozen
 class Reach:
@@ -124,6 +127,10 @@ def whole_heads(site: Site, heads: Number) -> Limit:
 def index_keys(elements: Number, bits: Number, split: Number) -> State:
     """An indexer's keys, which are `bits` wide whatever the KV cache's format, unless that is 0."""
     return State("kv_cache", elements, split=split, layout=lambda size: elements * jnp.where(bits > 0, bits / 8, size))
+
+
+def in_lanes(site: Site, size: Number) -> Number:
+    return LANES * site.rounding.up(size / LANES)
 
 
 def present(size: Number) -> Number:
