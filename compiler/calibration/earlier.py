@@ -7,7 +7,7 @@ import attrs
 
 from infer.compiler.calibration.cases import Case
 from infer.compiler.calibration.coefficients import Coefficient, SetupKey, owned_blocks
-from infer.compiler.intervals.setups import pools_of, shape_of
+from infer.compiler.intervals.setups import own_pools_of, shape_of
 from infer.dsl.document import Document
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.resolution.scopes import Declaration
@@ -19,12 +19,13 @@ MARK = "# Written by `infer calibrate"
 def keys_of(deployment: Node) -> list[SetupKey]:
     """The setups that a run of it measures."""
     shapes = (None, shape_of(deployment))
-    return [SetupKey(chip.label, engine.label, shape) for _, chip, engine in pools_of(deployment) for shape in shapes]
+    pools = own_pools_of(deployment)
+    return [SetupKey(chip.label, engine.label, shape) for _, chip, engine in pools for shape in shapes]
 
 
 def earlier_setups(cases: Sequence[Case]) -> dict[SetupKey, tuple[str, Node]]:
     """Those on the runs' chips, each with its name."""
-    chips = {chip.label: chip for case in cases for _, chip, _ in pools_of(case.node)}
+    chips = {chip.label: chip for case in cases for _, chip, _ in own_pools_of(case.node)}
     return {
         SetupKey(label, str(setup.at("engine")), str(setup.at("model") or "") or None): (name, setup)
         for label, chip in chips.items()

@@ -11,7 +11,8 @@ from infer.compiler.calibration.coefficients import Owner, SetupKey
 from infer.compiler.calibration.earlier import block, earlier_setups, keys_of, restated
 from infer.compiler.calibration.errors import summary
 from infer.compiler.calibration.residuals import FittedWidths, narrowed
-from infer.compiler.intervals.coverage import REGIMES, datasheet_of, parts_of, regime_of
+from infer.compiler.intervals.coverage import REGIMES, parts_of, regime_of
+from infer.compiler.intervals.setups import datasheet_of, own_pools_of
 from infer.compiler.intervals.widths import Width, Widths, widths_of
 from infer.dsl.resolution.nodes import Node
 
@@ -42,8 +43,7 @@ class Evidence:
     def of_chip(self, name: str, users: dict[int, Node]) -> list[str]:
         members = []
         if self._families or any(chip.at("evidence") is None for chip in users.values()):
-            datasheets = ", ".join(sorted(set(map(datasheet_of, users.values()))))
-            members += [*self._counted(list(users)), f'datasheets = "{datasheets}"']
+            members += [*self._counted(list(users)), _datasheets(users.values())]
             widenings = {field: by[name] for field, by in self._widths.widenings.items() if name in by}
             widenings = widenings if self._families else {"step_widening": _UNTRIED_WIDENING}
             members += [f"{field} = {factor:.3g}" for field, factor in widenings.items()]
@@ -69,8 +69,9 @@ class Evidence:
         members += block("factors", factors)
         if key.shape:
             rows = [row for row, case in enumerate(self._findings.cases) if key in keys_of(case.node)]
-            own = [f"runs = {len(rows)}", self._kinds(rows), *self._errors(rows), *self._narrowed(rows)]
-            members += block("evidence", own)
+            chips = (chip for row in rows for _, chip, _ in own_pools_of(self._findings.cases[row].node))
+            own = [f"runs = {len(rows)}", _datasheets(chip for chip in chips if chip.label == key.chip)]
+            members += block("evidence", [*own, self._kinds(rows), *self._errors(rows), *self._narrowed(rows)])
         return block(f"setup {name}", members)
 
     def _narrowed(self, rows: Sequence[int]) -> Iterator[str]:
@@ -111,6 +112,10 @@ def setup_names(findings: Findings) -> dict[SetupKey, str]:
             is_taken = any(other.chip == key.chip and taken == name for other, taken in names.items())
             names[key] = f"{name}_{len(names)}" if is_taken else name
     return names
+
+
+def _datasheets(chips: Iterable[Node]) -> str:
+    return f'datasheets = "{", ".join(sorted(set(map(datasheet_of, chips))))}"'
 
 
 def _regime(name: str, runs: int, widths: Widths) -> list[str]:

@@ -12,7 +12,7 @@ from infer.compiler.calibration.cases import Case
 from infer.compiler.calibration.coefficients import Coefficient, Owner, of_block, of_setups, owned_blocks
 from infer.compiler.calibration.earlier import holding_earlier
 from infer.compiler.intervals.coverage import is_open
-from infer.compiler.intervals.setups import pools_of
+from infer.compiler.intervals.setups import own_pools_of
 from infer.compiler.runtime.evaluated import Points
 from infer.compiler.runtime.programs import evaluator
 from infer.compiler.runtime.structure import Structure, paths, split
@@ -90,7 +90,7 @@ class Predictor:
         def links(node: Node) -> Iterator[tuple[str, int, float]]:
             for path, block in owned_blocks(node):
                 yield from ((f"{path}.{name}", index, reset) for name, index, reset in of(block))
-            for prefix, chip, engine in pools_of(node) if is_shipped else ():
+            for prefix, chip, engine in own_pools_of(node) if is_shipped else ():
                 for found in of_setups(node, chip, engine):
                     yield f"{prefix}engine.{found.name}", known.setdefault(found, len(known)), 1.0
 
@@ -151,7 +151,7 @@ def _group(nodes: list[Node], cases: list[int], links: Callable[[Node], Iterator
     *places, resets = np.array(found).reshape(-1, 4).T
     row, column, _ = indices = np.array(places, int)
     np.multiply.at(numbers, (row, column), resets)
-    slowdowns = [rows[f"{prefix}engine.slowdown"] for prefix, _, _ in pools_of(nodes[0])]
+    slowdowns = [rows[f"{prefix}engine.slowdown"] for prefix, _, _ in own_pools_of(nodes[0])]
     return Group(split(nodes[0])[0], np.array(cases), numbers, indices, slowdowns)
 
 

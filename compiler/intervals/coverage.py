@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from infer.compiler.intervals.setups import halves_of, has_field, own_evidence, pools_of
+from infer.compiler.intervals.setups import halves_of, has_field, is_among, listed, own_evidence, own_pools_of
+from infer.compiler.ir.added_fields import declarer, is_outside
 from infer.compiler.ir.model import Layer
 from infer.compiler.serving.deployment import Policy, Technique
 from infer.dsl.resolution.nodes import Node
@@ -32,7 +33,7 @@ class Gap(NamedTuple):
 def regime_of(deployment: Node) -> str:
     policy = deployment.at("serve")
     holds = (
-        len(list(pools_of(deployment))) > 1,
+        len(list(own_pools_of(deployment))) > 1,
         _speculates(deployment),
         isinstance(policy, Node) and policy.kind is not None and policy.kind.kind == "static",
         has_field(deployment, "ffn.experts"),
@@ -44,12 +45,6 @@ def regime_of(deployment: Node) -> str:
 
 def is_open(deployment: Node) -> bool:
     return deployment.at("workload.rate") is not None
-
-
-def datasheet_of(chip: Node) -> str:
-    """What tells a chip from the others of its family, whatever it is called and costs."""
-    figures = (chip.at("compute.bf16"), *(tier.at("bandwidth") for tier in chip.children("memory")))
-    return "/".join(f"{figure:.4g}" if isinstance(figure, float) else "varied" for figure in figures)
 
 
 def parts_of(deployment: Node) -> dict[str, type[Block] | None]:
@@ -79,13 +74,14 @@ def own_regime(deployment: Node, chip: Node, engine: Node) -> Node | None:
 def gaps_of(deployment: Node) -> list[Gap]:
     """What neither the catalogue's runs cover, nor a user's."""
     gaps, measured, regime = [], [], regime_of(deployment)
-    for prefix, chip, engine in pools_of(deployment):
+    for prefix, chip, engine in own_pools_of(deployment):
         measured += listed(engine.at("evidence"), "kinds") + listed(own_evidence(deployment, chip, engine), "kinds")
         if own_regime(deployment, chip, engine):
             continue
         family, datasheets = (listed(chip.at("evidence"), field) for field in ("chips", "datasheets"))
-        if chip.label not in family and datasheet_of(chip) not in datasheets:
-            gaps.append(Gap(f"the chip `{chip.label}`", SIBLING_CHIP, SIBLING_TTFT))
+        if not (is_among(chip, datasheets) if datasheets else chip.label in family):
+            changed = " at these speeds" * (chip.label in family)
+            gaps.append(Gap(f"the chip `{chip.label}`{changed}", SIBLING_CHIP, SIBLING_TTFT))
         if set(family).isdisjoint(listed(engine.at("evidence"), "chips")):
             gaps.append(Gap(f"`{engine.label}` on `{chip.label}`", _NEW_PAIRING))
         if engine.at(f"evidence.regime.{regime}.runs") == 0:
@@ -93,7 +89,7 @@ def gaps_of(deployment: Node) -> list[Gap]:
         if dispatches_between_nodes(deployment, prefix) and engine.at("network_dispatch_factor") == 1:
             gaps.append(Gap("MoE all-to-alls between nodes at the network's full rate", _NEW_PART))
     for name, kind in parts_of(deployment).items():
-        if name not in measured and not (kind and kind.is_measured):
+        if name not in measured and not (kind and _is_measured(kind)):
             gaps.append(Gap(f"`{name}`", _NEW_PART))
     return list(dict.fromkeys(gaps))
 
@@ -112,7 +108,7 @@ def slow_dispatches(deployment: Node) -> dict[str, float]:
     """
     return {
         prefix: factor
-        for prefix, chip, engine in pools_of(deployment)
+        for prefix, chip, engine in own_pools_of(deployment)
         if (factor := engine.number("network_dispatch_factor")) > 1 and not own_regime(deployment, chip, engine)
     }
 
@@ -125,10 +121,9 @@ def dispatches_between_nodes(deployment: Node, prefix: str) -> bool:
     return has_all_to_all and any(tensor * ranks > link.number("span") for link in first)
 
 
-def listed(evidence: object, field: str) -> list[str]:
-    """The names in one of its text fields."""
-    text = evidence.at(field) if isinstance(evidence, Node) else None
-    return text.split(", ") if isinstance(text, str) else []
+def _is_measured(kind: type[Block]) -> bool:
+    """A plugin's subclass has formulas of its own, so it does not inherit the runs of a built-in kind."""
+    return kind.is_measured and is_outside(kind) == is_outside(declarer(kind, "is_measured"))
 
 
 def _speculates(deployment: Node) -> bool:

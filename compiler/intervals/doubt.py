@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infer.compiler.intervals.coverage import is_open, slow_dispatches
-from infer.compiler.intervals.setups import pools_of
+from infer.compiler.intervals.setups import callees_of, own_pools_of
 from infer.compiler.intervals.widths import Width, Widths, widths_of
 from infer.compiler.serving.target import Target
 from infer.dsl.metrics import end_of
@@ -46,14 +46,21 @@ class Doubt:
     """By the path of a field, its factors at the fast and at the slow end."""
 
     @classmethod
-    def of(cls, deployment: Node, widths: Widths) -> "Doubt":
+    def of(cls, deployment: Node) -> "Doubt | str":
+        widths = widths_of(deployment)
+        if isinstance(widths, str):
+            return widths
         step = widths["step"]
         scalings = {
             f"{prefix}engine.slowdown": (math.exp(-step.below), math.exp(step.above))
-            for prefix, _, _ in pools_of(deployment)
+            for prefix, _, _ in own_pools_of(deployment)
         }
         for prefix, factor in slow_dispatches(deployment).items():
             scalings[f"{prefix}engine.network_dispatch_factor"] = 1 / factor, 1.0
+        for prefix, callee in callees_of(deployment):
+            if isinstance(doubt := doubt_of(callee), str):
+                return doubt
+            scalings |= {prefix + path: factors for path, factors in doubt.scalings.items()}
         # A request that takes longer than step times explain fares as one under a tighter limit would.
         for name, source in (("ttft", "ttft"), ("tpot", "tpot_p99")):
             if getattr(deployment.at("target"), "kind", None) is Target and deployment.at(f"target.{name}") is not None:
@@ -116,6 +123,5 @@ _DOUBTS: WeakKeyDictionary[Node, Doubt | str] = WeakKeyDictionary()
 def doubt_of(deployment: Node) -> Doubt | str:
     """Its doubt, or why it has no intervals."""
     if deployment not in _DOUBTS:
-        widths = widths_of(deployment)
-        _DOUBTS[deployment] = widths if isinstance(widths, str) else Doubt.of(deployment, widths)
+        _DOUBTS[deployment] = Doubt.of(deployment)
     return _DOUBTS[deployment]

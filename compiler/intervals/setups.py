@@ -43,12 +43,50 @@ class Setup(Block):
 
 def pools_of(block: Node, prefix: str = "") -> Iterator[tuple[str, Node, Node]]:
     """The chip and the engine of each pool, the deployment's own first, after the prefix of their paths."""
+    yield from own_pools_of(block, prefix)
+    for path, callee in callees_of(block, prefix):
+        yield from pools_of(callee, path)
+
+
+def own_pools_of(block: Node, prefix: str = "") -> Iterator[tuple[str, Node, Node]]:
+    """Those that serve its own model."""
     chip, engine = block.fields.get("chip"), block.fields.get("engine")
     if isinstance(chip, Node) and isinstance(engine, Node):
         yield prefix, chip, engine
+    for name, sort, content in _inner_blocks(block):
+        if sort != "deployment":
+            yield from own_pools_of(content, f"{prefix}{name}.")
+
+
+def callees_of(block: Node, prefix: str = "") -> Iterator[tuple[str, Node]]:
+    """The deployments that it passes requests to, such as `agent.escalation.to`. Each has its own model and load."""
+    for name, sort, content in _inner_blocks(block):
+        path = f"{prefix}{name}."
+        yield from [(path, content)] if sort == "deployment" else callees_of(content, path)
+
+
+def _inner_blocks(block: Node) -> Iterator[tuple[str, str, Node]]:
     for name, content in block.fields.items():
         if isinstance(content, Node) and content.kind and content.kind.sort not in ("model", "chip", "engine"):
-            yield from pools_of(content, f"{prefix}{name}.")
+            yield name, content.kind.sort, content
+
+
+def datasheet_of(chip: Node) -> str:
+    """What tells a chip from the others of its family, whatever it is called and costs."""
+    figures = (chip.at("compute.bf16"), *(tier.at("bandwidth") for tier in chip.children("memory")))
+    return "/".join(f"{figure:.4g}" if isinstance(figure, float) else "varied" for figure in figures)
+
+
+def listed(evidence: object, field: str) -> list[str]:
+    """The names in one of its text fields."""
+    text = evidence.at(field) if isinstance(evidence, Node) else None
+    return text.split(", ") if isinstance(text, str) else []
+
+
+def is_among(chip: Node, datasheets: list[str]) -> bool:
+    """Slower tiers of memory may be added to a chip, or taken from it, and it stays the chip that was measured."""
+    own = datasheet_of(chip).split("/")
+    return any(all(a == b for a, b in zip(own, sheet.split("/"), strict=False)) for sheet in datasheets)
 
 
 def shape_of(deployment: Node) -> str:
@@ -82,15 +120,18 @@ def setups_of(deployment: Node, chip: Node, engine: Node) -> list[Node]:
 
 
 def own_evidence(deployment: Node, chip: Node, engine: Node) -> Node | None:
-    """The evidence of a user's runs of this very setup."""
-    found = (setup.at("evidence") for setup in setups_of(deployment, chip, engine))
-    return next((evidence for evidence in found if isinstance(evidence, Node)), None)
+    """The evidence of a user's runs of this very setup. A copy of the chip with other speeds is not what ran."""
+    for setup in setups_of(deployment, chip, engine):
+        if isinstance(evidence := setup.at("evidence"), Node):
+            datasheets = listed(evidence, "datasheets")
+            return evidence if not datasheets or is_among(chip, datasheets) else None
+    return None
 
 
 def measured_factors(deployment: Node) -> dict[str, float]:
     """By the path of an engine's field, the factor that a user's runs put on it."""
     factors: dict[str, float] = {}
-    for prefix, chip, engine in pools_of(deployment):
+    for prefix, chip, engine in own_pools_of(deployment):
         for setup in setups_of(deployment, chip, engine) if engine.at("ideal") is not True else ():
             for name in FACTOR_SPREADS:
                 if isinstance(factor := setup.at(f"factors.{name}"), float):

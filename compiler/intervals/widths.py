@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
 from infer.compiler.intervals.coverage import acceptance_doubt, gaps_of, own_regime, regime_of
-from infer.compiler.intervals.setups import pools_of
+from infer.compiler.intervals.setups import own_pools_of
 from infer.dsl.resolution.nodes import Node
 
 SOURCES = ("step", "throughput", "offered", "ttft", "ttft_p99", "tpot_p99", "drawn_energy")
@@ -47,7 +47,7 @@ Widths: TypeAlias = Mapping[str, Width]
 def widths_of(deployment: Node) -> Widths | str:
     """Those of its most doubtful pool, or why no runs justify any."""
     pools = []
-    for _, chip, engine in pools_of(deployment):
+    for _, chip, engine in own_pools_of(deployment):
         if engine.at("ideal") is True:
             return f"`{engine.label}` gives a bound that no real server reaches, not a prediction"
         own = own_regime(deployment, chip, engine)

@@ -195,3 +195,11 @@ def test_an_open_runs_throughput_sets_the_width_of_its_interval_and_nothing_else
     assert list(calibration.after) == ["tpot"]
     assert found.intervals["it"]["throughput"][0] < 0.9 * 400
     assert found.intervals["it"]["cost"] == (found.deployments["it"]["cost"],) * 2
+
+
+def test_a_faster_copy_of_a_calibrated_chip_does_not_get_its_narrower_interval(tmp_path):
+    text = infer.calibrate(measured(tmp_path, *[(1.0, 1.0)] * 4)).text
+    faster = "deployment faster : same { chip.memory.hbm.bandwidth = 8 TB/s }\n"
+    before, after = compiled(faster), compiled(text + faster)
+    assert width(after, "renamed") < width(before, "renamed") < width(before, "faster")
+    assert width(after, "faster") == approx(width(before, "faster"), rel=0.01)

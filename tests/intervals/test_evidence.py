@@ -1,9 +1,15 @@
 """What stands behind a deployment decides how wide its intervals are, and the notes say why."""
 
 import math
+import types
 
 import pytest
 from pytest import approx
+
+import infer
+from infer.plugin import hook, kind
+from infer.policies import Continuous
+from support import DENSE
 
 OWN_CHIP = "gpu { compute { bf16 = 1 PFLOP/s }, memory hbm { capacity = 80 GB, bandwidth = 3 TB/s }, "
 OWN_CHIP += "link any { bandwidth = 1 TB/s } }"
@@ -115,3 +121,43 @@ def test_a_steady_loads_slowest_tokens_are_no_more_in_doubt_than_under_open_arri
     steady = "engine.evidence.regime.open_loop { tpot_p99_low = 1, tpot_p99_high = 1.5 }"
     results = compiled(f"{dense}, {steady}, workload.concurrency = 8\n{load}")
     assert results.intervals["it"]["tpot_p99"][1] == approx(own * results.deployments["it"]["tpot_p99"])
+
+
+@pytest.mark.parametrize(
+    ("members", "is_new"),
+    [
+        ("chip.memory.hbm.bandwidth = 5 TB/s", True),
+        ("chip.compute.bf16 = 2 PFLOP/s", True),
+        ("chip { memory host { capacity = 1 TB, bandwidth = 50 GB/s } }", False),
+    ],
+)
+def test_a_measured_chips_name_does_not_vouch_for_other_speeds(compiled, members, is_new):
+    named = 'chip.evidence.chips = "card", engine.evidence.chips = "card"'
+    results = compiled(f"{named}, {members}")
+    assert step_width(results) == approx(math.hypot(math.log(1.25), 0.07 * is_new))
+    assert ["`card` at these speeds" in note for note in interval_notes(results)] == [True] * is_new
+
+
+def test_a_subclass_in_a_plugin_does_not_inherit_its_bases_runs():
+    @kind("reordered")
+    class Reordered(Continuous):
+        """Another order."""
+
+    plugin = types.ModuleType("reordered")
+    plugin.infer_kinds = hook(lambda: [Reordered])
+    results = infer.loads(f"{DENSE}deployment it : base {{ serve : reordered {{ }} }}", plugins=[plugin]).compile()
+    assert "`serve : reordered`" in interval_notes(results)[0]
+
+
+def test_a_deployment_that_takes_escalations_has_its_own_doubt_and_its_own_calibration(spec):
+    """The factor of 2 is that of any model on `tried`. It applies once to each of the two deployments."""
+    results = spec("""
+        chip slow : card { evidence.setup own { engine = "tried", factors.slowdown = 2 } }
+        deployment larger : known { chip = slow }
+        deployment alone : larger { agent { } }
+        deployment it : alone { agent.escalation { to = larger, share = 1, success = 1 } }
+    """).compile(only=["larger", "alone", "it"])
+    assert results.intervals["it"]["tpot"] == approx(results.intervals["alone"]["tpot"])
+    assert results.deployments["it"]["task_time"] == approx(2 * results.deployments["larger"]["latency"])
+    costs = [results.intervals[name]["request_cost"][1] for name in ("alone", "larger")]
+    assert results.intervals["it"]["task_cost"][1] == approx(sum(costs))
