@@ -8,9 +8,10 @@ from collections.abc import Iterator, Mapping
 import attrs
 import numpy as np
 
-from infer.compiler.fleets.accounts import Accounts, by_path, worst_periods
+from infer.compiler.fleets.accounts import Accounts, by_path
 from infer.compiler.fleets.blocks import deployments_in
 from infer.compiler.fleets.capacity import RESOLUTION
+from infer.compiler.fleets.class_times import times_at_an_end
 from infer.compiler.fleets.loads import Pools
 from infer.compiler.fleets.problem import Floats, Problem
 from infer.compiler.fleets.program import Plan
@@ -101,12 +102,17 @@ class Solved:
         wanted = [_replicas_needed(pools, plan) for pools in both]
         spills = any(serving is not None and not problem.has_room_for(serving, plan.rates) for serving in wanted)
         ends = list[Mapping[str, float]]()
-        for pools, serving in zip(both, wanted, strict=True):
+        nominal = {
+            time: np.array([self.metrics[f"traffic.{name}.{time}"] for name in problem.names])
+            for time in ("ttft", "tpot")
+        }
+        for side, pools, serving in zip((-1, 1), both, wanted, strict=True):
             money = Solved(solve(pools.problem)).metrics if spills and len(problem.pools) > 1 else {}
             if not money and serving is not None:
                 resized = attrs.evolve(plan, units=problem.units_for(serving, plan.rates))
                 money = Accounts(self.solution, pools, resized).metrics()
-            ends.append({**money, **dict(by_path("traffic", problem.names, worst_periods(pools, plan)))})
+            times = times_at_an_end(pools, plan, self._doubts, nominal, side)
+            ends.append({**money, **dict(by_path("traffic", problem.names, times))})
         return ends
 
     def _pools_at(self, end: int) -> Pools:

@@ -7,34 +7,36 @@ move its logarithm, and r the width of what step times leave unexplained:
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 import attrs
 import numpy as np
-from numpy.typing import NDArray
 
 from infer.compiler.intervals.coverage import is_open, slow_dispatches
 from infer.compiler.intervals.setups import callees_of, own_pools_of
-from infer.compiler.intervals.widths import Width, Widths, widths_of
+from infer.compiler.intervals.widths import FIRST_TOKEN, Width, Widths, capacity_width, widths_of
 from infer.compiler.serving.target import Target
 from infer.dsl.metrics import end_of
 from infer.dsl.resolution.nodes import Node
 
-Reader: TypeAlias = Callable[[str], Any]
-"""From a metric's name to its values."""
+Run: TypeAlias = Mapping[str, Any]
+"""By name, the values of each metric that a program gives."""
 
 OVERLOAD_SECONDS = 3600.0
 """An overloaded queue grows without end, so its wait is that of an overload which lasts this long."""
+BEYOND_THE_SERVER = "ttft_beyond_the_server"
+"""A technique's output: the seconds of a TTFT that are no server's time to a first token, such as a round trip."""
 
 _WITH_THROUGHPUT = ("throughput", "chip_throughput", "total_throughput", "request_rate", "goodput")
-_AGAINST_THROUGHPUT = ("cost", "input_cost", "output_cost", "cached_cost", "uncached_cost", "request_cost", "energy")
-_OWN_SOURCES = {name: name for name in ("ttft", "ttft_p99", "tpot_p99", "drawn_energy")} | {
-    "drawn_power": "drawn_energy"
-}
-_BACKLOG_SHARES = {"ttft": 0.5, "latency": 0.5, "ttft_p99": 0.99}
+_TOKEN_COSTS = ("cost", "input_cost", "output_cost", "cached_cost", "uncached_cost")
+_AGAINST_THROUGHPUT = (*_TOKEN_COSTS, "request_cost", "task_cost", "energy")
+_OWN_SOURCES = {"tpot_p99": "tpot_p99", "drawn_energy": "drawn_energy", "drawn_power": "drawn_energy"}
+_BACKLOG_SHARES = {"ttft": 0.5, "ttft_p99": 0.99}
 """A backlog grows evenly, so the mean request waits for half of its final length."""
+_MEANS = {"ttft_p99": "ttft", "tpot_p99": "tpot"}
+_RATINGS = {"drawn_power": "power", "drawn_energy": "energy"}
 _TINY = 1e-30
 
 
@@ -43,7 +45,9 @@ class Doubt:
     widths: Widths
     is_open: bool
     scalings: dict[str, tuple[float, float]]
-    """By the path of a field, its factors at the fast and at the slow end."""
+    """By the path of an engine's field, its factors at the fast and at the slow end."""
+    limits: tuple[str, ...]
+    """Those that its `target` states."""
 
     @classmethod
     def of(cls, deployment: Node) -> "Doubt | str":
@@ -61,60 +65,107 @@ class Doubt:
             if isinstance(doubt := doubt_of(callee), str):
                 return doubt
             scalings |= {prefix + path: factors for path, factors in doubt.scalings.items()}
-        # A request that takes longer than step times explain fares as one under a tighter limit would.
-        for name, source in (("ttft", "ttft"), ("tpot", "tpot_p99")):
-            if getattr(deployment.at("target"), "kind", None) is Target and deployment.at(f"target.{name}") is not None:
-                own = widths.get(source, Width())
-                below, above = (math.hypot(*pair) - pair[0] for pair in zip(step, own, strict=True))
-                scalings[f"target.{name}"] = math.exp(below), math.exp(-above)
-        return cls(widths, is_open(deployment), scalings)
+        has_target = getattr(deployment.at("target"), "kind", None) is Target
+        stated = (name for name in ("ttft", "tpot", "latency") if deployment.at(f"target.{name}") is not None)
+        if is_open(deployment):
+            widths = {**widths, "capacity": capacity_width(deployment, widths)}
+        return cls(widths, is_open(deployment), scalings, tuple(stated) if has_target else ())
 
-    def factors(self, paths: Sequence[str]) -> NDArray[np.float64]:
-        """Two rows, for the fast and the slow end: the factor on the number at each of those paths."""
-        return np.array([self.scalings.get(path, (1.0, 1.0)) for path in paths]).T
+    @property
+    def scaled(self) -> set[str]:
+        """The paths whose numbers differ at the ends."""
+        return {*self.scalings, *(f"target.{name}" for name in self.limits)}
 
-    def end(self, name: str, nominal: Reader, fast: Reader, slow: Reader, xp: Any = np) -> Any:
+    def factors(self, paths: Sequence[str], nominal: Run, xp: Any = np) -> list[dict[int, Any]]:
+        """For the fast and the slow end: by the position of a path, the factor on its number."""
+        both = []
+        for index, side in enumerate((-1, 1)):
+            by_path = {path: factors[index] for path, factors in self.scalings.items()}
+            # A request that takes longer than step times explain fares as one under a tighter limit would.
+            by_path |= {f"target.{name}": 1 / self.beyond_steps(name, side, nominal, xp) for name in self.limits}
+            both.append({paths.index(path): factor for path, factor in by_path.items() if path in paths})
+        return both
+
+    def end(self, name: str, nominal: Run, fast: Run, slow: Run, xp: Any = np) -> Any:
         """An end such as `high(tpot)`, from the metrics of the three runs. `xp` is NumPy or `jax.numpy`."""
         end, metric = end_of(name)
         extreme, side = (xp.maximum, 1) if end == "high" else (xp.minimum, -1)
 
-        def carried(metric: str) -> Any:
-            return extreme(nominal(metric), extreme(fast(metric), self._under_overload(metric, slow, xp)))
+        def carried(metric: str, at_slow_end: Any) -> Any:
+            return extreme(nominal[metric], extreme(fast[metric], at_slow_end))
 
-        def with_own_error(metric: str) -> Any:
-            own = self._own(metric)[side > 0]
-            if not own:
-                return carried(metric)
-            moved = xp.log(xp.maximum(carried(metric), _TINY) / xp.maximum(nominal(metric), _TINY))
-            return nominal(metric) * xp.exp(side * xp.sqrt(moved**2 + own**2))
+        def of(metric: str) -> Any:
+            return self.end(f"{end}({metric})", nominal, fast, slow, xp)
 
-        if metric == "latency":
-            return carried(metric) + with_own_error("ttft") - carried("ttft")
-        return with_own_error(metric)
+        if metric in ("latency", "task_time"):  # They hold one TTFT, or several, and that one's wait in an overload.
+            waits = nominal.get("ttfts_in_a_task", 0.0) if metric == "task_time" else 1.0
+            return carried(metric, slow[metric]) + waits * (of("ttft") - carried("ttft", slow["ttft"]))
+        by_steps = carried(metric, self._under_overload(metric, nominal, slow, xp))
+        found = with_own_error(nominal[metric], by_steps, self.own(metric, side, nominal, xp), side, xp)
+        if metric in _MEANS:  # On each server a tail lies above its mean, so each of its percentiles does too.
+            return xp.maximum(found, of(_MEANS[metric]) * xp.minimum(nominal[metric] / nominal[_MEANS[metric]], 1.0))
+        if metric in _RATINGS and side > 0:
+            return xp.minimum(found, xp.maximum(of(_RATINGS[metric]), by_steps))
+        return found
 
-    def _own(self, metric: str) -> Width:
-        served = self.widths.get("offered" if self.is_open else "throughput", Width())
+    def own(self, metric: str, side: int, nominal: Run, xp: Any = np) -> Any:
+        """The width, on one side, of what step times leave unexplained."""
+        if metric in FIRST_TOKEN:
+            return self._of_first_token(metric, side, nominal, xp)
         if metric in _WITH_THROUGHPUT:
-            return served
+            return self._width("offered" if self.is_open else "throughput", side)
         if metric in _AGAINST_THROUGHPUT and not self.is_open:  # A steady rate fixes the cost of a token.
-            return Width(served.above, served.below)
-        return self.widths.get(_OWN_SOURCES.get(metric, ""), Width())
+            return self._width("throughput", -side)
+        if metric == "utilization":
+            return self._width("capacity", -side)
+        return self._width(_OWN_SOURCES.get(metric, ""), side)
 
-    def _under_overload(self, metric: str, slow: Reader, xp: Any) -> Any:
+    def _width(self, source: str, side: int) -> float:
+        return self.widths.get(source, Width())[side > 0]
+
+    def _of_first_token(self, metric: str, side: int, nominal: Run, xp: Any) -> Any:
+        """The measured doubt is that of a server's own time to a first token, not of all that a TTFT can hold."""
+        whole = xp.maximum(nominal[metric], _TINY)
+        served = xp.clip(whole - nominal.get(BEYOND_THE_SERVER, 0.0), 0.0, whole)
+        seconds = served * abs(math.expm1(side * self._width(metric, side)))
+        if metric == "ttft" and not self.is_open:
+            # By Little's law a closed load's latency is as sure as its throughput. TTFT is that less the decoding.
+            latency, step = nominal["latency"], self.widths["step"]
+            decoding = xp.maximum(latency - whole, 0.0) * (math.exp(step.above) - math.exp(-step.below))
+            seconds = xp.minimum(seconds, decoding + latency * abs(math.expm1(side * self._width("throughput", -side))))
+        return side * xp.log1p(side * seconds / whole)
+
+    def beyond_steps(self, limit: str, side: int, nominal: Run, xp: Any = np) -> Any:
+        """The factor by which a time at that end passes what step times explain, with the queues taken as linear."""
+        step = self._width("step", side)
+        if limit == "tpot":
+            return math.exp(side * (math.hypot(step, self._width("tpot_p99", side)) - step))
+        whole = xp.maximum(nominal["ttft"], _TINY)
+        moved = step * xp.clip(1 - nominal.get(BEYOND_THE_SERVER, 0.0) / whole, 1e-6, 1.0) + 1e-9
+        more = xp.expm1(side * (xp.hypot(moved, self._of_first_token("ttft", side, nominal, xp)) - moved))
+        return 1 + more * whole / xp.maximum(nominal[limit], _TINY)
+
+    def _under_overload(self, metric: str, nominal: Run, slow: Run, xp: Any) -> Any:
         """The queueing formulas stop just short of full load. Past it, what cannot be served piles up as in a fluid."""
-        value = slow(metric)
+        value = slow[metric]
         if not self.is_open:
             return value
-        load = xp.maximum(slow("utilization"), 1.0)
+        busiest = xp.maximum(nominal["utilization"], slow["utilization"])
+        load = xp.maximum(with_own_error(nominal["utilization"], busiest, self._width("capacity", -1), 1, xp), 1.0)
         backlog = (load - 1) * OVERLOAD_SECONDS
-        if metric in (
-            "attainment",
-            "goodput",
-        ):  # Only those who come before a second's backlog has formed are served well.
-            return value / (1 + backlog)
+        if metric in ("attainment", "goodput"):
+            return value / (1 + backlog)  # Only those who come before a second's backlog has formed are served well.
         if metric in _BACKLOG_SHARES:
             return value + _BACKLOG_SHARES[metric] * backlog
         return value / load if metric in _WITH_THROUGHPUT else value * load if metric in _AGAINST_THROUGHPUT else value
+
+
+def with_own_error(nominal: Any, by_steps: Any, own: Any, side: int, xp: Any = np) -> Any:
+    """Takes an end further out, by a width that adds in quadrature to the one that step times gave."""
+    if isinstance(own, float) and not own:
+        return by_steps
+    moved = side * xp.log(xp.maximum(by_steps, _TINY) / xp.maximum(nominal, _TINY))
+    return by_steps * xp.exp(side * (xp.sqrt(moved**2 + own**2 + _TINY) - moved))
 
 
 _DOUBTS: WeakKeyDictionary[Node, Doubt | str] = WeakKeyDictionary()

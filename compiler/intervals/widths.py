@@ -64,6 +64,20 @@ def widths_of(deployment: Node) -> Widths | str:
     return widths | {"step": widths["step"].widened(*(gap.width for gap in gaps))}
 
 
+def capacity_width(deployment: Node, widths: Widths) -> Width:
+    """What an open load's step times leave unexplained of the most that it could finish.
+
+    Only runs with a closed load measure that. So it is as much in doubt as the same deployment's throughput under one.
+    """
+    closed = widths
+    if regime_of(deployment) == "open_loop":
+        found = widths_of(deployment.replaced({"workload.rate": None}))
+        closed = {} if isinstance(found, str) else found
+    steps, own = closed.get("step", Width()), closed.get("throughput", Width())
+    sides = zip(reversed(steps), own, reversed(widths["step"]), strict=True)
+    return Width(*(math.sqrt(max(step**2 + more**2 - given**2, 0.0)) for step, more, given in sides))
+
+
 def _widest(widths: Iterable[Width]) -> Width:
     return Width(*map(max, zip(*widths, strict=True)))
 

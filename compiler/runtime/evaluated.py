@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.intervals.doubt import Doubt, doubt_of
+from infer.compiler.intervals.doubt import Doubt, Run, doubt_of
 from infer.compiler.ir.hardware import Chip
 from infer.compiler.ir.operations import CAUSES
 from infer.compiler.runtime.batched import Matrix, Program
@@ -60,15 +60,19 @@ class Points:
 
 @attrs.frozen(eq=False, kw_only=True)
 class Scaled(Points):
-    """With each of its numbers times a factor."""
+    """With some of its numbers times a factor."""
 
-    factors: NDArray[np.float64]
+    factors: Mapping[int, Any]
+    """By row: one factor, or one for each point."""
 
     def rows(self) -> list[Any]:
-        return [row if by == 1 else row * by for row, by in zip(super().rows(), self.factors.tolist(), strict=True)]
+        return [row * self.factors[at] if at in self.factors else row for at, row in enumerate(super().rows())]
 
     def numbers(self) -> Matrix:
-        return super().numbers() * self.factors[:, None]
+        numbers = super().numbers()
+        for row, factor in self.factors.items():
+            numbers[row] *= factor
+        return numbers
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -111,6 +115,10 @@ class Evaluated:
         fitting: NDArray[np.bool_] = (self.excess <= 0).all(axis=0) & is_finite & self.in_range
         return fitting
 
+    @functools.cached_property
+    def by_name(self) -> Run:
+        return dict(zip(self.outputs.metrics, self.rows, strict=False))
+
     def raw(self, name: str) -> NDArray[np.float64]:
         """A metric even where it means nothing."""
         if end_of(name)[0]:
@@ -124,7 +132,7 @@ class Evaluated:
             return np.full(self.points.count, np.nan)
         evaluate_ends([self])
         with np.errstate(all="ignore"):
-            return np.asarray(doubt.end(name, self.raw, *(end.raw for end in self.ends)))
+            return np.asarray(doubt.end(name, self.by_name, *(end.by_name for end in self.ends)))
 
     def column(self, metric: Metric) -> Column:
         if metric.name == "fits":
@@ -220,12 +228,13 @@ def chips_of(deployment: Node) -> list[Node]:
 
 def evaluate_ends(results: Iterable[Evaluated]) -> None:
     """Fills in their `ends`. Those of one structure run together."""
-    waiting = [
-        (result, Scaled(result.points.node, result.points.inputs, result.points.count, factors=factors))
-        for result in results
-        if not result.ends and isinstance(doubt := doubt_of(result.points.node), Doubt)
-        for factors in doubt.factors(paths(result.points.node))
-    ]
+    with np.errstate(all="ignore"):
+        waiting = [
+            (result, Scaled(result.points.node, result.points.inputs, result.points.count, factors=factors))
+            for result in results
+            if not result.ends and isinstance(doubt := doubt_of(result.points.node), Doubt)
+            for factors in doubt.factors(paths(result.points.node), result.by_name)
+        ]
     for (result, _), end in zip(waiting, evaluate_all([scaled for _, scaled in waiting]), strict=True):
         result.ends.append(end)
 

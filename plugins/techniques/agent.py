@@ -109,6 +109,7 @@ class Agent(Technique):
         step_time = waited * attempt.time + attempts * self.tool_time + (attempts - 1) * self.recovery
         step_cost = waited * attempt.cost + self.guesses * outcome["request_cost"]
         outcome = outcome.with_metrics(task_time=self.steps * step_time, task_cost=self.steps * step_cost)
+        outcome = outcome.with_metrics(ttfts_in_a_task=self.steps * waited)  # For the interval of `task_time`.
         if self.success is None:
             return outcome
         right, wrong = jnp.maximum(attempt.success, 1e-30), (1 - caught) * (1 - attempt.success)

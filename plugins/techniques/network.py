@@ -20,4 +20,5 @@ class Network(Technique):
         outcome = inner(deployment)
         delay = self.round_trip + (1 - self.persistent) * self.handshake
         delayed = (name for name in ("ttft", "ttft_p99") if name in outcome.metrics)
-        return outcome.with_metrics(**{name: outcome[name] + delay for name in delayed})
+        beyond = outcome.metrics.get("ttft_beyond_the_server", 0.0) + delay  # Intervals leave it out of TTFT's doubt.
+        return outcome.with_metrics(**{name: outcome[name] + delay for name in delayed}, ttft_beyond_the_server=beyond)

@@ -74,6 +74,8 @@ class Refine(Technique):
         answers = calls.in_calls(self.calls, workload.output)
         answers = answers.with_metrics(
             ttft=ttft,
+            # The rest is the decoding of earlier calls, which intervals leave out of TTFT's doubt.
+            ttft_beyond_the_server=jnp.maximum(ttft - self.stages * calls["ttft"], 0.0),
             request_rate=answers["request_rate"] * jnp.where(is_closed, jnp.minimum(paced / latency, 1.0), 1.0),
             sequential_tokens=self.generated(workload, 1.0),
             total_tokens=self.generated(workload, self.width),

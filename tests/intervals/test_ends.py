@@ -114,3 +114,63 @@ def test_a_safe_plan_holds_its_limits_at_the_bad_end():
     checks = f"assert high({plan.best}.tpot) <= 15 ms and high({plan.best}.utilization) <= 1"
     assert "require high(tpot) <= 15 ms" in plan.spec
     assert infer.loads(plan.spec + checks).compile(method="local").asserts[0].holds
+
+
+def test_a_networks_delay_is_in_no_doubt(compiled):
+    """Steps are made certain. The server's TTFT may be 3 times as long."""
+    certain = 'engine.evidence { kinds = "network", regime dense { step_low = 1, step_high = 1\n'
+    certain += "throughput_low = 0.5, throughput_high = 2 } }"
+    served, results = compiled(certain).deployments["it"]["ttft"], compiled(f"{certain}, network.round_trip = 1 s")
+    assert results.intervals["it"]["ttft"] == approx((1 + 0.5 * served, 1 + 3 * served))
+
+
+def test_a_closed_loads_wait_is_as_sure_as_its_throughput(compiled):
+    """With one token to a reply, TTFT is the whole latency: the clients over the request rate."""
+    found = compiled("workload { output = 1, concurrency = 256 }").intervals["it"]
+    assert found["ttft"] == approx([256 / rate for rate in reversed(found["request_rate"])], rel=0.005)
+
+
+def test_a_tail_is_not_below_its_mean_nor_power_above_its_rating(compiled):
+    wide = "ttft_p99_low = 0.1, ttft_p99_high = 1, drawn_energy_low = 1, drawn_energy_high = 5"
+    found = compiled(f"engine.evidence.regime.dense {{ {wide} }}").intervals["it"]
+    assert found["ttft_p99"] == approx(found["ttft"])
+    assert (found["drawn_power"][1], found["drawn_energy"][1]) == approx((8 * 700, found["energy"][1]))
+
+
+def test_a_task_has_the_doubt_of_its_requests(compiled):
+    own = "engine.evidence.regime.dense { throughput_low = 0.7, throughput_high = 1.1 }"
+    found = compiled(f"{own}, agent {{ steps = 5, tool_time = 2 s }}").intervals["it"]
+    assert found["task_time"] == approx([5 * (latency + 2) for latency in found["latency"]])
+    assert found["task_cost"] == approx([5 * cost for cost in found["request_cost"]])
+
+
+def test_a_limit_on_latency_has_the_doubt_of_the_ttft_in_it(compiled):
+    """With one token to a reply the two limits are the same."""
+    late = "workload.output = 1, engine.evidence.regime.open_loop { ttft_low = 0.5, ttft_high = 3 }"
+    limit = 2 * compiled(late, "arriving").deployments["it"]["ttft"]
+    on_ttft, on_latency = (
+        compiled(f"{late}, target.{name} = {limit} s", "arriving").intervals["it"]["attainment"]
+        for name in ("ttft", "latency")
+    )
+    assert on_latency == approx(on_ttft, rel=1e-3) and on_latency[0] < 0.5
+
+
+def test_capacity_is_as_doubtful_under_an_open_load_as_under_a_closed_one(compiled):
+    """Closed runs had steps of up to 1.25 times, and lost 20% of their throughput besides. Open runs had 1.05."""
+    regimes = "engine.evidence { regime open_loop { step_low = 0.95, step_high = 1.05 }\n"
+    regimes += "regime dense { throughput_low = 0.8, throughput_high = 1 } }"
+    peak = 2 / compiled(base="arriving").deployments["it"]["utilization"]
+    found = compiled(f"{regimes}, workload.rate = {0.8 * peak} req/s, target.ttft = 10 s", "arriving").intervals["it"]
+    load = 0.8 * 1.25 ** math.sqrt(2)
+    assert found["utilization"][1] == approx(load, rel=0.01)
+    assert found["ttft"][1] == approx((load - 1) * 3600 / 2, rel=0.1) and found["attainment"][0] < 0.01
+
+
+def test_a_fleets_class_has_the_doubt_of_the_same_deployment(spec):
+    load = "workload { input = 1000, output = 500, rate = 2 req/s }, target { ttft = 200 ms, share = 50 % }"
+    results = spec(f"""
+        deployment it : arriving {{ engine.evidence.regime.open_loop {{ ttft_low = 0.5, ttft_high = 3 }}, {load} }}
+        fleet all {{ pool main : it {{ replicas = 1 }}, traffic chat {{ {load} }} }}
+    """).compile(only=["it", "all"])
+    for metric in ("ttft", "attainment"):
+        assert results.intervals["all"][f"traffic.chat.{metric}"] == approx(results.intervals["it"][metric], rel=1e-3)

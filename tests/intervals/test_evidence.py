@@ -110,7 +110,8 @@ def test_runs_that_all_beat_their_predictions_still_leave_room_above(compiled):
 @pytest.mark.parametrize(("load", "own"), [("workload.rounds = 10", 20), ("", 3)])
 def test_only_a_benchmark_with_a_first_round_has_the_doubt_of_its_stalls(compiled, load, own):
     """Step times are made certain, which leaves TTFT's own doubt: that of its regime, or the `dense` one's."""
-    regime = "engine.evidence.regime.speculative { step_low = 1, step_high = 1, ttft_low = 0.5, ttft_high = 20 }"
+    regime = "engine.evidence.regime.speculative { step_low = 1, step_high = 1, ttft_low = 0.5, ttft_high = 20\n"
+    regime += "throughput_low = 0.5, throughput_high = 1 }"  # Such stalls cost throughput, by Little's law.
     results = compiled(f"{EAGLE}, speculative.accepted_length = 2, {regime}, workload.concurrency = 8\n{load}")
     assert results.intervals["it"]["ttft"][1] == approx(own * results.deployments["it"]["ttft"])
 

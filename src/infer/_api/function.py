@@ -54,8 +54,8 @@ class Function:
         doubt = doubt_of(node) if self._intervals else None
         if isinstance(doubt, str):
             raise error(f"this deployment has no intervals: {doubt}", help="leave out `intervals=True`")
-        factors = doubt.factors(paths(node)) if doubt else np.ones((2, len(terms)))
-        free = [row for row, term in enumerate(terms) if inputs_of(term) or (factors[:, row] != 1).any()]
+        places, scaled = paths(node), doubt.scaled if doubt else set()
+        free = [row for row, term in enumerate(terms) if inputs_of(term) or places[row] in scaled]
         fixed = {row: float(evaluate(term, {})) for row, term in enumerate(terms) if row not in free}
         model = transformable(structure, fixed, float(self._smooth), self._xla)
         known = [
@@ -80,9 +80,10 @@ class Function:
             fits &= in_range(jax.lax.stop_gradient(values))
             found = {name: metrics[name] for name in known if name in metrics}
             if doubt:
-                fast, slow = (model(numbers * by)[0].__getitem__ for by in factors[:, free])
+                both = doubt.factors(places, metrics, jnp)
+                fast, slow = (model(numbers * jnp.array([by.get(row, 1.0) for row in free]))[0] for by in both)
                 ends = [f"{end}({name})" for name in found for end in ENDS]
-                found |= {end: doubt.end(end, metrics.__getitem__, fast, slow, jnp) for end in ends}
+                found |= {end: doubt.end(end, metrics, fast, slow, jnp) for end in ends}
             return {"fits": fits, **found}
 
         return formulas
