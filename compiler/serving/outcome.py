@@ -55,7 +55,7 @@ class Outcome:
             reply_tokens=workload.output,
             prefill_share=service.prefill_share,
             peak_rate=service.peak_rate,
-            hit_cost_ratio=hit_cost_ratio((service.prefiller or service.replica).pool, workload),
+            hit_cost_ratio=hit_cost_ratio(service, workload),
         )
         outcome = cls({}, (*enforced, *own, _running_fit(service, workload)), service, usage)
         return outcome.with_metrics(

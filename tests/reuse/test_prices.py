@@ -31,3 +31,12 @@ def test_loading_makes_a_hit_dearer():
     tier = "chip.memory.host {{ capacity = 1 TB, bandwidth = {} GB/s }}, prefix_cache {{ tier = host }}"
     slow, fast = (variant(tier.format(bandwidth), BASE) for bandwidth in (5, 500))
     assert slow["cached_cost"] > 3 * fast["cached_cost"]
+
+
+def test_the_step_of_a_prompt_that_hits_whole_is_not_charged_to_its_last_token():
+    """One client's prompt then takes one decode step, beside 20,000 tokens at half of 989 TFLOP/s without a cache."""
+    alone = "workload { rate = none, concurrency = 1, cached = "
+    hitting, missing = (variant(f"{alone}{cached} }}", BASE) for cached in ("100 %", "0"))
+    whole = 20_000 * (GEMMS + ATTENTION * 20_000 / 2) / (989e12 / 2)
+    assert hitting["cached_cost"] / hitting["uncached_cost"] == pytest.approx(hitting["decode_step"] / whole, rel=0.02)
+    assert 0.5 < hitting["uncached_cost"] / missing["uncached_cost"] < 2
