@@ -9,6 +9,7 @@ import numpy as np
 from infer.compiler.calibration.cases import Case
 from infer.compiler.calibration.coefficients import Coefficient, Owner, SetupKey
 from infer.compiler.calibration.fitting import DECODE_COLUMNS, Fitter
+from infer.compiler.calibration.overloads import starting_moves, with_faster_steps
 from infer.compiler.calibration.predictor import Array, Predictor
 from infer.compiler.calibration.residuals import Residuals
 from infer.compiler.calibration.warnings import about_the_fit
@@ -27,6 +28,8 @@ _POSSIBLE_EXTRAS = dict.fromkeys(("ttft_p99", "tpot_p99"), (1 / IMPLAUSIBLE, mat
 """Measurement over prediction. The loss of a few runs is convex, so a wrong unit would pull on every coefficient."""
 _DETERMINED = 0.2
 _NOTICEABLE = 0.005
+_OUT_OF_AN_OVERLOAD = math.log(2)
+"""The correction that a run counts for if it overloaded the model before the fit. Judged."""
 _SLOWER = 1.1
 """Elasticities are secants to steps that take this many times as long."""
 _MAX_ELASTICITY = 10.0
@@ -66,6 +69,7 @@ class Findings:
         """How far the fit moved those cases' TPOT or throughput, or else any metric: a median of logarithms."""
         with np.errstate(invalid="ignore"):
             moves = np.abs(self.after - self.before)[list(rows)]
+        moves[np.isinf(self.before[list(rows)])] = _OUT_OF_AN_OVERLOAD
         sizes = (own[np.isfinite(own)] for own in (moves[:, DECODE_COLUMNS], moves))
         return next((float(np.median(own)) for own in sizes if len(own)), 0.0)
 
@@ -106,7 +110,7 @@ def calibrate(
 ) -> Findings:
     """`is_shipped` tells the catalogue's engines in a user's fit, and is None in the catalogue's own."""
     progress("Compiling", 0, None)
-    cases, warnings = _usable(cases, is_users=is_shipped is not None)
+    cases, speedups, warnings = _usable(cases, is_users=is_shipped is not None)
     if unclear := {case for case in cases if "drawn_energy" in case.run.measured and _has_pools(case)}:
         warnings.append(
             f"the energy of {len(unclear)} runs with separate pools is not used: it may count one pool only"
@@ -117,7 +121,8 @@ def calibrate(
         raise error("these runs' chips and engines have no coefficient to fit", help="name a real chip and engine")
     fitter = Fitter(predictor, cases, is_trusting=is_shipped is not None)
     before = predictor.errors(np.zeros(len(predictor.coefficients)))
-    fit = fitter.fit(before, lambda: progress("Fitting", 0, None))
+    first = starting_moves(predictor.coefficients, speedups) if speedups else None
+    fit = fitter.fit(before, lambda: progress("Fitting", 0, None), first)
     left_out = {}
     for what in dict.fromkeys(leave_out):
         folds = _folds(cases, what)
@@ -147,9 +152,12 @@ def calibrate(
     )
 
 
-def _usable(cases: Sequence[Case], is_users: bool) -> tuple[list[Case], list[str]]:
-    kept, warnings = [], []
+def _usable(cases: Sequence[Case], is_users: bool) -> tuple[list[Case], dict[Case, float], list[str]]:
+    """Also the factor on step times that each needs, where the model is overloaded and the server was not."""
+    kept, speedups, warnings = [], {}, []
     for case, result in zip(cases, evaluate_all([Points(case.node) for case in cases]), strict=True):
+        faster = with_faster_steps(case, result) if is_users and not result.fits[0] else None
+        result = faster[1] if faster else result
         problem = result.why(0) and f"the model says that it cannot run: {result.why(0)}"
         if case.node.at("engine.ideal") is True:
             problem = "its engine is a bound, not a server"
@@ -165,9 +173,12 @@ def _usable(cases: Sequence[Case], is_users: bool) -> tuple[list[Case], list[str
             warnings.append(f"{case.run.place}: its {name} is not used: it is {ratio:.3g} times the model's")
             own = _without(own, name)
         kept.append(own)
+        if faster:
+            speedups[own] = faster[0]
+            warnings.append(f"{case.run.place}: its load overloads the model before the fit, but its server kept up")
     if not kept:
         raise error("no run can be used", help="; ".join(warnings[:3]) or "give a file with at least one run")
-    return kept, warnings
+    return kept, speedups, warnings
 
 
 def _wrong_extras(case: Case, result: Evaluated) -> Iterator[tuple[str, float]]:
@@ -201,4 +212,5 @@ def _elsewhere(predictor: Predictor, moves: Array, before: Array) -> dict[str, A
         "another model": [not (isinstance(owner, SetupKey) and owner.shape) for owner in owners],
         "another engine": [found.sort == "chip" for found in predictor.coefficients],
     }
+    before = np.where(np.isinf(before), np.nan, before)  # An overload has no prediction to move.
     return {what: predictor.errors(moves * reaches) - before for what, reaches in reaching.items()}

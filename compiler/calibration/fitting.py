@@ -121,9 +121,12 @@ class Fitter:
         moves: Array = np.clip(self._design @ factors, *self._bounds)
         return moves
 
-    def fit(self, before: Array, on_round: Callable[[], None]) -> Fit:
-        """Levenberg-Marquardt rounds, from the errors at the coefficients' starts."""
+    def fit(self, before: Array, on_round: Callable[[], None], first: Array | None = None) -> Fit:
+        """Levenberg-Marquardt rounds, from the errors at the coefficients' starts, or from the `first` moves."""
         factors, errors, damping = np.zeros(self._design.shape[1]), before, _FIRST_DAMPING
+        if first is not None:
+            factors = self._design.T @ (first / np.maximum(self._design.power(2).sum(axis=1), 1e-12))
+            errors = self.predictor.errors(self.moves(factors))
         used = np.ones(len(errors), bool)
         for loss, rounds in self._stages:
             for _ in range(rounds):

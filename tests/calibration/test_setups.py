@@ -203,3 +203,20 @@ def test_a_faster_copy_of_a_calibrated_chip_does_not_get_its_narrower_interval(t
     before, after = compiled(faster), compiled(text + faster)
     assert width(after, "renamed") < width(before, "renamed") < width(before, "faster")
     assert width(after, "faster") == approx(width(before, "faster"), rel=0.01)
+
+
+def test_a_server_that_kept_up_with_more_than_the_models_capacity_raises_it(tmp_path):
+    """The first run is the model's with steps at 0.7 times their length. The second server was overloaded."""
+
+    def at(rate, preamble="", members=""):
+        it = f"deployment it : same {{ workload {{ concurrency = none, rate = {rate} req/s }}\n{members} }}"
+        return infer.loads(preamble + SPEC + it).compile(only="it").deployments["it"]
+
+    capacity = 1 / at(1)["utilization"]
+    faster = at(1.1 * capacity, members="engine.slowdown = 0.7")
+    runs = [(1.1 * capacity, 1e3 * faster["ttft"], 1e3 * faster["tpot"]), (1.8 * capacity, 60_000, 300)]
+    rows = "".join(f"llama_3_1_8b,h100_sxm,vllm,1,1000,200,{rate},{ttft},{tpot}\n" for rate, ttft, tpot in runs)
+    (tmp_path / "runs.csv").write_text(HEADER.replace("concurrency", "request_rate") + rows)
+    found = infer.calibrate(tmp_path / "runs.csv")
+    assert found.runs == 1 and any("runs.csv:3: left out" in warning for warning in found.warnings)
+    assert 1 / at(1, found.text)["utilization"] == approx(capacity / 0.7, rel=0.05)

@@ -17,7 +17,7 @@ def sections(calibration: "Calibration") -> Iterator[Section]:
     stages = {"before": calibration.before, "after": calibration.after}
     stages |= {f"on {what} left out": errors for what, errors in calibration.left_out.items()}
     yield _errors(f"Median and 90th percentile errors on {counted(calibration.runs, 'run')}", stages)
-    if calibration.elsewhere:
+    if any(calibration.elsewhere.values()):
         rows = {f"with {what}": changes for what, changes in calibration.elsewhere.items()}
         yield _errors("How far other predictions on these chips move", rows)
     if calibration.files:
