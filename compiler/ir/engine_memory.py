@@ -84,6 +84,14 @@ class MemoryRules(Block):
         "A model without full attention gets no such pool, and keeps its whole KV cache."
     )
 
+    profiles_tower: Number = flag(
+        "With a vision tower, it keeps room to encode and to cache a chunk of images, or the largest one, on any load."
+    )
+    replicates_tower: Number = flag("Every tensor rank has the whole vision tower.")
+    spreads_images: Number = flag(
+        "With `replicates_tower`, the ranks share out a step's images. Otherwise all encode all."
+    )
+
     reserves_expert_adapters: Number = flag("Each LoRA slot has room for the routed experts, even if none is adapted.")
 
     slot_multiple: Number = quantity(

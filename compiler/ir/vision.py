@@ -51,7 +51,15 @@ class Vision(Block):
 
     def workspace(self, image: Image) -> Number:
         """The 16-bit activations of one image in one layer."""
-        return 2 * image.patches * (2 * self.hidden + 3 * self.attention_width + (1 + self.gated) * self.width)
+        return image.patches * self.patch_bytes(1.0)
+
+    def patch_bytes(self, tensor: Number) -> Number:
+        """The activations of one patch in one layer, on one chip."""
+        return 2 * (2 * self.hidden + (3 * self.attention_width + (1 + self.gated) * self.width) / tensor)
+
+    def most_tokens(self) -> Number:
+        """Of the largest image that the preprocessor lets through, or 0 where a kind cannot say."""
+        return 0.0
 
     def operations(self, image: Image, images: Number, tensor: Number) -> Iterator[Operation | Collective]:
         """Encoding that many images in one step. Below one, it is the chance that the step has any."""

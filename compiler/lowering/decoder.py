@@ -73,8 +73,13 @@ class Decoder:
         embedding, head = self.precision.embedding.bytes * table, self.precision.head.bytes * table
         apart = jnp.clip(shard.pipeline - 1, 0.0, 1.0)
         ends = (1 - apart) * (embedding + (1 - model.tied_embeddings) * head) + apart * jnp.maximum(embedding, head)
-        tower = vision.weight_bytes(shard.tensor) if (vision := added_field(model, "vision")) else 0.0
+        tower = vision.weight_bytes(self.tower_ranks) if (vision := added_field(model, "vision")) else 0.0
         return self.layer_bytes + ends + 2 * model.other_parameters + tower
+
+    @property
+    def tower_ranks(self) -> Number:
+        """The chips that split the vision tower's layers."""
+        return jnp.where(self.site.rule("replicates_tower") > 0, 1.0, self.site.shard.tensor)
 
     def cache_bytes(self, length: Number) -> Number:
         """The KV cache and recurrent state of one sequence, on the fullest chip."""

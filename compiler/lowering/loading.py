@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from infer.compiler.ir.added_fields import added_field
 from infer.compiler.ir.formats import Format, Role
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
@@ -47,6 +48,11 @@ def workspace_bytes(pool: Pool, chunk: Number, sampled: Number) -> Number:
     forward = 2 * chunk * (decoder.model.hidden * engine.activation_copies + inner * engine.inner_copies)
     sampler = 4 * sampled * decoder.model.vocabulary * engine.logit_copies
     step = forward + sampler - engine.sampler_reuses_memory * jnp.minimum(forward, sampler)
+    if vision := added_field(decoder.model, "vision"):
+        # The profile encodes before its forward pass, and keeps only the tower's outputs through that.
+        tokens = decoder.site.rule("profiles_tower") * jnp.maximum(chunk, vision.most_tokens())
+        encoding = tokens * vision.merge**2 * vision.patch_bytes(decoder.tower_ranks)
+        step = jnp.maximum(step, encoding) + 2 * tokens * decoder.model.hidden
     return engine.reserved_memory + engine.collective_memory * others + routed + step
 
 

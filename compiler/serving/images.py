@@ -30,11 +30,15 @@ def encoding(pool: Pool, workload: Workload) -> Pool:
         return pool
     prefix = added_field(workload, "prefix")
     among = workload.input if prefix is None else jnp.maximum(workload.input - prefix, workload.fresh)
+    site, split = pool.decoder.site, pool.decoder.tower_ranks
+    encoders = jnp.where(site.rule("spreads_images") > 0, pool.shard.tensor / split, 1.0)
 
     def encode(batch: Batch) -> Iterator[Work]:
-        return vision.operations(image, images * batch.prefill / among, pool.shard.tensor)
+        in_step = images * batch.prefill / among
+        return vision.operations(image, jnp.maximum(in_step / encoders, jnp.minimum(in_step, 1.0)), split)
 
-    return pool.adding(encode).reserving("vision tower", workspace=(images > 0) * vision.workspace(image))
+    is_unprofiled = (images > 0) * (1 - site.rule("profiles_tower"))
+    return pool.adding(encode).reserving("vision tower", workspace=is_unprofiled * vision.workspace(image))
 
 
 def limits(model: Model, workload: Workload, rounding: Rounding) -> Iterator[Limit]:

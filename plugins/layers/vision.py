@@ -3,6 +3,8 @@
 from infer.plugin import UNLIMITED, Image, Number, Rounding, Vision, count, flag, jnp, kind
 
 MAX_TILES = 36
+_LARGEST_SIDE = 4096
+"""Stands in for a limit that is not stated. No published one lets more tokens through."""
 
 
 @kind("native")
@@ -27,11 +29,16 @@ class NativeResolution(Vision):
             # Halves go to the even number, as Python's `round` has it.
             nearest = exact + (1 - rounding.relaxation) * (jnp.round(exact) - exact)
             within = jnp.where(is_at_most, rounding.down(exact), jnp.where(scale > 1, rounding.up(exact), nearest))
-            return jnp.maximum(jnp.where(self.pads > 0, rounding.up(exact), within), 1.0)
+            padded = rounding.up(exact - 0.999 / side)  # A scaled side first loses its fraction of a pixel.
+            return jnp.maximum(jnp.where(self.pads > 0, padded, within), 1.0)
 
         columns, rows = tokens_along(width), tokens_along(height)
         patches = columns * rows * self.merge**2
         return Image(tokens=(columns + self.row_tokens) * rows, patches=patches, attended=patches)
+
+    def most_tokens(self) -> Number:
+        side = jnp.minimum(self.max_side, _LARGEST_SIDE)
+        return jnp.minimum(self.max_tokens, (side / (self.patch * self.merge)) ** 2)
 
 
 @kind("tiled")
@@ -49,3 +56,6 @@ class Tiled(Vision):
         tiles, in_a_tile = across * down, (self.tile / self.patch) ** 2
         patches = (tiles + jnp.minimum(tiles - 1, 1.0)) * in_a_tile
         return Image(tokens=patches / self.merge**2, patches=patches, attended=in_a_tile)
+
+    def most_tokens(self) -> Number:
+        return (self.max_tiles + jnp.minimum(self.max_tiles - 1, 1.0)) * (self.tile / (self.patch * self.merge)) ** 2

@@ -203,6 +203,7 @@ def test_adapters_and_images(launch, refusal):
     vllm, sglang = launch("vllm", members).flags, launch("sglang", members).flags
     assert (vllm["--max-loras"], vllm["--max-lora-rank"], vllm["--limit-mm-per-prompt"]) == ("4", "32", '{"image": 2}')
     assert (sglang["--max-loras-per-batch"], sglang["--enable-lora"]) == ("4", True)
+    assert sglang["--enable-multimodal"] and "--enable-multimodal" not in launch("sglang", "model = gemma_3_27b").flags
     assert "no `lora.rank` of 24" in refusal("vllm", members.replace("32", "24"))
     assert "no setting for `lora" in refusal("trtllm", members)
 

@@ -40,8 +40,8 @@ def results():
         ("kimi_k2_5", [(100, 100), (1024, 768)], [4 * 4, 37 * 28]),
         ("kimi_k3", [(4000, 3000)], [143 * 108]),
         ("minimax_m3", [(100, 100), (4032, 1000)], [6 * 6, 72 * 18]),  # To 168 pixels a side, and halved.
-        # A token ends each row. The second is halved, to 1540 x 770.
-        ("mistral_small_3_2_24b", [(1024, 768), (3080, 1540)], [38 * 28, 56 * 28]),
+        # A token ends each row. The second is halved, to 1540 x 770, and the third's 224.8 rows of pixels are 224.
+        ("mistral_small_3_2_24b", [(1024, 768), (3080, 1540), (3508, 512)], [38 * 28, 56 * 28, 56 * 8]),
     ],
 )
 def test_tokens_of_an_image(model, sizes, tokens):

@@ -80,6 +80,7 @@ SETTINGS = {
     "state_layout": "serve",
     "deterministic": "deterministic",
     "images": "workload.images",
+    "multimodal": "workload.images",
     "videos": "serve.chunk",
     "text_only": "model.vision",
     "has_lora": "lora",

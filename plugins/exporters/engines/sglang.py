@@ -61,6 +61,7 @@ FLAGS = (
     Flag("decode_prefix_caching", sglang_scheduling.DECODE_CACHE, switch=True),
     Flag("deterministic", "--enable-deterministic-inference", switch=True),
     Flag("images", "--limit-mm-data-per-request.image"),
+    Flag("multimodal", "--enable-multimodal", switch=True),
     Flag("has_lora", "--enable-lora", switch=True),
     Flag("adapters", "--max-loras-per-batch"),
     Flag("lora_rank", "--max-lora-rank"),
@@ -97,6 +98,8 @@ class SGLang(Launcher):
             "role": pool.role,
             **sglang_scheduling.separate_pools(job),
             "attention_backend": _attention_backend(job),
+            # Otherwise it serves Gemma 3 and Llama 4 as text models (configs/model_config.py).
+            "multimodal": bool(setup.values.get("workload.images")),
             "lora_modules": "all" if setup.values.get("lora.adapters") else None,
         }
         memory = sglang_memory.settings(job, batch)

@@ -26,6 +26,7 @@ _AS_PREDICTED = {
     "local_head": (True,),
     "dense_tensor": (1,),
     "videos": (0,),
+    "multimodal": (True,),
     "state_layout": ("DS",),
     "draft_branches": (1,),
     "ngram_branches": (1,),
