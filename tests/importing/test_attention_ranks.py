@@ -50,3 +50,18 @@ def test_a_hold_comes_back_from_its_export(imported, engine):
     assert "hold_steps = 20" in text
     assert "rank_alignment" not in text
     assert not any(flag in text for flag in ("delayer", "balance", "attention_dp_config"))
+
+
+def test_sglang_without_an_all_to_all_is_noted(imported):
+    assert "gathers every token" in imported(f"{SGLANG} --ep 4").stdout
+    assert "gathers every token" not in imported(f"{SGLANG} --moe-a2a-backend deepep").stdout
+
+
+def test_deep_eps_normal_mode_is_listed_where_it_slows_decodes(imported):
+    assert "--deepep-mode normal" in imported(f"{SGLANG} --moe-a2a-backend deepep --deepep-mode normal").stderr
+
+
+@pytest.mark.parametrize(("more", "chunk"), [("", 256), ("--max-num-batched-tokens 512", 512)])
+def test_vllms_low_latency_kernels_have_a_chunk_of_their_own(imported, more, chunk):
+    spec = imported(f"vllm serve Qwen/Qwen3-30B-A3B -dp 4 -ep --all2all-backend deepep_low_latency {more}").stdout
+    assert all(text in spec for text in (f"chunk = {chunk}", "gathers_tokens = false", "low-latency buffers"))

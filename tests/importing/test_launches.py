@@ -200,3 +200,33 @@ def test_what_cannot_be_known_is_refused_with_its_reason(imported, text, told):
 @pytest.mark.parametrize("method", ["fp8", "fp8_per_tensor", "fp8_per_block", "fp8_per_channel"])
 def test_each_of_vllms_ways_to_quantize_to_fp8_while_loading(imported, method):
     assert fields(imported(f"vllm serve {LLAMA} -tp 4 -q {method}"), "quantization.weights") == ["fp8"]
+
+
+def test_a_dynamo_worker_takes_its_flags_from_variables_too(imported):
+    variables = "DYN_TRTLLM_TENSOR_PARALLEL_SIZE=4 DYN_TRTLLM_MAX_BATCH_SIZE=8 DYN_TRTLLM_ENABLE_ATTENTION_DP=off"
+    spec = imported(f"{variables} python -m dynamo.trtllm --model Qwen/Qwen3-30B-A3B --max-batch-size 16").stdout
+    assert "shard { tensor = 4 }" in spec and "batch = 16" in spec
+    assert "tensor = 1" in imported(f"{variables} trtllm-serve Qwen/Qwen3-30B-A3B").stdout
+
+
+@pytest.mark.parametrize(
+    ("router", "kind"),
+    [
+        ("python -m sglang_router.launch_router --worker-urls a", "cache_aware"),
+        ("vllm-router --worker-urls a", "cache_aware"),
+        ("vllm-router --policy round_robin", None),
+        ("pip install vllm-router", None),
+        ("python -m dynamo.frontend", None),
+        ("python -m dynamo.frontend --router-mode power-of-two", "least_loaded"),
+    ],
+)
+def test_a_router_has_its_own_default_policy(imported, router, kind):
+    spec = imported(f"{router} &\nvllm serve Qwen/Qwen3-32B").stdout
+    assert f"router : {kind}" in spec if kind else "router" not in spec
+
+
+def test_newer_names_of_flags_are_read(imported):
+    sglang = imported("sglang serve --model-path Qwen/Qwen3-32B --enable-lora --max-device-loras 32 --debug-cuda-graph")
+    assert "adapters = 32" in sglang.stdout and "--debug-cuda-graph" in sglang.stderr
+    vllm = imported("vllm serve Qwen/Qwen3-32B --device-memory-utilization 0.8 --disable-prefix-caching")
+    assert "engine_fraction" in vllm.stdout and not vllm.stderr

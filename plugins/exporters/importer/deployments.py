@@ -138,7 +138,8 @@ def _routing(processes: list[Process], text: str) -> Fields:
     for process in processes:
         if any(map(spellings.ROUTERS.search, process.words)):
             pairs = list(itertools.pairwise(part for word in process.words for part in word.split("=")))
-            policies += [word for flag, word in pairs if flag == "--prefill-policy"]
-            policies += [word for flag, word in pairs if flag in ("--router-mode", "--policy")]
-            policies.append(process.environment.get("DYN_ROUTER_MODE", ""))
+            stated = [word for flag, word in pairs if flag == "--prefill-policy"]
+            stated += [word for flag, word in pairs if flag in ("--router-mode", "--policy", "--router-policy")]
+            is_cache_aware = spellings.CACHE_AWARE_ROUTERS.search(" ".join(process.words))
+            policies += stated or ["cache_aware" if is_cache_aware else process.environment.get("DYN_ROUTER_MODE", "")]
     return next(({"router": spellings.ROUTING[word]} for word in policies if word in spellings.ROUTING), {})

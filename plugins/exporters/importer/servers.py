@@ -57,13 +57,15 @@ def server(process: Process, file: LaunchFile) -> Started | None:
         return None
     engine, start = found
     handed = dict(word.split("=", 1) for word in process.words[:start] if re.match(r"\w+=", word))  # As `env` does.
+    environment = {**process.environment, **handed}
     variables = [
         Argument(f"${name}", _parsed(value))
-        for name, value in {**process.environment, **handed}.items()
+        for name, value in environment.items()
         if spellings.ENGINE_VARIABLES.fullmatch(name) and not spellings.SECRET.search(name)
     ]
     flags, configs, overrides = [], [], []
-    for each in _flags(process.words[start:], engine):
+    is_dynamos = process.words[start - 1].startswith("dynamo.")
+    for each in [*(_dynamo_flags(environment, engine) if is_dynamos else ()), *_flags(process.words[start:], engine)]:
         if _plain(each.spelling) in spellings.CONFIG_FILES:
             configs += _config(each, process, file)
         elif _plain(each.spelling) == "override-engine-args" and isinstance(each.value, dict):
@@ -99,6 +101,15 @@ def _program(words: Sequence[str]) -> tuple[str, int] | None:
     if image is None or (image and "run" not in words[:image]) or not words[image + 1 :]:
         return None
     return "vllm", image + 1 + (words[image + 1] == "serve")
+
+
+def _dynamo_flags(environment: Mapping[str, str], engine: str) -> Iterator[Argument]:
+    start = spellings.DYNAMO_VARIABLES[engine]
+    for name, value in environment.items():
+        if name.startswith(start):
+            flag = "--" + name.removeprefix(start).lower().replace("_", "-")
+            is_a_switch = spellings.TAKES_NO_VALUE.fullmatch(_plain(flag)) and not unknowns(value)
+            yield Argument(flag, value.lower() in ("true", "1", "yes", "on") if is_a_switch else _parsed(value))
 
 
 def _flags(words: Sequence[str], engine: str) -> Iterator[Argument]:

@@ -49,17 +49,22 @@ SYNONYMS = {
     "drafttarget": "draft",
 }
 """Words for a value of ours, beside the value itself and the word that an export writes."""
-ROUTERS = re.compile(r"dynamo\.frontend|sglang_router\.launch_router|vllm-router")
+ROUTERS = re.compile(r"dynamo\.frontend|sglang_router\.launch_(router|server)|vllm-router")
+CACHE_AWARE_ROUTERS = re.compile(r"-m sglang_router\.launch_(router|server)|^(\S*/)?vllm-router( |$)")
+"""The commands whose default policy is `cache_aware`."""
 ROUTING = {
     "kv": "cache_aware",
     "cache_aware": "cache_aware",
     "random": "random",
     "least-loaded": "least_loaded",
     "power_of_two": "least_loaded",
+    "power-of-two": "least_loaded",
 }
 
 TAKES_NO_VALUE = re.compile(r"(enable|disable|no|is|skip|use)-.*|trust-remote(-code)?|enforce-eager|headless")
 ENGINE_VARIABLES = re.compile(r"(VLLM|SGLANG|SGL|TRTLLM|TRT_LLM|TLLM|NCCL)_\w+")
+DYNAMO_VARIABLES = {"vllm": "DYN_VLLM_", "sglang": "DYN_SGL_", "trtllm": "DYN_TRTLLM_"}
+"""A Dynamo worker takes each flag of its own from a variable too, whose name starts so."""
 SECRET = re.compile(r"key|token(?!s|iz)|secret|passw|credential|auth", re.IGNORECASE)
 NAMES_A_CHOICE = re.compile(r"(backend|mode|dtype|quantization|method|algorithm|policy|type|connector)$", re.IGNORECASE)
 """Of other flags, a report shows only numbers, since any text might be a secret."""
@@ -70,7 +75,8 @@ NO_EFFECT = re.compile(
     (.*[-.])?(host|hostname|port|addr|address|ip|url|ifname|endpoint|api-key|hf-token) | ssl-.* | allow(ed)?-.*
     | root-path | nnodes | node-rank | headless | gpus-per-node | data-parallel-(size-local|start-rank|rank|.*-lb)
     # Logs and metrics.
-    | (.*-)?(log|logs|logging|metrics|stats|debug|otlp|events)([-.].*)? | enable-(cache-report|prompt-tokens-details)
+    | (?!debug-cuda-graph)(.*-)?(log|logs|logging|metrics|stats|debug|otlp|events)([-.].*)?
+    | enable-(cache-report|prompt-tokens-details)
     # Loading.
     | trust-remote(-code)? | download-dir | (safetensors-)?load-(format|strategy) | model-loader-.* | config-format
     | .*timeout(-s)? | skip-server-warmup | (random-)?seed | cache-(root|dir)

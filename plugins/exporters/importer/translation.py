@@ -1,5 +1,6 @@
 """From one server's arguments to a deployment's fields. What no rule takes is left over, to be listed."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from infer.plugins.exporters.engines.flags import read
 from infer.plugins.exporters.engines.sglang_scheduling import LATE_ALLOCATION, RESERVES_EARLY
 from infer.plugins.exporters.importer.processes import unknowns
 from infer.plugins.exporters.importer.servers import Argument, Started
-from infer.plugins.exporters.importer.spellings import SYNONYMS
+from infer.plugins.exporters.importer.spellings import ROUTING, SYNONYMS
 
 Fields = dict[str, Any]
 
@@ -39,13 +40,17 @@ _AS_PREDICTED = {
     "all_to_all": ("deepep", "deepep_low_latency", "deepep_high_throughput", "mori", "flashinfer_nvlink_one_sided"),
     "expert_kernels": ("deep_gemm", "flashinfer_cutedsl", "marlin"),
     "expert_activations": ("mxfp8",),
-    "all_to_all_mode": ("auto", "normal", "low_latency"),
+    "all_to_all_mode": ("auto", "low_latency"),
     "lora_modules": ("all",),
     "distributed-executor-backend": ("mp",),
+    "enable-multimodal": (True,),
+    "router-policy": tuple(ROUTING),
 }
 """Values that every prediction assumes, and that therefore need no field."""
 _SPECULATING_BATCH = 48
 """SGLang's `--max-running-requests` with speculative decoding, where that is unset."""
+_LOW_LATENCY_CHUNK = 256
+"""vLLM's `--max-num-batched-tokens` with DeepEP's low-latency kernels, where that is unset (config/scheduler.py)."""
 _HOLD_TIMEOUTS = {"sglang": 30, "trtllm": 50}
 """The engines that can hold a prefill for other attention ranks, and their default limits."""
 _FORMATS = {"dtype": "quantization.weights", "kv_cache": "quantization.kv_cache", "state": "quantization.state"}
@@ -91,8 +96,13 @@ class Translation:
             **self._extras(),
         }
         if "shard.attention_data" in fields:
+            fields |= self._all_to_all(fields, role) if "shard.expert" in fields else {}
             fields |= self._ranks() | ({} if role == "prefill" else self._hold())
         is_sglang = self.server.engine == "sglang"
+        if role == "prefill":  # Elsewhere it turns the CUDA graphs of decode steps off.
+            self._take("all_to_all_mode", "normal")
+        if isinstance(most := self._peek("max-prefill-tokens"), int) and most >= (fields["serve.chunk"] or math.inf):
+            del self.left["max-prefill-tokens"]
         if is_sglang and role == "prefill" and not self._take("decode_allocation", LATE_ALLOCATION):
             self.notes.append(RESERVES_EARLY)
         if is_sglang and "speculative" in self.server.arguments and not fields["serve.batch"]:
@@ -129,6 +139,21 @@ class Translation:
         chunk = self._count("chunk") or (None if is_unchunked else (self._count("all_chunks") or 0) // ranks)
         layout = {f"shard.{name}": size for name, size in sizes.items() if size != 1}
         return {"shard.tensor": chips // ranks, **layout, "serve.batch": batch, "serve.chunk": chunk or None}
+
+    def _all_to_all(self, fields: Fields, role: str | None) -> Fields:
+        """The catalogue's SGLang has an all-to-all and its vLLM an all-gather, and a server may have the other."""
+        backend = self._peek("all_to_all")
+        if self.server.engine == "sglang" and backend is None:
+            advice = "the estimates are for an all-to-all, as with `--moe-a2a-backend deepep`"
+            self.notes.append(f"it gathers every token on every attention rank; {advice}")
+        if self.server.engine != "vllm" or backend not in _AS_PREDICTED["all_to_all"]:
+            return {}
+        found: Fields = {} if fields["engine.overlap"] else {"engine.gathers_tokens": False}
+        if backend != "deepep_low_latency":
+            return found
+        if role != "decode" or not fields["engine.overlap"]:
+            self.notes.append("the estimates leave out DeepEP's low-latency buffers, which grow with the chunk")
+        return found | {"serve.chunk": fields["serve.chunk"] or _LOW_LATENCY_CHUNK}
 
     def _ranks(self) -> Fields:
         if self.server.engine == "sglang" and self._peek("rank_balance") not in _AS_PREDICTED["rank_balance"]:
