@@ -89,6 +89,55 @@ def test_dynamo(export):
     assert json.loads(value(words, "--override-engine-args"))["cache_transceiver_config"] == {"backend": "NIXL"}
 
 
+def dynamo_services(text):
+    (graph,) = (each for each in yaml.safe_load_all(text) if each["kind"] == "DynamoGraphDeployment")
+    services = graph["spec"]["services"].values()
+    return [each | each["extraPodSpec"]["mainContainer"] for each in services]
+
+
+def test_dynamos_router_remembers_a_prefix_as_long_as_the_cache():
+    """Its default is 120 s, which half of these pauses outlast."""
+    chats = "workload { input = 4000, turns = 8, pause = 3 min, rate = 0.2 req/s }, router : cache_aware { }"
+    spec = infer.loads(f"{DENSE}deployment it : base {{ {chats} }}")
+    frontend, _ = dynamo_services(spec.export("it", to="vllm", form="dynamo"))
+    lifetime = spec.compile().deployments["it"]["cache_lifetime"]
+    assert 120 < lifetime <= int(value(frontend["args"], "--router-ttl-secs")) < lifetime + 1
+
+
+def test_dynamos_workers_are_told_of_images_and_adapters(export):
+    members = "model = gemma_3_27b, workload.images = 1, lora { adapters = 2 }"
+    _, worker = dynamo_services(export("vllm", members, form="dynamo"))
+    assert "--enable-multimodal" in worker["args"]
+    assert worker["envs"] == [{"name": "DYN_LORA_ENABLED", "value": "true"}]
+
+
+def test_dynamos_older_sglang_gets_its_whole_chunk_and_kernels_for_a_split_sequence(export, refusal):
+    members = "engine = sglang, model = deepseek_v3, chip = h200_sxm, shard.context = 2, serve.chunk = 32Ki"
+    words = dynamo_services(export("sglang", members, form="dynamo"))[1]["args"]
+    assert (value(words, "--max-prefill-tokens"), value(words, "--attention-backend")) == ("32768", "flashinfer")
+    sparse = "engine = sglang, model = deepseek_v3_2, chip = b200, shard.context = 2"
+    assert "Dynamo's SGLang has no decode context parallelism" in refusal("sglang", sparse, form="dynamo")
+
+
+def test_dynamo_hands_a_revision_to_tensorrt_llm_itself(export):
+    source = 'model.source = "https://huggingface.co/org/name/tree/abc123"'
+    words = dynamo_services(export("trtllm", source, form="dynamo"))[1]["args"]
+    assert json.loads(value(words, "--override-engine-args"))["revision"] == "abc123"
+
+
+@pytest.mark.parametrize(
+    ("engine", "form", "option"),
+    [
+        ("sglang", "kubernetes", "--enable-metrics"),
+        ("sglang", "dynamo", "--enable-metrics"),
+        ("trtllm", "kubernetes", "enable_iter_perf_stats: true"),
+        ("trtllm", "dynamo", "--publish-metrics"),
+    ],
+)
+def test_only_an_elastic_pool_serves_what_its_autoscaler_reads(engine, form, option):
+    assert infer.loads(DENSE + FLEET).export("site", to=engine, form=form).count(option) == 1
+
+
 def test_llm_d_puts_its_sidecar_before_the_decode_server(export, refusal):
     found = by_name(export("vllm", POOLS, form="llm-d"))
     pod = found["Deployment/it-decode"]["spec"]["template"]

@@ -45,6 +45,9 @@ _RUNNING_METRICS = {
     "trtllm": "trtllm_num_requests_running",
     "llama_cpp": "llamacpp:requests_processing",
 }
+_METRICS_FLAGS = {"sglang": {"--enable-metrics": True}, "llama_cpp": {"--metrics": True}}
+_METRICS_CONFIGS = {"trtllm": {"return_perf_metrics": True, "enable_iter_perf_stats": True}}
+"""Only vLLM serves its metrics unless told."""
 
 
 def dns_name(name: str) -> str:
@@ -160,8 +163,8 @@ class Workload:
         if server.nodes > 1 and not plan.node_flags:
             raise ExportError("a replica that spans hosts needs its MPI launcher", "export `--as dynamo`", "shard")
         leader = self._template(is_leader=True)
-        if server.command.config:
-            yield with_config(name, server.command.config, leader["spec"]["containers"][0], leader["spec"])
+        if config := self._command().config:
+            yield with_config(name, config, leader["spec"]["containers"][0], leader["spec"])
         if server.nodes == 1:
             workload = deployment(name, server.replicas, self.labels, leader)
         else:
@@ -170,6 +173,14 @@ class Workload:
             workload = manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", name, spec=spec)
         yield workload
         yield from autoscalers(plan, server, workload)
+
+    def _command(self) -> Command:
+        """That of an elastic pool serves what its autoscaler reads."""
+        command, engine = self.server.command, self.plan.engine
+        if self.server.fewest_replicas == self.server.replicas:
+            return command
+        config = {**command.config, **_METRICS_CONFIGS.get(engine, {})}
+        return attrs.evolve(command.with_flags(_METRICS_FLAGS.get(engine, {})), config=config)
 
     def _template(self, is_leader: bool) -> Manifest:
         plan, server = self.plan, self.server
@@ -180,7 +191,7 @@ class Workload:
         container = {
             "name": "server",
             "image": server.image,
-            **process(server.command.with_flags(own), *across),
+            **process(self._command().with_flags(own), *across),
             "env": list(self._environment()),
             "resources": {"limits": gpus},
             "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],

@@ -61,6 +61,7 @@ def _instructions(plan: LaunchPlan, names: Iterator[str]) -> Iterator[str]:
         yield f"The plan has `router : {plan.routing}`, which this engine lacks; `--as dynamo` adds one."
     if plan.engine == "vllm" and len(plan.servers) > 1:
         yield "On one machine, give each server its own VLLM_NIXL_SIDE_CHANNEL_PORT."
+        yield "On several, set VLLM_NIXL_SIDE_CHANNEL_HOST to each one's own address, in place of localhost."
 
 
 def _across(plan: LaunchPlan, server: Server) -> str:
