@@ -54,6 +54,9 @@ class StartUpRules(Block):
     needs_native_fp8_cache: Number = flag("On CUDA, an fp8 KV cache of MLA or with sinks needs a chip that has fp8.")
     needs_wide_state: Number = flag("Recurrent state is kept in 16 or 32 bits.")
     needs_whole_sequences: Number = flag("The engine has no decode context parallelism over its tensor ranks.")
+    needs_plain_attention_for_context: Number = flag(
+        "`shard.context` takes only some kinds of attention, drafts and tiers of prefixes, on some chips (SGLang)."
+    )
     needs_all_to_all_to_overlap: Number = flag("`overlap` needs DP attention and full expert parallelism.")
     needs_plain_model_to_overlap: Number = flag("`overlap` takes no pipeline, LoRA, vision tower or recurrent layers.")
     needs_own_indexers_to_overlap: Number = flag("`overlap` takes no sparse MLA that reuses another layer's picks.")

@@ -323,3 +323,30 @@ def test_an_outside_engines_own_fields_are_no_rules_of_the_same_name():
     members = "engine : own { }, shard.pipeline = 2"
     spec = infer.loads(f"{DENSE}deployment it : base {{ {members} }}\n{search}", plugins=[Kinds()])
     assert spec.compile(only="best").searches["best"].points[0].settings == {"serve.chunk": 4096}
+
+
+MTP = "speculative : mtp { lookahead = 1 }"
+HOST = "chip.memory.host { capacity = 64 GiB, bandwidth = 64 GB/s }, prefix_cache { tier = host }"
+
+
+@pytest.mark.parametrize(
+    ("members", "obstacle"),
+    [
+        ("model = qwen3_30b_a3b", None),  # Two of the eight ranks have each of its four KV heads.
+        ("model = llama_3_1_70b", "over this model's KV heads"),
+        ("model = qwen3_5_397b_a17b, shard.context = 8", None),
+        ("model = gpt_oss_120b, shard.tensor = 16", "sliding windows"),
+        ("model = glm_5", "sparse MLA on `h100_sxm`"),
+        ("model = glm_5, chip = b200", None),
+        (f"model = deepseek_v3, {MTP}", "MLA with speculative decoding"),
+        (f"model = deepseek_v3, chip = b200, {MTP}", None),
+        (f"model = deepseek_v3, {HOST}", None),
+        ("model = qwen3_30b_a3b, prefix_cache { block = 32 }", None),
+        (f"model = qwen3_30b_a3b, {HOST}", "this model with `prefix_cache.tier`"),
+        (f"model = deepseek_v3, chip = b200, {MTP}, {HOST}", "both speculative decoding and"),
+    ],
+)
+def test_sglang_splits_only_some_kv_caches_along_the_sequence(members, obstacle):
+    document = f"engine = sglang, {members}" + ("" if "shard.context" in members else ", shard.context = 2")
+    found = [note for note in notes_of(document) if "no decode context parallelism" in note]
+    assert [obstacle in note for note in found] == [True] if obstacle else not found

@@ -356,3 +356,28 @@ def test_a_rule_for_a_family_holds_under_any_name_and_for_no_namesake(family, to
     assert is_told("ours", f"{{ {copy}")
     assert is_told(f"{family}_v2", "{ " + re.sub("family = .*", "", copy))
     assert not is_told(f"{family}_distilled", ": qwen3_30b_a3b { }")
+
+
+def test_sglang_gets_kernels_that_split_a_sequence(launch):
+    split = "engine = sglang, shard.context = 2"
+    assert launch("sglang", f"{split}, shard.tensor = 16").flags["--attention-backend"] == "triton"
+    drafts = "model = deepseek_v3, chip = b200, speculative : mtp { lookahead = 1 }"
+    assert launch("sglang", f"{split}, {drafts}").flags["--attention-backend"] == "cutedsl_mla"
+
+
+def test_vllms_buffers_for_other_ranks_chunks_are_named(export):
+    """15 other ranks of 8,192 tokens, each with 2 x 8 vectors of 14,336 B. 3% of an H200 holds 1,314 such tokens."""
+    ranks = RANKS.replace("sglang", "vllm")
+    assert re.search(r"warning: .* up to 28 GB .* lower `serve.chunk` to 1024", export("vllm", ranks))
+    for members in (f"{ranks}, serve.chunk = 1024", f"{ranks}, engine.overlap = 1", RANKS):
+        assert not any("MoE buffers" in note for note in notes_of(members))
+
+
+def test_deep_eps_room_on_vllm_is_that_of_its_source():
+    """For DeepSeek-V3, in bytes for each expert and token, and then in 16-bit vectors."""
+    combined, received, experts = 2 * 7168 + 4 * 56, 7168 + 4 * 56, 2 * (7168 + 2048)
+    copies = (4 * combined + 2 * (received + experts)) / (2 * 7168)
+    members = f"{RANKS.replace('sglang', 'vllm')}, engine.overlap = 1, serve : disaggregated {{ }}"
+    checks = f"abs(d.engine.dispatch_copies - {copies}) < 0.05 and d.engine.reserved_memory == 1.5 GiB"
+    spec = infer.loads(f"{DENSE}deployment d : base {{ {members} }}\nassert {checks}")
+    assert spec.compile().asserts[0].holds

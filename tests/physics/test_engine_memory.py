@@ -173,6 +173,7 @@ def test_attention_ranks_may_share_a_default_chunk(toy):
         ),
         ("engine.overlap = 1, shard.pipeline = 2", "needs_plain_model_to_overlap = true", "batches with a pipeline"),
         ("model = glm_5_2, engine.overlap = 1", "needs_own_indexers_to_overlap = true", "share an indexer"),
+        ("shard.context = 2", "needs_plain_attention_for_context = true", "over this model's KV heads"),
         (f"{POOLS}, shard.pipeline = 2", "needs_one_stage_to_receive = true", "no KV cache into a pipeline"),
         (f"{POOLS}, shard.pipeline = 2", "needs_matching_stages = true", "pipelines of one length"),
         (f"{POOLS}, shard.tensor = 3", "needs_nested_ranks = true", "a multiple of the other's"),

@@ -10,6 +10,7 @@ from infer.compiler.fleets.blocks import deployments_in
 from infer.compiler.intervals.setups import pools_of
 from infer.compiler.search.refusals.attention_ranks import of_attention_ranks
 from infer.compiler.search.refusals.conditions import Departure, Rule
+from infer.compiler.search.refusals.context_parallelism import of_context
 from infer.compiler.search.refusals.kernels import (
     needs_fp8_cache,
     of_chip,
@@ -20,7 +21,7 @@ from infer.compiler.search.refusals.kernels import (
     stand_in,
 )
 from infer.compiler.search.refusals.layouts import of_handoff, of_layout, of_slices
-from infer.compiler.search.refusals.memory import of_chunk, of_free_fraction, of_headroom
+from infer.compiler.search.refusals.memory import of_chunk, of_free_fraction, of_gathered_chunks, of_headroom
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.terms import Apply, Input, Term, apply
 
@@ -42,6 +43,7 @@ def departures(deployment: Node) -> Iterator[Departure]:
     for at, chip, engine in pools_of(deployment):
         yield from of_attention_ranks(deployment, at, chip, engine)
         yield from of_chunk(deployment, at, chip, engine)
+        yield from of_gathered_chunks(deployment, at, chip, engine)
         yield of_headroom(deployment, at, chip, engine)
         yield from of_stand_ins(deployment, engine)
         yield from of_super_blocks(deployment, engine)
@@ -63,6 +65,7 @@ def _of_deployment(deployment: Node) -> Iterator[Rule]:
         yield from of_formats(deployment, chip, engine)
         yield from of_techniques(deployment, at, engine)
         yield from of_layout(deployment, at, chip, engine)
+        yield from of_context(deployment, at, chip, engine)
         yield from of_slices(deployment, at, chip, engine)
         yield of_free_fraction(deployment, at, engine)
     yield from of_handoff(deployment)

@@ -7,6 +7,7 @@ from infer.plugins.exporters.engines import scope, sglang_layout, sglang_memory,
 from infer.plugins.exporters.engines.checkpoints import TORCH_TYPES, has_layers
 from infer.plugins.exporters.engines.flags import Flag, Settings
 from infer.plugins.exporters.engines.launcher import ROUTER_POLICIES, Job, Launcher
+from infer.plugins.exporters.engines.vllm_graphs import is_sm100
 
 _ALGORITHMS = {"draft": "STANDALONE", "eagle": "EAGLE3", "mtp": "NEXTN", "ngram": "NGRAM", "own_head": "EAGLE"}
 
@@ -17,7 +18,7 @@ FLAGS = (
     Flag("attention_data", "--attn-dp-size", ("--attention-data-parallel-size",)),
     Flag("pipeline", "--pp-size", ("--pipeline-parallel-size",)),
     Flag("expert", "--ep-size", ("--expert-parallel-size", "--ep")),
-    Flag("context", "--dcp-size"),
+    Flag("context", "--dcp-size", ("--decode-context-parallel-size",)),
     Flag("overlap", "--enable-two-batch-overlap", switch=True),
     Flag("all_to_all", "--moe-a2a-backend"),
     Flag("all_to_all_mode", "--deepep-mode"),
@@ -47,7 +48,7 @@ FLAGS = (
     Flag("prefix_caching", "--disable-radix-cache", switch=False),
     Flag("block", "--page-size"),
     Flag("checkpoint", "--mamba-track-interval"),
-    Flag("has_host_cache", "--enable-hierarchical-cache", switch=True),
+    Flag("has_host_cache", "--enable-hierarchical-cache", ("--enable-hicache",), switch=True),
     Flag("host_cache", "--hicache-size", unit=10**9),
     Flag("speculative", "--speculative-algorithm", words=_ALGORITHMS),
     Flag("drafter", "--speculative-draft-model-path", ("--speculative-draft-model",)),
@@ -63,7 +64,7 @@ FLAGS = (
     Flag("images", "--limit-mm-data-per-request.image"),
     Flag("multimodal", "--enable-multimodal", switch=True),
     Flag("has_lora", "--enable-lora", switch=True),
-    Flag("adapters", "--max-loras-per-batch"),
+    Flag("adapters", "--max-loras-per-batch", ("--max-device-loras",)),
     Flag("lora_rank", "--max-lora-rank"),
     Flag("lora_modules", "--lora-target-modules"),
 )
@@ -116,6 +117,8 @@ def _attention_backend(job: Job) -> str | None:
     # Many MoE models default to TensorRT-LLM's kernels or to aiter, which it then refuses as not batch-invariant.
     if job.is_deterministic and has_layers(job.setup, "moe") and (has_fp4 or is_amd):
         return "triton"
+    if job.pool.context > 1 and (backend := _context_backend(job)):
+        return backend
     is_gemma_3 = job.is_of(r"gemma.?3")
     # Batch-invariant FlashInfer, its choice on Blackwell, turns the radix cache off (arg_groups/attention_hook.py).
     if job.is_deterministic and scope.caches_prefixes(job.setup) and (has_fp4 or is_gemma_3):
@@ -124,6 +127,17 @@ def _attention_backend(job: Job) -> str | None:
     if is_gemma_3 and is_amd:
         return "triton"
     return "flashinfer" if is_gemma_3 and not has_fp4 else None
+
+
+def _context_backend(job: Job) -> str | None:
+    """With `--dcp-size` it keeps its usual backend, which may then fail at the first request (layers/attention/)."""
+    if has_layers(job.setup, "gqa") and not has_layers(job.setup, "sparse_gqa"):
+        job.warnings.append(
+            "only its Triton kernels take `shard.context` for GQA, and the predictions are for faster ones"
+        )
+        return "triton"
+    verifies_mla = job.speculation and has_layers(job.setup, "mla") and not job.is_of("kimi.?k3")  # That picks its own.
+    return "cutedsl_mla" if verifies_mla and is_sm100(job.pool) else None
 
 
 def _speculation(job: Job) -> Settings:
