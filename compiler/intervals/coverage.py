@@ -86,12 +86,22 @@ def gaps_of(deployment: Node) -> list[Gap]:
             gaps.append(Gap(f"`{engine.label}` on `{chip.label}`", _NEW_PAIRING))
         if engine.at(f"evidence.regime.{regime}.runs") == 0:
             gaps.append(Gap(f"`{engine.label}` in the regime `{regime}`", _NEW_PAIRING))
+        if has_stale_fit(engine):
+            gaps.append(Gap(f"today's formulas with the coefficients of `{engine.label}`", _NEW_PART, SIBLING_TTFT))
         if dispatches_between_nodes(deployment, prefix) and engine.at("network_dispatch_factor") == 1:
             gaps.append(Gap("MoE all-to-alls between nodes at the network's full rate", _NEW_PART))
     for name, kind in parts_of(deployment).items():
         if name not in measured and not (kind and _is_measured(kind)):
             gaps.append(Gap(f"`{name}`", _NEW_PART))
     return list(dict.fromkeys(gaps))
+
+
+def has_stale_fit(engine: Node) -> bool:
+    """Whether release 0.1 calibrated it. Today a user's runs go into setups, and not into an engine's evidence."""
+    evidence = engine.at("evidence")
+    if not isinstance(evidence, Node) or "runs" not in evidence.spans:
+        return False
+    return evidence.spans["runs"].source.text.startswith("# Written by `infer calibrate` from")
 
 
 def acceptance_doubt(deployment: Node) -> float:

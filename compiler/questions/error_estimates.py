@@ -4,7 +4,13 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
-from infer.compiler.intervals.coverage import acceptance_doubt, dispatches_between_nodes, gaps_of, slow_dispatches
+from infer.compiler.intervals.coverage import (
+    acceptance_doubt,
+    dispatches_between_nodes,
+    gaps_of,
+    has_stale_fit,
+    slow_dispatches,
+)
 from infer.compiler.intervals.doubt import doubt_of
 from infer.compiler.intervals.setups import own_evidence, pools_of
 from infer.compiler.runtime.evaluated import Evaluated, chips_of, evaluate_ends
@@ -66,6 +72,15 @@ def accuracy_notes(deployment: Node) -> Iterator[str]:
     """Why it has no intervals, or wider ones than measured runs like it."""
     if acceptance_doubt(deployment):
         yield "The acceptance is typical of trained heads on coding prompts; n-gram lookups get less. Measure yours."
+    for label in dict.fromkeys(
+        engine.label
+        for _, chip, engine in pools_of(deployment)
+        if has_stale_fit(engine) and not own_evidence(deployment, chip, engine)
+    ):
+        yield (
+            f"Release 0.1 fitted `{label}` to formulas that have since changed, so it can miss the very runs that it "
+            "was fitted to. Run `infer calibrate` on them again, without the old file."
+        )
     for prefix, factor in slow_dispatches(deployment).items():
         if dispatches_between_nodes(deployment, prefix):
             yield (

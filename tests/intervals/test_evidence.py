@@ -162,3 +162,12 @@ def test_a_deployment_that_takes_escalations_has_its_own_doubt_and_its_own_calib
     assert results.deployments["it"]["task_time"] == approx(2 * results.deployments["larger"]["latency"])
     costs = [results.intervals[name]["request_cost"][1] for name in ("alone", "larger")]
     assert results.intervals["it"]["task_cost"][1] == approx(sum(costs))
+
+
+@pytest.mark.parametrize(("header", "is_stale"), [("# Written by `infer calibrate` from 4 runs.", True), ("", False)])
+def test_a_calibration_of_release_0_1_is_in_doubt_and_says_so(header, is_stale):
+    evidence = 'evidence { runs = 4, chips = "h100_sxm", regime dense { step_low = 0.8, step_high = 1.25 } }'
+    fitted = f"{header}\nchip h100_sxm : h100_sxm {{ engine = vllm, evidence.step_widening = 1 }}\n"
+    results = infer.loads(f"{fitted}engine vllm : vllm {{ {evidence} }}{DENSE}deployment it : base {{ }}").compile()
+    assert step_width(results) == approx(math.hypot(math.log(1.25), 0.2 * is_stale))
+    assert any("`infer calibrate` on them again" in note for note in results.notes) == is_stale
