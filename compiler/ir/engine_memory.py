@@ -12,6 +12,10 @@ class MemoryRules(Block):
     shared_chunk: Number = quantity(
         "tok", "A default token budget that attention ranks divide among them. Only `chunk` reads it.", unset=0.0
     )
+    expert_buffer_share: Number = share(
+        "Of the memory, what a default chunk lets all attention ranks' MoE buffers take. Only `chunk` reads it.",
+        default=1,
+    )
     chunk_reserve: Number = quantity(
         "B/tok", "What its own default fraction leaves free for each token of a chunk.", default=0
     )
@@ -27,7 +31,9 @@ class MemoryRules(Block):
         "B", "What a fraction above its default must leave, for the engine to hold what was planned.", default=0
     )
     collective_memory: Number = quantity("B", "NCCL's and other buffers, where a replica has several chips.", default=0)
-    expert_copies: Number = quantity("", "Vectors kept for each expert that a token of a chunk uses.", default=0)
+    expert_copies: Number = quantity(
+        "", "Vectors kept for each expert that a token of a chunk uses, on any rank with `gathers_tokens`.", default=0
+    )
     inner_copies: Number = quantity(
         "", "Copies of a token's inner activations, in the feed-forward or attention block that has most.", default=0
     )

@@ -365,12 +365,16 @@ def test_sglang_gets_kernels_that_split_a_sequence(launch):
     assert launch("sglang", f"{split}, {drafts}").flags["--attention-backend"] == "cutedsl_mla"
 
 
-def test_vllms_buffers_for_other_ranks_chunks_are_named(export):
-    """15 other ranks of 8,192 tokens, each with 2 x 8 vectors of 14,336 B. 3% of an H200 holds 1,314 such tokens."""
-    ranks = RANKS.replace("sglang", "vllm")
-    assert re.search(r"warning: .* up to 28 GB .* lower `serve.chunk` to 1024", export("vllm", ranks))
-    for members in (f"{ranks}, serve.chunk = 1024", f"{ranks}, engine.overlap = 1", RANKS):
-        assert not any("MoE buffers" in note for note in notes_of(members))
+@pytest.mark.parametrize(
+    ("members", "chunk"),
+    [
+        (RANKS, 1024),  # 3% of an H200 holds 1,152 tokens for each of 16 ranks, at 2 x 8 vectors of 14,336 B.
+        (f"{RANKS}, engine.expert_buffer_share = 100 %", 8192),
+        (RANKS.replace("deepseek_v3", "qwen3_30b_a3b").replace("16", "2"), 8192),
+    ],
+)
+def test_vllms_default_chunk_leaves_room_beside_all_ranks_buffers(launch, members, chunk):
+    assert int(launch("vllm", members.replace("sglang", "vllm")).flags["--max-num-batched-tokens"]) == chunk
 
 
 def test_deep_eps_room_on_vllm_is_that_of_its_source():

@@ -65,3 +65,8 @@ def test_deep_eps_normal_mode_is_listed_where_it_slows_decodes(imported):
 def test_vllms_low_latency_kernels_have_a_chunk_of_their_own(imported, more, chunk):
     spec = imported(f"vllm serve Qwen/Qwen3-30B-A3B -dp 4 -ep --all2all-backend deepep_low_latency {more}").stdout
     assert all(text in spec for text in (f"chunk = {chunk}", "gathers_tokens = false", "low-latency buffers"))
+
+
+@pytest.mark.parametrize(("more", "is_default"), [("", True), ("--max-num-batched-tokens 512", False)])
+def test_vllms_own_chunk_is_not_lowered_for_its_buffers(imported, more, is_default):
+    assert ("expert_buffer_share = 1" in imported(f"vllm serve Qwen/Qwen3-30B-A3B -dp 4 {more}").stdout) is is_default

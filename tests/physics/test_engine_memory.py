@@ -47,6 +47,18 @@ def test_the_kv_cache_that_a_fraction_gives(toy, members, gigabytes):
 
 
 @pytest.mark.parametrize(
+    ("setting", "chunks"), [("", 1), (", gathers_tokens = true", 4), (", gathers_tokens = true, overlap = 1", 1)]
+)
+def test_moe_buffers_hold_the_chunks_that_a_chip_gathers(toy, setting, chunks):
+    members = f"{RUNTIME}, model = sparse, shard.attention_data = 4"
+    without, buffered = (
+        admitted(toy, f"{members}, engine {{ expert_copies = {copies}{setting} }}").replica.memory.cache_room
+        for copies in (0, 25)
+    )
+    assert without - buffered == approx(chunks * 2 * 10_000 * 2 * 1000 * 25)
+
+
+@pytest.mark.parametrize(
     ("members", "megabytes"),
     [
         (STATE, 1),

@@ -21,7 +21,7 @@ from infer.compiler.search.refusals.kernels import (
     stand_in,
 )
 from infer.compiler.search.refusals.layouts import of_handoff, of_layout, of_slices
-from infer.compiler.search.refusals.memory import of_chunk, of_free_fraction, of_gathered_chunks, of_headroom
+from infer.compiler.search.refusals.memory import of_chunk, of_free_fraction, of_headroom
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.terms import Apply, Input, Term, apply
 
@@ -43,7 +43,6 @@ def departures(deployment: Node) -> Iterator[Departure]:
     for at, chip, engine in pools_of(deployment):
         yield from of_attention_ranks(deployment, at, chip, engine)
         yield from of_chunk(deployment, at, chip, engine)
-        yield from of_gathered_chunks(deployment, at, chip, engine)
         yield of_headroom(deployment, at, chip, engine)
         yield from of_stand_ins(deployment, engine)
         yield from of_super_blocks(deployment, engine)

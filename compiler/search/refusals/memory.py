@@ -3,14 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from infer.compiler.intervals.setups import halves_of
 from infer.compiler.search.refusals.attention_ranks import gathers_tokens
 from infer.compiler.search.refusals.conditions import Departure, Rule, all_of, prefills, term_at
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.terms import Term, apply
-
-_TOLERATED_SHARE = 0.03
-"""Of a chip's memory, what buffers that the figures leave out may take without a note."""
 
 
 def of_chunk(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[Departure]:
@@ -28,30 +24,6 @@ def of_chunk(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[De
             all_of(is_seen, apply(">", tokens, usual), apply(">", term_at(deployment, fraction), most)),
             "the fraction leaves little room for a chunk this large, and the engine may run out of memory in a step: "
             f"lower `{field}`, or `{fraction}`{to}",
-            field,
-        )
-
-
-def of_gathered_chunks(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[Departure]:
-    """vLLM profiles a step with a whole chunk on every attention rank, even in a decode pool, and each chip gets all.
-
-    Some MoE kernels keep less than `expert_copies`, so this is only said, and keeps no search from a point.
-    """
-    field = f"{at or 'serve.'}chunk"
-    terms = (term_at(deployment, field), term_at(deployment, f"{at}shard.attention_data"), _capacity(chip))
-    chunk, ranks, capacity = (term if isinstance(term, float) else 0.0 for term in terms)
-    if ranks <= 1 or not capacity or term_at(engine, "gathers_tokens") is not True or term_at(engine, "overlap"):
-        return
-    hidden = deployment.number("model.hidden", 0)
-    routed = max(half.number("active", 0) * (half.number("latent", 0) or hidden) for half in halves_of(deployment))
-    token_bytes = 2 * routed * engine.number("expert_copies", 0) * (ranks - 1)
-    if chunk * token_bytes > _TOLERATED_SHARE * capacity:
-        most = 2 ** max(math.floor(math.log2(_TOLERATED_SHARE * capacity / token_bytes)), 0)
-        yield Departure(
-            True,
-            f"the engine sizes each chip's MoE buffers for the chunks of all {ranks:.0f} attention ranks, which takes "
-            f"up to {chunk * token_bytes / 1e9:.0f} GB of the KV cache in the figures, and it does not start if that "
-            f"is all: lower `{field}` to {most}",
             field,
         )
 

@@ -98,6 +98,8 @@ class Translation:
         if "shard.attention_data" in fields:
             fields |= self._all_to_all(fields, role) if "shard.expert" in fields else {}
             fields |= self._ranks() | ({} if role == "prefill" else self._hold())
+            if self.server.engine == "vllm" and not fields["serve.chunk"]:  # The server keeps vLLM's own default.
+                fields["engine.expert_buffer_share"] = 1
         is_sglang = self.server.engine == "sglang"
         if role == "prefill":  # Elsewhere it turns the CUDA graphs of decode steps off.
             self._take("all_to_all_mode", "normal")
