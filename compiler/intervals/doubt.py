@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 import attrs
 import numpy as np
 
-from infer.compiler.intervals.coverage import is_open, slow_dispatches
+from infer.compiler.intervals.coverage import acceptance_doubt, is_open, slow_dispatches
 from infer.compiler.intervals.setups import callees_of, own_pools_of
 from infer.compiler.intervals.widths import FIRST_TOKEN, Width, Widths, capacity_width, widths_of
 from infer.compiler.serving.target import Target
@@ -37,6 +37,11 @@ _BACKLOG_SHARES = {"ttft": 0.5, "ttft_p99": 0.99}
 """A backlog grows evenly, so the mean request waits for half of its final length."""
 _MEANS = {"ttft_p99": "ttft", "tpot_p99": "tpot"}
 _RATINGS = {"drawn_power": "power", "drawn_energy": "energy"}
+_ACCEPTED_DRAFTS = 0.62, 1.2
+"""The 10th and 90th percentile of accepted drafts over the typical number, in 155 published acceptance lengths.
+
+The second is 1.25 there, which would accept more than all of a single draft.
+"""
 _TINY = 1e-30
 
 
@@ -48,6 +53,7 @@ class Doubt:
     """By the path of an engine's field, its factors at the fast and at the slow end."""
     limits: tuple[str, ...]
     """Those that its `target` states."""
+    has_typical_acceptance: bool
 
     @classmethod
     def of(cls, deployment: Node) -> "Doubt | str":
@@ -69,7 +75,8 @@ class Doubt:
         stated = (name for name in ("ttft", "tpot", "latency") if deployment.at(f"target.{name}") is not None)
         if is_open(deployment):
             widths = {**widths, "capacity": capacity_width(deployment, widths)}
-        return cls(widths, is_open(deployment), scalings, tuple(stated) if has_target else ())
+        limits = tuple(stated) if has_target else ()
+        return cls(widths, is_open(deployment), scalings, limits, acceptance_doubt(deployment) > 0)
 
     @property
     def scaled(self) -> set[str]:
@@ -97,6 +104,8 @@ class Doubt:
         def of(metric: str) -> Any:
             return self.end(f"{end}({metric})", nominal, fast, slow, xp)
 
+        if metric == "tokens_per_step" and self.has_typical_acceptance:  # Times have this in the steps' doubt.
+            return 1 + (nominal[metric] - 1) * _ACCEPTED_DRAFTS[side > 0]
         if metric in ("latency", "task_time"):  # They hold one TTFT, or several, and that one's wait in an overload.
             waits = nominal.get("ttfts_in_a_task", 0.0) if metric == "task_time" else 1.0
             return carried(metric, slow[metric]) + waits * (of("ttft") - carried("ttft", slow["ttft"]))

@@ -79,6 +79,12 @@ def test_a_typical_acceptance_widens_the_interval(compiled):
     assert [any("typical" in note for note in results.notes) for results in (typical, stated)] == [True, False]
 
 
+def test_only_a_typical_acceptance_leaves_the_tokens_of_a_step_in_doubt(compiled):
+    drafts = 0.85 * (0.825 + 0.825**2 * 0.949)  # The engine's `acceptance_factor` of two typical drafts.
+    assert compiled(EAGLE).intervals["it"]["tokens_per_step"] == approx((1 + 0.62 * drafts, 1 + 1.2 * drafts))
+    assert compiled(f"{EAGLE}, speculative.accepted_length = 2").intervals["it"]["tokens_per_step"] == (2, 2)
+
+
 @pytest.mark.parametrize(
     ("members", "why"),
     [
