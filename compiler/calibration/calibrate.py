@@ -15,6 +15,7 @@ from infer.compiler.calibration.residuals import Residuals
 from infer.compiler.calibration.warnings import about_the_fit
 from infer.compiler.intervals.coverage import acceptance_doubt, regime_of
 from infer.compiler.intervals.setups import pools_of
+from infer.compiler.intervals.widths import feels_first_round
 from infer.compiler.questions.context import Progress, silent
 from infer.compiler.runtime.evaluated import Evaluated, Points, evaluate_all
 from infer.dsl.diagnostics import error
@@ -92,7 +93,8 @@ class Findings:
             elasticities=self.elasticities[rows],
             acceptance=np.array([acceptance_doubt(node) for node in nodes])[rows],
             is_new_chip=np.concatenate([np.full(len(own), what == "chips") for what, own in kept.items()]),
-            has_rounds=np.array([bool(node.at("workload.rounds")) for node in nodes])[rows],
+            has_rounds=np.array([feels_first_round(node, "ttft") for node in nodes])[rows],
+            has_one_round=np.array([feels_first_round(node, "tpot_p99") for node in nodes])[rows],
             engine=np.array([owner(engine).name for _, _, engine in pools])[rows],
             chip=np.array(families)[rows],
             regime=np.array([regime_of(node) for node in nodes])[rows],

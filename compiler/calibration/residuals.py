@@ -54,6 +54,7 @@ class Residuals:
     is_new_chip: NDArray[np.bool_]
     """Whether its chip was left out, so that its interval is that of a chip without runs."""
     has_rounds: NDArray[np.bool_]
+    has_one_round: NDArray[np.bool_]
     engine: Labels
     chip: Labels
     regime: Labels
@@ -112,7 +113,8 @@ class FittedWidths:
         own = self._sides(name, runs)
         if name in STEADIER:  # As `widths_of` bounds and widens them.
             steady = self._sides(name, attrs.evolve(runs, regime=np.full(len(runs.regime), STEADIER[name])))
-            own[1] = np.where(runs.has_rounds, own[1], np.minimum(own[1], steady[1]))
+            feels_first_round = runs.has_rounds if name in FIRST_TOKEN else runs.has_one_round
+            own[1] = np.where(feels_first_round, own[1], np.minimum(own[1], steady[1]))
         if name in FIRST_TOKEN:
             own = np.hypot(own, SIBLING_TTFT * runs.is_new_chip)
         return np.hypot(runs.carried(name, steps), own)

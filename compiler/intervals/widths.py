@@ -85,8 +85,7 @@ def _widest(widths: Iterable[Width]) -> Width:
 def _of_catalogue(deployment: Node, chip: Node, engine: Node) -> Widths:
     regime = engine.at(f"evidence.regime.{regime_of(deployment)}")
     widths = _read(regime) if isinstance(regime, Node) else _of_absolute_errors(engine)
-    if not deployment.at("workload.rounds"):
-        widths |= _without_warm_up(widths, engine)
+    widths |= _without_warm_up(widths, engine, deployment)
     for name, field in WIDENINGS.items():
         if name in widths and isinstance(factor := chip.at(f"evidence.{field}"), float):
             widths[name] = widths[name].times(factor)
@@ -95,10 +94,20 @@ def _of_catalogue(deployment: Node, chip: Node, engine: Node) -> Widths:
     return widths
 
 
-def _without_warm_up(widths: Widths, engine: Node) -> Widths:
-    """Published runs stall for seconds in a benchmark's first round, which a steady load lacks."""
+def feels_first_round(deployment: Node, source: str) -> bool:
+    """Published runs stall for seconds in a benchmark's first round, which a steady load lacks.
+
+    That shows in TTFT however many rounds follow. The far tails of TPOT are all of runs that send every request at once.
+    """
+    rounds = deployment.at("workload.rounds")
+    return bool(rounds) and (source in FIRST_TOKEN or not isinstance(rounds, float) or rounds < 2)
+
+
+def _without_warm_up(widths: Widths, engine: Node, deployment: Node) -> Widths:
     bounded = {}
     for name, steadier in STEADIER.items():
+        if feels_first_round(deployment, name):
+            continue
         regime = engine.at(f"evidence.regime.{steadier}")
         if name in widths and isinstance(regime, Node) and (bound := _read(regime).get(name)):
             bounded[name] = Width(widths[name].below, min(widths[name].above, bound.above))

@@ -22,7 +22,7 @@ def residuals(step, elasticity=1.0, **labels):
     errors[:, COLUMNS.index("tpot")] = -elasticity * step
     errors[:, COLUMNS.index("ttft")] = -(elasticity * step + 0.3 * OWN)
     same = {"engine": "vllm", "chip": "hopper", "regime": "dense", "series": np.arange(COUNT).astype(str)}
-    same |= {"is_new_chip": False, "has_rounds": True, **labels}
+    same |= {"is_new_chip": False, "has_rounds": True, "has_one_round": False, **labels}
     return Residuals(
         errors=errors,
         elasticities=np.full(errors.shape, elasticity),

@@ -122,8 +122,8 @@ def test_only_a_benchmark_with_a_first_round_has_the_doubt_of_its_stalls(compile
     assert results.intervals["it"]["ttft"][1] == approx(own * results.deployments["it"]["ttft"])
 
 
-@pytest.mark.parametrize(("load", "own"), [("workload.rounds = 10", 20), ("", 1.5)])
-def test_a_steady_loads_slowest_tokens_are_no_more_in_doubt_than_under_open_arrivals(compiled, load, own):
+@pytest.mark.parametrize(("load", "own"), [("workload.rounds = 1", 20), ("workload.rounds = 2", 1.5), ("", 1.5)])
+def test_only_a_single_rounds_slowest_tokens_are_more_in_doubt_than_under_open_arrivals(compiled, load, own):
     dense = "engine.evidence.regime.dense { step_low = 1, step_high = 1, tpot_p99_low = 1, tpot_p99_high = 20 }"
     steady = "engine.evidence.regime.open_loop { tpot_p99_low = 1, tpot_p99_high = 1.5 }"
     results = compiled(f"{dense}, {steady}, workload.concurrency = 8\n{load}")
