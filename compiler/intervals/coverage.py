@@ -1,5 +1,6 @@
 """Which measured runs a deployment is like, and which of its parts no run had."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from infer.compiler.intervals.setups import halves_of, has_field, is_among, listed, own_evidence, own_pools_of
@@ -19,6 +20,8 @@ _NEW_PAIRING = 0.12
 """An engine on a family of chips, or in a regime, where only other engines have runs."""
 _NEW_PART = 0.2
 """A kind of layer or a technique: release 0.1 missed the ones that it had no runs of by 20 to 35%."""
+_NEW_BATCH = _NEW_TTFT = 0.7
+"""A factor of two: for batches where only lone users were measured, and for TTFT where only decoding was."""
 _TYPICAL_ACCEPTANCE = 0.12
 """Published acceptance lengths of one draft length differ by about this much among models."""
 
@@ -82,10 +85,11 @@ def gaps_of(deployment: Node) -> list[Gap]:
         if not (is_among(chip, datasheets) if datasheets else chip.label in family):
             changed = " at these speeds" * (chip.label in family)
             gaps.append(Gap(f"the chip `{chip.label}`{changed}", SIBLING_CHIP, SIBLING_TTFT))
-        if set(family).isdisjoint(listed(engine.at("evidence"), "chips")):
+        if {*family, chip.label}.isdisjoint(listed(engine.at("evidence"), "chips")):
             gaps.append(Gap(f"`{engine.label}` on `{chip.label}`", _NEW_PAIRING))
         if engine.at(f"evidence.regime.{regime}.runs") == 0:
             gaps.append(Gap(f"`{engine.label}` in the regime `{regime}`", _NEW_PAIRING))
+        gaps += _beyond_its_runs(deployment, engine)
         if has_stale_fit(engine):
             gaps.append(Gap(f"today's formulas with the coefficients of `{engine.label}`", _NEW_PART, SIBLING_TTFT))
         if dispatches_between_nodes(deployment, prefix) and engine.at("network_dispatch_factor") == 1:
@@ -94,6 +98,16 @@ def gaps_of(deployment: Node) -> list[Gap]:
         if name not in measured and not (kind and _is_measured(kind)):
             gaps.append(Gap(f"`{name}`", _NEW_PART))
     return list(dict.fromkeys(gaps))
+
+
+def _beyond_its_runs(deployment: Node, engine: Node) -> Iterator[Gap]:
+    """An engine may have been measured for one user's decoding alone."""
+    if engine.at("evidence.ttft_p90") is None and not engine.children("evidence.regime"):
+        yield Gap(f"the TTFT of `{engine.label}`", 0.0, _NEW_TTFT)
+    if isinstance(largest := engine.at("evidence.largest_batch"), float):
+        caps = (deployment.at(path) for path in ("serve.batch", "workload.concurrency"))
+        if not any(isinstance(cap, float) and 0 < cap <= largest for cap in caps):
+            yield Gap(f"`{engine.label}` at a batch above {largest:.0f}", _NEW_BATCH)
 
 
 def has_stale_fit(engine: Node) -> bool:

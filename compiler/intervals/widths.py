@@ -97,7 +97,7 @@ def _of_catalogue(deployment: Node, chip: Node, engine: Node) -> Widths:
 def feels_first_round(deployment: Node, source: str) -> bool:
     """Published runs stall for seconds in a benchmark's first round, which a steady load lacks.
 
-    That shows in TTFT however many rounds follow. The far tails of TPOT are all of runs that send every request at once.
+    That shows in TTFT however many rounds follow. The far tails of TPOT are those of runs with a single round.
     """
     rounds = deployment.at("workload.rounds")
     return bool(rounds) and (source in FIRST_TOKEN or not isinstance(rounds, float) or rounds < 2)

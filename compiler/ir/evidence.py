@@ -54,6 +54,7 @@ class Evidence(Block):
     tpot_p90: Number | None = quantity("", "The error in TPOT that one run in ten exceeded.", optional=True)
     throughput_p90: Number | None = quantity("", "The error in throughput that one run in ten exceeded.", optional=True)
     ttft_p90: Number | None = quantity("", "The error in TTFT that one run in ten exceeded.", optional=True)
+    largest_batch: Number | None = count("The largest batch of any run, where that is small.", optional=True)
     datasheets: str | None = text("Those chips' peaks and bandwidths, by which a renamed or repriced copy is known.")
     kinds: str | None = text("The kinds of layer, policy and technique that the fit's runs had, separated by commas.")
     step_widening: Number | None = quantity(

@@ -12,7 +12,8 @@ class Tpu(Gpu):
     engine: Engine = block("engine", "The engine of a deployment that names none.", default="xla")
     caveat: str | None = text(
         "A warning that is printed with every result on this chip.",
-        default="Few measurements stand behind chips on a torus: 45 runs of vLLM on TPUs, most of one small model.",
+        default="Few measurements stand behind chips on a torus: 45 runs of vLLM on TPUs, most of one small model. "
+        "To plan for vLLM set `engine = vllm`: the engine `xla` gives those runs 1.4 times their throughput.",
     )
     dimensions: Number = count("The torus's axes.", default=2, maximum=6)
     wraparound: Number = count("The length from which an axis closes into a ring.", default=16, minimum=3)

@@ -177,3 +177,18 @@ def test_a_calibration_of_release_0_1_is_in_doubt_and_says_so(header, is_stale):
     results = infer.loads(f"{fitted}engine vllm : vllm {{ {evidence} }}{DENSE}deployment it : base {{ }}").compile()
     assert step_width(results) == approx(math.hypot(math.log(1.25), 0.2 * is_stale))
     assert any("`infer calibrate` on them again" in note for note in results.notes) == is_stale
+
+
+@pytest.mark.parametrize(("load", "more"), [("serve.batch = 1", 0), ("workload.concurrency = 1", 0), ("", 0.7)])
+def test_one_users_speeds_vouch_for_neither_batches_nor_ttft(compiled, load, more):
+    lone = 'engine : gpu_engine { evidence { runs = 9, chips = "h100_sxm", largest_batch = 1, tpot_p90 = 20 % } }'
+    results = compiled(f"{lone}, {load}")
+    assert step_width(results) == approx(math.hypot(math.log(1.2) * 1.282 / 1.645, more))
+    assert results.intervals["it"]["ttft_p99"][1] > math.exp(0.7) * results.deployments["it"]["ttft_p99"]
+    assert "the TTFT of" in interval_notes(results)[0]
+    assert ("at a batch above 1" in interval_notes(results)[0]) == bool(more)
+
+
+def test_a_tpu_has_an_interval_with_its_default_engine():
+    results = infer.loads(f"{DENSE}deployment it : base {{ chip = tpu_v6e }}").compile(only="it")
+    assert step_width(results) > math.log(1.33) * 1.282 / 1.645
