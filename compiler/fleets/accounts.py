@@ -11,6 +11,7 @@ from infer.compiler.fleets.loads import Pools
 from infer.compiler.fleets.problem import Floats, Problem
 from infer.compiler.fleets.program import Plan
 from infer.compiler.fleets.solver import Solution, loads_of
+from infer.compiler.intervals.doubt import overloaded
 from infer.dsl import units
 
 HOURS_IN_A_MONTH = units.parse_quantity("1 month")[0] / SECONDS_IN_AN_HOUR
@@ -132,17 +133,21 @@ class Accounts:
         return means
 
 
-def worst_periods(pools: Pools, plan: Plan) -> dict[str, Floats]:
-    """By class. In each period a class's figure is the mean over its requests, on whichever pools they run."""
+def worst_periods(pools: Pools, plan: Plan, burdens: Floats | None = None) -> dict[str, Floats]:
+    """By class. In each period a class's figure is the mean over its requests, on whichever pools they run.
+
+    At an end of an interval, `burdens` are by pool the factors on its utilization, and may take that above 1.
+    """
     loads, periods = loads_of(pools.problem, plan)
     served = plan.rates.sum(axis=0)
     shares = plan.rates[loads.pool, loads.seen_by, periods] / served[loads.seen_by, periods]
-    found = pools.under(loads).figures("fits", "ttft", "tpot", "attainment")
-    fits, worst = found.pop("fits") > 0, {}
-    for name, values in found.items():
+    found = pools.under(loads).figures("fits", "ttft", "tpot", "attainment", "utilization")
+    busy = np.zeros(len(periods)) if burdens is None else found["utilization"] * burdens[loads.pool]
+    runs, worst = (found["fits"] > 0) | (busy >= 1), {}
+    for name in ("ttft", "tpot", "attainment"):
         sign, means = -1 if name == "attainment" else 1, np.zeros(served.shape)
-        overloaded = 0.0 if name == "attainment" else np.nan
-        np.add.at(means, (loads.seen_by, periods), shares * np.where(fits, values, overloaded))
+        values = overloaded(name, found[name], np.maximum(busy, 1.0))
+        np.add.at(means, (loads.seen_by, periods), shares * np.where(runs, values, 0.0 if sign < 0 else np.nan))
         worst[name] = sign * np.max(sign * means, axis=1, where=served > 0, initial=-np.inf)
     return {**worst, "attainment": np.where(pools.has_target, worst["attainment"], np.nan)}
 

@@ -38,6 +38,7 @@ def times_at_an_end(
     for name, width in widths.items():
         limits = pools.targets[name]
         strict.targets[name] = np.where(limits < UNLIMITED, limits * np.exp(-side * width), limits)
-    found = worst_periods(strict, plan)
+    burdens = np.array([doubt.burden(side) if isinstance(doubt, Doubt) else 1.0 for doubt in doubts])
+    found = worst_periods(strict, plan, burdens)
     by_steps = side * np.maximum(side * found["ttft"], side * nominal["ttft"])
     return found | {"ttft": with_own_error(nominal["ttft"], by_steps, own, side)}

@@ -165,9 +165,9 @@ class Pools:
     def _blended(self, pool: Indices, rates: Floats, hits: Hits) -> dict[str, Floats]:
         return self.lengths.blended(rates, hits, self.idle["image_tokens"][pool], self._grown[pool])
 
-    def changed(self, numbers: Mapping[str, float]) -> "Pools":
+    def changed(self, numbers: Mapping[str, float], burdens: tuple[float, ...] = ()) -> "Pools":
         """With other numbers at those paths of the fleet."""
-        pools = Pools(Problem(self.problem.node.replaced(numbers)))
+        pools = Pools(Problem(self.problem.node.replaced(numbers), burdens))
         pools.work = self.work
         return pools
 
@@ -250,10 +250,10 @@ class Loaded:
     def _evaluated(self, rows: Indices, factors: Floats) -> Iterator[tuple[Indices, Evaluated]]:
         pools, forms = self.loads.pool[rows], self.forms[rows]
         groups = {key: np.flatnonzero((pools == key[0]) & (forms == key[1])) for key in _pairs(pools, forms)}
-        sets = []
+        sets, burdens = [], self.pools.problem.burdens
         for key, own in groups.items():
             inputs = {name: values[rows[own]] for name, values in self.inputs.items()}
-            inputs["workload.rate"] = inputs["workload.rate"] * factors[own]
+            inputs["workload.rate"] = inputs["workload.rate"] * factors[own] * (burdens[key[0]] if burdens else 1.0)
             sets.append(Points(self.pools.node(*key), inputs, len(own)))
         return zip(groups.values(), evaluate_all(sets), strict=True)
 

@@ -99,6 +99,8 @@ class Day:
 class Problem:
     node: Node
     """The fleet, with no symbolic input left."""
+    burdens: tuple[float, ...] = ()
+    """By pool, at an end of an interval: as how many requests each one weighs."""
 
     @functools.cached_property
     def pools(self) -> list[Pool]:

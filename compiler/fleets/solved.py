@@ -93,12 +93,13 @@ class Solved:
         """The metrics with every pool's steps at the fast end of their interval, and at the slow end.
 
         A class's times are those of the pools as planned. Counts and money are those of pools resized to meet the
-        targets again, with the routing kept. Where a pool cannot grow that far, the load spills to others at their own
-        prices, so the fleet is planned anew.
+        targets again, with the routing kept and their capacity's own doubt too. Where a pool cannot grow that far, the
+        load spills to others at their own prices, so the fleet is planned anew.
         """
         assert self.accounts is not None
         problem, plan = self.problem, self.accounts.plan
-        both = [self._pools_at(end) for end in range(2)]
+        stepped = [self._pools_at(end) for end in range(2)]
+        both = [self._burdened(pools, side) for side, pools in zip((-1, 1), stepped, strict=True)]
         wanted = [_replicas_needed(pools, plan) for pools in both]
         spills = any(serving is not None and not problem.has_room_for(serving, plan.rates) for serving in wanted)
         ends = list[Mapping[str, float]]()
@@ -106,12 +107,12 @@ class Solved:
             time: np.array([self.metrics[f"traffic.{name}.{time}"] for name in problem.names])
             for time in ("ttft", "tpot")
         }
-        for side, pools, serving in zip((-1, 1), both, wanted, strict=True):
+        for side, by_steps, pools, serving in zip((-1, 1), stepped, both, wanted, strict=True):
             money = Solved(solve(pools.problem)).metrics if spills and len(problem.pools) > 1 else {}
             if not money and serving is not None:
                 resized = attrs.evolve(plan, units=problem.units_for(serving, plan.rates))
                 money = Accounts(self.solution, pools, resized).metrics()
-            times = times_at_an_end(pools, plan, self._doubts, nominal, side)
+            times = times_at_an_end(by_steps, plan, self._doubts, nominal, side)
             ends.append({**money, **dict(by_path("traffic", problem.names, times))})
         return ends
 
@@ -123,6 +124,10 @@ class Solved:
             for field, factors in doubt.scalings.items()
         }
         return self.solution.capacities.pools.changed(numbers)
+
+    def _burdened(self, pools: Pools, side: int) -> Pools:
+        burdens = tuple(doubt.burden(side) if isinstance(doubt, Doubt) else 1.0 for doubt in self._doubts)
+        return pools if set(burdens) == {1.0} else pools.changed({}, burdens)
 
     def _chips_used(self, owner: list[str]) -> Iterator[Node]:
         assert self.solution.plan is not None

@@ -154,19 +154,28 @@ class Doubt:
         more = xp.expm1(side * (xp.hypot(moved, self._of_first_token("ttft", side, nominal, xp)) - moved))
         return 1 + more * whole / xp.maximum(nominal[limit], _TINY)
 
+    def burden(self, side: int) -> float:
+        """The factor on an open load that takes `utilization` from where the steps of that end leave it to its end."""
+        step = self._width("step", side)
+        return math.exp(side * (math.hypot(step, self._width("capacity", -side)) - step))
+
     def _under_overload(self, metric: str, nominal: Run, slow: Run, xp: Any) -> Any:
-        """The queueing formulas stop just short of full load. Past it, what cannot be served piles up as in a fluid."""
         value = slow[metric]
         if not self.is_open:
             return value
         busiest = xp.maximum(nominal["utilization"], slow["utilization"])
-        load = xp.maximum(with_own_error(nominal["utilization"], busiest, self._width("capacity", -1), 1, xp), 1.0)
-        backlog = (load - 1) * OVERLOAD_SECONDS
-        if metric in ("attainment", "goodput"):
-            return value / (1 + backlog)  # Only those who come before a second's backlog has formed are served well.
-        if metric in _BACKLOG_SHARES:
-            return value + _BACKLOG_SHARES[metric] * backlog
-        return value / load if metric in _WITH_THROUGHPUT else value * load if metric in _AGAINST_THROUGHPUT else value
+        load = with_own_error(nominal["utilization"], busiest, self._width("capacity", -1), 1, xp)
+        return overloaded(metric, value, xp.maximum(load, 1.0))
+
+
+def overloaded(metric: str, value: Any, load: Any) -> Any:
+    """The queueing formulas stop just short of full load. Past it, what cannot be served piles up as in a fluid."""
+    backlog = (load - 1) * OVERLOAD_SECONDS
+    if metric in ("attainment", "goodput"):
+        return value / (1 + backlog)  # Only those who come before a second's backlog has formed are served well.
+    if metric in _BACKLOG_SHARES:
+        return value + _BACKLOG_SHARES[metric] * backlog
+    return value / load if metric in _WITH_THROUGHPUT else value * load if metric in _AGAINST_THROUGHPUT else value
 
 
 def with_own_error(nominal: Any, by_steps: Any, own: Any, side: int, xp: Any = np) -> Any:

@@ -174,3 +174,21 @@ def test_a_fleets_class_has_the_doubt_of_the_same_deployment(spec):
     """).compile(only=["it", "all"])
     for metric in ("ttft", "attainment"):
         assert results.intervals["all"][f"traffic.chat.{metric}"] == approx(results.intervals["it"][metric], rel=1e-3)
+
+
+def test_a_fleet_has_the_doubt_of_a_deployments_capacity(spec, compiled):
+    """As above, utilization may be 1.25 ** sqrt(2) times as high, of which the steps explain 1.05."""
+    regimes = "engine.evidence { regime open_loop { step_low = 0.95, step_high = 1.05 }\n"
+    regimes += "regime dense { throughput_low = 0.8, throughput_high = 1 } }"
+    peak = 2 / compiled(base="arriving").deployments["it"]["utilization"]
+    load = f"workload {{ input = 1000, output = 500, rate = {0.8 * peak} req/s }}"
+    results = spec(f"""
+        deployment it : arriving {{ {regimes}, {load}, target.ttft = 10 s }}
+        fleet one {{ pool main : it {{ replicas = 1 }}, traffic chat {{ {load}, target.ttft = 10 s }} }}
+        fleet large {{ pool main : it {{ }}, traffic chat {{ {load} }} }}
+        fleet busy : large {{ traffic.chat.workload.rate = {200 * peak} req/s }}
+    """).compile(only=["it", "one", "busy"])
+    expected = 200 * 0.8, 200 * 1.25 ** math.sqrt(2)
+    assert results.intervals["busy"]["pool.main.peak_replicas"] == approx(expected, rel=0.02)
+    for metric in ("ttft", "attainment"):
+        assert results.intervals["one"][f"traffic.chat.{metric}"] == approx(results.intervals["it"][metric], rel=0.05)
