@@ -147,3 +147,10 @@ def test_a_plan_has_the_only_formats_that_its_engine_starts_with(monkeypatch):
         infer.plan("deepseek_v4_flash", "b200", input=1000, output=100)
     with pytest.raises(WrittenError, match="q4_0"):
         infer.plan("llama_3_1_8b", "rtx_4090", input=1000, output=100, engine="llama_cpp", weights="int4")
+
+
+def test_a_model_on_groqs_chips_takes_a_divisor_of_its_heads_and_leaves_its_tower_out():
+    """The embedding is 202,048 by 5,120 values of 2 bytes: 259 MB on each of 8 chips, which have 207 MB."""
+    plan = infer.plan("llama_4_scout", "groq_lpu", input=1000, output=500, weights="int8")
+    assert "model.vision = none" in plan.spec and "shard.tensor in [1, 2, 4, 5, 8, 10, 20, 40]" in plan.spec
+    assert "the nearest misses `chips <= 32`" in plan.results.searches["aggregated"].why

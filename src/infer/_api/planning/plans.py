@@ -10,7 +10,7 @@ import numpy as np
 
 from infer._api.planning.request import Price, Request
 from infer._api.planning.verification import Verification
-from infer._api.planning.writing import SEARCHES, Traits, called, chosen, deployments, searches
+from infer._api.planning.writing import SEARCHES, Traits, called, chosen, deployments, has_small_chip, searches
 from infer._api.spec import Spec, checked
 from infer.compiler.intervals.setups import pools_of
 from infer.compiler.questions.context import Progress, silent
@@ -86,6 +86,8 @@ def planned(request: Request, path: Path | None = None, progress: Progress = sil
     context = loaded(text := deployments(request, path))._context()
     nodes = [context.document.node(context.point(base)) for base in bases.values()]
     asked, request = request, _in_engines_formats(request, nodes)
+    if nodes[0].at("model.vision") is not None and any(map(has_small_chip, nodes)):
+        request = attrs.evolve(request, drops_tower=True)
     if (drafter := _drafter(request, nodes[0])) or request is not asked:
         context = loaded(text := deployments(request, path, drafter))._context()
     bare = context.evaluated(list(bases.values()))

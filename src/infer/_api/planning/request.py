@@ -57,6 +57,7 @@ class Request:
     speculation: str = "auto"
     """`auto`, `none`, one of `DRAFTERS`, or a draft model in the catalogue."""
     safe: bool = False
+    drops_tower: bool = False
 
     @classmethod
     def of(

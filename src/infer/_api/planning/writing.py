@@ -1,13 +1,14 @@
 """The text of a plan's spec."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from infer._api.planning.request import DRAFTERS, Request
+from infer._api.planning.request import DRAFTERS, MAX_CHIPS, Request
 from infer._api.writing import block, declared_model, pairs
 from infer.compiler.runtime.evaluated import Evaluated
 from infer.dsl.resolution.nodes import Node
@@ -16,6 +17,8 @@ SEARCHES = {"aggregated": "one_pool", "disaggregated": "two_pools"}
 """Each search, and the deployment that it varies."""
 
 _MAX_TENSOR_PARALLEL = 16
+_SMALL_MEMORY, _MAX_TENSOR_OF_SMALL_CHIPS = 1e9, 128
+"""Chips with only their SRAM, as Groq's are, need dozens of ranks to hold one layer or the output head."""
 _LONGEST_DRAFT = 4
 _LARGEST_BATCH = 1024
 _ROOM_FOR_WEIGHTS = 0.75  # The share of memory that weights may fill and still leave a useful KV cache.
@@ -34,6 +37,9 @@ class Traits:
     has_fabric: bool
     """Whether some link joins a limited number of chips, as a node's does. Chips without one form long pipelines."""
     has_drafter: bool = False
+    is_small: bool = False
+    heads: int = 0
+    """What a tensor parallel size must divide."""
 
     @classmethod
     def of(cls, on_one_chip: Evaluated) -> "Traits":
@@ -47,8 +53,14 @@ class Traits:
             needs_pipeline=bool(overflows or not spans),
             max_tensor=_MAX_TENSOR_PARALLEL if overflows else max(int(joined), 8),
             has_fabric=bool(spans),
+            is_small=has_small_chip(node),
+            heads=math.gcd(*map(int, _of_each(node, "model.layers", "attention.heads"))),
             has_drafter=node.at("speculative") is not None,
         )
+
+
+def has_small_chip(deployment: Node) -> bool:
+    return _of_each(deployment, "chip.memory", "capacity")[0] < _SMALL_MEMORY
 
 
 def called(name: str, chip: str, request: Request) -> str:
@@ -77,6 +89,9 @@ def deployments(request: Request, path: Path | None, drafter: str | None = None)
 
 
 def _job(request: Request, drafter: str | None) -> Iterator[str]:
+    if request.drops_tower:
+        yield "# The prompts are text, and a chip of this size has no room for the vision tower beside its layers."
+        yield "model.vision = none"
     yield pairs(engine=request.engine)
     yield f"workload {{ {pairs(**request.workload)} }}"
     if formats := pairs(weights=request.weights, kv_cache=request.kv_cache):
@@ -99,7 +114,8 @@ def searches(request: Request, chip: str, traits: Traits) -> str:
     both = [] if request.has_load else [f"vary serve.batch in 1..{_LARGEST_BATCH * (8 if traits.has_experts else 1)}"]
     both += [f"vary speculative.lookahead in 0..{_LONGEST_DRAFT}"] * traits.has_drafter
     replicas = [f"vary shard.replicas in 1..{most}"] if request.has_load else []
-    one = [*_layout("shard", most, traits, True), *replicas, *both, "vary serve.chunk in powers(1Ki, 16Ki)"]
+    one = [*_layout("shard", most, traits, True), *replicas, *both]
+    one += [f"vary serve.chunk in powers({128 if traits.is_small else '1Ki'}, 16Ki)"]  # Activations crowd out weights.
     two = [
         line
         for shard in ("shard", "serve.prefill.shard")
@@ -144,7 +160,10 @@ def _limits(request: Request) -> Iterator[str]:
 
 
 def _layout(shard: str, most: int, traits: Traits, with_pipeline: bool) -> list[str]:
-    axes = {"tensor": _powers(min(most, traits.max_tensor))}
+    axes: dict[str, object] = {"tensor": _powers(min(most, traits.max_tensor))}
+    if traits.is_small:
+        axes["tensor"] = [size for size in range(1, _MAX_TENSOR_OF_SMALL_CHIPS + 1) if traits.heads % size == 0]
+        most = MAX_CHIPS  # So that a search which finds nothing says how many chips it would take.
     if traits.has_experts and traits.has_fabric:
         axes |= {"attention_data": _powers(min(most, 64)), "expert": _powers(min(most, 256))}
     if traits.needs_pipeline:
@@ -154,8 +173,8 @@ def _layout(shard: str, most: int, traits: Traits, with_pipeline: bool) -> list[
     return [f"vary {shard}.{field} in {values}" for field, values in axes.items()]
 
 
-def _powers(most: int) -> str:
-    return str([2**exponent for exponent in range(most.bit_length())])
+def _powers(most: int) -> list[int]:
+    return [2**exponent for exponent in range(most.bit_length())]
 
 
 def _of_each(node: Node, group: str, field: str) -> list[float]:
