@@ -74,6 +74,10 @@ class StartUpRules(Block):
     lacks_overlap: Number = flag("The engine has no two-batch overlap.")
     lacks_determinism: Number = flag("The engine has no batch-invariant kernels.")
     lora_ranks: str | None = text("The only ranks that it makes room for adapters at, between commas. Empty for any.")
+    needs_plain_layout_on_tpus: Number = flag(
+        "On a TPU, MLA takes no `shard.tensor`, and LoRA no `shard.attention_data`."
+    )
+    needs_one_stage_for_drafters: Number = flag("In a pipeline, only a model's own MTP layers draft.")
     needs_one_host: Number = flag("One pool, whose replicas are tensor-parallel or a pipeline within one host.")
     needs_whole_layers: Number = flag("Chips join only as a pipeline, with no tensor parallelism for any model.")
     needs_fp8_compressed_cache: Number = flag("Compressed attention (DeepSeek-V4) keeps its KV cache only in fp8.")

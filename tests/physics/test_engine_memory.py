@@ -170,6 +170,13 @@ def test_attention_ranks_may_share_a_default_chunk(toy):
         ("engine.overlap = 1", "needs_all_to_all_to_overlap = true", "only the MoE all-to-all"),
         ("deterministic { }", "lacks_determinism = true", "remove `deterministic`"),
         ("shard.pipeline = 2", "needs_one_host = true", "on one host"),
+        (f"shard.pipeline = 2, {DRAFTS}", "needs_one_stage_for_drafters = true", "no drafter but MTP layers"),
+        ("model = deepseek_v3, chip = tpu_v6e", "needs_plain_layout_on_tpus = true", "MLA only with DP attention"),
+        (
+            "chip = tpu_v6e, shard.attention_data = 2, lora { adapters = 2, rank = 8 }",
+            "needs_plain_layout_on_tpus = true",
+            "no LoRA with DP attention",
+        ),
         ("model = qwen3_32b, quantization.weights = int4, shard.tensor = 16", "needs_whole_blocks = true", "groups of"),
         ("model = qwen3_30b_a3b, shard.expert = 3", "needs_even_experts = true", "same number of experts"),
         ("model = qwen3_next_80b_a3b, shard.tensor = 32", "needs_whole_groups = true", "does not repeat the groups"),

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 
-from infer.compiler.intervals.setups import has_field
+from infer.compiler.intervals.setups import halves_of, has_field
 from infer.compiler.search.refusals.conditions import (
     Departure,
     all_of,
@@ -21,6 +21,11 @@ from infer.dsl.terms import Term, apply
 
 _PEAKS = {"bf16": "fp8", "fp8": "fp8", "nvfp4": "nvfp4", "mxfp4": "mxfp4"}
 """By the experts' format, the peak that marks a chip with a GEMM for it behind DeepEP (layers/moe/ep_moe/layer.py)."""
+_LOW_LATENCY_WIDTHS = (2048.0, 2560.0, 3072.0, 3584.0, 4096.0, 5120.0, 6144.0, 7168.0, 8192.0)
+_LOW_LATENCY_EXPERTS = 16.0
+"""The tokens that the kernels in sgl-deep-ep 0.1.2 are built for: their widths, and the most experts that one picks."""
+_PREFILL_WIDTH_STEP = 256.0
+"""Its kernels for prefills move a token's 16-bit values with whole warps of 16 B each."""
 _GATHERS = "gathers every token on every attention rank"
 
 
@@ -92,6 +97,9 @@ def _without_all_to_all(deployment: Node, at: str, chip: Node, engine: Node) -> 
         format not in _PEAKS or all_of(software == "cuda", apply("<=", term_at(chip, f"compute.{_PEAKS[format]}"), 0.0))
     )
     yield lacks(has_no_gemm, f"for experts in this format on `{chip.label}`", f"set `{field}` to 1")
+    if format != "nvfp4" or not prefills(deployment, at):  # Otherwise it is FlashInfer's.
+        for is_odd in _odd_tokens(deployment, decodes=not at):
+            yield lacks(is_odd, "for this model's hidden size or active experts", f"set `{field}` to 1")
     if not prefills(deployment, at):
         host = term_at(chip, "node_size")
         is_ragged = all_of(apply(">", ranks, host), leaves_a_rest(ranks, host))
@@ -106,3 +114,14 @@ def _without_all_to_all(deployment: Node, at: str, chip: Node, engine: Node) -> 
             f"for prefills on other than {', '.join(f'{size:.0f}' for size in sizes)} chips",
             f"change `{field}`",
         )
+
+
+def _odd_tokens(deployment: Node, decodes: bool) -> Iterator[Term]:
+    """SGLang pads no token for DeepEP, which stops at the first that it has no kernel for."""
+    for half in (half for half in halves_of(deployment) if half.at("experts")):
+        width = term_at(half, "latent") or term_at(deployment, "model.hidden")
+        if decodes:
+            yield all_of(*(apply("!=", width, built) for built in _LOW_LATENCY_WIDTHS))
+            yield apply(">", term_at(half, "active"), _LOW_LATENCY_EXPERTS)
+        else:
+            yield leaves_a_rest(width, _PREFILL_WIDTH_STEP)

@@ -85,6 +85,13 @@ def prefills(deployment: Node, at: str) -> bool:
     return bool(at) or deployment.at("serve.prefill") is None
 
 
+def has_drafter(deployment: Node) -> Term:
+    """Whether something drafts other than the model's own MTP layers."""
+    drafter = deployment.at("speculative")
+    is_other = isinstance(drafter, Node) and drafter.kind is not None and drafter.kind.kind != "mtp"
+    return is_other and apply(">", term_at(deployment, "speculative.lookahead"), 0.0)
+
+
 def leaves_a_rest(whole: Term, parts: Term) -> Term:
     return apply("not", apply("whole", apply("/", whole, parts)))
 

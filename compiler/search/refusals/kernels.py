@@ -7,6 +7,7 @@ from infer.compiler.search.refusals.conditions import (
     Departure,
     Rule,
     all_of,
+    has_drafter,
     is_of_family,
     leaves_a_rest,
     listed_name,
@@ -148,19 +149,13 @@ def of_super_blocks(deployment: Node, engine: Node) -> Iterator[Departure]:
 
 
 def of_techniques(deployment: Node, at: str, engine: Node) -> Iterator[Rule]:
-    drafter, has_pools = deployment.at("speculative"), deployment.at("serve.prefill") is not None
-    has_drafter = isinstance(drafter, Node) and drafter.kind is not None and drafter.kind.kind != "mtp"
+    has_pools = deployment.at("serve.prefill") is not None
     is_deterministic = deployment.at("deterministic") is not None
     for field, is_on, what, way_out in (
         ("lacks_determinism_for", is_deterministic, "batch-invariant kernels", "remove `deterministic`"),
         ("lacks_lora_for", _is_above(deployment, "lora.adapters"), "LoRA adapters", "remove `lora`"),
         ("lacks_overlap_for", _is_above(engine, "overlap"), "two-batch overlap", f"set `{at}engine.overlap` to 0"),
-        (
-            "lacks_drafters_for",
-            has_drafter and _is_above(deployment, "speculative.lookahead"),
-            "drafter but MTP layers",
-            "use `speculative : mtp`",
-        ),
+        ("lacks_drafters_for", has_drafter(deployment), "drafter but MTP layers", "use `speculative : mtp`"),
         (
             "lacks_context_in_pools_for",
             has_pools and _is_above(deployment, f"{at}shard.context", 1.0),

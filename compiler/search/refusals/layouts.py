@@ -7,10 +7,12 @@ from infer.compiler.search.refusals.attention_ranks import has_all_to_all
 from infer.compiler.search.refusals.conditions import (
     Rule,
     all_of,
+    has_drafter,
     is_of_family,
     leaves_a_rest,
     none_of,
     term_at,
+    text_at,
 )
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.terms import Term, apply
@@ -66,6 +68,21 @@ def of_layout(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[R
     yield (
         all_of(term_at(engine, "needs_own_indexers_to_overlap"), overlaps, shares_picks),
         f"the engine does not overlap layers that share an indexer's picks: set `{at}engine.overlap` to 0",
+    )
+    is_tpu = text_at(chip, "software") == "xla" and term_at(engine, "needs_plain_layout_on_tpus")
+    yield (
+        all_of(is_tpu, has_field(deployment, "attention.kv_rank"), is_on(tensor)),
+        f"on a TPU the engine runs MLA only with DP attention: use `{shard}.attention_data` in place of "
+        f"`{shard}.tensor`",
+    )
+    yield (
+        all_of(is_tpu, has_adapters, is_on(data)),
+        f"on a TPU the engine has no LoRA with DP attention: use `{shard}.replicas` in place of "
+        f"`{shard}.attention_data`",
+    )
+    yield (
+        all_of(term_at(engine, "needs_one_stage_for_drafters"), has_drafter(deployment), is_on(pipeline)),
+        f"in a pipeline the engine has no drafter but MTP layers: set `{shard}.pipeline` to 1",
     )
     is_local = term_at(engine, "needs_one_host")
     yield (
