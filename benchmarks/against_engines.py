@@ -4,7 +4,7 @@
     pip download --no-deps vllm==0.35.0 sglang==1.0.1 ai-dynamo==1.6.1 vllm-router==0.1.17 sglang-router==0.3.2
     for wheel in *.whl; do unzip -q "$wheel" '*.py' -d sources; done
     unzip -qo sglang-*.whl 'sglang/kernels/jit/*' -d sources
-    python benchmarks/against_engines.py sources --python PYTHON_WITH_PYDANTIC_AND_MSGSPEC
+    python benchmarks/against_engines.py sources --python PYTHON_WITH_PYDANTIC_MSGSPEC_REGEX_AND_YAML
 
 `--dynamo-sources` has the wheels of the engines in Dynamo's images, unzipped likewise. `--crds` is a folder of
 CustomResourceDefinitions; without one, only the pods inside a custom resource are validated.
@@ -49,6 +49,8 @@ CASES = [
     f"{MOE}, {POOLS}, router : least_loaded {{ }}",
     f"{MOE}, serve : disaggregated {{ prefill {{ {RANKS} }} }}, router : cache_aware {{ }}, workload.prefix = 500",
     f"{MOE}, engine.overlap = 50 %, speculative : mtp {{ lookahead = 2, accepted_length = 2.2 }}",
+    "shard.replicas = 2, router : cache_aware { }, workload { prefix = 500, prefixes = 5000 }, serve.chunk = 32Ki",
+    "model = deepseek_v3, shard { tensor = 8, context = 2 }",
 ]
 PARSERS = {
     "aiperf profile": "aiperf",
@@ -64,6 +66,7 @@ PARSERS = {
 }
 OF_THE_FRONT_END = {"vllm serve": ("--host", "--port"), "python3 -m dynamo.vllm": ("--disaggregation-mode",)}
 """Flags with a value that are not the engine's arguments."""
+SWITCHES_OF_THE_FRONT_END = {"vllm serve": "--headless", "python3 -m dynamo.vllm": "--enable-multimodal"}
 EXPANDED = {"$(LWS_WORKER_INDEX)": "1", "$url": "http://127.0.0.1:8000"}
 
 
@@ -130,7 +133,7 @@ def complaints(program, lines, options):
 def for_the_parser(program, words):
     own = OF_THE_FRONT_END.get(program, ())
     kept = (word for before, word in zip(["", *words], words, strict=False) if word not in own and before not in own)
-    return tuple(EXPANDED.get(word, word) for word in kept if word != "--headless")
+    return tuple(EXPANDED.get(word, word) for word in kept if word != SWITCHES_OF_THE_FRONT_END.get(program))
 
 
 def main():

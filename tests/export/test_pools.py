@@ -385,3 +385,25 @@ def test_deep_eps_room_on_vllm_is_that_of_its_source():
     checks = f"abs(d.engine.dispatch_copies - {copies}) < 0.05 and d.engine.reserved_memory == 1.5 GiB"
     spec = infer.loads(f"{DENSE}deployment d : base {{ {members} }}\nassert {checks}")
     assert spec.compile().asserts[0].holds
+
+
+@pytest.mark.parametrize(
+    ("model", "gathers"),
+    [
+        ("model = nemotron_3_nano", True),  # 2,688 wide.
+        ("model = kimi_k3, chip = gb300", False),  # Its experts take tokens of 3,584, and 16 of them are active.
+        ("model : qwen3_30b_a3b { hidden = 2304 }", True),
+        ("model : qwen3_30b_a3b { layers.decoder.ffn.active = 17 }", True),
+        ("model = nemotron_3_nano, chip = mi355x", False),
+    ],
+)
+def test_sglang_gathers_tokens_that_deep_ep_has_no_kernels_for(export, model, gathers):
+    members = f"{model}, engine = sglang, shard {{ tensor = 1, attention_data = 16, expert = 16 }}"
+    script = export("sglang", members, model="org/name")
+    assert ("hidden size or active experts" in script, "--moe-a2a-backend" not in script) == (gathers, gathers)
+
+
+@pytest.mark.parametrize(("engine", "variable"), [("vllm", "VLLM_ROCM_USE_AITER"), ("sglang", "SGLANG_USE_AITER")])
+def test_instinct_chips_get_aiter(export, engine, variable):
+    assert f"export {variable}=1\n" in export(engine, "chip = mi300x")
+    assert variable not in export(engine)

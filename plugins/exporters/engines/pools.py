@@ -65,6 +65,11 @@ class Pool:
         return "nvidia" if software == "cuda" or not (software or self["chip"].startswith("cpu")) else "other"
 
     @property
+    def has_aiter(self) -> bool:
+        """AITER, AMD's library of kernels, is for its Instinct chips. Only those have its links."""
+        return self.vendor == "amd" and f"{self.at}chip.link.xgmi" in self.setup.values
+
+    @property
     def rank_batch(self) -> int:
         """`max_num_seqs` for one attention rank: from `serve.batch`, or else the limit that the prediction assumed."""
         values, ranks = self.setup.values, self.setup.values["shard.attention_data"]

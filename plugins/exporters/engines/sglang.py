@@ -40,6 +40,7 @@ FLAGS = (
     Flag("window_ratio", "--swa-full-tokens-ratio"),
     Flag("state_slots", "--max-mamba-cache-size"),
     Flag("attention_backend", "--attention-backend"),
+    Flag("aiter", "$SGLANG_USE_AITER", switch=True),
     Flag("dtype", "--dtype", words=TORCH_TYPES),
     Flag("quantize", "--quantization", words={"fp8": "fp8"}),
     # Its MLA backend for Blackwell does not know `bfloat16` (arg_groups/overrides.py).
@@ -99,6 +100,7 @@ class SGLang(Launcher):
             "role": pool.role,
             **sglang_scheduling.separate_pools(job),
             "attention_backend": _attention_backend(job),
+            "aiter": pool.has_aiter,  # Only its images turn that on.
             # Otherwise it serves Gemma 3 and Llama 4 as text models (configs/model_config.py).
             "multimodal": bool(setup.values.get("workload.images")),
             "lora_modules": "all" if setup.values.get("lora.adapters") else None,

@@ -1,15 +1,15 @@
 """`trtllm-serve`. Its flags are in tensorrt_llm/commands/serve.py, and its config's keys in llmapi/llm_args.py."""
 
-import math
 from typing import ClassVar
 
 from infer.plugin import Command, ExportError, Gateway
-from infer.plugins.exporters.engines import attention_ranks, scope
+from infer.plugins.exporters.engines import attention_ranks, scope, trtllm_memory
 from infer.plugins.exporters.engines.checkpoints import TORCH_TYPES
 from infer.plugins.exporters.engines.flags import Flag, Settings
-from infer.plugins.exporters.engines.launcher import Job, Launcher, above_one, share
+from infer.plugins.exporters.engines.launcher import Job, Launcher, above_one
 
 _DECODINGS = {"draft": "Draft_Target", "eagle": "Eagle3", "mtp": "MTP", "ngram": "NGram"}
+_SNAPSHOTS = "kv_cache_config.mamba_state_config"
 _IMAGE = "nvcr.io/nvidia/tensorrt-llm/release:1.3.0rc29"
 
 # A flag's aliases start with the spelling of Dynamo's worker, and include its key in the config file.
@@ -36,9 +36,14 @@ FLAGS = (
         "kv_cache_config.free_gpu_memory_fraction",
         ("--free-gpu-memory-fraction", "--free_gpu_memory_fraction", "--kv_cache_free_gpu_memory_fraction"),
     ),
+    Flag("admitted_share", "kv_cache_config.max_util_for_resume"),
+    Flag("mean_length", "kv_cache_config.avg_seq_len"),
+    Flag("expanded_tokens", "kv_cache_config.fp8_context_mla_kv_len_cap"),
     Flag("kv_cache", "kv_cache_config.dtype", ("--kv_cache_dtype",), words={"fp8": "fp8", "nvfp4": "nvfp4"}),
     Flag("state", "kv_cache_config.mamba_ssm_cache_dtype", words=TORCH_TYPES),
     Flag("prefix_caching", "kv_cache_config.enable_block_reuse"),
+    Flag("saves_prompt_ends", f"{_SNAPSHOTS}.additional_snapshot_offsets_from_end", words={True: [0]}),
+    Flag("saves_branches", f"{_SNAPSHOTS}.enable_branch_snapshot", switch=True),
     Flag("block", "kv_cache_config.tokens_per_block", ("--kv-block-size",)),
     Flag("host_cache", "kv_cache_config.host_cache_size", unit=1),
     Flag("speculative", "speculative_config.decoding_type", words=_DECODINGS),
@@ -60,9 +65,7 @@ class TensorRtLlm(Launcher):
 
     def settings(self, job: Job) -> Settings:
         _check(job)
-        pool, ledger, kv_cache = job.pool, job.pool.ledger, job.kv_cache
-        # It sets a recurrent state aside for every slot, and each pipeline stage holds a batch of its own.
-        batch = math.ceil((pool.held_batch if ledger.state else pool.rank_batch) / pool.pipeline)
+        pool, kv_cache, batch = job.pool, job.kv_cache, trtllm_memory.batch(job)
         if kv_cache in ("bf16", "fp16"):
             job.warnings.append("its KV cache is in fp8, not in 16 bits, if the checkpoint's quantization says so")
         timeout = attention_ranks.hold_timeout(pool, job.warnings)
@@ -78,16 +81,14 @@ class TensorRtLlm(Launcher):
             "stage_batch": batch,
             "graph_batch": batch,
             "graph_padding": True,
-            "chunk": pool.chunk,
             "chunked_prefill": True,
             "context_length": job.context_length,
-            "engine_fraction": share(ledger.kv_cache, ledger.capacity - ledger.weights - ledger.workspace),
+            **trtllm_memory.settings(job),
             "kv_cache": None if kv_cache in ("bf16", "fp16") else kv_cache,
-            "prefix_caching": scope.caches_prefixes(job.setup) or (False if ledger.state else None),
             "host_cache": scope.host_cache_bytes(job.setup),
             # Up to release 1.2, this one overwrites `max_draft_len`, and is 1 by default.
             "mtp_lookahead": job.lookahead if job.speculation == "mtp" else None,
-            "overlap_scheduler": pool.role != "prefill" and job.speculation not in ("draft", "ngram"),
+            "overlap_scheduler": pool.role != "prefill",  # It turns that off by itself for a drafter that needs it.
             "connector": pool.role and "nixl",
             "images": None,  # It takes any number.
         }

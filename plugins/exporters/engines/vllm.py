@@ -31,6 +31,7 @@ FLAGS = (
     Flag("chunk", "--max-num-batched-tokens"),
     Flag("context_length", "--max-model-len"),
     Flag("engine_fraction", "--gpu-memory-utilization", ("--device-memory-utilization",)),
+    Flag("aiter", "$VLLM_ROCM_USE_AITER", switch=True),
     Flag("dtype", "--dtype", words=TORCH_TYPES),
     Flag("quantize", "--quantization", ("-q",), words={"fp8": "fp8_per_tensor"}),
     Flag("expert_activations", "--quantization-config.moe.activation"),
@@ -95,6 +96,7 @@ class Vllm(Launcher):
             "chunk": chunk,
             "context_length": job.context_length,
             "engine_fraction": share(pool.ledger.usable, pool.ledger.capacity),
+            "aiter": pool.has_aiter and not job.is_deterministic,  # It is off by default, in its image too.
             **_types(job),
             "expert_activations": _expert_activations(job),
             # It is on by default, at the price of a second copy of the recurrent state.
@@ -167,6 +169,8 @@ def _layout(job: Job) -> Settings:
             if pool.context * heads > pool.tensor:
                 problem = f"it splits a sequence only among ranks that hold the same one of the {heads} KV heads"
                 raise pool.refusal(problem, f"keep `context` within `tensor` / {heads}", "shard.context")
+    if job.overlaps and pool.vendor == "amd":  # docker/Dockerfile.rocm installs it only for tests.
+        job.warnings.append("its overlap needs ROCm's port of DeepEP, which its image lacks: install that first")
     deepep = "deepep_low_latency" if pool.role == "decode" else "deepep_high_throughput"
     return {
         "tensor": pool.tensor,

@@ -24,6 +24,7 @@ _AS_PREDICTED = {
     "overlap_scheduler": (True,),
     "graph_padding": (True,),
     "exact_fraction": (True,),
+    "aiter": (True,),
     "local_head": (True,),
     "dense_tensor": (1,),
     "videos": (0,),
@@ -37,6 +38,9 @@ _AS_PREDICTED = {
     "offloads_only_prompts": (False,),
     "rank_balance": ("total_requests", "total_tokens"),
     "further_hold": (0,),
+    "admitted_share": (1,),
+    "saves_prompt_ends": (True,),
+    "saves_branches": (True,),
     "all_to_all": ("deepep", "deepep_low_latency", "deepep_high_throughput", "mori", "flashinfer_nvlink_one_sided"),
     "expert_kernels": ("deep_gemm", "flashinfer_cutedsl", "marlin"),
     "expert_activations": ("mxfp8",),
@@ -47,6 +51,8 @@ _AS_PREDICTED = {
     "router-policy": tuple(ROUTING),
 }
 """Values that every prediction assumes, and that therefore need no field."""
+_FROM_THE_WORKLOAD = ("mean_length", "expanded_tokens")
+"""Sizes that every prediction takes to suit its workload."""
 _SPECULATING_BATCH = 48
 """SGLang's `--max-running-requests` with speculative decoding, where that is unset."""
 _LOW_LATENCY_CHUNK = 256
@@ -110,6 +116,8 @@ class Translation:
         if is_sglang and "speculative" in self.server.arguments and not fields["serve.batch"]:
             fields["serve.batch"] = _SPECULATING_BATCH
             self.notes.append(f"SGLang runs at most {_SPECULATING_BATCH} requests when it speculates, unless told")
+        for key in _FROM_THE_WORKLOAD:
+            self._take(key)
         for key, usual in _AS_PREDICTED.items():
             self._take(key, *usual)
         return {path: value for path, value in fields.items() if value is not None}
