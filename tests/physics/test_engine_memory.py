@@ -157,6 +157,11 @@ def test_a_kv_cache_that_the_engine_lacks_for_compressed_attention_is_noted(memb
     assert any("only in fp8" in note for note in notes_of(f"model = deepseek_v4_flash, {members}")) == is_noted
 
 
+def test_a_default_chunk_may_follow_the_room_for_moe_buffers(toy):
+    fitting = "engine { expert_buffer_share = 2 %, chunk = expert_buffer_share * chip.memory.capacity / 1 MB }"
+    assert admitted(toy, fitting).replica.chunk == 2000
+
+
 def test_attention_ranks_may_share_a_default_chunk(toy):
     shared = "engine { shared_chunk = 4000, chunk = shared_chunk / shard.attention_data }, shard.attention_data = 4"
     assert admitted(toy, shared).replica.chunk == 1000
