@@ -223,7 +223,7 @@ def test_a_second_congested_state_gives_the_calm_figures_and_a_warning():
 def test_a_full_kv_cache_finishes_less_where_the_engine_preempts():
     """Waiting prompts take all free KV cache, so the running replies grow by preempting them."""
     members = "model = qwen3_30b_a3b, shard { tensor = 1, attention_data = 8, expert = 8 }, serve.batch = 4096"
-    members += ", serve.memory_fraction = 21 %, workload { input = 600, output = 1200, spread = 0.5 }"
+    members += ", serve.memory_fraction = 23 %, workload { input = 600, output = 1200, spread = 0.5 }"
     members += ", engine.expert_traffic = 20"  # So that recomputing a prompt is dear, whatever the fit.
     queued = infer.loads(f"{DENSE}\ndeployment it : base {{ {members}, workload.concurrency = 600 }}")
     estimate, simulated = queued.compile(only="it").deployments["it"], queued.simulate("it", requests=1200)
@@ -328,3 +328,11 @@ def test_replies_of_a_few_tokens_ask_for_a_simulation(output, clients, is_noted)
         f"{DENSE}\ndeployment it : base {{ workload {{ input = 6000, output = {output}, concurrency = {clients} }} }}"
     )
     assert any("fall into step" in note for note in infer.loads(text).compile(only="it").notes) == is_noted
+
+
+def test_even_arrivals_that_never_overlap_stall_no_one_on_held_ranks():
+    members = "model = qwen3_30b_a3b, engine = sglang, shard { tensor = 1, attention_data = 2, expert = 2 }, "
+    members += "serve.chunk = 512, workload { input = 11_000, output = 30, burstiness = 100 }"
+    alone = variant(f"{members}, workload.rate = 0.001 req/s")
+    spaced = variant(f"{members}, workload.rate = {0.7 / alone['latency']} req/s")
+    assert spaced["tpot"] == pytest.approx(alone["tpot"], rel=0.05)
