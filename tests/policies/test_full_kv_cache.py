@@ -116,3 +116,12 @@ def test_a_table_that_varies_the_clients_of_a_run_gets_that_note():
     table = "table rows of it { sweep workload.concurrency in [16, 17], show [throughput] }"
     spec = infer.loads(f"{REASONING}deployment it : base {{ {members} }}\n{table}")
     assert any("rows: At some points it ends" in note for note in spec.compile(only="rows").notes)
+
+
+def test_a_long_pipeline_overlaps_what_it_recomputes():
+    """A prompt fills half a micro-batch and pays the whole bubble. A preempted request fills several."""
+    members = "model = llama_3_3_70b, chip = groq_lpu, quantization.weights = int8, "
+    members += "shard { tensor = 64, pipeline = 20 }, workload { input = 128, output = 1000, concurrency = 128 }"
+    simulated = infer.loads(f"deployment it {{ {members} }}").simulate("it", requests=600)
+    assert simulated.preemptions > 600
+    assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)

@@ -84,7 +84,7 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
         prefill_share=own.prefill_time / own.period,
         limits=admission.limits,
         extra={
-            "preempted_share": preempted_share(paused + recomputed * own.prompt_work, own.period + paused),
+            "preempted_share": preempted_share(paused + recomputed * own.recomputing, own.period + paused),
             "possible_wait": (workload.concurrency > 0) * pressure.possible_wait,
         },
     )

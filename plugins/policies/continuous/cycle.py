@@ -42,6 +42,8 @@ class Cycle:
     """What prefills add to the period."""
     prompt_work: Number
     """The device time of one prompt, without fixed costs."""
+    recomputing: Number
+    """That of as many preempted tokens. Those come a request's length at a time, which fills a pipeline better."""
     scatter: Number
     """0 while clients come in the bunch in which they started, and 1 once they are spread over the cycle."""
     ramps: Number
@@ -50,7 +52,7 @@ class Cycle:
 
     def with_recomputed(self, prompts: Number) -> "Cycle":
         """Where the batch computes that many preempted prompts again in a period."""
-        time = prompts * self.prompt_work
+        time = prompts * self.recomputing
         return attrs.evolve(self, period=self.period + time, prefill_time=self.prefill_time + time)
 
 
@@ -90,6 +92,7 @@ def cycle(
     saved = (rounds > 0) * jnp.maximum(1 - first_period / period, 0.0) / jnp.maximum(rounds * batches, 1.0)
     prefill, period = prefill * (1 - saved), period * (1 - saved)
     added_work = jnp.maximum(device_time(own_cost) - count.mixes * device_time(decode), 0.0)
+    prompt_work = added_work * own_time / own_cost.time.total / steps.prompts(sharing.seen_on_arrival)
     return Cycle(
         decode=decode,
         solo_step=solo_time,
@@ -100,7 +103,8 @@ def cycle(
         prefill=jnp.minimum(prefill + sharing.held_steps * decode_time, period - solo_decoding * (1 - 1e-9)),
         first_round_prefill=first_time + steps.lag(first, first_cost, first_followed, decode_time),
         prefill_time=jnp.clip(period - count.decode_steps * decode_time, 0.0, period),
-        prompt_work=added_work * own_time / own_cost.time.total / steps.prompts(sharing.seen_on_arrival),
+        prompt_work=prompt_work,
+        recomputing=prompt_work * steps.pipelining(workload.fresh + workload.output) / steps.pipelining(workload.fresh),
         scatter=count.scatter,
         ramps=count.ramps(solo_time, decode_time),
         reply=ShortReply.of(sharing, mixed_steps, mixed_time, decode_time, mean.advancing, queued),

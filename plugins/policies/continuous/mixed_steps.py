@@ -132,6 +132,11 @@ class MixedSteps:
         step = attrs.evolve(step, start=step.start * further, end=step.end * further)
         return step, self._pool.pipeline_passes(chunks, self._stages)
 
+    def pipelining(self, tokens: Number) -> Number:
+        """The passes for each micro-batch of a prefill of that many `tokens`: 1 for one, and less as they overlap."""
+        chunks = jnp.maximum(tokens / self._micro_batch(tokens, 0.0), 1.0)
+        return self._pool.pipeline_passes(chunks, self._stages) / chunks
+
     def duration(self, mixed: MixedStep, cost: Cost, followed: Number, decode_time: Number) -> Number:
         """What a step takes, where the next one has a prefill too with the probability `followed`.
 
