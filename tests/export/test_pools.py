@@ -370,6 +370,7 @@ def test_sglang_gets_kernels_that_split_a_sequence(launch):
     [
         (RANKS, 1024),  # 3% of an H200 holds 1,152 tokens for each of 16 ranks, at 2 x 8 vectors of 14,336 B.
         (f"{RANKS}, engine.expert_buffer_share = 100 %", 8192),
+        (f"{RANKS.replace('16', '64')}, serve.batch = 64 * 128, speculative : mtp {{ lookahead = 3 }}", 256 * 4),
         (RANKS.replace("deepseek_v3", "qwen3_30b_a3b").replace("16", "2"), 8192),
     ],
 )
