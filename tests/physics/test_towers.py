@@ -43,6 +43,7 @@ def test_two_ranks_split_the_tower_or_the_images_or_neither(toy, rules, megabyte
         ("model = llama_4_scout", 1),
         ("model = llama_4_scout, workload.images = 1", 0.95 * (1.1 - 0.1 * 34 * 1408**2 / (24 * 1024**2))),
         ("model = kimi_k2_5, model.vision = none", 1),
+        ("model = kimi_k2_5, serve : disaggregated { }", 1),  # `is_vlm` in arg_groups/memory_hook.py
     ],
 )
 def test_sglang_lowers_its_fraction_for_a_tower(toy, members, factor):
