@@ -408,3 +408,9 @@ def test_sglang_gathers_tokens_that_deep_ep_has_no_kernels_for(export, model, ga
 def test_instinct_chips_get_aiter(export, engine, variable):
     assert f"export {variable}=1\n" in export(engine, "chip = mi300x")
     assert variable not in export(engine)
+
+
+def test_a_plan_without_vllms_all_gather_is_told_that_the_server_has_it(export):
+    members = RANKS.replace("sglang", "vllm")
+    assert "`--all2all-backend`" in export("vllm", f"{members}, engine.gathers_tokens = false")
+    assert "all2all-backend" not in export("vllm", members)

@@ -171,6 +171,12 @@ def _layout(job: Job) -> Settings:
                 raise pool.refusal(problem, f"keep `context` within `tensor` / {heads}", "shard.context")
     if job.overlaps and pool.vendor == "amd":  # docker/Dockerfile.rocm installs it only for tests.
         job.warnings.append("its overlap needs ROCm's port of DeepEP, which its image lacks: install that first")
+    gathers = job.setup.values.get(f"{pool.at}engine.gathers_tokens", True)
+    if pool.attention_data > 1 and not (gathers or job.overlaps):
+        job.warnings.append(
+            "the plan has no room for the buffers of its default all-gather, since `engine.gathers_tokens` is false: "
+            "add your `--all2all-backend`"
+        )
     deepep = "deepep_low_latency" if pool.role == "decode" else "deepep_high_throughput"
     return {
         "tensor": pool.tensor,
