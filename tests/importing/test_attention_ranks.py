@@ -70,3 +70,7 @@ def test_vllms_low_latency_kernels_have_a_chunk_of_their_own(imported, more, chu
 @pytest.mark.parametrize(("more", "is_default"), [("", True), ("--max-num-batched-tokens 512", False)])
 def test_vllms_own_chunk_is_not_lowered_for_its_buffers(imported, more, is_default):
     assert ("expert_buffer_share = 1" in imported(f"vllm serve Qwen/Qwen3-30B-A3B -dp 4 {more}").stdout) is is_default
+
+
+def test_vllms_default_all_gather_is_in_the_estimates(imported):
+    assert not imported("vllm serve Qwen/Qwen3-30B-A3B -dp 4 -ep --all2all-backend allgather_reducescatter").stderr

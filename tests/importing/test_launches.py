@@ -230,3 +230,9 @@ def test_newer_names_of_flags_are_read(imported):
     assert "adapters = 32" in sglang.stdout and "--debug-cuda-graph" in sglang.stderr
     vllm = imported("vllm serve Qwen/Qwen3-32B --device-memory-utilization 0.8 --disable-prefix-caching")
     assert "engine_fraction" in vllm.stdout and not vllm.stderr
+
+
+@pytest.mark.parametrize(("more", "is_noted"), [("", True), ("--mem-fraction-static 0.8", False)])
+def test_sglangs_room_for_images_is_noted_where_it_picks_its_fraction(imported, more, is_noted):
+    spec = imported(f"sglang serve --model-path google/gemma-3-27b-it --enable-multimodal {more}").stdout
+    assert ("leaves room for images" in spec) is is_noted

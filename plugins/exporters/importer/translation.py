@@ -104,13 +104,16 @@ class Translation:
         if "shard.attention_data" in fields:
             fields |= self._all_to_all(fields, role) if "shard.expert" in fields else {}
             fields |= self._ranks() | ({} if role == "prefill" else self._hold())
-            if self.server.engine == "vllm" and not fields["serve.chunk"]:  # The server keeps vLLM's own default.
-                fields["engine.expert_buffer_share"] = 1
+            if self.server.engine == "vllm":
+                self._take("all_to_all", "allgather_reducescatter")  # Its default, which the catalogue has.
+                fields["engine.expert_buffer_share"] = None if fields["serve.chunk"] else 1  # It keeps its own chunk.
         is_sglang = self.server.engine == "sglang"
         if role == "prefill":  # Elsewhere it turns the CUDA graphs of decode steps off.
             self._take("all_to_all_mode", "normal")
         if isinstance(most := self._peek("max-prefill-tokens"), int) and most >= (fields["serve.chunk"] or math.inf):
             del self.left["max-prefill-tokens"]
+        if is_sglang and self._peek("multimodal") and not fields["serve.engine_fraction"]:
+            self.notes.append("its default fraction leaves room for images; state them with `workload.images`")
         if is_sglang and role == "prefill" and not self._take("decode_allocation", LATE_ALLOCATION):
             self.notes.append(RESERVES_EARLY)
         if is_sglang and "speculative" in self.server.arguments and not fields["serve.batch"]:
