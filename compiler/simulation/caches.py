@@ -34,6 +34,8 @@ class CacheLayout:
     sequence_bytes: Callable[[float], float] | None = None
     """For a model with windows or recurrent states. Each node then has a checkpoint of them, and is evicted whole."""
     tiers: tuple[SlowTier, ...] = ()
+    has_fixed_slots: bool = False
+    """Each running request then holds its own copy of a prefix."""
 
     def size(self, start: int, end: int) -> float:
         whole = self.sequence_bytes(end) if self.sequence_bytes else self.token_bytes * end
@@ -98,7 +100,7 @@ class BlockCache:
             if key not in self._users:
                 break
             tokens = end
-        return tokens * self._layout.token_bytes
+        return 0.0 if self._layout.has_fixed_slots else tokens * self._layout.token_bytes
 
     def acquire(self, segments: Segments) -> tuple[int, float]:
         """Pins a request's blocks, those that it is about to compute included. It gives the hit and its load time."""

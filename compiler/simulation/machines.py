@@ -99,6 +99,7 @@ def _cache_figures(cache: PrefixCache, replica: Replica, length: Number) -> dict
         "granule": cache.granule(pool, length),
         "checkpoints": needs_checkpoints(pool, length),
         "spare_state": replica.spare_state,
+        "slot_multiple": pool.engine.slot_multiple,
         "tiers": float(len(tiers)),
         **{f"{name} {i}": getattr(tier, name) for i, tier in enumerate(tiers) for name in attrs.fields_dict(SlowTier)},
     }
@@ -175,6 +176,7 @@ class EvaluatedSchedule:
         return CacheLayout(
             room=machine.cache_room,
             token_bytes=token_bytes,
+            has_fixed_slots=self.pools[pool]["slot_multiple"] > 0,
             block=round(block),
             sequence_bytes=(lambda end: machine.cache_bytes(end) - own["spare_state"]) if checkpoints else None,
             tiers=tuple(SlowTier(*(own[f"{name} {i}"] for name in attrs.fields_dict(SlowTier))) for i in tiers),

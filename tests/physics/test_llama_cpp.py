@@ -79,3 +79,11 @@ def test_a_mix_has_the_mean_bits_of_llama_3_8b(format, plain, wider):
 )
 def test_what_the_engine_does_otherwise_is_noted(members, cause, is_noted):
     assert any(cause in note for note in notes_of(members)) == is_noted
+
+
+def test_simulated_slots_do_not_share_a_prefix_either():
+    """The card's 68,000 tokens of KV cache make 15 slots of 4,352. With one prefix for all, no client would wait."""
+    members = "model = llama_3_1_8b, chip = rtx_4090, engine = llama_cpp, "
+    members += "workload { input = 4000, prefix = 3500, output = 200, concurrency = 64 }"
+    simulated = infer.loads(f"deployment it {{ {members} }}").simulate("it", requests=400)
+    assert simulated.classes["all"].ttft.mean == approx(simulated.estimates["ttft"], rel=0.1)
