@@ -45,9 +45,10 @@ def test_a_short_context_bounds_the_workspace_of_mla(launch, more, cap):
     assert launch("trtllm", RANKS + more).config["kv_cache_config"].get("fp8_context_mla_kv_len_cap") == cap
 
 
-def test_moe_buffers_hold_the_chunks_of_all_attention_ranks():
+@pytest.mark.parametrize("members", [RANKS, f"{RANKS}, engine.gathers_tokens = true"])
+def test_moe_buffers_hold_the_chunks_of_all_attention_ranks(members):
     """Eight ranks' 8,192 tokens keep 8 vectors of 7,168 values each. A rank's KV cache takes 70,272 B a token."""
-    lost = planned(f"{RANKS}, engine.expert_copies = 0")["kv_capacity"] - planned(RANKS)["kv_capacity"]
+    lost = planned(f"{members}, engine.expert_copies = 0")["kv_capacity"] - planned(members)["kv_capacity"]
     assert lost == pytest.approx(8 * 0.9 * (8 * 8192 * 8 * 7168 * 2) / 70_272, rel=1e-3)
 
 
