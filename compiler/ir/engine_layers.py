@@ -65,7 +65,8 @@ class LayerCosts(Block):
         "", "Kernels that DP attention with expert parallelism adds to each MoE layer.", default=0, fit=1.0
     )
     gathers_tokens: Number = flag(
-        "With DP attention on up to eight chips and no `overlap`, every rank gets every token, by an all-gather."
+        "With DP attention and no `overlap`, every rank gets every token, by an all-gather. Beyond eight chips that "
+        "takes room, and the time of an all-to-all."
     )
     quantizes_dispatch: Number = flag("The MoE dispatch is as narrow as the format that the experts multiply in.")
     network_dispatch_factor: Number = quantity(
