@@ -125,3 +125,11 @@ def test_a_long_pipeline_overlaps_what_it_recomputes():
     simulated = infer.loads(f"deployment it {{ {members} }}").simulate("it", requests=600)
     assert simulated.preemptions > 600
     assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)
+
+
+def test_a_simulation_keeps_to_fixed_slots():
+    """One slot has room for the longest request, so no reply shares a step, however short the others are."""
+    members = "model = qwen3_30b_a3b, chip = rtx_3090, engine = llama_cpp, quantization.weights = q4_k_m, "
+    members += "workload { input = 7000, input_sigma = 0.8, output = 100, rate = 0.15 req/s }"
+    simulated = infer.loads(f"deployment it {{ {members} }}").simulate("it", requests=300)
+    assert simulated.classes["all"].tpot.mean == pytest.approx(simulated.estimates["tpot"], rel=0.15)

@@ -4,7 +4,7 @@ import functools
 
 import attrs
 
-from infer.plugin import Deployment, Number, Policy, Request, Schedule, Service, Workload, admit, kind
+from infer.plugin import Deployment, Number, Policy, Request, Schedule, Service, Workload, admit, jnp, kind
 from infer.plugins.policies.continuous.closed_loop import closed_loop
 from infer.plugins.policies.continuous.open_loop import open_loop
 from infer.plugins.policies.continuous.scheduler import continuous
@@ -39,5 +39,6 @@ class Continuous(Policy):
 
     def schedule(self, deployment: Deployment) -> Schedule:
         admission, scheduler = admit(self, deployment), functools.partial(continuous, key=self.queue_key)
-        settings = {"batch": admission.cap}
+        # A fixed slot has room for the longest request, so shorter ones leave none for a further sequence.
+        settings = {"batch": jnp.where(deployment.engine.slot_multiple > 0, admission.slots, admission.cap)}
         return Schedule(replicas=(admission.replica,), slots=admission.slots, settings=settings, scheduler=scheduler)
