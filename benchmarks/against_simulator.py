@@ -157,7 +157,7 @@ def drawn(rng: random.Random, policy: str, load: str) -> str:
         serve += rng.choice(([], ["timeout = 100 ms"], ["timeout = 2 s"]))
     if policy == "disaggregated":
         serve.append(f"prefill {{ shard {{ {layout(rng, model)}, replicas = {rng.choice((1, 2, 4))} }} }}")
-    drafts = model in DRAFTED and policy != "static" and rng.random() < 0.3
+    drafts = model in DRAFTED and rng.random() < 0.3
     return (
         f"model = {model}, chip = {rng.choice(CHIPS)}, engine = {rng.choice(ENGINES)}, "
         f"shard {{ {layout(rng, model)}, replicas = {replicas} }}, workload {{ {', '.join(workload)} }}, "

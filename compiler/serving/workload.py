@@ -19,7 +19,7 @@ Z_99 = 2.326
 
 @attrs.frozen
 class Lengths:
-    """How prompts or replies vary, in units of their mean. One of the two fields is zero."""
+    """How prompts or replies vary, in units of their mean: a uniform factor times a log-normal one."""
 
     spread: Number
     sigma: Number

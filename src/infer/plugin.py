@@ -21,6 +21,7 @@ from infer.compiler.lowering.replica import Replica
 from infer.compiler.measurements.reader import Reader
 from infer.compiler.measurements.traces import Trace
 from infer.compiler.registry import hook
+from infer.compiler.serving.acceptance import reply_steps
 from infer.compiler.serving.admission import Admission, admit
 from infer.compiler.serving.deployment import Deployment, Policy, Technique
 from infer.compiler.serving.outcome import Outcome
@@ -112,6 +113,7 @@ __all__ = [
     "matmul",
     "members",
     "quantity",
+    "reply_steps",
     "share",
     "solve",
     "text",

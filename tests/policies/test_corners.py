@@ -10,6 +10,10 @@ CORNERS = {
     "a batch as large as the chunk": "workload { output = 100, concurrency = 512 }, serve { batch = 512, chunk = 512 }",
     "prefills first, short replies": "engine = sglang, workload { input = 4000, output = 2, concurrency = 64 }, "
     "serve.batch = 64",
+    "drafts that are all accepted, in rounds": "speculative : eagle { lookahead = 7, acceptance = 100 % }, "
+    "workload { input = 4000, output = 400, concurrency = 32, rounds = 10 }",
+    "few accepted drafts, in rounds": "speculative : eagle { lookahead = 1, acceptance = 30 % }, "
+    "workload { input = 4000, output = 400, concurrency = 32, rounds = 10 }",
     "a last batch of one": "workload { concurrency = 9, rounds = 1 }, serve.batch = 8",
     "one long prompt in a pipeline": "workload { input = 30_000, output = 100, concurrency = 1 }, shard.pipeline = 4",
     "two clients with long prompts": "workload { input = 7000, output = 18, spread = 0.2, concurrency = 2 }",
@@ -336,3 +340,10 @@ def test_even_arrivals_that_never_overlap_stall_no_one_on_held_ranks():
     alone = variant(f"{members}, workload.rate = 0.001 req/s")
     spaced = variant(f"{members}, workload.rate = {0.7 / alone['latency']} req/s")
     assert spaced["tpot"] == pytest.approx(alone["tpot"], rel=0.05)
+
+
+def test_a_static_batch_ends_with_its_unluckiest_drafts():
+    members = "speculative : eagle { lookahead = 4, acceptance = 60 % }, serve : static { batch = 32 }, "
+    members += "workload { input = 100, output = 400, concurrency = 32 }"
+    simulated = infer.loads(f"{DENSE}\ndeployment it : base {{ {members} }}").simulate("it", requests=3000)
+    assert simulated.estimates["throughput"] == pytest.approx(simulated.throughput, rel=0.1)

@@ -28,7 +28,7 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
     """Little's law for N clients on n slots: a client sends every max(P + overheads, P N / n), for a period P."""
     admission = as_routed(admission, workload)
     replica, pool, clients, running = admission.replica, admission.replica.pool, admission.clients, admission.running
-    (present, sending), batches = still_at_work(workload, clients), clients / running
+    (present, sending), batches = still_at_work(pool, workload, clients), clients / running
     pressure = KVPressure.of(admission, workload, present)
     batch = jnp.maximum(running * pressure.kept, 1.0)
     # The second cycle has every slot taken without end, and gives the peak rate.

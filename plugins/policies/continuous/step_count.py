@@ -1,6 +1,6 @@
 """The steps of a closed load's cycle, and the window in which its requests arrive. docs/queueing.md derives it."""
 
-from infer.plugin import Number, Replica, Workload, jnp
+from infer.plugin import Number, Replica, Workload, jnp, reply_steps
 from infer.plugins.policies.continuous.mixed_steps import MixedSteps
 from infer.plugins.policies.queueing.finite_run import slowest_client
 from infer.plugins.policies.queueing.steps import free_ranks_decode
@@ -50,21 +50,21 @@ class StepCount:
         others = jnp.minimum(self.n - 1, 1.0) * jnp.where(workload.concurrency > 0, 1.0, decodes)
         # The steps between a client's last token and its next prefill, without its handling.
         self.absent = (1 - self.is_queued) * (2 * jnp.minimum(entry, 0.5) + self.planned) * others
-        self.spread = jnp.sqrt(3 * (workload.outputs.square - 1) + 1e-18)  # Of uniform lengths with that variance.
-        speculation = jnp.maximum(pool.gain - 1, 0.0) / jnp.sqrt(self.decode_steps + 1)  # The spread that it adds.
-        self.scatter = jnp.where(rounds <= 0, 1.0, self._scattered(rounds * batches, speculation))
+        # Of uniform replies whose steps vary as much.
+        self.spread = jnp.sqrt(3 * (reply_steps(pool, workload).square - 1) + 1e-18)
+        self.scatter = jnp.where(rounds <= 0, 1.0, self._scattered(rounds * batches))
         self._filling = self._steps_filled()
 
         whole = jnp.maximum(self.decode_steps + self.absent, self._filling)
         bunched = jnp.minimum(self._filling + self.arrival_steps, whole)
         apart = bunched + self.scatter * (whole - bunched)
         self.at_random = jnp.minimum((apart - bunched) / _MIXING_STEPS + (self.scatter >= 1), 1.0)
-        varying = jnp.maximum(self.spread**2, (rounds <= 0) * _LEAST_SPREAD**2) + speculation**2
+        varying = jnp.maximum(self.spread**2, (rounds <= 0) * _LEAST_SPREAD**2)
         self.apart = self._in_convoy(apart, self.decode_steps * jnp.sqrt(varying))
         self.window = chunks + self.apart  # W
-        self.drift = self.decode_steps * jnp.sqrt(self.spread**2 + speculation**2)  # Of a client, in a cycle.
+        self.drift = self.decode_steps * self.spread  # Of a client, in a cycle.
 
-    def _scattered(self, cycles: Number, speculation: Number) -> Number:
+    def _scattered(self, cycles: Number) -> Number:
         """The share of the cycle over which clients that start at once have spread, in a run of that many `cycles`.
 
         Varied output lengths and speculative decoding move them apart as a random walk. So do holds, where the first of
@@ -73,11 +73,11 @@ class StepCount:
         """
         engine, few = self.pool.engine, jnp.minimum(self.pool.shard.attention_data / self.n, 1.0)
         held = engine.rank_alignment * jnp.minimum(self.wanted, 1.0) * engine.hold_steps / self.steps
-        walking = jnp.sqrt(jnp.maximum(cycles, 1.0)) * jnp.minimum((self.spread + speculation) / _UNEQUAL, 1.0)
+        walking = jnp.sqrt(jnp.maximum(cycles, 1.0)) * jnp.minimum(self.spread / _UNEQUAL, 1.0)
         held *= _HELD_APART * (1 - self.is_queued) * few**2 / jnp.sqrt(self.mixed.chunks) + _WALK * walking
         paused = _PAUSED_APART * self.free_ranks_decode * (1 - few) * (self.mixed.chunks - 1) / self.steps
         paused *= (self.burst / (self.burst + self.decode_steps)) ** 2
-        return jnp.minimum(self.spread * jnp.sqrt(2 * jnp.maximum(cycles, 1.0)) + speculation + held + paused, 1.0)
+        return jnp.minimum(self.spread * jnp.sqrt(2 * jnp.maximum(cycles, 1.0)) + held + paused, 1.0)
 
     def _steps_filled(self) -> Number:
         """The steps that all prompts take beyond one prompt's, which 32 bits would lose beside very many chunks."""
@@ -124,7 +124,7 @@ class StepCount:
 
     def ramps(self, solo_time: Number, decode_time: Number) -> Number:
         """The first prefills, and the lag of the slowest client of all replicas."""
-        slowest = slowest_client(self.workload, self.n * self.pool.shard.replicas)
+        slowest = slowest_client(self.pool, self.workload, self.n * self.pool.shard.replicas)
         sparse = self.pool.decoder.idle_parameters / self.pool.decoder.parameters
         draining = solo_time * (1 + _DRAINING * sparse * (1 - solo_time / decode_time))
         return self._filling * solo_time + slowest * self.decode_steps * draining

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import attrs
 
-from infer.plugin import Z_99, Admission, Cost, Number, Service, Workload, as_tree, jnp, solve
+from infer.plugin import Z_99, Admission, Cost, Number, Service, Workload, as_tree, jnp, reply_steps, solve
 from infer.plugins.policies.disaggregated.prefill_pool import PrefillPool
 from infer.plugins.policies.queueing.finite_run import (
     all_clients,
@@ -90,7 +90,7 @@ class RateMatching:
         in_pool = jnp.maximum(cycle - before.mean, decoding)  # A request's time in the decode pool, with its wait.
 
         # The rate was solved for slots of the mean size. Waits for room and recomputation lengthen that cycle.
-        present, sending = (count / clients for count in still_at_work(workload, clients))
+        present, sending = (count / clients for count in still_at_work(self._pool, workload, clients))
         requests = present * decode.rate * in_pool / self._replicas
         pressure = KVPressure.of(self._admission, workload, requests)
         recomputing = self._recomputing(pressure, step.batch)
@@ -121,7 +121,7 @@ class RateMatching:
         most = jnp.clip(clients / self._replicas, 1.0, slots)
 
         # Clients that start at once come back together, as long as their replies are alike.
-        apart = _PARTING * root(workload.outputs.square - 1 + self._pool.gain - 1) * steps
+        apart = _PARTING * root(reply_steps(self._pool, workload).square - 1) * steps
         together = jnp.where(workload.rounds > 0, _IN_ROUNDS, 0.0) / (1 + apart)
         per_prefiller = jnp.maximum(jnp.minimum(clients, self._slots) / prefill.replicas, 1.0)
         convoy = prefill.queue.in_convoy(together * (per_prefiller - 1))
@@ -168,7 +168,7 @@ class RateMatching:
         last_ahead = jnp.maximum((1 - 0.01 * workload.rounds) * all_ahead, jnp.ceil(queued) * decoding)
         first_round_p99 = (share > 0.01) * (cold + alone + last_ahead)
         idle_rounds = last_batch_vacancy(self._pool, workload, queued + 1)
-        idle_rounds += slowest_client(workload, jnp.minimum(clients, self._slots))
+        idle_rounds += slowest_client(self._pool, workload, jnp.minimum(clients, self._slots))
         at_ends = share * (cold + 2 * burst + idle_rounds * self._steps * decode.step(1.0))
         ttft = Delay(mean, jnp.maximum(jnp.maximum(waiting + excess, first_round_p99) - mean, 0.0))
         return ttft, share * jnp.maximum(queued * decoding - all_ahead, 0.0) / 2, at_ends

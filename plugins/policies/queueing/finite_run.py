@@ -4,7 +4,7 @@ import math
 
 import attrs
 
-from infer.plugin import Admission, Number, Pool, Workload, jnp
+from infer.plugin import Admission, Number, Pool, Workload, jnp, reply_steps
 from infer.plugins.policies.queueing.queues import root
 
 _YOUNGER = 0.9
@@ -39,27 +39,28 @@ def slowest_of(workload: Workload, count: Number, variance: Number) -> Number:
     return rounds * (totals.largest_of(count) - 1)
 
 
-def slowest_client(workload: Workload, count: Number) -> Number:
+def slowest_client(pool: Pool, workload: Workload, count: Number) -> Number:
     """`slowest_of` that many clients. None has more than the longest reply in every round, which uniform ones reach."""
-    longest = jnp.maximum(workload.rounds, 1.0) * (workload.outputs.largest_of(count) - 1)
-    return jnp.minimum(slowest_of(workload, count, workload.outputs.square - 1), longest)
+    replies = reply_steps(pool, workload)
+    longest = jnp.maximum(workload.rounds, 1.0) * (replies.largest_of(count) - 1)
+    return jnp.minimum(slowest_of(workload, count, replies.square - 1), longest)
 
 
 def last_batch_vacancy(pool: Pool, workload: Workload, batches_per_round: Number) -> Number:
     """The empty share of the last of b batches: ceil(b) - b, which fades as varied output lengths mix the batches."""
     batches = workload.rounds * batches_per_round
-    mixing = jnp.minimum(3 * batches * (workload.outputs.square - 1), 1.0)  # b spread², for uniform lengths.
+    mixing = jnp.minimum(3 * batches * (reply_steps(pool, workload).square - 1), 1.0)  # b spread², if uniform.
     return (1 - mixing) * (pool.decoder.site.rounding.up(batches) - batches)
 
 
-def still_at_work(workload: Workload, clients: Number) -> tuple[Number, Number]:
+def still_at_work(pool: Pool, workload: Workload, clients: Number) -> tuple[Number, Number]:
     """The clients that a token finds, and those that a new request finds, since some are done sooner than others.
 
     The share of the others is E[min(T, T')] / E[T] of two clients' totals: 1 less their Gini coefficient, which is
     erf(sigma / 2) if they are log-normal.
     """
     first_round = first_round_share(workload)
-    sigma = root(jnp.log1p((workload.outputs.square - 1) * first_round))
+    sigma = root(jnp.log1p((reply_steps(pool, workload).square - 1) * first_round))
     younger = _YOUNGER * (1 - workload.input / workload.mean_context) * root(first_round)
     share = (1 + (clients - 1) * (1 - jnp.tanh(sigma / math.sqrt(math.pi))) ** (1 + younger)) / clients
     return clients * share, clients * share**_ON_SENDING

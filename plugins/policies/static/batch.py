@@ -2,7 +2,7 @@
 
 import attrs
 
-from infer.plugin import Cost, Number, Pool, Replica, Step, Workload, as_tree, jax, jnp
+from infer.plugin import Cost, Number, Pool, Replica, Step, Workload, as_tree, jax, jnp, reply_steps
 from infer.plugins.policies.queueing.fixed_point import pick
 from infer.plugins.policies.queueing.queues import Delay, expected_min, root
 from infer.plugins.policies.queueing.steps import decode_step, device_time, mixed_step, rounded_up
@@ -46,7 +46,7 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number, slots: 
 
     A size below `slots` is the mean of a Poisson count, which smooths the steps of whole prompts and chunks.
     """
-    pool, ranks = replica.pool, replica.pool.shard.attention_data
+    pool, ranks, replies = replica.pool, replica.pool.shard.attention_data, reply_steps(replica.pool, workload)
 
     def batch(size: Number) -> StaticBatch:
         per_rank, site = jnp.maximum(size / ranks, 1.0), pool.decoder.site
@@ -54,7 +54,7 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number, slots: 
         exact, varied = fullest * workload.fresh / replica.chunk, (workload.inputs.square - 1) / per_rank
         from_count = jnp.clip(slots - size, 0.0, 1.0) * (size - 1) / (ranks * per_rank) ** 2
         chunks = rounded_up(pool, exact, exact**2 * (varied + from_count))
-        longest = workload.output * workload.outputs.largest_of(size)
+        longest = workload.output * replies.largest_of(size)
         step, halfway = decode_step(workload, size), Step(sequences=size, context=workload.input + longest / 2)
         long_context = step.context + workload.input * (workload.inputs.p99 - 1) / jnp.sqrt(per_rank)
         # A step is priced as if the ranks that prefill had equal shares.
@@ -68,9 +68,7 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number, slots: 
         prefill = chunk.time.total * pool.pipeline_passes(chunks, pool.shard.pipeline)
         prefill += device_time(chunk) * (first - 1) * pool.pipeline_passes(0.0, pool.shard.pipeline)
         decoding = (longest - 1) / pool.gain * padded.time.total
-        variance = prefill**2 * (
-            workload.inputs.square - 1
-        ) / size + decoding**2 * workload.outputs.variance_of_largest(size)
+        variance = prefill**2 * (workload.inputs.square - 1) / size + decoding**2 * replies.variance_of_largest(size)
         return StaticBatch(
             step=step,
             decode=decode,

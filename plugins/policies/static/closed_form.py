@@ -2,7 +2,7 @@
 
 import attrs
 
-from infer.plugin import Z_99, Admission, Number, Service, Workload, jax, jnp
+from infer.plugin import Z_99, Admission, Number, Service, Workload, jax, jnp, reply_steps
 from infer.plugins.policies.queueing.finite_run import all_clients, first_round_share, slowest_of, warmup
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, fixed_point, larger
 from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, gap_variance, overload, root, shows_in_p99
@@ -33,7 +33,8 @@ def closed_loop(admission: Admission, workload: Workload, timeout: Number) -> Se
     pool, size, clients = admission.replica.pool, admission.running, admission.clients
     whole, short, full = static_batches(admission.replica, workload, size, jnp.maximum(size - 1, 1.0), admission.slots)
     # Where the first output ends more than the timeout before the last, the next batch leaves without the last.
-    longest, handling = workload.outputs.largest_of(size), pool.engine.handling(workload.input)
+    replies = reply_steps(pool, workload)
+    longest, handling = replies.largest_of(size), pool.engine.handling(workload.input)
     apart = (whole.duration - whole.prefill) * (1 - jnp.maximum(2 - longest, longest**_SHORTEST_EXPONENT) / longest)
     # The wider ranges count, and of two clients without end the widest of all, since they then take turns for good.
     widest = apart * (1 + 1 / size + (workload.rounds <= 0) * jnp.clip(3 - size, 0.0, 1.0)) / (timeout + 1e-9)
@@ -46,7 +47,7 @@ def closed_loop(admission: Admission, workload: Workload, timeout: Number) -> Se
     latency = jnp.maximum(batch.duration + idle + handling, turns * (batch.duration + idle))
 
     # The p99 TTFT follows a short output, a turn that is rounded up for over 1% of requests, or slow batches.
-    short_output = _UNIFORM_P99 * decoding * root(workload.outputs.square - 1)
+    short_output = _UNIFORM_P99 * decoding * root(replies.square - 1)
     extra_turn = (jnp.ceil(turns - 1e-9) - turns) * jnp.minimum(100 * (turns - 1), 1.0) * batch.duration
     excess = root(short_output**2 + (extra_turn + batch.overrun * jnp.sqrt(turns)) ** 2) * (1 - 1 / clients)
     # In a finite run the first round finds no batch in progress.
