@@ -143,7 +143,8 @@ def drawn(rng: random.Random, policy: str, load: str) -> str:
     workload += rng.choice(([], ["spread = 0.2"], ["spread = 0.5"], ["input_sigma = 0.8", "output_sigma = 0.6"]))
     workload += rng.choice(([], [], [], ["cached = 0.5"]))
     if load == "closed":
-        workload += [f"concurrency = {replicas * between(2, batch)}", *rng.choice(([], [], ["rounds = 10"]))]
+        workload += [f"concurrency = {replicas * between(2, batch)}"]
+        workload += rng.choice(([], [], [f"rounds = {rng.choice((1, 3, 10, 10))}"]))
     elif load == "open":
         workload += rng.choice(([], [], [], [], ["burstiness = 0.5"], ["burstiness = 100"]))
     elif load == "long":

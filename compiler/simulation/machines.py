@@ -53,11 +53,11 @@ def _program(structure: Structure) -> Program:
         clients, engine = deployment.workload.concurrency, deployment.engine
         is_bunched = (deployment.workload.rounds > 0) * (len(schedule.replicas) == 1)
         rows[0, "arrival_steps"] = is_bunched * engine.arrival_steps
+        each = clients / deployment.shard.replicas
         rows[0, "warmup_time"] = (
-            engine.pool_warmup(clients)
-            if len(schedule.replicas) > 1
-            else engine.warmup(clients / deployment.shard.replicas)
+            engine.pool_warmup(clients) if len(schedule.replicas) > 1 else (each > 1) * engine.warmup(each)
         )
+        rows[0, "mean_prompt"] = deployment.workload.input
         if deployment.workload.has_reuse:
             shape = attrs.asdict(Conversations.of(deployment.workload))
             shape["forgets_replies"] = forgets_replies(schedule.replicas[-1].pool)
@@ -141,9 +141,10 @@ class EvaluatedSchedule:
         return int(context)
 
     def handling(self, request: Request, is_cold: bool) -> float:
-        """The time before a request reaches the scheduler."""
+        """The time before a request reaches the scheduler. Those that open a run keep their order, however long."""
         own = self.pools[0]
-        return own["request_time"] + own["tokenize_time"] * request.input + is_cold * own["warmup_time"]
+        tokens = own["mean_prompt"] if is_cold else request.input
+        return own["request_time"] + own["tokenize_time"] * tokens + is_cold * own["warmup_time"]
 
     def _machine(self, pool: int, own: Mapping[str, float], most: float, shortest: float, longest: float) -> Machine:
         whole: dict[str, Any] = {name: round(own[name]) for name in ("replicas", "ranks", "stages", "chunk")}

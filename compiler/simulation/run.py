@@ -40,8 +40,12 @@ def run(
     def send(request: Request) -> None:
         request.arrival = clock.now
         if dispatcher:
+            before = request.replica
             dispatcher.assign(request)
-        is_cold = load.rounds > 0 and clock.now == 0 and load.clients > machines[0].replicas
+            if load.clients and len(machines) == 1:  # A client counts where its request goes.
+                cluster.clients[before] -= 1
+                cluster.clients[request.replica] += 1
+        is_cold = load.rounds > 0 and clock.now == 0
         clock.timeout(handling(request, is_cold)).callbacks.append(lambda _: submit(request))
 
     cluster = Cluster(clock=clock, machines=machines, settings=settings, finish=finish, stalled=clock.event())

@@ -14,6 +14,8 @@ CORNERS = {
     "workload { input = 4000, output = 400, concurrency = 32, rounds = 10 }",
     "few accepted drafts, in rounds": "speculative : eagle { lookahead = 1, acceptance = 30 % }, "
     "workload { input = 4000, output = 400, concurrency = 32, rounds = 10 }",
+    "one round of equal requests": "shard { tensor = 2, pipeline = 4 }, "
+    "workload { input = 8000, output = 100, concurrency = 16, rounds = 1 }",
     "a last batch of one": "workload { concurrency = 9, rounds = 1 }, serve.batch = 8",
     "one long prompt in a pipeline": "workload { input = 30_000, output = 100, concurrency = 1 }, shard.pipeline = 4",
     "two clients with long prompts": "workload { input = 7000, output = 18, spread = 0.2, concurrency = 2 }",
@@ -347,3 +349,27 @@ def test_a_static_batch_ends_with_its_unluckiest_drafts():
     members += "workload { input = 100, output = 400, concurrency = 32 }"
     simulated = infer.loads(f"{DENSE}\ndeployment it : base {{ {members} }}").simulate("it", requests=3000)
     assert simulated.estimates["throughput"] == pytest.approx(simulated.throughput, rel=0.1)
+
+
+SAME_START = {
+    "a client for each decode replica warms up": "shard.replicas = 2, serve : disaggregated { prefill.shard.tensor = 4 }, "
+    "workload { input = 300, output = 60, concurrency = 2, rounds = 2 }",
+    "short prompts do not overtake at the start": "engine.tokenize_time = 100 us, "
+    "workload { input = 3000, input_sigma = 1, output = 400, concurrency = 96, rounds = 1 }",
+    "static batches behind a router": "shard.replicas = 3, serve : static { batch = 64 }, router : least_loaded { }, "
+    "workload { input = 500, output = 200, spread = 0.1, concurrency = 40, rounds = 1 }",
+}
+
+
+@pytest.mark.parametrize("members", SAME_START.values(), ids=SAME_START)
+def test_a_short_run_starts_as_the_estimate_does(members):
+    spec = infer.loads(f"{DENSE}\ndeployment it : base {{ {members} }}")
+    runs = [spec.simulate("it", seed=seed) for seed in range(6)]
+    ttft = sum(run.classes["all"].ttft.mean for run in runs) / len(runs)
+    assert runs[0].estimates["ttft"] == pytest.approx(ttft, rel=0.15)
+
+
+def test_idle_replicas_add_no_clients_for_a_run_to_wait_for():
+    load = "workload { output_sigma = 0.6, concurrency = 2, rounds = 1 }"
+    few, many = (variant(f"{load}, shard.replicas = {count}")["throughput"] for count in (2, 8))
+    assert many == pytest.approx(few, rel=1e-3)

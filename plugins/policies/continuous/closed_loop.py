@@ -52,10 +52,10 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
     uneven, queued = on_fuller_replicas(own, admission, workload)
     ttft = overheads + wait + uneven.mean + own.prefill + opening + first_round * (cold - own.residual_step)
 
-    # Prefills that pass before a request's first token do not stall its later ones.
+    # Prefills that pass before a request's first token do not stall its later ones. None precede the first round.
     stalls = own.period - own.prefill - opening - own.solo_decoding
     spared = jnp.clip(stalls, 0.0, (clients <= running) * own.residual_stall)
-    decoding = own.period - own.prefill - opening / batches - spared
+    decoding = own.period - own.prefill - opening / batches - (1 - first_round) * spared
     recounted = own.reply.beyond(decoding)
     decoding, ttft = decoding + recounted, ttft - recounted
     decoding -= spared_at_the_end(own, admission, workload, decoding, present)

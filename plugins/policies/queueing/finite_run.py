@@ -42,6 +42,7 @@ def slowest_of(workload: Workload, count: Number, variance: Number) -> Number:
 def slowest_client(pool: Pool, workload: Workload, count: Number) -> Number:
     """`slowest_of` that many clients. None has more than the longest reply in every round, which uniform ones reach."""
     replies = reply_steps(pool, workload)
+    count = jnp.where(workload.concurrency > 0, jnp.minimum(count, workload.concurrency), count)
     longest = jnp.maximum(workload.rounds, 1.0) * (replies.largest_of(count) - 1)
     return jnp.minimum(slowest_of(workload, count, replies.square - 1), longest)
 

@@ -31,7 +31,7 @@ class _Replica:
     def submit(self, request: Request) -> None:
         self._waiting.add(Sequence.new(request))
         self._since[request] = self._clock.now
-        if len(self._waiting) in (1, self._size) and not self._enough.triggered:
+        if (len(self._waiting) == 1 or len(self._waiting) >= self._size) and not self._enough.triggered:
             self._enough.succeed()
 
     def _run(self) -> Process:
