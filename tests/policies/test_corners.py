@@ -352,10 +352,12 @@ def test_a_static_batch_ends_with_its_unluckiest_drafts():
 
 
 SAME_START = {
-    "a client for each decode replica warms up": "shard.replicas = 2, serve : disaggregated { prefill.shard.tensor = 4 }, "
-    "workload { input = 300, output = 60, concurrency = 2, rounds = 2 }",
-    "short prompts do not overtake at the start": "engine.tokenize_time = 100 us, "
-    "workload { input = 3000, input_sigma = 1, output = 400, concurrency = 96, rounds = 1 }",
+    "a client for each decode replica warms up": "serve : disaggregated { prefill.shard.tensor = 4 }, "
+    "shard.replicas = 2, workload { input = 300, output = 60, concurrency = 2, rounds = 2 }",
+    "short prompts do not overtake at the start": "model = llama_3_1_8b, chip = mi300x, serve.batch = 256, "
+    "workload { input = 800, input_sigma = 1, output = 90, concurrency = 96, rounds = 1 }",
+    "one static batch waits out its timeout": "serve : static { batch = 64, timeout = 500 ms }, "
+    "workload { input = 400, output = 1000, spread = 0.5, concurrency = 2, rounds = 1 }",
     "static batches behind a router": "shard.replicas = 3, serve : static { batch = 64 }, router : least_loaded { }, "
     "workload { input = 500, output = 200, spread = 0.1, concurrency = 40, rounds = 1 }",
 }

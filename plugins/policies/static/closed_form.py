@@ -38,11 +38,13 @@ def closed_loop(admission: Admission, workload: Workload, timeout: Number) -> Se
     apart = (whole.duration - whole.prefill) * (1 - jnp.maximum(2 - longest, longest**_SHORTEST_EXPONENT) / longest)
     # The wider ranges count, and of two clients without end the widest of all, since they then take turns for good.
     widest = apart * (1 + 1 / size + (workload.rounds <= 0) * jnp.clip(3 - size, 0.0, 1.0)) / (timeout + 1e-9)
-    misses = jnp.clip(0.5 + _SHARPNESS * (widest - _MISSING), 0.0, 1.0) * (clients <= size)
+    # The first round's requests all come at once, so none is left behind, and they wait out the whole timeout.
+    first_round = first_round_share(workload)
+    misses = jnp.clip(0.5 + _SHARPNESS * (widest - _MISSING), 0.0, 1.0) * (clients <= size) * (1 - first_round)
     batch = jax.tree.map(lambda whole, short: whole + misses * (short - whole), whole, short)
     # A load that cannot fill the batch waits out the rest of the timeout, unless one has waited since the last.
-    idle = jnp.where((size < admission.slots) & (timeout < NEVER), jnp.maximum(timeout - apart, 0.0), 0.0)
-    idle *= 1 - misses
+    idle = first_round * timeout + (1 - first_round - misses) * jnp.maximum(timeout - apart, 0.0)
+    idle = jnp.where((size < admission.slots) & (timeout < NEVER), idle, 0.0)
     turns, decoding = clients / batch.size, (workload.output - 1) * batch.decode.time.total / pool.gain
     latency = jnp.maximum(batch.duration + idle + handling, turns * (batch.duration + idle))
 
@@ -51,7 +53,7 @@ def closed_loop(admission: Admission, workload: Workload, timeout: Number) -> Se
     extra_turn = (jnp.ceil(turns - 1e-9) - turns) * jnp.minimum(100 * (turns - 1), 1.0) * batch.duration
     excess = root(short_output**2 + (extra_turn + batch.overrun * jnp.sqrt(turns)) ** 2) * (1 - 1 / clients)
     # In a finite run the first round finds no batch in progress.
-    first_round, first_wait = first_round_share(workload), (turns - 1) * (1 - misses) * batch.duration / 2
+    first_wait = (turns - 1) * (1 - misses) * batch.duration / 2
     spared = first_round * (latency - decoding - batch.prefill - handling - idle - first_wait)
     latency += first_round * warmup(admission, workload)
     ttft = Delay(latency - decoding - spared, excess + spared) + batch.prefill_tail(workload)
