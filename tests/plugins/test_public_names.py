@@ -10,7 +10,7 @@ from support import ROOT
 API = "Calibration Diff Explanation Plan Results Spec SpecError __version__ calibrate diff load loads plan"
 PLUGIN = """
     hook kind Block BlockCache Router Metric quantity count share flag choice text block members
-    Number Choice UNLIMITED Z_99 Limit as_tree solve jax jnp
+    Number Choice UNLIMITED Z_99 reply_steps Limit as_tree solve jax jnp
     Chip Link Engine Kernel Collective Time
     Attention FeedForward Site Shard Batch Weights State Operation matmul gemm Vision Image Rounding
     Technique Deployment Workload Model Format Pool Decoder Precision Companion Step Outcome
