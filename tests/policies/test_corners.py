@@ -181,7 +181,7 @@ PATTERNS = {
 @pytest.mark.parametrize(("members", "load"), PATTERNS.values(), ids=PATTERNS)
 def test_the_tpot_of_bursty_and_even_arrivals_follows_the_simulator(members, load):
     spec, _ = at_utilization(members, load)
-    simulated = spec.simulate("it", requests=3000)
+    simulated = spec.simulate("it", requests=10_000)  # Bursts leave 3,000 a standard error of 5%.
     assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)
 
 

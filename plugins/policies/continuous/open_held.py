@@ -31,8 +31,6 @@ _IRREGULAR, _SETTLING = 1.53, 4.96
 """That weight in the gaps between groups, and how fast their count nears its asymptote, for each gap. Tuned."""
 _BURSTS, _LARGER, _MATES = 0.11, 0.59, 0.77
 """The weights of a request's own burst, of the larger groups that it sees, and of its own group in its batch. Tuned."""
-_BESIDE = 0.33
-"""Where R ranks run R requests, a group is full only after this share of R prompts more. Tuned."""
 _STAYS, _EVEN = 0.11, 0.3
 """The weight of variances in whether a request is still there as the next comes, and the gaps' that hides it. Tuned."""
 _LOGISTIC = 1.7
@@ -111,10 +109,7 @@ class _Gap:
     def of(cls, stream: Stream, steps: Steps, itl: Number) -> "_Gap":
         mix, hold, step = steps.mix, steps.mix.hold, steps.decode.time
         arrivals = jnp.maximum(mix.rate * step, 1e-6)  # The squares of longer gaps would overflow in 32 bits.
-        # Prompts take the idle ranks first, and those with a request last.
-        ranks, running = stream.pool.shard.attention_data, steps.decode.batch
-        beside = attrs.evolve(hold, wanted=hold.wanted + _BESIDE * jnp.minimum(running, ranks**2 / running))
-        pausing = 1 - jnp.clip(beside.enough(mix.gathered, mix.mixing), 0.0, 0.99)
+        pausing = 1 - jnp.clip(hold.enough(mix.gathered, mix.mixing), 0.0, 0.99)
         prompts, empty = mix.prompts * mix.per_group / pausing, jnp.minimum(mix.none_came / pausing, 1.0)
         lacking = (hold.wanted + 1 - at_most(hold.wanted + 1, mix.gathered, mix.mixing)) / pausing
         lacking, limit = jnp.maximum(lacking - empty, 0.5), hold.left + 1e-3
