@@ -26,6 +26,8 @@ _BURSTY = 0.25
 """Below this `burstiness` a burst holds many prompts, and `tpot` often strays without such a delay too."""
 _HOLDS, _HELD = 1.5, 0.2
 """With holds, so do replies of under so many times `hold_steps` or of one length, from that share of `ttft` on."""
+_BUNCHED = 0.3
+"""So does a run of `rounds` on a prefill pool of attention ranks, from that share of `ttft` on."""
 _SHORTEST_REPLY = 8
 """Up to this many tokens, a closed load's `tpot` or `throughput` is over 15% off on a sixth of deployments or more."""
 _PREEMPTED = 0.15
@@ -147,8 +149,12 @@ def _is_hard_to_estimate(result: Evaluated) -> bool:
         strays |= _field(result, "workload.burstiness") < _BURSTY
     else:
         strays &= load < _FULL
-    is_held = _depends_on_its_group(result, gain) & (ttft > _HELD * latency) & (load < _FULL)
-    return bool((strays & (stalled > _STALLED) | is_held).any())
+    # A prefill pool's attention ranks end a run's prompts together, so short replies decode in bunches.
+    is_bunched = _is_finite_run(node) & (_field(result, "serve.prefill.shard.attention_data") > 1)
+    in_groups = _depends_on_its_group(result, gain) & (ttft > _HELD * latency) | is_bunched & (
+        ttft > _BUNCHED * latency
+    )
+    return bool((strays & (stalled > _STALLED) | in_groups & (load < _FULL)).any())
 
 
 def _depends_on_its_group(result: Evaluated, gain: NDArray[np.float64]) -> NDArray[np.bool_]:

@@ -375,3 +375,12 @@ def test_idle_replicas_add_no_clients_for_a_run_to_wait_for():
     load = "workload { output_sigma = 0.6, concurrency = 2, rounds = 1 }"
     few, many = (variant(f"{load}, shard.replicas = {count}")["throughput"] for count in (2, 8))
     assert many == pytest.approx(few, rel=1e-3)
+
+
+@pytest.mark.parametrize(("load", "is_noted"), [("18, rounds = 3", True), ("18", False), ("2000, rounds = 3", False)])
+def test_short_replies_behind_prefill_ranks_ask_for_a_simulation(load, is_noted):
+    members = "model = qwen3_30b_a3b, shard.tensor = 1, "
+    members += "serve : disaggregated { prefill.shard { tensor = 1, attention_data = 16, expert = 16 } }, "
+    members += f"workload {{ input = 8000, concurrency = 16, output = {load} }}"
+    notes = infer.loads(f"{DENSE}\ndeployment it : base {{ {members} }}").compile(only="it").notes
+    assert any("infer simulate" in note for note in notes) == is_noted
