@@ -127,14 +127,14 @@ class MixedSteps:
     def alone(self, decodes: Number, length: Number) -> tuple[Step, Number]:
         """The mean chunk of one prompt of that relative `length`, and the passes that the whole prompt takes."""
         workload = self._workload
-        chunks = jnp.maximum(length * workload.fresh / self._micro_batch(length * workload.fresh, 0.0), 1.0)
+        chunks = self._micro_batches_of(length * workload.fresh)
         step, further = mixed_step(workload, decodes, length / chunks, 1.0), length / workload.inputs.square
         step = attrs.evolve(step, start=step.start * further, end=step.end * further)
         return step, self._pool.pipeline_passes(chunks, self._stages)
 
     def pipelining(self, tokens: Number) -> Number:
         """The passes for each micro-batch of a prefill of that many `tokens`: 1 for one, and less as they overlap."""
-        chunks = jnp.maximum(tokens / self._micro_batch(tokens, 0.0), 1.0)
+        chunks = self._micro_batches_of(tokens)
         return self._pool.pipeline_passes(chunks, self._stages) / chunks
 
     def duration(self, mixed: MixedStep, cost: Cost, followed: Number, decode_time: Number) -> Number:
@@ -163,6 +163,10 @@ class MixedSteps:
         least = jnp.minimum(self._pool.engine.micro_batch_tokens, self._budget)
         spread = tokens / self._pool.shard.pipeline
         return jnp.minimum(least + spread - expected_min(spread, least, deviation), self._budget)
+
+    def _micro_batches_of(self, tokens: Number) -> Number:
+        """Those that one prefill of that many `tokens` fills by itself."""
+        return jnp.maximum(tokens / self._micro_batch(tokens, 0.0), 1.0)
 
     def _on_ranks(self, busy: Number) -> Number:
         """The share of the running sequences that wait while `busy` ranks prefill. Those were the idlest ones."""
