@@ -149,12 +149,11 @@ def _is_hard_to_estimate(result: Evaluated) -> bool:
         strays |= _field(result, "workload.burstiness") < _BURSTY
     else:
         strays &= load < _FULL
+    is_held = _depends_on_its_group(result, gain) & (ttft > _HELD * latency)
     # A prefill pool's attention ranks end a run's prompts together, so short replies decode in bunches.
-    is_bunched = _is_finite_run(node) & (_field(result, "serve.prefill.shard.attention_data") > 1)
-    in_groups = _depends_on_its_group(result, gain) & (ttft > _HELD * latency) | is_bunched & (
-        ttft > _BUNCHED * latency
-    )
-    return bool((strays & (stalled > _STALLED) | in_groups & (load < _FULL)).any())
+    has_prefill_ranks = _field(result, "serve.prefill.shard.attention_data") > 1
+    is_bunched = _is_finite_run(node) & has_prefill_ranks & (ttft > _BUNCHED * latency)
+    return bool((strays & (stalled > _STALLED) | (is_held | is_bunched) & (load < _FULL)).any())
 
 
 def _depends_on_its_group(result: Evaluated, gain: NDArray[np.float64]) -> NDArray[np.bool_]:
