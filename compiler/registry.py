@@ -26,6 +26,7 @@ from infer.compiler.ir.ownership import Ownership
 from infer.compiler.kinds import check_declarations, check_expressions
 from infer.compiler.launching import Packaging
 from infer.compiler.measurements.reader import Reader
+from infer.compiler.old_fits import absorbed_by
 from infer.compiler.serving.deployment import Deployment, Technique
 from infer.compiler.serving.reuse.prefix_cache import PrefixCache
 from infer.compiler.serving.target import Target
@@ -163,6 +164,7 @@ def _arranged(offered: Mapping[type[Block], str]) -> tuple[Schema, dict[type[Blo
         added=added_names(providers, taken),
         displaced=tuple(filter(taken.displaces, offered)),
         built_in_sources=(CATALOGUE, *loaders),
+        superseded=absorbed_by,
     )
     return schema, providers
 

@@ -1,7 +1,7 @@
 """The kinds of block, and the schema that gathers all that specs may use."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import attrs
@@ -122,6 +122,8 @@ class Schema:
     """Built-in kinds whose names outside plugins have taken."""
     built_in_sources: tuple[str, ...] = ()
     """How the names of the texts begin that still mean those kinds: the catalogue, and what built-in loaders give."""
+    superseded: Callable[[str, Collection[str]], Collection[str]] | None = None
+    """From a declaration's sort and the fields that it states, those that it does not inherit."""
 
     def kinds_in(self, source: str, sort: str) -> Mapping[str, type[Block]]:
         """The kinds of a sort by name, as the text called `source` means them."""

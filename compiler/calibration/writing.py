@@ -7,6 +7,7 @@ from infer.compiler.calibration.coefficients import Owner, owned_blocks
 from infer.compiler.calibration.earlier import MARK, earlier_blocks
 from infer.compiler.calibration.evidence import Evidence
 from infer.compiler.calibration.owners import base_of
+from infer.compiler.old_fits import ABSORBED
 from infer.dsl import units
 from infer.dsl.document import Document
 from infer.dsl.resolution.nodes import Node
@@ -41,6 +42,9 @@ def written(findings: Findings, owner: Owner, document: Document, families: bool
         # What the catalogue already says is left to it, so that its next fit still counts.
         is_the_catalogues = not families and document.scope.find(sort, name) is None
         members = [_member(fitted) for fitted in fitted_ones if fitted.has_moved or not is_the_catalogues]
+        # The fit left off the terms that an earlier block of release 0.1 did not inherit.
+        off = (block.unset.keys() & ABSORBED[sort]) - {fitted.coefficient.name for fitted in fitted_ones}
+        members += [f"{term} = none" for term in sorted(off) if not families]
         engine = block.at("engine")
         if not families and isinstance(engine, Node) and _is_shadowed(document, engine.label, owners):
             # Otherwise the catalogue's chip would still refer to the catalogue's engine.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from infer.compiler.intervals.setups import halves_of, has_field, is_among, listed, own_evidence, own_pools_of
 from infer.compiler.ir.added_fields import declarer, is_outside
 from infer.compiler.ir.model import Layer
+from infer.compiler.old_fits import absorbed_by
 from infer.compiler.serving.deployment import Policy, Technique
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import Block
@@ -90,8 +91,8 @@ def gaps_of(deployment: Node) -> list[Gap]:
         if engine.at(f"evidence.regime.{regime}.runs") == 0:
             gaps.append(Gap(f"`{engine.label}` in the regime `{regime}`", _NEW_PAIRING))
         gaps += _beyond_its_runs(deployment, engine)
-        if has_stale_fit(engine):
-            gaps.append(Gap(f"today's formulas with the coefficients of `{engine.label}`", _NEW_PART, SIBLING_TTFT))
+        if stale := stale_fit(chip, engine):
+            gaps.append(Gap(f"today's formulas with the coefficients of `{stale.label}`", _NEW_PART, SIBLING_TTFT))
         if dispatches_between_nodes(deployment, prefix) and engine.at("network_dispatch_factor") == 1:
             gaps.append(Gap("MoE all-to-alls between nodes at the network's full rate", _NEW_PART))
     for name, kind in parts_of(deployment).items():
@@ -110,12 +111,18 @@ def _beyond_its_runs(deployment: Node, engine: Node) -> Iterator[Gap]:
             yield Gap(f"`{engine.label}` at a batch above {largest:.0f}", _NEW_BATCH)
 
 
-def has_stale_fit(engine: Node) -> bool:
-    """Whether release 0.1 calibrated it. Today a user's runs go into setups, and not into an engine's evidence."""
+def stale_fit(chip: Node, engine: Node) -> Node | None:
+    """The engine if release 0.1 calibrated it, or else the chip if it did that.
+
+    Today a user's runs go into setups, and not into an engine's evidence. A copy without the file's first line is known
+    by the terms that it did not inherit.
+    """
     evidence = engine.at("evidence")
-    if not isinstance(evidence, Node) or "runs" not in evidence.spans:
-        return False
-    return evidence.spans["runs"].source.text.startswith("# Written by `infer calibrate` from")
+    runs = evidence.spans.get("runs") if isinstance(evidence, Node) else None
+    if runs and runs.source.text.startswith("# Written by `infer calibrate` from"):
+        return engine
+    blocks = {"engine": engine, "chip": chip}.items()
+    return next((block for sort, block in blocks if block.unset.keys() & absorbed_by(sort, block.spans)), None)
 
 
 def acceptance_doubt(deployment: Node) -> float:

@@ -8,8 +8,8 @@ from infer.compiler.intervals.coverage import (
     acceptance_doubt,
     dispatches_between_nodes,
     gaps_of,
-    has_stale_fit,
     slow_dispatches,
+    stale_fit,
 )
 from infer.compiler.intervals.doubt import doubt_of
 from infer.compiler.intervals.setups import own_evidence, pools_of
@@ -73,9 +73,9 @@ def accuracy_notes(deployment: Node) -> Iterator[str]:
     if acceptance_doubt(deployment):
         yield "The acceptance is typical of trained heads on coding prompts; n-gram lookups get less. Measure yours."
     for label in dict.fromkeys(
-        engine.label
+        stale.label
         for _, chip, engine in pools_of(deployment)
-        if has_stale_fit(engine) and not own_evidence(deployment, chip, engine)
+        if (stale := stale_fit(chip, engine)) and not own_evidence(deployment, chip, engine)
     ):
         yield (
             f"Release 0.1 fitted `{label}` to formulas that have since changed, so it can miss the very runs that it "

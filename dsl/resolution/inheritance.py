@@ -262,6 +262,9 @@ class Merger:
             return attrs.evolve(self._result(declaration), label=declaration.name, base=declaration)
         merged = self.start(declaration.sort, node.base, declaration.scope, declaration.word.span, declaration)
         changes = changes_of(node.members, declaration.scope, self.problems)
+        if self.schema.superseded and declaration.scope is not BUILT_IN:
+            names = self.schema.superseded(declaration.sort, {change.key[0] for change in changes})
+            merged = merged.without(names, declaration.word.span)
         merged = self.overlay(merged, [*changes, *self.settings.get(declaration, ())])
         lineage = (declaration.name, *merged.lineage) if declaration.scope is BUILT_IN else merged.lineage
         return attrs.evolve(merged, label=declaration.name, base=declaration, lineage=lineage)

@@ -1,6 +1,6 @@
 """A block after inheritance and before evaluation: its members are still expressions."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
@@ -46,6 +46,14 @@ class MergedBlock:
             return {name: BlockField(doc="", sort=self.sort) for name in self.members if name != BROKEN}
         own = schema.fields(self.kind)
         return {**own, **fields_of(self.loader)} if self.loader else own
+
+    def without(self, names: Collection[str], span: Span) -> "MergedBlock":
+        """As if those members had been set to `none` there."""
+        unset = {name: span for name in names if name in self.members}
+        if not unset:
+            return self
+        members = {name: member for name, member in self.members.items() if name not in unset}
+        return attrs.evolve(self, members=members, unset={**self.unset, **unset})
 
 
 @attrs.frozen(eq=False)
