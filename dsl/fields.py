@@ -68,6 +68,7 @@ class BlockField(Field):
 @attrs.frozen(kw_only=True)
 class GroupField(Field):
     sort: str
+    most: int | None = None
 
 
 @attrs.frozen(kw_only=True)
@@ -178,9 +179,9 @@ def deriving_block(sort: str, doc: str, *, derives: Mapping[str, str], excludes:
     return _declare(BlockField(doc=doc, optional=True, sort=sort, derives=pairs, excludes=(*derives, *excludes)))
 
 
-def group(sort: str, doc: str, *, optional: bool = False) -> Any:
+def group(sort: str, doc: str, *, optional: bool = False, most: int | None = None) -> Any:
     """Named blocks, such as `memory hbm { }`. Formulas see a tuple, in the order of their declaration."""
-    return _declare(GroupField(doc=doc, optional=optional, sort=sort))
+    return _declare(GroupField(doc=doc, optional=optional, sort=sort, most=most))
 
 
 def members(of: str, doc: str) -> Any:

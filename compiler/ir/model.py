@@ -17,6 +17,9 @@ from infer.compiler.ir.vision import Vision
 from infer.dsl.fields import block, count, flag, group, members, quantity, text
 from infer.dsl.schema import Block, kind
 
+_MOST_GROUPS = 64
+"""A tape grows with the groups of layers. Twice as many outgrow it, and XLA then compiles for minutes."""
+
 
 @attrs.frozen
 class Site:
@@ -151,7 +154,9 @@ class Model(Block):
         default="hidden",
         minimum=0,
     )
-    layers: tuple[Layers, ...] = group("layers", "Groups of layers. They follow one another unless `pattern` is set.")
+    layers: tuple[Layers, ...] = group(
+        "layers", "Groups of layers. They follow one another unless `pattern` is set.", most=_MOST_GROUPS
+    )
     pattern: tuple[int, ...] | None = members("layers", "Groups in turn, repeated until their counts are used up.")
     mtp_layers: Number = count(
         "Multi-token prediction layers in the checkpoint. They count only under `speculative : mtp`.",

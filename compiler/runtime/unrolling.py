@@ -16,7 +16,7 @@ from infer.compiler.runtime.tape import Recorder, Tape
 
 Slots = NDArray[np.int64]
 
-MAX_ELEMENTS = 2_000_000
+MAX_ELEMENTS = 4_000_000
 """A larger program is left to XLA, which keeps its arrays and loops."""
 
 _SYNONYMS = {"add_any": "add"}

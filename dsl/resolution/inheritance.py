@@ -136,6 +136,7 @@ class Merger:
             if current is None and unsets and field.default is None:
                 return merged
             members[name] = self.altered(field, current, change)
+            _refuse_too_many(field, members[name])
         elif len(change.path) > 1 or isinstance(change.member, syntax.Block):
             raise error(f"`{name}` is a field, not a block", change.path[0].span, help=f"write `{name} = ...`")
         else:
@@ -289,6 +290,13 @@ def _base_of(declaration: Declaration) -> list[Declaration]:
 
 def _needs_a_name(group: str, span: Span, name: str = "main") -> SpecError:
     return error(f"each `{group}` block needs a name", span, help=f"write `{group} {name} {{ ... }}`")
+
+
+def _refuse_too_many(field: Field, group: Member) -> None:
+    most = field.most if isinstance(field, GroupField) else None
+    if most and isinstance(group, MergedBlock) and len(group.members) > most:
+        message = f"there are more `{group.label}` blocks than the limit of {most}"
+        raise error(message, group.span, help="merge those that are alike, or nearly so")
 
 
 def _refuse_both(rival: Member | None, change: Change) -> None:

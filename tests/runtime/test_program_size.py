@@ -2,8 +2,10 @@
 
 import jax
 import numpy as np
+import pytest
 from interpreter import points_of
 
+import infer
 from infer.compiler.runtime.programs import trace
 from infer.compiler.runtime.simplify import simplified
 from support import DENSE, deployments
@@ -37,6 +39,12 @@ def operations(text):
 
 def test_32_layer_groups_trace_hardly_more_than_one():
     assert operations(spec(*[(1, 8, 1024 * size) for size in range(1, 33)])) < 1.2 * operations(spec((32, 8, 1024)))
+
+
+def test_too_many_groups_are_refused_once():
+    with pytest.raises(infer.SpecError, match="more `layers` blocks than the limit of 64") as refusal:
+        infer.loads(spec(*[(1, 8, 1024)] * 100))
+    assert len(refusal.value.diagnostics) == 1
 
 
 def test_equal_groups_give_what_one_group_does():
