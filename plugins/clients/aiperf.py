@@ -11,9 +11,10 @@ from typing import Any
 
 from infer.plugin import Reader
 from infer.plugins.clients.load import SHAPES, drafts, load, spread_percent
+from infer.plugins.clients.unread import IMAGES, SHARED_PREFIXES
 
 _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "sec": 1e3, "s": 1e3}
-_UNSTEADY = re.compile(r"(?!warmup)\w*(ramp|ramp_duration|rate_series)|fixed_schedule|user_centric_rate")
+_UNSTEADY = re.compile(r"(?!warmup)\w*(ramp|ramp_duration|rate_series)|fixed_schedule|user_centric_rate|adaptive_scale")
 
 Metrics = Mapping[str, Any]
 
@@ -62,34 +63,72 @@ def _row(metrics: Metrics, config: Mapping[str, Any]) -> dict[str, object]:
     }
     if False in (config.get("streaming"), _section(config, "endpoint").get("streaming")):
         figures |= {"ttft_ms": None, "tpot_ms": None}  # GenAI-Perf then saves the whole latency as the TTFT.
+    doubts = list(_unread(config))
     if cached := _mean(metrics, "usage_prompt_cache_read_tokens"):
         # The server's count of the prompt includes the chat template, as its count of cached tokens does.
         figures["cached_percent"] = min(
             100 * cached / (_mean(metrics, "usage_prompt_tokens") or figures["input_tokens"]), 100
         )
+    elif cached is None and any(map(_shares_prefixes, _datasets(config))):
+        doubts.append(SHARED_PREFIXES)
     elif (prompts := _distinct_prompts(config)) < completed:
-        figures["warning"] = (
+        doubts.append(
             f"its {completed:g} requests repeat {prompts:g} prompts, which a prefix cache would hit, and it reports no "
             "hits; measure with `--num-dataset-entries` at the number of requests, unless the cache was off"
         )
     in_flight = metrics["request_throughput"]["avg"] * (_milliseconds(metrics, "request_latency") or 0) / 1e3
-    return counts | figures | _load(config, completed, in_flight)
+    own = _load(config, completed, in_flight)
+    doubts += [str(own["warning"])] if "warning" in own else []
+    return counts | figures | own | {"warning": "; ".join(doubts) or None}
+
+
+def _datasets(config: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Before AIPerf had a list of them, and in GenAI-Perf, the one dataset is `input`."""
+    return [each for each in config.get("datasets") or () if isinstance(each, dict)] or [_section(config, "input")]
+
+
+def _shares_prefixes(dataset: Mapping[str, Any]) -> bool:
+    """By a pool of prefixes, a system prompt, or the earlier turns of a conversation."""
+    prefix = _section(dataset, "prefix_prompts") or _section(_section(dataset, "prompt"), "prefix_prompt")
+    return any(prefix.values()) or bool(_section(dataset, "prefix_prompt").get("num")) or _turns(dataset) > 1
+
+
+def _turns(dataset: Mapping[str, Any]) -> float:
+    stated = dataset.get("turns") or _section(dataset, "conversation").get("turn") or 1
+    return (stated.get("mean") or stated.get("value") or 1) if isinstance(stated, dict) else float(stated)
+
+
+def _unread(config: Mapping[str, Any]) -> Iterator[str]:
+    """Settings that change the times, and that no column holds."""
+    for dataset in _datasets(config):
+        images = _section(dataset, "images") or _section(dataset, "image")
+        if images.get("batch_size", 1) and _section(images, "width").get("mean", images.get("width")):
+            yield IMAGES
+    if any(load.get("prefill_concurrency") for load in (*_phases(config), _section(config, "loadgen"))):
+        yield "`prefill_concurrency` held its requests back in the client, so its ttft is shorter than that load's"
+    if len(urls := _section(config, "endpoint").get("urls") or ()) > 1:
+        yield f"its load was spread over {len(urls)} servers; the base's `shard.replicas` must count them all"
 
 
 def _distinct_prompts(config: Mapping[str, Any]) -> float:
     """Infinite where the file does not tell. Both clients go round their synthetic prompts, 100 by default."""
     for dataset in config.get("datasets") or ():
-        if isinstance(dataset, dict) and dataset.get("type") == "synthetic" and not dataset.get("turns"):
+        if isinstance(dataset, dict) and dataset.get("type") == "synthetic" and _turns(dataset) == 1:
             return dataset.get("entries") or 100
     return (_section(config, "input") or config).get("num_dataset_entries") or math.inf
 
 
-def _load(config: Mapping[str, Any], completed: float, in_flight: float) -> dict[str, object]:
-    phases = [
+def _phases(config: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Those that were measured."""
+    return [
         phase
         for phase in config.get("phases", ())
         if not phase.get("exclude_from_results") and "warmup" not in (phase.get("kind"), phase.get("name"))
     ]
+
+
+def _load(config: Mapping[str, Any], completed: float, in_flight: float) -> dict[str, object]:
+    phases = _phases(config)
     stimulus = _section(_section(config, "perf_analyzer"), "stimulus")
     if stimulus and not stimulus.keys() & {"concurrency", "request_rate"}:
         return {"skip": "it replays a schedule or sessions; measure at one steady load"}

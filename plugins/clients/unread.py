@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 DENOISED = "its server denoises whole blocks of tokens, which is not predicted"
+SHARED_PREFIXES = "its prompts share prefixes, and it does not say how much was cached; set the base's `cached`"
+IMAGES = "its requests have images, which no column holds, so the vision tower's time counts as prefill"
 
 _FLAGS = (
     *("quantization", "enable_lora", "cpu_offload_gb"),

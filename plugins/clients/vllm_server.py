@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from infer.plugins.clients.unread import kv_cache, unread
+from infer.plugins.clients.unread import SHARED_PREFIXES, kv_cache, unread
 
 _KEYS = {
     "tensor": ("tp", "tensor_parallel_size"),  # The client's help suggests `--metadata tp=1`.
@@ -19,7 +19,7 @@ def columns(record: Mapping[str, Any]) -> dict[str, object]:
     found: dict[str, object] = {column: stated[key] for column, keys in _KEYS.items() for key in keys if key in stated}
     doubts = [unread(stated)]
     if stated.get("dataset_name") == "prefix_repetition" or stated.get("random_prefix_len") not in (None, 0, "0"):
-        doubts.append("its prompts share prefixes, and it does not say how much was cached; set the base's `cached`")
+        doubts.append(SHARED_PREFIXES)
     if stated.get("spec_decode_verified_tokens", math.inf) < 0.9 * stated.get("spec_decode_draft_tokens", 0):
         doubts.append("its server verified only some of its drafts, and all of them are priced")
     return found | {"kv_cache": kv_cache(stated), "warning": "; ".join(filter(None, doubts)) or None}

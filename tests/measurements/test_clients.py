@@ -166,6 +166,7 @@ def aiperf(**phase):
     [
         (aiperf(type="concurrency", concurrency=8, concurrency_ramp={"duration": 3}), "`concurrency_ramp` changes"),
         (aiperf(type="poisson", rate=8, rate_ramp={"duration": 3}), "`rate_ramp` changes"),
+        (aiperf(type="concurrency", concurrency=8, adaptive_scale=True), "`adaptive_scale` changes"),
         (AIPERF | {"input_config": {"loadgen": {"concurrency": 8, "concurrency_ramp_duration": 3}}}, "changes"),
         (VLLM | {"max_concurrency": None, "max_concurrent_requests": 12}, "followed a trace"),
         (CONSOLE.replace("Maximum request concurrency", "Other").replace("Traffic", "Other"), "shows no load"),
@@ -180,6 +181,56 @@ def test_a_load_that_is_not_steady_is_left_out(read, content, cause):
     found = read(content)
     assert not found.runs
     assert cause in found.warnings[0]
+
+
+def one_benchmark(strategy=None, **more):
+    (benchmark,) = guidellm(strategy or {"type_": "concurrent", "streams": 8})["benchmarks"]
+    return {"benchmarks": [benchmark | {"metrics": benchmark["metrics"] | more.pop("metrics", {})} | more]}
+
+
+@pytest.mark.parametrize("strategy", [{"type_": "concurrent", "streams": 8}, {"type_": "constant", "rate": 8}])
+@pytest.mark.parametrize(("warmup", "runs"), [(0, 0), (28, 1), (30, 1)])
+def test_guidellms_ramp_must_lie_in_its_warm_up(read, strategy, warmup, runs):
+    found = read(one_benchmark(strategy | {"rampup_duration": 30}, duration=60, warmup_duration=warmup))
+    assert len(found.runs) == runs
+    assert runs or "`rampup_duration` changes" in found.warnings[0]
+
+
+def test_guidellm_gives_its_cache_hits(read):
+    requests = [{"prompt_tokens": 400, "cached_tokens": None}, {"prompt_tokens": 600, "cached_tokens": 450}]
+    found = read(one_benchmark(requests={"successful": requests}, metrics={"turns": [{"turn_index": 1}]}))
+    assert (found.runs[0].settings["workload.cached"], list(found.warnings)) == ("45 %", [])
+
+
+def configured(**more):
+    return AIPERF | {"input_config": AIPERF["input_config"] | more}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (one_benchmark(metrics={"turns": [{"turn_index": 1}]}), "share prefixes"),
+        (one_benchmark() | {"args": {"data": ["prompt_tokens=100,prefix_tokens=400"]}}, "share prefixes"),
+        (one_benchmark() | {"config": {"prefix_buckets": [{"prefix_tokens": 400}]}}, "share prefixes"),
+        (one_benchmark() | {"config": {"prefix_tokens": 0, "prefix_tokens_max": 9}}, None),
+        (one_benchmark(metrics={"image": {"images": {"input": {"total": {"mean": 1}}}}}), "images"),
+        (one_benchmark(metrics={"image": {"images": {"input": None, "output": None}}}), None),
+        (configured(datasets=[{"prefix_prompts": {"shared_system_length": 400}}]), "share prefixes"),
+        (configured(datasets=[{"turns": {"mean": 4}}]), "share prefixes"),
+        (configured(datasets=[{"turns": {"mean": 1}}]), None),
+        (configured(input={"prompt": {"prefix_prompt": {"pool_size": 2, "length": 400}}}), "share prefixes"),
+        (configured(input={"conversation": {"turn": {"mean": 3}}}), "share prefixes"),
+        (configured(input={"prefix_prompt": {"num": 2, "length": 100}}), "share prefixes"),
+        (configured(input={"prefix_prompt": {"num": 0, "length": 100}}), None),
+        (configured(datasets=[{"images": {"width": {"mean": 512}, "batch_size": 1}}]), "images"),
+        (configured(endpoint={"urls": ["a", "b"]}), "over 2 servers"),
+        (aiperf(type="concurrency", concurrency=8, prefill_concurrency=1), "held its requests back"),
+    ],
+)
+def test_what_no_column_holds_gets_a_warning(read, content, cause):
+    found = read(content)
+    assert len(found.runs) == 1
+    assert [cause in warning for warning in found.warnings] == [True] * bool(cause)
 
 
 def test_a_log_gives_each_summary_its_own_load(read):
