@@ -128,10 +128,11 @@ def _unit(name: str, columns: Columns, times: NDArray[np.float64], notes: list[s
     if unit := stated or by_epoch:
         return UNITS[unit]
     span = np.ptp(times) * UNITS["ms"]
-    rate = len(times) / span if span and len(times) >= FEWEST_FOR_A_RATE else None
-    if (rate and rate > _FASTEST_IN_MS) or not is_like_mooncake(columns.headings):
+    rate = len(times) / span if span else 0.0
+    is_too_fast, is_enough = rate > _FASTEST_IN_MS, len(times) >= FEWEST_FOR_A_RATE
+    if (is_too_fast and is_enough) or not is_like_mooncake(columns.headings):
         raise ambiguous(heading)
-    is_unusual = rate and not _LIKE_MOONCAKE[0] <= rate <= _LIKE_MOONCAKE[1]
+    is_unusual = is_too_fast or (is_enough and rate and not _LIKE_MOONCAKE[0] <= rate <= _LIKE_MOONCAKE[1])
     if is_unusual or not (columns.prefixes and columns.prefixes.has_hashes) or np.any(times % 1):
         notes.append(
             f"`{heading}` in {name} is taken as milliseconds, as Mooncake's is. For seconds, name it `time_s`."

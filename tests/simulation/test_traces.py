@@ -125,6 +125,12 @@ def test_a_unit_that_is_only_likely_gets_a_note(tmp_path):
     assert "taken as milliseconds" in read(tmp_path, "timestamp,input_length,output_length\n0,5,6\n900,5,6").notes[0]
 
 
+def test_a_few_requests_in_a_few_milliseconds_may_be_in_seconds(tmp_path):
+    line = '{"timestamp": %d, "input_length": 5, "output_length": 6, "hash_ids": [1]}\n'
+    assert "taken as milliseconds" in read(tmp_path, line % 0 + line % 2 + line % 4).notes[0]
+    assert not read(tmp_path, line % 0 + line % 2000 + line % 4000).notes
+
+
 def thirty(heading, time, rest=""):
     return f"{heading},input,output\n" + "".join(f"{time(index)}{rest},100,10\n" for index in range(30))
 
