@@ -43,6 +43,11 @@ class Measured(Block):
     own_metrics: ClassVar[tuple[Metric, ...]] = ()
     shown: ClassVar[str | None] = None
     """For a kind that questions are asked of, as they are of the root: the columns of a table without `show`."""
+    borrows: ClassVar[Mapping[str, tuple[str, str]]] = {}
+    """For a field that other blocks give it: their group, and their field that lists whom they give it to.
+
+    The catalogue and the defaults read the largest of those blocks' values.
+    """
 
     @classmethod
     def faults(cls, node: "Node") -> "Iterable[SpecError]":

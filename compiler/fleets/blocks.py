@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import ClassVar
 
 import attrs
 
@@ -14,7 +15,7 @@ from infer.compiler.serving.target import Target
 from infer.compiler.serving.workload import Workload
 from infer.dsl.diagnostics import SpecError, error
 from infer.dsl.fields import block, choice, count, flag, group, members, quantity, shares
-from infer.dsl.resolution.nodes import Node, Series
+from infer.dsl.resolution.nodes import Members, Node, Series
 from infer.dsl.schema import Block, Measured, fields_of, kind
 
 MAX_PERIODS = 288
@@ -29,6 +30,7 @@ class FleetPool(Deployment, Measured):
 
     sort = "pool"
     own_metrics = metrics.OF_A_POOL
+    borrows: ClassVar = {"workload": ("traffic", "pools")}  # Its servers start once, for whichever class comes.
     workload: Workload = block("workload", "Unused: the fleet's traffic classes take its place.", optional=True)
     replicas: Number | None = count(
         "A count to check instead of finding one, spares included. For an elastic pool, the most.", optional=True
@@ -154,10 +156,21 @@ def deployment_of(pool: Node, traffic: Node | None = None) -> Node:
 
 
 def deployments_in(subject: Node) -> list[Node]:
-    """A deployment itself, or each pool of a fleet under the first class: what its notes and intervals rest on."""
+    """A deployment itself, or each pool of a fleet under one class: what its notes and intervals rest on.
+
+    Of a class's workload only images change those, so it is the first with images that may use the pool.
+    """
     if not is_fleet(subject):
         return [subject]
-    return [deployment_of(pool, subject.children("traffic")[0]) for pool in subject.children("pool")]
+    classes, found = subject.children("traffic"), []
+    for name, pool in subject.named("pool").items():
+        own = [traffic for traffic in classes if may_use(traffic, name)] or classes
+        found.append(deployment_of(pool, min(own, key=lambda traffic: traffic.at("workload.images") in (None, 0))))
+    return found
+
+
+def may_use(traffic: Node, pool: str) -> bool:
+    return not isinstance(named := traffic.at("pools"), Members) or pool in named.names
 
 
 def same_sort(chip: Node, stock: Node) -> bool:

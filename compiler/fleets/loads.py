@@ -11,6 +11,7 @@ from infer.compiler.fleets.mixing import ClassTarget, Lengths, Mixed
 from infer.compiler.fleets.problem import Flags, Floats, Indices, Problem
 from infer.compiler.ir.numbers import UNLIMITED
 from infer.compiler.runtime.evaluated import Evaluated, Points, evaluate_all
+from infer.compiler.serving.reuse.hits import derives_hits
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import Block, fields_of
 from infer.dsl.terms import Input
@@ -22,6 +23,7 @@ _MIX, _MIX_WITH_IMAGES = -1, -2
 _IDLE = ("meets", "image_tokens", "utilization", "hits_follow_load", *Hits._fields)
 _SHARE = ("stretch", "part")
 _FEWEST_HITS = 1e-6  # An agent derives the hit rate of a mix that states none.
+_LEAST_CACHED = 1e-12  # It turns prefix caching on, and spares no token.
 _CHUNK = 8_000  # Points in one call, which bounds the memory.
 
 
@@ -73,6 +75,10 @@ class Pools:
         self.fields = {name: problem.by_class(f"workload.{name}") for w in self.workloads.values() for name in w.fields}
         self._grown = np.array([_grown(pool.deployment) for pool in problem.pools])
         self.has_turns = (problem.by_class("workload.turns", 1.0) > 1) | (self._grown[:, None] > 0)
+        has_reuse = np.array([[_has_reuse(pool.deployment, own) for own in workloads] for pool in problem.pools])
+        self.caches_prefixes = np.asarray((has_reuse & problem.allowed).any(axis=1))
+        """By pool. Its servers start once, so they cache prefixes all day if any class that may come has reuse."""
+        self._least_cached = _LEAST_CACHED * (self.caches_prefixes[:, None] & ~has_reuse)
         self._nodes: dict[tuple[int, int], Node] = {}
 
         pool, seen_by = np.indices(self.shape).reshape(2, -1)
@@ -155,15 +161,19 @@ class Pools:
         inputs |= {f"cache.{name}": np.ones(count) for name in _SHARE}
         inputs |= {f"replicas.{phase}": counts for phase, counts in enumerate(loads.replicas.T)}
         inputs["workload.rate"] = loads.rates.sum(axis=1)
+        inputs["workload.cached"] = np.maximum(inputs["workload.cached"], self._least_cached[loads.pool, loads.seen_by])
         if is_mixed is not None and hits is not None:
             pool, rates = loads.pool[is_mixed], loads.rates[is_mixed]
             forms[is_mixed] = np.where(rates @ self.lengths.images > 0, _MIX_WITH_IMAGES, _MIX)
-            for name, values in self._blended(pool, rates, hits).items():
+            for name, values in self._blended(pool, rates, loads.seen_by[is_mixed], hits).items():
                 inputs.setdefault(f"mix.{name}", np.zeros(count))[is_mixed] = values
         return Loaded(self, loads, forms, inputs)
 
-    def _blended(self, pool: Indices, rates: Floats, hits: Hits) -> dict[str, Floats]:
-        return self.lengths.blended(rates, hits, self.idle["image_tokens"][pool], self._grown[pool])
+    def _blended(self, pool: Indices, rates: Floats, seen_by: Indices, hits: Hits) -> dict[str, Floats]:
+        fields = self.lengths.blended(rates, hits, self.idle["image_tokens"][pool], self._grown[pool])
+        caches = 1.0 * self.caches_prefixes[pool]
+        cached = np.maximum(fields["cached"], _LEAST_CACHED * caches)
+        return fields | {"cached": cached, "prefix_caching": caches, "shortness": self.lengths.shortness[seen_by]}
 
     def changed(self, numbers: Mapping[str, float], burdens: tuple[float, ...] = ()) -> "Pools":
         """With other numbers at those paths of the fleet."""
@@ -176,7 +186,7 @@ class Pools:
         if (pool, form) not in self._nodes:
             if form < 0:
                 idle = Hits(*(self.idle[name][[pool]] for name in Hits._fields))
-                blended = self._blended(np.array([pool]), np.ones((1, self.shape[1])), idle)
+                blended = self._blended(np.array([pool]), np.ones((1, self.shape[1])), np.zeros(1, int), idle)
                 names = (name for name in blended if form == _MIX_WITH_IMAGES or name != "images")
                 workload = node_of(Mixed, {name: Input(f"mix.{name}") for name in names})
             else:
@@ -261,6 +271,12 @@ class Loaded:
 def _grown(deployment: Node) -> float:
     """What an agent's middle step, which is the one that the pool serves, adds to a prompt."""
     return deployment.number("agent.growth", 0.0) * (deployment.number("agent.steps", 1.0) - 1) / 2
+
+
+def _has_reuse(deployment: Node, workload: Node) -> bool:
+    """Whether a plain deployment would cache prefixes for that workload."""
+    is_stated = workload.number("cached", 0.0) > 0
+    return is_stated or derives_hits(deployment.replaced({"workload": workload}))
 
 
 def _pairs(first: Indices, second: Indices) -> Sequence[tuple[int, int]]:

@@ -18,7 +18,7 @@ from infer.compiler.serving.outcome import Outcome
 from infer.compiler.serving.target import Target
 from infer.compiler.serving.workload import Z_99, Workload
 from infer.compiler.serving.workload import Lengths as Variation
-from infer.dsl.fields import quantity
+from infer.dsl.fields import flag, quantity
 from infer.dsl.schema import kind
 
 _MAX_SIGMA = 2.0  # The widest log-normal that a workload takes.
@@ -30,6 +30,16 @@ class Mixed(Workload):
 
     prompt_sigma: Number = quantity("", "The `input_sigma` of whole prompts.", default=0)
     position: Number = quantity("", "Where the mean token that is computed lies, in mean prompts.", default=0.5)
+    shortness: Number = quantity("", "Scales `short_reply`, for a class whose replies are not log-normal.", default=1)
+    prefix_caching: Number = flag("Its pool has that on. `cached` does not tell, since it also weighs the prompts.")
+
+    @property
+    def needs_prefix_cache(self) -> Number:
+        return self.prefix_caching
+
+    @property
+    def short_reply(self) -> Number:
+        return self.shortness * super().short_reply
 
     @property
     def prompts(self) -> Variation:
@@ -81,6 +91,8 @@ class Lengths:
     output: Floats
     output_square: Floats
     """The mean square, in units of the squared mean."""
+    shortness: Floats
+    """Its `short_reply`, over that of log-normal replies with the same mean square."""
     longest: Floats
     burstiness: Floats
     prefix: Floats
@@ -97,7 +109,10 @@ class Lengths:
         longest = np.where(sum(sigmas) > 0, tail, (prompt + reply) * (1 + spread))
         images, width, height = (problem.by_class(f"workload.image{n}", 0.0) for n in ("s", "_width", "_height"))
         prefix = problem.by_class("workload.prefix", 0.0)
-        return cls(prompt, reply, square, longest, burstiness, prefix, images, (width, height))
+        short = problem.by_class("workload.short_output", 0.0) / reply
+        short = np.where(short > 0, short, (1 - 0.95 * spread) * _short_share(sigmas[1]))
+        shortness = short / _short_share(np.sqrt(np.log(square)))
+        return cls(prompt, reply, square, shortness, longest, burstiness, prefix, images, (width, height))
 
     def blended(self, rates: Floats, hits: Hits, image_tokens: Floats, grown: Floats) -> dict[str, Floats]:
         """The fields of one workload for each row of rates by class, with `resident` and `balanced`.
@@ -138,3 +153,8 @@ class Lengths:
             "max_length": np.asarray(((rates > 0) * self.longest).max(axis=1)),
             "burstiness": 1 / mean(1 / self.burstiness),  # The variances of independent streams' counts add.
         }
+
+
+def _short_share(sigma: Floats) -> Floats:
+    """`Workload.short_reply` of log-normal replies, in mean replies."""
+    return np.asarray(np.exp(-1.96 * sigma - sigma**2 / 2))

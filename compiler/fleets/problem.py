@@ -8,9 +8,9 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.fleets.blocks import curve_of, deployment_of, periods_of, same_sort
+from infer.compiler.fleets.blocks import curve_of, deployment_of, may_use, periods_of, same_sort
 from infer.dsl import units
-from infer.dsl.resolution.nodes import Members, Node
+from infer.dsl.resolution.nodes import Node
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]
@@ -118,11 +118,7 @@ class Problem:
     @functools.cached_property
     def allowed(self) -> Flags:
         """By pool and class."""
-        allowed = np.ones((len(self.pools), len(self.classes)), bool)
-        for index, traffic in enumerate(self.classes):
-            if isinstance(named := traffic.at("pools"), Members):
-                allowed[:, index] = np.isin(np.arange(len(self.pools)), named.positions)
-        return allowed
+        return np.array([[may_use(traffic, pool.name) for traffic in self.classes] for pool in self.pools])
 
     @functools.cached_property
     def deferrable(self) -> Flags:

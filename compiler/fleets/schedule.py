@@ -37,6 +37,8 @@ class SizedPool:
     """At its largest, spares included, under the mixed load of its busiest period."""
     replicas: Mapping[str, tuple[int, int]]
     """By the path of each replica count, such as `shard.replicas`: its least and its most over the day."""
+    workload: Mapping[str, float]
+    """What an exporter must see of the workload, in place of the fields of `deployment`."""
 
 
 def periods_in(accounts: Accounts) -> tuple[Period, ...]:
@@ -69,7 +71,12 @@ def sized_pools(accounts: Accounts) -> list[SizedPool]:
         rates = plan.rates[index, :, accounts.busy_chips[index].argmax()]
         counts = {phase.path: (int(own[at].min()), int(own[at].max())) for at, phase in enumerate(pool.phases)}
         deployment = under_load(accounts, index, rates, own.max(axis=1))
-        sized.append(SizedPool(name=pool.name, deployment=deployment, replicas=counts))
+        served = plan.rates[index].any(axis=1)
+        workload = {"most_images": float(accounts.pools.lengths.images[served].max())}
+        if not accounts.pools.caches_prefixes[index]:  # A mix's `cached` then only weighs its prompts.
+            mean = deployment.number("workload.input") * (1 - deployment.number("workload.cached"))
+            workload |= {"input": max(mean, 1.0), "cached": 0.0}
+        sized.append(SizedPool(name=pool.name, deployment=deployment, replicas=counts, workload=workload))
     return sized
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import attrs
 
 from infer.compiler.runtime.evaluated import Evaluated, evaluate_all
-from infer.compiler.serving.reuse.router import Router
+from infer.compiler.serving.reuse.hits import derives_hits
 from infer.dsl import units
 from infer.dsl.resolution.nodes import Node
 
@@ -17,20 +17,10 @@ _NO_HITS = 1e-12
 """Any stated `cached` above zero takes the place of the derived hit rate, in the same program."""
 
 
-def derives_hits(deployment: Node) -> bool:
-    """Whether its hit rate follows from its traffic."""
-    if any(deployment.at(f"workload.{name}") is not None for name in ("prefix", "turns")):
-        return True
-    router = deployment.at("router")
-    is_routed = isinstance(router, Node) and router.kind is not None and issubclass(router.kind, Router)
-    has_caches = is_routed or deployment.at("prefix_cache") is not None
-    return has_caches and deployment.at("agent") is not None and deployment.at("workload.cached") == 0
-
-
 def cache_notes(deployments: Mapping[str, Evaluated]) -> Iterator[str]:
     for name, result in deployments.items():
         if "cache_lifetime" in result.outputs.metrics and result.fits[0]:
-            notes = _notes(result.points.node, float(result.raw("cache_lifetime")[0]))
+            notes = hit_rate_notes(result.points.node, float(result.raw("cache_lifetime")[0]))
             yield from (f"{name}: {note}" for note in (*notes, *_collapse(result), *_idle_clients(result)))
 
 
@@ -64,7 +54,7 @@ def _idle_clients(result: Evaluated) -> Iterator[str]:
         )
 
 
-def _notes(node: Node, lifetime: float) -> Iterator[str]:
+def hit_rate_notes(node: Node, lifetime: float) -> Iterator[str]:
     cached, tools = node.at("workload.cached"), node.at("agent.tool_time")
     pause = tools if isinstance(tools, float) and tools else _SHORT_PAUSE
     if isinstance(cached, float) and cached and lifetime < pause:

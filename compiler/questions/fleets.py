@@ -1,17 +1,19 @@
 """What is reported of a fleet beyond its metrics: its notes and its explanation."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import attrs
 import numpy as np
 
+from infer.compiler.fleets.accounts import Accounts
 from infer.compiler.fleets.blocks import is_fleet
 from infer.compiler.fleets.evaluated import EvaluatedFleet
 from infer.compiler.fleets.schedule import Period, periods_in
 from infer.compiler.fleets.solved import Solved
 from infer.compiler.fleets.solver import loads_of
 from infer.compiler.fleets.worth import Worth, worths
-from infer.compiler.questions.cache_notes import collapse_notes
+from infer.compiler.questions.cache_notes import collapse_notes, hit_rate_notes
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.display import Displayed
 from infer.compiler.questions.error_estimates import Intervals, interval_of
@@ -87,6 +89,22 @@ def pool_notes(context: Context, name: str) -> Iterator[str]:
         if pools.hits_follow(peak).any():
             load = float(pools.after_a_restart(peak).figures("utilization")["utilization"][0])
             yield from (f"{path}: {note}" for note in collapse_notes(load))
+        yield from (f"{path}: {note}" for note in dict.fromkeys(_of_hit_rates(accounts, pool)))
+
+
+def _of_hit_rates(accounts: Accounts, pool: int) -> Iterator[str]:
+    """For each class that the pool serves, in the busiest period in which it does."""
+    problem, (loads, periods) = accounts.problem, loads_of(accounts.problem, accounts.plan)
+    own = problem.pools[pool]
+    for traffic in np.unique(loads.seen_by[loads.pool == pool]).tolist():
+        rows = np.flatnonzero((loads.pool == pool) & (loads.seen_by == traffic))
+        peak = loads.only(rows[[accounts.busy_chips[pool, periods[rows]].argmax()]])
+        counts = {phase.path: float(count) for phase, count in zip(own.phases, peak.replicas[0], strict=False)}
+        node = own.deployment.replaced({"workload": problem.classes[traffic].at("workload"), **counts})
+        lifetime = math.inf
+        if node.number("workload.cached", 0.0):
+            lifetime = float(accounts.pools.under(peak).figures("cache_lifetime")["cache_lifetime"][0])
+        yield from hit_rate_notes(node, lifetime)
 
 
 def _bill(solved: Solved) -> Iterator[tuple[str, dict[str, Cell]]]:

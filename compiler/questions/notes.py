@@ -27,8 +27,8 @@ def notes_on(deployments: Iterable[tuple[str, Node]]) -> tuple[str, ...]:
     for name, subject in deployments:
         names.add(name)
         nodes, of_fleet = deployments_in(subject), fleet_notes(subject) if is_fleet(subject) else ()
-        # A fleet's deployments have only its first class's workload.
-        of_classes = (note for traffic in subject.children("traffic")[1:] for note in _caveats(traffic))
+        # A fleet's deployments have only one class's workload.
+        of_classes = (note for own in subject.children("traffic") for note in (*_length_notes(own), *_caveats(own)))
         for note in (*of_fleet, *of_classes, *(note for node in nodes for note in _own_notes(node))):
             about.setdefault(note, {})[name] = None
         for chip in (chip for node in nodes for chip in chips_of(node)):
@@ -90,7 +90,17 @@ def unreached_chip_notes(nodes: Sequence[tuple[str, Node]], document: Document) 
 def _own_notes(deployment: Node) -> Iterator[str]:
     if deployment.at("workload.concurrency") is None and deployment.at("workload.rate") is None:
         yield "No load is stated, so throughput and cost assume full use."
-    cap, prompt, reply = (deployment.at(f"workload.{name}") for name in ("max_length", "input", "output"))
+    yield from _length_notes(deployment)
+    yield from _refusals(deployment)
+    for chip in chips_of(deployment):
+        if chip.at("price") is None:
+            yield f"Costs are null: `{chip.label}` has no price. Set `chip.price`."
+    yield from _caveats(deployment)
+    yield from accuracy_notes(deployment)
+
+
+def _length_notes(node: Node) -> Iterator[str]:
+    cap, prompt, reply = (node.at(f"workload.{name}") for name in ("max_length", "input", "output"))
     if (
         isinstance(cap, float)
         and isinstance(prompt, float)
@@ -101,12 +111,6 @@ def _own_notes(deployment: Node) -> Iterator[str]:
             f"`workload.max_length` = {cap:,.0f} is below the mean request of {prompt + reply:,.0f} tokens, and "
             "shortens none: raise it, or lower `input` and `output`."
         )
-    yield from _refusals(deployment)
-    for chip in chips_of(deployment):
-        if chip.at("price") is None:
-            yield f"Costs are null: `{chip.label}` has no price. Set `chip.price`."
-    yield from _caveats(deployment)
-    yield from accuracy_notes(deployment)
 
 
 def _caveats(node: Node) -> Iterator[str]:

@@ -68,6 +68,7 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
     expected = jnp.where(is_closed, jnp.minimum(clients, cap), cap)
     # Where nothing says how large the batch is, the KV cache takes what the weights leave, and offloads none.
     claimed = jnp.where(is_stated | is_closed, expected, 1.0)
+    states_a_cache = any(technique.sort == "prefix_cache" for technique in deployment.techniques)
     replica = Replica.holding(
         pool,
         expected,
@@ -77,7 +78,7 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
         claimed,
         cap=jnp.where(is_stated, cap, expected),
         engine_fraction=added_field(policy, "engine_fraction"),
-        caches_prefixes=1.0 if workload.has_reuse else jnp.where(workload.fresh < workload.input, 1.0, 0.0),
+        caches_prefixes=1.0 if states_a_cache else workload.needs_prefix_cache,
     )
     room = ranks * jnp.maximum(rounding.down(room_for(replica, workload.shared, held_length) / ranks), 1.0)
     slots = jnp.where(must_fit, cap, jnp.minimum(cap, room))

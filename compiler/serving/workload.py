@@ -191,6 +191,11 @@ class Workload(Block):
         return any(added_field(self, name) is not None for name in ("prefix", "turns"))
 
     @property
+    def needs_prefix_cache(self) -> Number:
+        """1 where the engine runs with prefix caching for it, which takes room for more recurrent states."""
+        return 1.0 if self.has_reuse else jnp.where(self.fresh < self.input, 1.0, 0.0)
+
+    @property
     def shared(self) -> "SharedPrefixes | None":
         """The prefixes of which the running requests of a DP attention rank hold one copy."""
         return None

@@ -25,7 +25,7 @@ from infer.dsl.resolution.inheritance import Merger
 from infer.dsl.resolution.merged import BROKEN, Alias, MergedBlock
 from infer.dsl.resolution.nodes import Condition, Members, Node, Series
 from infer.dsl.resolution.values import ExternalValue, Value
-from infer.dsl.schema import derived_fields, fields_of, own_metrics
+from infer.dsl.schema import Measured, derived_fields, fields_of, own_metrics
 from infer.dsl.terms import Term
 from infer.dsl.text import syntax
 from infer.dsl.text.source import Span
@@ -146,6 +146,22 @@ class LazyBlock:
         added = self.resolver.merger.schema.added
         owners = (self.owner_of(name, level, asking) for level in range(up, max(up, len(self.path)) + 1))
         return next((owner for owner in owners if owner and (owner.merged.kind, name) not in added), None)
+
+    def lenders(self, name: str) -> "list[LazyBlock]":
+        """The blocks whose field of that name takes the place of its own. See `Measured.borrows`."""
+        kind = self.merged.kind
+        if not (kind and issubclass(kind, Measured) and name in kind.borrows):
+            return []
+        group, listing = kind.borrows[name]
+        owner = self.owner_of(group, up=1)
+        if not (owner and group in owner.merged.members and isinstance(blocks := owner.content(group), LazyBlock)):
+            return []
+        return [
+            lender
+            for lender in map(blocks.content, blocks.fields)
+            if isinstance(lender, LazyBlock)
+            and (not isinstance(listed := lender.content(listing), Members) or self.path[-1] in listed.names)
+        ]
 
     @property
     def is_broken(self) -> bool:

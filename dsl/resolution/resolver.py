@@ -17,6 +17,7 @@ from infer.dsl.resolution.scopes import BUILT_IN, QUESTIONS, Declaration, Scope,
 from infer.dsl.resolution.search_bases import require_one_result
 from infer.dsl.resolution.values import ExternalValue, Value
 from infer.dsl.schema import LoadError, Measured, fields_of
+from infer.dsl.terms import apply
 from infer.dsl.text import syntax
 from infer.dsl.text.parser import parse
 from infer.dsl.text.source import Source, Span
@@ -103,6 +104,8 @@ class Resolver:
         if own is not None and own.sort not in QUESTIONS and not (owner and not rest and own.sort != "let"):
             return self.inside(own, rest)
         if owner is not None:
+            if rest and change.scope is BUILT_IN and (lenders := owner.lenders(first.text)):
+                return _largest([as_value(lender.walk(name.words)) for lender in lenders])
             return owner.walk(name.words)
         listed = self.merger.catalogue.find(None, first.text)
         if listed is not None:
@@ -251,6 +254,14 @@ class Resolver:
         known = [*scope.names, *(lazy.names_in_reach() if lazy else ()), *self.merger.catalogue.names()]
         advice = suggest(word.text, [*known, "true", "false", "none"]) or f"declare it with `let {word.text} = ...`"
         return error(f"unknown name `{word.text}`", word.span, help=advice)
+
+
+def _largest(values: list[Value]) -> Value:
+    """Of those that are set. Where they are no numbers, the first."""
+    first, *others = [value for value in values if value.type != "none"] or values[:1]
+    for other in others if first.type == "number" else ():
+        first = attrs.evolve(first, term=apply("max", first.term, other.term))
+    return first
 
 
 def as_value(found: Value | LazyBlock) -> Value:

@@ -64,6 +64,7 @@ def test_moe_buffers_hold_the_chunks_that_a_chip_gathers(toy, setting, chunks):
         (STATE, 1),
         (f"{STATE}, engine {{ state_copies = 1.5, prefix_states = 4 }}", 1.5),
         (f"{STATE}, engine.prefix_states = 4, workload.cached = 0.5", 5),
+        (f"{STATE}, engine.prefix_states = 4, prefix_cache.block = 32", 5),
         (f"{STATE}, {DRAFTS}, engine.draft_states = true", 4),
         (f"{WINDOW}, engine.window_slack = 50", 150 * 0.04),
         (f"{WINDOW}, engine.window_pool = true", 1000 * 0.04),

@@ -7,8 +7,8 @@ from typing import cast
 import attrs
 
 from infer.compiler.ir.hardware import Chip
-from infer.compiler.questions.cache_notes import derives_hits
 from infer.compiler.runtime.evaluated import Cell, Points, evaluate_all
+from infer.compiler.serving.reuse.hits import derives_hits
 from infer.dsl import units
 from infer.dsl.diagnostics import Problems, SpecError
 from infer.dsl.document import Document

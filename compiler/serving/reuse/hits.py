@@ -19,10 +19,21 @@ from infer.compiler.serving.reuse.settled import Reuse, Settled, TierReads
 from infer.compiler.serving.reuse.sharing import SharedPrefixes
 from infer.compiler.serving.service import Service
 from infer.compiler.serving.workload import Lengths, Workload
+from infer.dsl.resolution.nodes import Node
 
 _ROUNDS = 6
 _CLOSED_DAMPING = 0.6
 """Under a closed load more hits turn the cache over faster, so whole rounds would overshoot."""
+
+
+def derives_hits(deployment: Node) -> bool:
+    """Whether its hit rate follows from its traffic."""
+    if any(deployment.at(f"workload.{name}") is not None for name in ("prefix", "turns")):
+        return True
+    router = deployment.at("router")
+    is_routed = isinstance(router, Node) and router.kind is not None and issubclass(router.kind, Router)
+    has_caches = is_routed or deployment.at("prefix_cache") is not None
+    return has_caches and deployment.at("agent") is not None and deployment.at("workload.cached") == 0
 
 
 def settled(deployment: Deployment) -> Deployment:

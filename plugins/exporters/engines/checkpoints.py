@@ -5,6 +5,7 @@ import re
 import attrs
 
 from infer.plugin import ExportError, Setup
+from infer.plugins.exporters.engines.scope import most_images
 
 TORCH_TYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 
@@ -44,7 +45,7 @@ def checkpoint(setup: Setup, can_quantize: bool) -> Checkpoint:
     warnings = list(found.warnings)
     if is_of_family(setup, found.repo, "kimi") or "moonshot" in found.repo.lower():
         warnings.append("its tokenizer is code in its repository: read that, then add --trust-remote-code yourself")
-    chats = setup.values.get("workload.turns") or setup.values.get("workload.images")
+    chats = setup.values.get("workload.turns") or most_images(setup)
     if chats and _BASE.search(found.repo.rstrip("/").rpartition("/")[2]):
         warnings.append(
             f"conversations and images use the chat endpoint, and by its name {found.repo} is a base checkpoint, which "

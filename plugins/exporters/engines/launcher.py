@@ -107,7 +107,7 @@ class Job:
             "drafter": self.drafter,
             "lookahead": self.lookahead or None,
             "deterministic": self.is_deterministic,
-            "images": math.ceil(values.get("workload.images", 0)) or None,
+            "images": scope.most_images(setup) or None,
             "has_lora": bool(adapters),
             "adapters": adapters,
             "lora_rank": adapters and values["lora.rank"],

@@ -1,5 +1,7 @@
 """The parts of a deployment that these exporters understand. Anything else is refused, so that none is dropped."""
 
+import math
+
 from infer.plugin import ExportError, Setup
 from infer.plugins.exporters.engines.pools import main_tier
 
@@ -70,3 +72,8 @@ def host_cache_bytes(setup: Setup) -> float | None:
 def caches_prefixes(setup: Setup) -> bool:
     reuse = any(setup.values.get(f"workload.{name}") for name in ("cached", "prefix", "turns"))
     return reuse or "prefix_cache" in setup.kinds or {"agent", "router"} <= setup.kinds.keys()
+
+
+def most_images(setup: Setup) -> int:
+    """In one request. A fleet's pool must take those of any class, and not only the mean of its busiest period."""
+    return math.ceil(float(setup.values.get("workload.most_images", setup.values.get("workload.images", 0))))

@@ -102,7 +102,7 @@ class SGLang(Launcher):
             "attention_backend": _attention_backend(job),
             "aiter": pool.has_aiter,  # Only its images turn that on.
             # Otherwise it serves Gemma 3 and Llama 4 as text models (configs/model_config.py).
-            "multimodal": bool(setup.values.get("workload.images")),
+            "multimodal": bool(scope.most_images(setup)),
             "lora_modules": "all" if setup.values.get("lora.adapters") else None,
         }
         memory = sglang_memory.settings(job, batch)

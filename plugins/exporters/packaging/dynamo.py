@@ -9,6 +9,7 @@ from infer.plugin import Command, ExportError, LaunchPlan, Packaging, Server
 from infer.plugins.exporters.engines import sglang_scheduling, trtllm
 from infer.plugins.exporters.engines.attention_ranks import MISSES_THE_RANK
 from infer.plugins.exporters.engines.checkpoints import has_layers
+from infer.plugins.exporters.engines.scope import most_images
 from infer.plugins.exporters.packaging import pods
 from infer.plugins.exporters.packaging.pods import Manifest
 
@@ -111,7 +112,7 @@ def _command(plan: LaunchPlan, server: Server) -> Command:
     if plan.engine == "sglang":
         flags |= _sglang_flags(plan, server)
     else:  # These workers take no images unless told.
-        flags["--enable-multimodal"] = bool(plan.setup.values.get("workload.images"))
+        flags["--enable-multimodal"] = bool(most_images(plan.setup))
     if server.fewest_replicas < server.replicas:
         flags |= _METRICS_FLAGS.get(plan.engine, {})
     if ranks := flags.pop("--attn-dp-size", None):  # The SGLang in its image is older than that flag.

@@ -33,6 +33,8 @@ class Subject:
     name: str
     node: Node
     fewest_replicas: tuple[int, ...] = ()
+    workload: Mapping[str, float] = attrs.field(factory=dict)
+    """A `SizedPool`'s."""
 
 
 def subjects(name: str, node: Node, declared: Span) -> list[Subject]:
@@ -46,7 +48,12 @@ def subjects(name: str, node: Node, declared: Span) -> list[Subject]:
         raise error(f"`{name}` does not fit, so it is not exported: {solved.solution.shortage.why}", declared)
     assert solved.accounts is not None
     return [
-        Subject(f"{name}_{pool.name}", pool.deployment, tuple(fewest for fewest, _ in pool.replicas.values()))
+        Subject(
+            f"{name}_{pool.name}",
+            pool.deployment,
+            tuple(fewest for fewest, _ in pool.replicas.values()),
+            pool.workload,
+        )
         for pool in sized_pools(solved.accounts)
     ]
 
@@ -113,9 +120,10 @@ class Export:
         metrics = metrics_with({})
         if not metrics["fits"]:
             raise error(f"`{subject.name}` does not fit, so it is not exported: {metrics['why']}", declared)
+        values = {path: _plain(content) for path, content, _ in _fields(node) if content is not None}
         return Setup(
             name=subject.name,
-            values={path: _plain(content) for path, content, _ in _fields(node) if content is not None},
+            values=values | {f"workload.{name}": value for name, value in subject.workload.items()},
             kinds={".".join(path): block.kind.kind for path, block in node.blocks() if path and block.kind},
             origins={path: span.source.name for path, _, span in _fields(node) if span},
             metrics=metrics,
