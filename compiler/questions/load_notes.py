@@ -36,6 +36,8 @@ _LONG_QUEUE = 0.15
 """From this share of the latency on, `ttft` is a queue that hardly depends on just how many requests have room."""
 _DRAINING = 0.3
 """From this idle share of a finite run on, its throughput is often 15% from the simulator's."""
+_CROWDED, _CAPPED = 0.5, 0.9
+"""The shares of `serve.chunk` from which decodes hold up prompts, and from which they near a decode pool's limit."""
 
 
 def load_notes(results: Iterable[tuple[str, Evaluated]]) -> Iterator[str]:
@@ -58,6 +60,11 @@ def load_notes(results: Iterable[tuple[str, Evaluated]]) -> Iterator[str]:
                 f"{name}: {subject} ends its `workload.rounds` with a few clients, which have long replies or a fuller "
                 f"replica, and the mean client is idle for {up_to}{idle:.0%} of the run. That "
                 "lowers `throughput`: check it with `infer simulate`, or leave `rounds` out for what it sustains."
+            )
+        if taken := max(map(_crowding, own)):
+            yield (
+                f"{name}: {subject} spends {up_to}{taken:.0%} of `serve.chunk` on decoding. That limits the batch, and "
+                "requests wait for what is left: raise `serve.chunk`."
             )
         if (share := _highest(own, "preempted_share")) > _PREEMPTED:
             yield (
@@ -97,6 +104,19 @@ def _highest(results: Iterable[Evaluated], metric: str) -> float:
     """Of a figure that only some policies give, over the points that fit."""
     given = (result.raw(metric)[result.fits] for result in results if metric in result.outputs.metrics)
     return max((float(values.max(initial=0.0)) for values in given), default=0.0)
+
+
+def _crowding(result: Evaluated) -> float:
+    """The share of a step's token budget that decodes take, or 0 where they leave enough. Static batches have none."""
+    node = result.points.node
+    if "running" not in result.outputs.metrics or not isinstance(policy := node.at("serve"), Node):
+        return 0.0
+    if not node.at("engine.mixes_prefill") or getattr(policy.kind, "kind", "") == "static":
+        return 0.0
+    tokens = result.raw("running")[result.fits] * (1 + np.nan_to_num(_field(result, "speculative.lookahead")))
+    budget = math.prod(_field(result, path) for path in ("serve.chunk", "shard.attention_data", "shard.pipeline"))
+    share = float(np.nan_to_num(tokens / budget).max(initial=0.0))
+    return share if share > (_CROWDED if node.at("serve.prefill") is None else _CAPPED) else 0.0
 
 
 def _idle_share(result: Evaluated) -> float:

@@ -378,6 +378,14 @@ def test_vllms_default_chunk_leaves_room_beside_all_ranks_buffers(launch, member
     assert int(launch("vllm", members.replace("sglang", "vllm")).flags["--max-num-batched-tokens"]) == chunk
 
 
+@pytest.mark.parametrize(("ranks", "chunk"), [(16, 8192), (64, 2304)])
+def test_trtllms_default_chunk_leaves_room_beside_all_ranks_buffers(ranks, chunk):
+    """A fifth of an H100's 85 GB holds 2,316 tokens for each of 64 ranks, at 8 vectors of 14,336 B."""
+    members = "model = deepseek_v3, chip = h100_sxm, engine = trtllm, workload { input = 9, output = 9 }"
+    spec = infer.loads(f"deployment it {{ {members}, shard.attention_data = {ranks} }}")
+    assert spec._document.node(spec._context().point("it")).at("serve.chunk") == chunk
+
+
 def test_deep_eps_room_on_vllm_is_that_of_its_source():
     """For DeepSeek-V3, in bytes for each expert and token, and then in 16-bit vectors."""
     combined, received, experts = 2 * 7168 + 4 * 56, 7168 + 4 * 56, 2 * (7168 + 2048)

@@ -150,3 +150,11 @@ def test_slopes_agree_with_finite_differences():
     slopes = exact.jacobian(numbers, range(exact.metadata.excesses.stop), [int(direction.argmax())])[1][:, 0, 0]
     differences = (exact(numbers + 1e-5 * direction) - exact(numbers - 1e-5 * direction))[:, 0] / 2e-5
     assert slopes == pytest.approx(differences[: len(slopes)], rel=1e-3, abs=1e-7)
+
+
+@pytest.mark.parametrize(("chunk", "is_noted"), [(128, True), (512, False)])
+def test_decodes_that_take_most_of_the_chunk_get_a_note(chunk, is_noted):
+    members = "model = llama_3_1_8b, chip = h100_sxm, workload { input = 20, output = 500, concurrency = 96 }"
+    notes = infer.loads(f"deployment it {{ {members}, serve.chunk = {chunk} }}").compile().notes
+    assert any("spends 75% of `serve.chunk`" in note for note in notes) is is_noted
+    assert any("of `serve.chunk` on decoding" in note for note in notes) is is_noted

@@ -106,6 +106,7 @@ class Translation:
             fields |= self._ranks() | ({} if role == "prefill" else self._hold())
             if self.server.engine == "vllm":
                 self._take("all_to_all", "allgather_reducescatter")  # Its default, which the catalogue has.
+            if self.server.engine == "vllm" or (self.server.engine == "trtllm" and role is None):
                 fields["engine.expert_buffer_share"] = None if fields["serve.chunk"] else 1  # It keeps its own chunk.
         is_sglang = self.server.engine == "sglang"
         if role == "prefill":  # Elsewhere it turns the CUDA graphs of decode steps off.
