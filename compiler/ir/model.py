@@ -42,6 +42,11 @@ class Site:
     def attention_block(self) -> Number:
         return self.rule("attention_block")
 
+    @property
+    def gathers_tokens(self) -> Number:
+        """Above zero where attention ranks share their tokens by an all-gather. Overlap needs an all-to-all."""
+        return self.rule("gathers_tokens") * (self.engine.overlap <= 0)
+
     def rule(self, name: str) -> Number:
         """A field that engines gained after 0.1, whatever an outside engine means by that name."""
         value: Number = added_field(self.engine, name)

@@ -43,7 +43,7 @@ def workspace_bytes(pool: Pool, chunk: Number, sampled: Number) -> Number:
     """What the runtime, the collectives and the MoE kernels keep allocated, and the most that a step adds to that."""
     engine, decoder, others = pool.engine, pool.decoder, jnp.minimum(pool.shard.replica_chips - 1, 1.0)
     # An all-gather gives each chip the chunks of all attention ranks, and the profile has those even in a decode pool.
-    gathered = chunk * jnp.where(engine.gathers_tokens * (engine.overlap <= 0) > 0, pool.shard.attention_data, 1.0)
+    gathered = chunk * jnp.where(decoder.site.gathers_tokens > 0, pool.shard.attention_data, 1.0)
     routed = 2 * gathered * decoder.in_a_layer(lambda part: part.routed) * engine.expert_copies
     expanded = decoder.site.rule("expanded_tokens") * decoder.in_a_layer(lambda part: part.expanded / part.split)
     inner = jnp.maximum(_inner_elements(pool, "attention") + expanded / chunk, _inner_elements(pool, "weights"))

@@ -78,7 +78,7 @@ class MixtureOfExperts(FeedForward):
         )
         # The router, top-k, sorting and the weighted sum. Every chip that has a slice of an expert moves its tokens,
         # and its buffers have a row for each choice of the tokens that it holds, wherever those experts are.
-        gathers = engine.gathers_tokens * (engine.overlap <= 0) * (shard.stage_chips <= _WIDEST_GATHER)
+        gathers = site.gathers_tokens * (shard.stage_chips <= _WIDEST_GATHER)
         held = jnp.where(gathers > 0, batch.all_tokens, batch.tokens)
         moved = engine.expert_traffic * jnp.maximum(visits, held * self.active) * self._token_width(site)
         has_ranks = jnp.minimum(shard.attention_data - 1, 1.0)

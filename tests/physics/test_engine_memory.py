@@ -270,3 +270,11 @@ def test_a_prefill_server_may_need_room_for_the_reply_too(served, rule, fits):
     prefill = f"chip.memory.hbm.capacity = {capacity} B, engine.prefills_whole_requests = {rule}"
     found = served(f"{pools}, serve.prefill {{ {prefill} }}")
     assert (found["fits"], "one prompt needs" in str(found["why"])) == (fits, not fits)
+
+
+@pytest.mark.parametrize(
+    ("chip", "packs"),
+    [("= b200", 0), ("= h200_sxm", 1), ("= dgx_spark", 1), ("= mi355x", 0), (": h200_sxm { is_sm100 = true }", 0)],
+)
+def test_only_data_centre_blackwell_and_rocm_keep_plain_sparse_rows(toy, chip, packs):
+    assert toy(f"chip {chip}, engine = vllm").engine.packs_sparse_cache == packs

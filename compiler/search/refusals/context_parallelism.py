@@ -32,8 +32,7 @@ def _obstacles(deployment: Node, at: str, chip: Node) -> Iterator[tuple[Term, st
             yield is_too_wide, f"beyond `{at}shard.tensor` over this model's KV heads"
     # Sparse MLA gets TensorRT-LLM's kernels (model_overrides/deepseek_v2.py), and only CuTe DSL's verify MLA's drafts.
     is_cuda, drafts = text_at(chip, "software") == "cuda", apply(">", term_at(deployment, "speculative.lookahead"), 0.0)
-    is_sm100 = all_of(apply(">", term_at(chip, "compute.fp4"), 0.0), apply(">", term_at(chip, "compute.bf16"), 1e15))
-    is_older = all_of(is_cuda, none_of(is_sm100))
+    is_older = all_of(is_cuda, none_of(term_at(chip, "is_sm100")))
     yield all_of("sparse_mla" in names, is_older), f"for sparse MLA on `{chip.label}`"
     yield all_of("mla" in names, drafts, is_older), f"for MLA with speculative decoding on `{chip.label}`"
     # A decode pool keeps no prefixes in the host (arg_groups/hicache_hook.py).

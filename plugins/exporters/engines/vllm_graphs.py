@@ -7,8 +7,6 @@ from infer.plugins.exporters.engines.pools import Pool, with_deviations
 
 _TOKENS, _SM100_TOKENS = 512, 8192
 """The widest decode graph by default, drafts included (config/compilation.py and platforms/cuda.py)."""
-_SM100_FLOPS = 1e15
-"""In bf16. Of the chips with fp4, this tells the data center's from the workstation's, which are SM120."""
 _TOLERATED_SHARE = 0.02
 """Of a full KV cache, what graphs may take. The planned capacity is no more exact than that."""
 
@@ -37,4 +35,4 @@ def captured_batch(job: Job, most: int) -> int | None:
 
 
 def is_sm100(pool: Pool) -> bool:
-    return bool(pool.vendor == "nvidia" and pool["chip.compute.fp4"] and pool["chip.compute.bf16"] > _SM100_FLOPS)
+    return bool(pool.vendor == "nvidia" and pool["chip.is_sm100"])
