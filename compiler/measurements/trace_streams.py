@@ -6,6 +6,7 @@ import itertools
 import json
 import warnings
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -21,6 +22,7 @@ from infer.dsl.text.source import as_text, opened
 MAX_REQUESTS = 50_000_000
 _PIECE = 2**22
 """Characters that are parsed at a time, and the most in a line."""
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class NotPlainError(Exception):
@@ -56,7 +58,7 @@ def streamed(path: Path, timed: bool) -> Columns:
                     gathered[role].frombytes((_times(column) if role == "time" else _lengths(column)).tobytes())
             except (ValueError, TypeError, KeyError, Warning):
                 place = f"lines {line:,} to {line + piece.count(chr(10)):,}"
-                raise NotPlainError(f"{place} have a gap, or more than plain numbers and ISO dates in UTC") from None
+                raise NotPlainError(f"{place} have a gap, or more than plain numbers and ISO dates") from None
             line += piece.count("\n")
             if line > MAX_REQUESTS:
                 raise UnusableError(f"it has more than the limit of {MAX_REQUESTS:,} requests")
@@ -107,11 +109,19 @@ def _lengths(cells: NDArray[Any]) -> NDArray[np.int64]:
 
 def _times(cells: NDArray[Any]) -> NDArray[np.float64]:
     if cells.dtype.kind in "SU":
-        stamps = np.strings.replace(np.strings.rstrip(cells.astype("S40"), b"Z"), b"+00:00", b"")
-        if np.strings.str_len(stamps).min() < len("2024-03-01 12:00:00"):
-            raise ValueError
-        with warnings.catch_warnings(action="error"):  # NumPy warns of any other time zone.
-            cells = stamps.astype("datetime64[us]").astype(np.int64) / 1e6
+        cells = _unix_times(cells.astype("S40"))
     if cells.ndim != 1 or not np.all(abs(cells) < 1e20):
         raise ValueError
     return cells.astype(np.float64)
+
+
+def _unix_times(dates: NDArray[np.bytes_]) -> NDArray[np.float64]:
+    stamps = np.strings.replace(np.strings.rstrip(dates, b"Z"), b"+00:00", b"")
+    if dates.ndim != 1 or np.strings.str_len(stamps).min() < len("2024-03-01 12:00:00"):
+        raise ValueError
+    try:
+        with warnings.catch_warnings(action="error"):  # NumPy warns of any other time zone.
+            # Through a list: NumPy 2.4's `astype` crashes the process at a bad date among more than 500.
+            return np.array(stamps.tolist(), "datetime64[us]").astype(np.int64) / 1e6
+    except Warning:
+        return np.array([(datetime.fromisoformat(date.decode()) - _EPOCH).total_seconds() for date in dates.tolist()])

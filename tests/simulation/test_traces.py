@@ -105,6 +105,23 @@ def test_a_file_past_the_limit_of_whole_ones_is_read_in_pieces(tmp_path, monkeyp
         read(tmp_path, AZURE + rows + "2024-05-12 00:01:00,,7\n")
 
 
+@pytest.mark.parametrize(
+    ("form", "is_plain"),
+    [("2024-05-13T01:{}-07:00", True), ("2024-05-13 01:{}+0530", True), ("05/13/2024 01:{}", False)],
+)
+def test_many_dates_that_numpy_does_not_read(tmp_path, monkeypatch, form, is_plain):
+    """NumPy's cast of more than 500 of them ends the process."""
+    monkeypatch.setattr(traces, "STREAMED_FROM", 1)
+    monkeypatch.setattr(trace_tables, "MAX_BYTES", 100 if is_plain else 2**20)
+    rows = "".join(form.format(f"{n // 60:02}:{n % 60:02}") + ",5,7\n" for n in range(600))
+    assert read(tmp_path, AZURE + rows).arrivals.tolist() == list(range(600))
+
+
+def test_summer_time_in_a_streamed_trace(tmp_path, either_way):
+    trace = read(tmp_path, AZURE + "2024-03-31 00:59:59+00:00,5,7\n2024-03-31 02:00:01+01:00,5,7\n")
+    assert trace.arrivals.tolist() == [0, 2]
+
+
 def test_hashes_and_conversations_follow_their_requests(tmp_path, either_way):
     keys = ("chat_id", "parent_chat_id", "timestamp", "input_length", "output_length", "hash_ids")
     rows = [(7, -1, 1.0, 100, 5, [1, 2]), (8, -1, 0.5, 64, 5, [3]), (9, 7, 2.0, 130, 5, ["1", 2.0, 2**64 - 4])]
