@@ -141,6 +141,9 @@ def _refusals(deployment: Node) -> Iterator[str]:
             f"The drafter has a vocabulary of {drafter:,.0f} tokens and the model {target:,.0f}. Unless only their "
             "padding differs, it cannot draft for it: choose a `speculative.model` with the same tokenizer."
         )
+    head = deployment.at("speculative.vocabulary")
+    if isinstance(target, float) and isinstance(head, float) and head > target:
+        yield f"`speculative.vocabulary` is more than the model's {target:,.0f} tokens: lower it."
     speculative = deployment.at("speculative")
     is_mtp = isinstance(speculative, Node) and speculative.kind is not None and speculative.kind.kind == "mtp"
     if is_mtp and deployment.at("model.mtp_layers") == 0 and deployment.at("speculative.lookahead") != 0:

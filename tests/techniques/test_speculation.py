@@ -126,3 +126,9 @@ def test_a_drafter_with_another_vocabulary_gets_a_warning():
 
     assert "vocabulary of 151,936 tokens and the model 128,256" in notes("qwen3_0_6b")
     assert "vocabulary" not in notes("llama_3_2_1b")
+
+
+@pytest.mark.parametrize(("vocabulary", "is_warned"), [(128_256, False), (151_936, True)])
+def test_a_head_with_more_tokens_than_its_model_gets_a_warning(vocabulary, is_warned):
+    notes = notes_of(f"speculative : eagle {{ vocabulary = {vocabulary}, {DRAFTS} }}")
+    assert any("more than the model's 128,256 tokens" in note for note in notes) == is_warned
