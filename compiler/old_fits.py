@@ -34,7 +34,7 @@ ABSORBED = {
         "latent_kernels compressed_kernels indexer_kernels selector_kernels indexer_factor gather_factor sparse_heads "
         "recurrent_kernels scan_factor routing_kernels slice_width shared_kernels dispatch_kernels "
         "network_dispatch_factor balanced_imbalance rank_padding rank_sync_time client_warmup_time growth_factor "
-        "stream_factor inner_traffic collective_delay"
+        "stream_factor inner_traffic collective_delay attention_block"
     ),
 }
 

@@ -37,6 +37,10 @@ def test_it_inherits_the_terms_that_it_never_absorbed():
     assert holds(f"{OLD}{RUN}assert run.engine.collective_delay == 0 s and run.engine.handoff_time > 0 s")
 
 
+def test_its_attention_factor_stands_for_a_tpus_blocks():
+    assert holds(f"{OLD}{RUN.replace('h100_sxm', 'tpu_v6e')}assert run.engine.attention_block == 0")
+
+
 @pytest.mark.parametrize("edit", [("  softness = 94.77 %", ""), ("  softness", "  port_overhead = 0\n  softness")])
 def test_any_other_block_inherits_all(edit):
     assert holds(f"{OLD.replace(*edit)}{RUN}assert run.chip.group_softness > 0")
