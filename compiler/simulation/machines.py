@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.numbers import Number
 from infer.compiler.lowering.pool import Step
 from infer.compiler.lowering.replica import Replica
@@ -50,7 +51,8 @@ def _program(structure: Structure) -> Program:
             figures["output_reserve"] = replica.pool.engine.reserved_share(deployment.workload.output)
             figures["routed_to_ranks"] = reaches_ranks(Router.of(deployment), replica.pool.engine)
             rows |= {(pool, name): value for name, value in figures.items()}
-        clients, engine = deployment.workload.concurrency, deployment.engine
+        stated, engine = deployment.workload.concurrency, deployment.engine
+        clients = jnp.where(stated > 0, stated, deployment.shard.replicas * schedule.slots)
         is_bunched = (deployment.workload.rounds > 0) * (len(schedule.replicas) == 1)
         rows[0, "arrival_steps"] = is_bunched * engine.arrival_steps
         each = clients / deployment.shard.replicas
