@@ -77,6 +77,12 @@ def load_notes(results: Iterable[tuple[str, Evaluated]]) -> Iterator[str]:
                 f"{name}: {subject} has about as many clients as its KV cache holds, and a short wait for room is long "
                 "beside a prefill. `ttft` can be several times off: check it with `infer simulate`."
             )
+        elif any(map(_moves_between_batches, own)):
+            yield (
+                f"{name}: {subject} routes its clients between static batches, and their wait depends on whether the "
+                "replicas stay in step. `throughput` can be a third off, and `ttft` several times: check them with "
+                "`infer simulate`."
+            )
         elif any(map(_falls_into_step, own)):
             yield (
                 f"{name}: {subject} has replies so short that its requests fall into step, and that pattern decides "
@@ -109,9 +115,9 @@ def _highest(results: Iterable[Evaluated], metric: str) -> float:
 def _crowding(result: Evaluated) -> float:
     """The share of a step's token budget that decodes take, or 0 where they leave enough. Static batches have none."""
     node = result.points.node
-    if "running" not in result.outputs.metrics or not isinstance(policy := node.at("serve"), Node):
+    if "running" not in result.outputs.metrics or not isinstance(node.at("serve"), Node):
         return 0.0
-    if not node.at("engine.mixes_prefill") or getattr(policy.kind, "kind", "") == "static":
+    if not node.at("engine.mixes_prefill") or _is_static(node):
         return 0.0
     tokens = result.raw("running")[result.fits] * (1 + np.nan_to_num(_field(result, "speculative.lookahead")))
     budget = math.prod(_field(result, path) for path in ("serve.chunk", "shard.attention_data", "shard.pipeline"))
@@ -144,6 +150,16 @@ def _is_at_capacity(result: Evaluated) -> bool:
         return False
     wait, ttft, latency = (result.raw(name)[result.fits] for name in ("possible_wait", "ttft", "latency"))
     return bool((ttft < np.minimum(wait, _LONG_QUEUE) * latency).any())
+
+
+def _moves_between_batches(result: Evaluated) -> bool:
+    node = result.points.node
+    is_routed = _is_static(node) and node.at("router") is not None and not is_open(node)
+    return is_routed and bool((_field(result, "shard.replicas") > 1).any())
+
+
+def _is_static(node: Node) -> bool:
+    return isinstance(policy := node.at("serve"), Node) and getattr(policy.kind, "kind", "") == "static"
 
 
 def _falls_into_step(result: Evaluated) -> bool:

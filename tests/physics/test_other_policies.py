@@ -1,6 +1,6 @@
 """Static batching and separate pools where a step takes 10 ms, and 0.1 ms for each token."""
 
-from math import log, sqrt
+from math import exp, log, sqrt
 
 import pytest
 from pytest import approx
@@ -21,6 +21,12 @@ POOLS = "serve : disaggregated { batch = 100, transfer = 1 MB/s }"  # A prompt's
         ("workload { concurrency = 8, rounds = 1 }", 1.09 / 2 + 0.05, 0.0104, 4 / 1.09),
         ("workload { concurrency = 4, rounds = 2 }, engine.warmup_time = 20 ms", 0.06, 0.0104, 4 / 1.1),
         ("workload.concurrency = 2, serve.timeout = 500 ms", 0.5 + 0.03, 0.0102, 2 / 1.55),
+        # The fifth client has waited out the timeout, so it goes alone before the four are back, and so on in turns.
+        ("workload.concurrency = 5, serve.timeout = 100 ms", 2.12 - 1.034, 0.01034, 5 / (1.09 + 1.03)),
+        # A last batch of one takes 20 ms and 100 * 10.1 ms, after the rest of its timeout.
+        ("workload { concurrency = 5, rounds = 1 }, serve.timeout = 3 s", 0.05 + 3 / 5, 0.0104, 5 / (3 + 1.03)),
+        # The run ends with the replica that has two clients. Its batches take 30 ms and 100 * 10.2 ms.
+        ("workload { concurrency = 3, rounds = 2 }, shard.replicas = 2", 0.08 / 3, 0.0305 / 3, 3 / 1.05),
         # The longest of four uniform replies is 1.3 times the mean, and the next batch waits for it.
         ("workload { concurrency = 4, spread = 0.5 }", 0.05 + 30.3 * 0.0104, 0.0104, 4 / (0.05 + 130.3 * 0.0104)),
     ],
@@ -35,6 +41,12 @@ def test_a_static_batch_under_open_arrivals_waits_to_fill(served):
     found = served(f"{STATIC}, workload.rate = 0.01 req/s")
     assert [found["ttft"], found["ttft_p99"]] == approx([150.05, 100 * (3 + 1.5 * sqrt(3)) + 0.05], rel=1e-5)
     assert found["utilization"] == approx(0.01 * 1.09 / 4)
+
+
+def test_a_request_waits_for_the_static_batch_in_progress(served):
+    """Batches of 1 s follow one another at once. One gathers 1 + exp(-1) requests, which wait half a second in all."""
+    flat = "serve : static { batch = 1000, timeout = 0 s }, chip.compute.fp32 = 1e20 FLOP/s, workload.output = 100"
+    assert served(f"{flat}, workload.rate = 1 req/s")["ttft"] == approx(0.01 + 0.5 / (1 + exp(-1)), rel=0.01)
 
 
 def test_static_batches_of_one_queue_as_m_d_1(served):

@@ -14,6 +14,12 @@ LOADS = {
     "a prompt more than ranks": f"{RANKS}, workload {{ input = 8000, output = 75 }}, "
     "serve : static { batch = 16, timeout = 100 ms }",
 }
+BURSTS = "workload { input = 7000, output = 30, spread = 0.5, burstiness = 0.1 }"
+MORE_LOADS = {
+    "a burst shares its batch": f"{RANKS}, {BURSTS}, serve : static {{ batch = 16, timeout = 500 ms }}",
+    "a router finds the idle replica": "shard.replicas = 8, router : least_loaded { }, "
+    "serve : static { batch = 2, timeout = 20 ms }, workload { input = 500, output = 100 }",
+}
 
 
 def spec_of(members, load=0.5, more=""):
@@ -28,6 +34,12 @@ def spec_of(members, load=0.5, more=""):
 def test_the_estimate_follows_the_simulator(members):
     run = spec_of(members).simulate("it", requests=3000)
     assert run.estimates["tpot"] == pytest.approx(run.classes["all"].tpot.mean, rel=0.07)
+    assert run.estimates["ttft"] == pytest.approx(run.classes["all"].ttft.mean, rel=0.3)
+
+
+@pytest.mark.parametrize("members", MORE_LOADS.values(), ids=MORE_LOADS)
+def test_a_light_load_waits_as_its_arrivals_are_spread(members):
+    run = spec_of(members, load=0.1).simulate("it", requests=2000)
     assert run.estimates["ttft"] == pytest.approx(run.classes["all"].ttft.mean, rel=0.3)
 
 

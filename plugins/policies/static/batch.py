@@ -1,11 +1,15 @@
 """One static batch, from its start to the end of its longest output."""
 
+from typing import TypeVar
+
 import attrs
 
-from infer.plugin import Cost, Number, Pool, Replica, Step, Workload, as_tree, jax, jnp, reply_steps
+from infer.plugin import Admission, Cost, Number, Pool, Replica, Service, Step, Workload, as_tree, jax, jnp, reply_steps
 from infer.plugins.policies.queueing.fixed_point import pick
 from infer.plugins.policies.queueing.queues import Delay, expected_min, root
 from infer.plugins.policies.queueing.steps import decode_step, device_time, mixed_step, rounded_up
+
+_Record = TypeVar("_Record")
 
 _OVERRUN_DEVIATIONS = 2.5
 """The p99 of a batch's duration as an arrival finds it, in standard deviations: a little over a normal's. Tuned."""
@@ -36,9 +40,34 @@ class StaticBatch:
         """The p99 of its duration less the mean."""
         return _OVERRUN_DEVIATIONS * root(self.variance) * self.duration
 
+    def decoding(self, pool: Pool, workload: Workload) -> Number:
+        """From the mean request's first token to its last."""
+        return (workload.output - 1) * self.decode.time.total / pool.gain
+
     def prefill_tail(self, workload: Workload) -> Delay:
         """The mean of n prompts varies 1 / sqrt(n) as much as one."""
         return Delay(0.0, self.prefill * (workload.inputs.p99 - 1) / jnp.sqrt(self.size))
+
+    def service(
+        self, admission: Admission, ttft: Delay, rate: Number, peak: Number, large_batch_step: Number = 0.0
+    ) -> Service:
+        """`large_batch_step` is what a batch at the 99th percentile of sizes adds to a decode step."""
+        step, gain = self.decode.time.total, admission.replica.pool.gain
+        return Service(
+            replica=admission.replica,
+            step=self.step,
+            step_cost=self.decode,
+            running=self.size,
+            memory=admission.memory(self.size),
+            ttft=ttft.mean,
+            tpot=step / gain,
+            ttft_p99=ttft.p99,
+            tpot_p99=(step + root(large_batch_step**2 + self.long_context_step**2)) / gain,
+            request_rate=rate,
+            peak_rate=peak,
+            prefill_share=self.prefill / self.duration,
+            limits=admission.limits,
+        )
 
 
 def static_batches(replica: Replica, workload: Workload, *sizes: Number, slots: Number = 0.0) -> list[StaticBatch]:
@@ -54,8 +83,12 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number, slots: 
         exact, varied = fullest * workload.fresh / replica.chunk, (workload.inputs.square - 1) / per_rank
         from_count = jnp.clip(slots - size, 0.0, 1.0) * (size - 1) / (ranks * per_rank) ** 2
         chunks = rounded_up(pool, exact, exact**2 * (varied + from_count))
-        longest = workload.output * replies.largest_of(size)
-        step, halfway = decode_step(workload, size), Step(sequences=size, context=workload.input + longest / 2)
+        longest, varies = workload.output * longest_reply(pool, workload, size), replies.variance_of_largest(size)
+        # A step falls more often in a long batch, so it lies E[L²] / (2 E[L]) into the longest reply.
+        step, halfway = (
+            decode_step(workload, size),
+            Step(sequences=size, context=workload.input + longest * (1 + varies) / 2),
+        )
         long_context = step.context + workload.input * (workload.inputs.p99 - 1) / jnp.sqrt(per_rank)
         # A step is priced as if the ranks that prefill had equal shares.
         requests = jnp.maximum(size / chunks, jnp.minimum(size, ranks))
@@ -68,7 +101,7 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number, slots: 
         prefill = chunk.time.total * pool.pipeline_passes(chunks, pool.shard.pipeline)
         prefill += device_time(chunk) * (first - 1) * pool.pipeline_passes(0.0, pool.shard.pipeline)
         decoding = (longest - 1) / pool.gain * padded.time.total
-        variance = prefill**2 * (workload.inputs.square - 1) / size + decoding**2 * replies.variance_of_largest(size)
+        variance = prefill**2 * (workload.inputs.square - 1) / size + decoding**2 * varies
         return StaticBatch(
             step=step,
             decode=decode,
@@ -80,6 +113,25 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number, slots: 
 
     stacked = jax.vmap(batch)(jnp.stack(sizes))
     return [pick(stacked, index) for index in range(len(sizes))]
+
+
+def longest_reply(pool: Pool, workload: Workload, size: Number) -> Number:
+    """The most steps of that many replies, over the mean.
+
+    The longest seldom has the unluckiest drafts too, so those two excesses add in quadrature. Each step gives a token.
+    """
+    replies = reply_steps(pool, workload)
+    uniform = replies.spread * (size - 1) / (size + 1)
+    tail = attrs.evolve(replies, spread=0.0).largest_of(size) - 1
+    without_drafts = workload.outputs.largest_of(size)
+    most = without_drafts + (pool.gain - 1) * (without_drafts - 1 / workload.output)
+    return jnp.minimum(1 + root(uniform**2 + (tail * (1 + uniform)) ** 2), most)
+
+
+def between(one: _Record, other: _Record, share: Number) -> _Record:
+    """The mean of two records, of which the `other` has that share."""
+    mean: _Record = jax.tree.map(lambda one, other: one + share * (other - one), one, other)
+    return mean
 
 
 def _on_fullest_rank(pool: Pool, workload: Workload, size: Number, slots: Number) -> Number:

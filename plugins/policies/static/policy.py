@@ -1,8 +1,10 @@
 """Static batching: a batch fills, runs to its end, and only then the next starts."""
 
-from infer.plugin import Deployment, Number, Policy, Schedule, Service, admit, jnp, kind, quantity
-from infer.plugins.policies.static.closed_form import NEVER, closed_loop, open_loop
+from infer.plugin import Deployment, Number, Policy, Router, Schedule, Service, admit, jnp, kind, quantity
+from infer.plugins.policies.static.closed_loop import closed_loop
+from infer.plugins.policies.static.open_loop import open_loop
 from infer.plugins.policies.static.scheduler import static
+from infer.plugins.policies.static.turns import NEVER
 
 
 @kind("static")
@@ -15,8 +17,10 @@ class Static(Policy):
     )
 
     def serve(self, deployment: Deployment) -> Service:
-        closed_form = closed_loop if deployment.workload.rate is None else open_loop
-        return closed_form(admit(self, deployment, whole_batch=True), deployment.workload, self.timeout)
+        admission, workload = admit(self, deployment, whole_batch=True), deployment.workload
+        if workload.rate is None:
+            return closed_loop(admission, workload, self.timeout, Router.of(deployment))
+        return open_loop(admission, workload, self.timeout)
 
     def schedule(self, deployment: Deployment) -> Schedule:
         admission = admit(self, deployment, whole_batch=True)
