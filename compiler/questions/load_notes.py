@@ -80,7 +80,7 @@ def load_notes(results: Iterable[tuple[str, Evaluated]]) -> Iterator[str]:
         elif any(map(_moves_between_batches, own)):
             yield (
                 f"{name}: {subject} routes its clients between static batches, and their wait depends on whether the "
-                "replicas stay in step. `throughput` can be a third off, and `ttft` several times: check them with "
+                "replicas stay in step. `throughput` can be half off, and `ttft` many times: check them with "
                 "`infer simulate`."
             )
         elif any(map(_falls_into_step, own)):

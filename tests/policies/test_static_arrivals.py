@@ -17,6 +17,8 @@ LOADS = {
 BURSTS = "workload { input = 7000, output = 30, spread = 0.5, burstiness = 0.1 }"
 MORE_LOADS = {
     "a burst shares its batch": f"{RANKS}, {BURSTS}, serve : static {{ batch = 16, timeout = 500 ms }}",
+    "even arrivals find no batch in progress": "workload { input = 500, output = 100, burstiness = 100 }, "
+    "serve : static { batch = 4, timeout = 20 ms }",
     "a router finds the idle replica": "shard.replicas = 8, router : least_loaded { }, "
     "serve : static { batch = 2, timeout = 20 ms }, workload { input = 500, output = 100 }",
 }

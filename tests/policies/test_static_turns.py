@@ -47,3 +47,12 @@ def test_drafts_add_no_steps_to_replies_of_one_token():
     members = "speculative : eagle { lookahead = 4, acceptance = 60 % }, serve : static { batch = 32 }"
     run = spec_of(f"{members}, workload {{ input = 20, output = 1, concurrency = 32 }}").simulate("it", requests=100)
     assert run.estimates["throughput"] == pytest.approx(run.throughput, rel=0.02)
+
+
+def test_the_slowest_replica_has_long_replies_and_their_slow_steps():
+    spec = spec_of(
+        "model = llama_3_1_8b, shard { tensor = 1, replicas = 8 }, serve : static { batch = 32 }, "
+        "workload { input = 50, output = 4000, output_sigma = 0.6, concurrency = 256, rounds = 1 }"
+    )
+    runs = [spec.simulate("it", seed=seed) for seed in range(12)]
+    assert runs[0].estimates["throughput"] == pytest.approx(statistics.mean(run.throughput for run in runs), rel=0.1)

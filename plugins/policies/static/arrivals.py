@@ -15,7 +15,7 @@ from infer.plugins.policies.queueing.queues import (
     root,
     shows_in_p99,
 )
-from infer.plugins.policies.static.batch import StaticBatch
+from infer.plugins.policies.static.batch import StaticBatch, between
 
 _LEAP = 2.0
 """A round of Newton's method goes to at most this many times what came during the present batch. The longest output
@@ -56,9 +56,11 @@ class Arrivals:
         # What the requests of one batch wait in all, E[Y] + rate E[Y²] / 2, with each burst as one.
         total = timeout + bursts * ((timeout**2 + beyond**2 + variance) / 2 + timeout * held)
         # The rest of a burst that opens a batch misses it.
-        total += jnp.exp(-empty) * (mates - in_time) / (1 + mates) * beyond * jnp.maximum(gaps / (1 + gaps), 0.5)
+        total += jnp.exp(-empty) * jnp.maximum(mates - in_time, 0.0) / (1 + mates) * beyond * gaps / (1 + gaps)
         opened = 1 + bursts * (timeout + held)
-        wait = jnp.maximum(total / opened, 0.0)
+        # Even arrivals find no batch in progress while it is shorter than their gaps.
+        finding = (jnp.minimum(rate * (timeout + beyond), 1.0) + 1e-30) ** jnp.clip(1 / gaps - 1, 0.0, 10.0)
+        wait = between(timeout * (1 + 1 / (1 + bursts * timeout)) / 2, total / opened, finding)
         # As many came before a request as come while it waits.
         size = 1 + 2 * (rate * wait + in_burst(rate * wait, gaps))
         return Gathered(wait=wait, size=size, busy=jnp.minimum(bursts * duration / opened, 1.0))

@@ -94,14 +94,15 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number, slots: 
         requests = jnp.maximum(size / chunks, jnp.minimum(size, ranks))
         requests = jnp.where(ranks > 1, site.on_busiest_rank(requests, size / fullest), requests)
         prefill_step = mixed_step(workload, 0.0, size / chunks, requests)
-        slow = attrs.evolve(step, context=long_context)
-        decode, slower, padded, chunk = replica.costs(step, slow, halfway, prefill_step)
+        slow, start = (attrs.evolve(step, context=context) for context in (long_context, workload.input))
+        decode, slower, padded, opening, chunk = replica.costs(step, slow, halfway, start, prefill_step)
         # All but the last chunk fill the token budget, and a pipeline's bubble is that of a full one.
         first = jnp.maximum(expected_min(exact, 1.0, root(varied)) * chunks / exact, 1.0)
         prefill = chunk.time.total * pool.pipeline_passes(chunks, pool.shard.pipeline)
         prefill += device_time(chunk) * (first - 1) * pool.pipeline_passes(0.0, pool.shard.pipeline)
         decoding = (longest - 1) / pool.gain * padded.time.total
-        variance = prefill**2 * (workload.inputs.square - 1) / size + decoding**2 * varies
+        elasticity = 2 - opening.time.total / padded.time.total  # A longer reply has slower steps too.
+        variance = prefill**2 * (workload.inputs.square - 1) / size + (elasticity * decoding) ** 2 * varies
         return StaticBatch(
             step=step,
             decode=decode,
