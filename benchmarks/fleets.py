@@ -1,6 +1,6 @@
 """Checks the fleet solver against brute force and against the simulator, on seeded small fleets.
 
-python benchmarks/fleets.py [--fleets 100] [--first 0] [--requests 4000]
+python benchmarks/fleets.py [--fleets 100] [--first 0] [--requests 4000] [--wide]
 """
 
 import argparse
@@ -51,6 +51,33 @@ def small_fleet(seed):
     curve = [{rng.choice([20, 50, 100])} %, {rng.choice([40, 100])} %]
   }}""")
     return "\n".join([*lines, "}"])
+
+
+def wide_fleet(seed):
+    """One pool, on which short requests meet a few with 4 to 100 times the prompt."""
+    rng = random.Random(seed)
+    settings = rng.choice(["", "engine = sglang", "engine = trtllm", "router : least_loaded { }", "shard.tensor = 1"])
+    settings = rng.choice([settings, settings, settings, "serve : disaggregated { prefill { shard.tensor = 2 } }"])
+    rate, long = rng.choice([10, 20, 40]), rng.choice([8000, 16_000, 30_000])
+    first, second = (rng.choice(["", ", input_sigma = 0.5, output_sigma = 0.6"]) for _ in range(2))
+    second += rng.choice(["", "", "", ", burstiness = 0.3"])
+    return f"""deployment base {{
+  model = llama_3_1_70b, chip : h200_sxm {{ price = 3 USD/h }}, workload {{ input = 1, output = 1 }}
+  shard.tensor = 4, quantization {{ weights = fp8, kv_cache = fp8 }}
+}}
+fleet it {{
+  pool main : base {{ {settings} }}
+  traffic short {{
+    workload {{ input = {rng.choice([300, 1000, 2000])}, output = {rng.choice([30, 150, 400])}{first} }}
+    workload.rate = {rate} req/s
+    target {{ ttft = {rng.choice([0.5, 1, 2])} s, tpot = {rng.choice([40, 60])} ms, share = {rng.choice([90, 95])} % }}
+  }}
+  traffic long {{
+    workload {{ input = {long}, output = {rng.choice([100, 500, 2000])}{second} }}
+    workload.rate = {rate * rng.choice([0.02, 0.05, 0.15]):.1f} req/s
+    target {{ ttft = {1 + long / 2000} s, tpot = 50 ms }}
+  }}
+}}"""
 
 
 def solved(text):
@@ -120,11 +147,12 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--requests", type=int, default=4000, help="to simulate on each pool; 0 for no simulation")
     parser.add_argument("--no-brute-force", action="store_true")
+    parser.add_argument("--wide", action="store_true", help="mixes of very different lengths, with no brute force")
     options, equal, misses = parser.parse_args(), [], []
     for seed in range(options.first, options.first + options.fleets):
-        fleet = solved(small_fleet(seed))
+        fleet = solved((wide_fleet if options.wide else small_fleet)(seed))
         cost, report = fleet.metrics.get("monthly_cost", math.inf), ""
-        if not options.no_brute_force:
+        if not (options.no_brute_force or options.wide):
             equal.append(math.isclose(cost, best := brute_force(fleet), rel_tol=1e-9))
             report += "" if equal[-1] else f" brute force {best:,.0f}"
         if options.requests and fleet.solution.plan:

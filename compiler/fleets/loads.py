@@ -1,5 +1,6 @@
 """Runs the pools' deployments under many loads at once."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import attrs
 import numpy as np
 
 from infer.compiler.fleets.caching import CacheShare, Hits, stretches
-from infer.compiler.fleets.mixing import ClassTarget, Lengths, Mixed
+from infer.compiler.fleets.mixing import ClassTarget, Lengths, Mixed, wait_moments
 from infer.compiler.fleets.problem import Flags, Floats, Indices, Problem
 from infer.compiler.ir.numbers import UNLIMITED
 from infer.compiler.runtime.evaluated import Evaluated, Points, evaluate_all
@@ -20,7 +21,9 @@ TRICKLE = 1e-4
 """Requests a second that leave a pool idle."""
 _MIX, _MIX_WITH_IMAGES = -1, -2
 """The forms of mixed workloads. A class's form is the first class that sets the same fields."""
-_IDLE = ("meets", "image_tokens", "utilization", "hits_follow_load", *Hits._fields)
+_IDLE = ("meets", "image_tokens", "utilization", "ttft", "hits_follow_load", *Hits._fields)
+_OF_ONE_CLASS = dict.fromkeys(("extra_ttft", "own_tail", "mix_tail", "idle_ttft", "remainder", "own_moments"), 0.0)
+_OF_ONE_CLASS |= {"widening": 1.0}
 _SHARE = ("stretch", "part")
 _FEWEST_HITS = 1e-6  # An agent derives the hit rate of a mix that states none.
 _LEAST_CACHED = 1e-12  # It turns prefix caching on, and spares no token.
@@ -79,6 +82,7 @@ class Pools:
         self.caches_prefixes = np.asarray((has_reuse & problem.allowed).any(axis=1))
         """By pool. Its servers start once, so they cache prefixes all day if any class that may come has reuse."""
         self._least_cached = _LEAST_CACHED * (self.caches_prefixes[:, None] & ~has_reuse)
+        self._queues_prompts = np.array([_queues_prompts(pool.deployment) for pool in problem.pools])
         self._nodes: dict[tuple[int, int], Node] = {}
 
         pool, seen_by = np.indices(self.shape).reshape(2, -1)
@@ -86,6 +90,15 @@ class Pools:
         self.at_rest = self.under(Loads.alone(pool, seen_by, TRICKLE, one, self.shape[1]))
         """Each class on one idle replica of each pool."""
         self.idle = {name: values.reshape(self.shape) for name, values in self.at_rest.figures(*_IDLE).items()}
+
+    @functools.cached_property
+    def _token_time(self) -> Floats:
+        """By pool and class: the time of a busy replica for a prompt token, in any one unit."""
+        unanswered = {**self.at_rest.inputs, "workload.output": np.ones(len(self.at_rest.forms))}
+        found = attrs.evolve(self.at_rest, inputs=unanswered).figures("utilization", "hit_tokens")
+        load, hits = (values.reshape(self.shape) for values in found.values())
+        times = load / np.maximum(self.prompts(np.arange(self.shape[0])) - hits, 1.0)
+        return np.where(np.isfinite(times) & (times > 0), times, 1e-12)  # The pool cannot serve the others.
 
     def under(self, loads: Loads) -> "Loaded":
         if not (is_mixed := loads.is_mixed).any():
@@ -98,10 +111,27 @@ class Pools:
         # Nothing is evicted there, so it keeps the hits that it has in the mix.
         idle = Loads.alone(at.pool, at.seen_by, TRICKLE, at.replicas, self.shape[1])
         own = self._loaded(idle, follows, hits.only(follows)).figures(*mix)
-        loaded.inputs["target.extra_ttft"][is_mixed] = own["ttft"] - mix["ttft"]
-        loaded.inputs["target.own_tail"][is_mixed] = own["ttft_p99"] - own["ttft"]
-        loaded.inputs["target.mix_tail"][is_mixed] = mix["ttft_p99"] - mix["ttft"]
+        remainder, own_moments = self._wait_moments(at, hits)
+        replies = (loaded.inputs[f"mix.{name}"][is_mixed] for name in ("output", "output_sigma"))
+        for name, values in {
+            "extra_ttft": own["ttft"] - mix["ttft"],
+            "own_tail": own["ttft_p99"] - own["ttft"],
+            "mix_tail": mix["ttft_p99"] - mix["ttft"],
+            "idle_ttft": own["ttft"],
+            "remainder": remainder,
+            "own_moments": own_moments,
+            "widening": self.lengths.widening(at.seen_by, *replies),
+        }.items():
+            loaded.inputs[f"target.{name}"][is_mixed] = values
         return loaded
+
+    def _wait_moments(self, loads: Loads, hits: Hits) -> tuple[Floats, Floats]:
+        """A prefill that has fewer hits than on an idle pool takes that much longer."""
+        prompts, idle_hits = self.prompts(loads.pool), self.idle["hit_tokens"][loads.pool]
+        computed, when_idle = (np.maximum(prompts - own, 1.0) for own in (hits.hit_tokens, idle_hits))
+        times = self.idle["ttft"][loads.pool] * computed / when_idle
+        remainder, own_moments = wait_moments(loads.rates, computed, hits.fresh_square, times)
+        return remainder, own_moments * self._queues_prompts[loads.pool]
 
     def hits_follow(self, loads: Loads) -> Flags:
         """By row: whether it has a class whose hits depend on the load, as those of prefixes and conversations do."""
@@ -157,7 +187,7 @@ class Pools:
         count, forms = len(loads.pool), self.forms[loads.seen_by]
         inputs = {f"workload.{name}": values[loads.seen_by] for name, values in self.fields.items()}
         inputs |= {f"target.{name}": values[loads.seen_by] for name, values in self.targets.items()}
-        inputs |= {f"target.{name}": np.zeros(count) for name in ("extra_ttft", "own_tail", "mix_tail")}
+        inputs |= {f"target.{name}": np.full(count, value) for name, value in _OF_ONE_CLASS.items()}
         inputs |= {f"cache.{name}": np.ones(count) for name in _SHARE}
         inputs |= {f"replicas.{phase}": counts for phase, counts in enumerate(loads.replicas.T)}
         inputs["workload.rate"] = loads.rates.sum(axis=1)
@@ -170,7 +200,9 @@ class Pools:
         return Loaded(self, loads, forms, inputs)
 
     def _blended(self, pool: Indices, rates: Floats, seen_by: Indices, hits: Hits) -> dict[str, Floats]:
-        fields = self.lengths.blended(rates, hits, self.idle["image_tokens"][pool], self._grown[pool])
+        fields = self.lengths.blended(
+            rates, hits, self.idle["image_tokens"][pool], self._grown[pool], self._token_time[pool]
+        )
         caches = 1.0 * self.caches_prefixes[pool]
         cached = np.maximum(fields["cached"], _LEAST_CACHED * caches)
         return fields | {"cached": cached, "prefix_caching": caches, "shortness": self.lengths.shortness[seen_by]}
@@ -271,6 +303,12 @@ class Loaded:
 def _grown(deployment: Node) -> float:
     """What an agent's middle step, which is the one that the pool serves, adds to a prompt."""
     return deployment.number("agent.growth", 0.0) * (deployment.number("agent.steps", 1.0) - 1) / 2
+
+
+def _queues_prompts(deployment: Node) -> bool:
+    """Whether a first token waits for other prompts, and not for a batch to fill or for drafts to be written."""
+    policy = getattr(deployment.at("serve"), "kind", None)
+    return getattr(policy, "kind", "") in ("continuous", "disaggregated") and deployment.at("refine") is None
 
 
 def _has_reuse(deployment: Node, workload: Node) -> bool:

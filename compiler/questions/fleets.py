@@ -21,6 +21,9 @@ from infer.compiler.questions.load_notes import load_notes
 from infer.compiler.questions.notes import notes_on
 from infer.compiler.runtime.evaluated import Cell, cell
 
+_WIDE_MIX = 1.0
+"""From this `input_sigma` of a mix on, its classes' attainment often strays from the simulator's."""
+
 
 @attrs.frozen(kw_only=True)
 class FleetExplanation(Displayed):
@@ -85,7 +88,13 @@ def pool_notes(context: Context, name: str) -> Iterator[str]:
     for pool in np.unique(loads.pool).tolist():
         rows = np.flatnonzero((loads.pool == pool) & (periods == accounts.busy_chips[pool].argmax()))
         peak, path = loads.only(rows[:1]), f"{name}.pool.{accounts.problem.pools[pool].name}"
-        yield from load_notes([(path, pools.under(peak).evaluated(0))])
+        loaded = pools.under(peak)
+        yield from load_notes([(path, loaded.evaluated(0))])
+        if loaded.inputs["target.own_moments"][0] >= 1 and loaded.inputs["mix.input_sigma"][0] > _WIDE_MIX:
+            yield (
+                f"{path}: Short prompts wait there behind far longer ones, and `attainment` can be 10 points off: "
+                "check it with `infer simulate`. A pool for each can take fewer chips."
+            )
         if pools.hits_follow(peak).any():
             load = float(pools.after_a_restart(peak).figures("utilization")["utilization"][0])
             yield from (f"{path}: {note}" for note in collapse_notes(load))

@@ -93,10 +93,18 @@ class Target(Technique):
         shape = jnp.where(lengths.sigma > 0, lengths.sigma, _UNIFORM_SKEW)
         latency = ttft + pace + Percentiles(0.0, decoding * (lengths.p99 - 1), shape)
         in_ttft, in_tpot, in_latency = (
-            jnp.where(limit < UNLIMITED, times.within(limit), 1.0)
-            for times, limit in ((ttft, self.ttft), (tpot, self.tpot), (latency, self.latency))
+            jnp.where(limit < UNLIMITED, within(limit), 1.0)
+            for within, limit in (
+                (self._first_tokens(ttft), self.ttft),
+                (tpot.within, self.tpot),
+                (latency.within, self.latency),
+            )
         )
         return jnp.minimum(in_ttft * jnp.where(workload.output > 1, in_tpot, 1.0), in_latency)
+
+    def _first_tokens(self, ttft: Percentiles) -> Callable[[Number], Number]:
+        """The share of them that come within a limit. A fleet's class knows more of that than two percentiles."""
+        return ttft.within
 
 
 def _skew(mean: Number, p90: Number | None, p99: Number | None, otherwise: float) -> Number:
