@@ -128,6 +128,7 @@ class Engine(StartUpRules, MemoryRules, CachingRules, LayerCosts):
     hold_steps: Number = quantity(
         "", "The most steps for which `rank_alignment` delays a prefill.", default=10, fit=0.8
     )
+    holds_beside_decodes: Number = flag("`rank_alignment` delays a prefill only while every rank decodes.")
     micro_batch_tokens: Number = quantity(
         "tok",
         "A pipeline spreads a few prompts over its stages, in chunks of at least this. Unset, it fills `chunk`.",

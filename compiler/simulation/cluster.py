@@ -61,6 +61,7 @@ class Machine:
     """It is zero except in a run of `rounds`, whose clients all start at once."""
     rank_alignment: float = 0.0
     hold_steps: float = 0.0
+    holds_beside_decodes: bool = False
     mixes_prefill: bool
     reserves_output: bool
     output_reserve: float = 0.0

@@ -88,6 +88,7 @@ def _figures(replica: Replica, step: Step) -> dict[str, Number]:
         "entry_steps": pool.engine.entry_steps,
         "rank_alignment": pool.engine.rank_alignment,
         "hold_steps": pool.engine.hold_steps,
+        "holds_beside_decodes": pool.engine.holds_beside_decodes,
         "request_time": pool.engine.request_time,
         "tokenize_time": pool.engine.tokenize_time,
     }
@@ -159,6 +160,7 @@ class EvaluatedSchedule:
             arrival_steps=own.get("arrival_steps", 0.0),
             rank_alignment=own["rank_alignment"],
             hold_steps=own["hold_steps"],
+            holds_beside_decodes=own["holds_beside_decodes"] > 0,
             micro_batch_tokens=own["micro_batch_tokens"],
             queries=own["queries"],
             mixes_prefill=own["mixes_prefill"] > 0,

@@ -27,6 +27,12 @@ def test_no_hold_is_exported_where_none_is_predicted(export, members):
     assert "attention_dp_config" not in export("trtllm", members)
 
 
+def test_sglang_is_predicted_without_a_hold_in_a_pipeline(export):
+    """Its prefill delayer needs the overlap scheduler, which a pipeline turns off."""
+    assert "--enable-prefill-delayer" in export("sglang", f"{RANKS}, engine = sglang")
+    assert "delayer" not in export("sglang", f"{RANKS}, engine = sglang, shard.pipeline = 2")
+
+
 def test_a_hold_that_the_engine_lacks_gets_a_warning(export):
     assert "set `engine.rank_alignment = 0`" in export("vllm", HELD)
     assert "rank_alignment" not in export("vllm", f"{RANKS}, engine = vllm")

@@ -153,6 +153,21 @@ def test_a_prompt_is_held_until_another_attention_rank_has_one(served, hold):
     assert [patient - eager] == ms((joined - by_chance) * 1001 / 9 / (1 + joined) * 10.2, rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("load", "is_held"),
+    [("concurrency = 5", False), ("rate = 0.05 req/s", False), ("concurrency = 60", True), ("rate = 5 req/s", True)],
+)
+def test_some_engines_hold_no_prompt_beside_an_idle_rank(served, load, is_held):
+    """A reply takes about 10 s, so the rates keep half a sequence and over 50 on the five ranks."""
+    members = f"workload {{ output = 1001, {load} }}, shard.attention_data = 5, engine.hold_steps = 40"
+    never, always, beside_decodes = (
+        served(f"{members}, engine {{ {hold} }}")["ttft"]
+        for hold in ("rank_alignment = 0", "rank_alignment = 1", "rank_alignment = 1, holds_beside_decodes = true")
+    )
+    assert always > 2 * never
+    assert beside_decodes == approx(always if is_held else never, rel=0.02)
+
+
 def test_ranks_that_only_prefill_fill_each_step_exactly(served):
     """Eight ranks each take their four prompts in one step, of 10 ms and 40 ms for 400 tokens."""
     engine = "engine { mixes_prefill = false, entry_steps = 2, rank_alignment = 1, hold_steps = 30 }"

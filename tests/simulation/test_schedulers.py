@@ -219,6 +219,14 @@ def test_prompts_on_one_rank_neither_end_a_hold_nor_share_a_step_that_they_overf
     assert [request.first_token for request in done[4:]] == pytest.approx([0.17, 0.28])
 
 
+@pytest.mark.parametrize(("running", "first_token"), [(1, 0.05), (2, 0.1)])
+def test_some_engines_hold_a_prompt_only_while_every_rank_decodes(running, first_token):
+    """It is seen at 30 ms, and its own step takes 20 ms. Beside a request on each rank it waits five steps of 10 ms."""
+    requests = timed(*running * [(0, 100, 100)], (0.025, 100, 2))
+    done = served(requests, ranks=2, rank_alignment=1.0, hold_steps=5, holds_beside_decodes=True)
+    assert done[-1].first_token == pytest.approx(first_token)
+
+
 def test_a_hold_of_under_half_a_step_is_none():
     """Both prompts would otherwise wait for the empty rank. They share one step of 70 ms on two ranks."""
     requests = timed(*2 * [(0, 100, 100), (0, 100, 2)], *2 * [(0.045, 600, 2)])

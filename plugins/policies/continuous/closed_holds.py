@@ -3,7 +3,7 @@
 import attrs
 
 from infer.plugin import Number, jnp
-from infer.plugins.policies.continuous.held_groups import HeldGroups, held_share
+from infer.plugins.policies.continuous.held_groups import HeldGroups
 from infer.plugins.policies.continuous.step_count import StepCount
 from infer.plugins.policies.queueing.queues import at_most
 
@@ -48,7 +48,7 @@ class Hold:
         ranks = pool.shard.attention_data
         # A client whose prompt is held sends no other, so a few on a rank come to it more evenly still.
         scatter = count.scatter**_ORDERLY * jnp.maximum(1 - ranks / n, 0.0)
-        groups = HeldGroups.of(pool, count.mixed.fitting, n, n / count.window, count.drift, scatter)
+        groups = HeldGroups.of(pool, count.alignment, count.mixed.fitting, n, n / count.window, count.drift, scatter)
         wanted = count.wanted * (jnp.minimum(groups.size, n) - 1) / jnp.maximum(jnp.minimum(ranks, n) - 1, 1e-9)
         limit = jnp.minimum(longest, window * _REACH)
         spread = count.scatter * jnp.where(count.is_queued, _HELD_QUEUED, _HELD_SHARE) * limit
@@ -57,7 +57,7 @@ class Hold:
         # A hold for all the others ends as the last of them finishes, and before that one is back.
         for_all = jnp.clip(wanted - (n - 2), 0.0, 1.0) / (1 + (_TIMELY * window / longest) ** 4)
         with_last = _WITH_LAST * count.staying_close(1 + count.absent) * jnp.maximum(n / 2 - _LAST, 0.0)
-        left_behind = for_all * count.scatter * held_share(pool) * (_LAST + with_last)
+        left_behind = for_all * count.scatter * count.alignment.held * (_LAST + with_last)
         # Those that were held in vain lag by a whole hold, so with equal replies they just miss the others' next one.
         in_vain = for_all * (count.workload.rounds > 0) * (1 - 1 / n)
         in_vain *= count.staying_close(_JUST_MISSING) * limit / longest
@@ -65,6 +65,8 @@ class Hold:
         group = 1 + joined * jnp.maximum(1 - left_behind / jnp.maximum(n - 1, 1.0), 0.0)
         beyond = jnp.minimum(wanted, 1.0) * rate * jnp.where(count.is_queued, _LAST_STEP_QUEUED, _LAST_STEP)
         group += jnp.clip(ranks * count.mixed.fitting - group, 0.0, (1 - for_all) * beyond)
+        # A rank may run out of decodes at any time. A geometric group waits twice as long as a fixed one of its size.
+        waited += count.alignment.cut_short * waited * (1 - waited)
         steps = limit * (waited + in_vain * (1 - waited))
         return cls(groups=groups, joined=joined, group=jnp.minimum(group, n), steps=steps, left_behind=left_behind)
 

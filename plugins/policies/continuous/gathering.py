@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import attrs
 
 from infer.plugin import Number, as_tree, jnp
-from infer.plugins.policies.continuous.held_groups import HeldGroups, held_share
+from infer.plugins.policies.continuous.alignment import Alignment
+from infer.plugins.policies.continuous.held_groups import HeldGroups
 from infer.plugins.policies.continuous.mixed_steps import MixedSteps
 from infer.plugins.policies.queueing.queues import at_most, emptiness, in_burst, root
 
@@ -53,6 +54,7 @@ class Gathering:
     def of(
         cls,
         stream: "Stream",
+        alignment: Alignment,
         mixed: MixedSteps,
         batch: Number,
         arrivals: tuple[Number, Number],
@@ -66,8 +68,9 @@ class Gathering:
         # Replies of one length end together, and leave the same room on every rank for the next group.
         timed_out = (_TIMED_OUT * pool.shard.attention_data / (in_step * longest + 1e-6)) ** 2
         scatter *= 1 - 1 / (1 + _DRIFTING * drift) / (1 + timed_out)
-        groups, held = HeldGroups.of(pool, mixed.fitting, batch, batch / (steps + 1), drift, scatter), held_share(pool)
-        wanted = jnp.maximum(engine.rank_alignment * (jnp.minimum(groups.size, stream.admission.slots) - 1), 1.0)
+        groups = HeldGroups.of(pool, alignment, mixed.fitting, batch, batch / (steps + 1), drift, scatter)
+        held = alignment.held
+        wanted = jnp.maximum(alignment.awaited * (jnp.minimum(groups.size, stream.admission.slots) - 1), 1.0)
 
         def in_group(others: Number) -> Number:
             return at_most(wanted, others + in_burst(others, stream.gaps))

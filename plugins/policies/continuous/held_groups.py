@@ -7,6 +7,7 @@ ranks almost at random, and some ranks hold several before every rank has one.
 import attrs
 
 from infer.plugin import Number, Pool, as_tree, jnp
+from infer.plugins.policies.continuous.alignment import Alignment
 from infer.plugins.policies.queueing.queues import root
 
 _EULER = 0.5772
@@ -18,12 +19,6 @@ _IMBALANCE = 0.7
 """In standard deviations, how far the ranks' queues drift apart at most. Tuned."""
 _ALWAYS_FULL = 8.0
 """From that u on, no hold lasts until its limit."""
-
-
-def held_share(pool: Pool) -> Number:
-    """The share of the prefills that wait for another rank's prompt."""
-    awaited = pool.engine.rank_alignment * (pool.shard.attention_data - 1)
-    return jnp.minimum(awaited, 1.0) * jnp.minimum(pool.engine.hold_steps, 1.0)
 
 
 @as_tree
@@ -38,15 +33,22 @@ class HeldGroups:
 
     @classmethod
     def of(
-        cls, pool: Pool, fitting: Number, sequences: Number, arrivals: Number, drift: Number, scatter: Number
+        cls,
+        pool: Pool,
+        alignment: Alignment,
+        fitting: Number,
+        sequences: Number,
+        arrivals: Number,
+        drift: Number,
+        scatter: Number,
     ) -> "HeldGroups":
         """With that many `arrivals` in a step, of which `fitting` fit in one rank's, and replies that vary by `drift`.
 
         `scatter` is 0 where requests finish in the even groups in which they began.
         """
         ranks, engine = pool.shard.attention_data, pool.engine
-        shared = held_share(pool) * jnp.maximum(1 - ranks / sequences, 0.0)
-        at_random, for_all = shared * scatter, engine.rank_alignment**2
+        shared = alignment.held * jnp.maximum(1 - ranks / sequences, 0.0)
+        at_random, for_all = shared * scatter, alignment.awaited**2
         # R ranks all have a prompt after R (1 + 1/2 + ... + 1/R), unless those left over from the last group help.
         more = for_all * _COVERING * at_random * (jnp.log(ranks) + _EULER + 0.5 / ranks - 1)
         room = _ROOM * (fitting - 1) + 1e-6

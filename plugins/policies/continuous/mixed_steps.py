@@ -6,7 +6,6 @@ In a pipeline a step is a round of all micro-batches, each with a token budget o
 import attrs
 
 from infer.plugin import Cost, Number, Replica, Step, Workload, jnp
-from infer.plugins.policies.continuous.held_groups import held_share
 from infer.plugins.policies.queueing.queues import expected_min, root
 from infer.plugins.policies.queueing.steps import chunk_count, free_ranks_decode, mixed_step, prefill_budget, rounded_up
 
@@ -43,11 +42,14 @@ class MixedStep:
 
 
 class MixedSteps:
-    """How prompts fill the steps of a replica in which `running` sequences decode, `others` beside a prompt."""
+    """How prompts fill the steps of a replica in which `running` sequences decode, `others` beside a prompt.
 
-    def __init__(self, replica: Replica, workload: Workload, running: Number, others: Number) -> None:
+    The share `held` of the prompts waits for those of other DP attention ranks.
+    """
+
+    def __init__(self, replica: Replica, workload: Workload, running: Number, others: Number, held: Number) -> None:
         pool, shard = replica.pool, replica.pool.shard
-        self._pool, self._workload, self._ranks = pool, workload, shard.attention_data
+        self._pool, self._workload, self._ranks, self._held = pool, workload, shard.attention_data, held
         self._running, self._rank_slots = running, pool.decoder.site.rounding.up(running / self._ranks)
         decodes, self._others = pool.engine.mixes_prefill * running, jnp.minimum(others, 1.0)
         self._budget = prefill_budget(replica, workload, decodes / self._ranks / shard.pipeline)
@@ -195,7 +197,7 @@ class MixedSteps:
     def _kept(self, group: Number) -> Number:
         """The share that a hold keeps back of the prompts that do not fit in a step: none if no request decodes."""
         decoding = 1 - (group / jnp.maximum(self._running, group)) ** _NONE_DECODING
-        return held_share(self._pool) * decoding
+        return self._held * decoding
 
     def _on_fullest_rank(self, requests: Number, variance: Number, crowding: Number) -> Number:
         """In mean prompts: a share rounded up or drawn at random, and what the longest prompt exceeds the mean by.

@@ -8,6 +8,7 @@ import functools
 from typing import Any
 
 from infer.plugin import Admission, Number, Service, Workload, jax, jnp
+from infer.plugins.policies.continuous.open_alignment import with_its_holds
 from infer.plugins.policies.continuous.open_pricing import Guess, priced
 from infer.plugins.policies.continuous.open_routing import as_met, share_met
 from infer.plugins.policies.continuous.open_steps import Steps, Stream, unstalled_decoding
@@ -70,6 +71,8 @@ def _steady_state(stream: Stream) -> tuple[Steps, LinearizedStep, Number, Number
         itl, demand = (LinearizedStep.through(before, *jnp.asarray(values)) for values in found)
         batch = before + (demand.time - before) / jnp.maximum(1 - demand.slope, 1e-4)
         batch = jnp.clip(jnp.clip(batch, demand.time / leap, demand.time * leap), 1.0, stream.admission.slots)
+        factor = with_its_holds(seen, steps, batch)
+        itl, batch = LinearizedStep(factor * itl.batch, factor * itl.time, itl.slope), factor * batch
         return guess.after(steps, batch, share_met(stream, steps, itl(batch)), leap), (steps, itl, batch, guess.met)
 
     steps, itl, batch, met = pick(jax.lax.scan(one_round, Guess.empty(stream), jnp.asarray(_LEAPS))[1], -1)

@@ -3,6 +3,7 @@
 import attrs
 
 from infer.plugin import Number, as_tree, jnp
+from infer.plugins.policies.continuous.alignment import Alignment
 from infer.plugins.policies.continuous.gathering import Gathering
 from infer.plugins.policies.continuous.mixed_steps import MixedSteps
 from infer.plugins.policies.continuous.open_steps import Steps, Stream
@@ -67,7 +68,8 @@ def priced(stream: Stream, guess: Guess, leap: Number) -> Steps:
     """The mean mixed step moves no further from the priced ones than that `leap` allows."""
     replica, workload, slots, rate = stream.admission.replica, stream.workload, stream.admission.slots, stream.stalling
     batch, has_ranks = guess.batch, stream.pool.shard.attention_data > 1
-    mixed, decodes = MixedSteps(replica, workload, batch - 1, batch - 1), stream.mixes * (batch - 1)
+    alignment = Alignment.of_arrivals(stream.pool, batch)
+    mixed, decodes = MixedSteps(replica, workload, batch - 1, batch - 1, alignment.held), stream.mixes * (batch - 1)
     full = jnp.minimum(mixed.full, jnp.maximum(slots, 1 + 1e-6) / mixed.chunks) * (1 + 1e-9)
     fewer, more = _two_counts(stream, mixed, guess, full * mixed.chunks)
     around = jnp.where(has_ranks, _AROUND_RANKS, _AROUND) * guess.variance, guess.run, guess.group, guess.crowding
@@ -78,7 +80,7 @@ def priced(stream: Stream, guess: Guess, leap: Number) -> Steps:
     cost, slower, *costs = replica.costs(*plain, *(kind.step for kind in kinds))
     decode = LinearizedStep.through(batch, cost.time.total, slower.time.total)
     alone = mixed.duration(kinds[0], costs[0], 0.0, decode.time)
-    hold = Gathering.of(stream, mixed, batch, (rate * decode.time, rate * alone), guess.run, guess.scatter)
+    hold = Gathering.of(stream, alignment, mixed, batch, (rate * decode.time, rate * alone), guess.run, guess.scatter)
     followed = _followed(stream, rate * alone, mixed.chunks, full, hold)
     plain_times = (cost.time.total, cost.time.total, slower.time.total)
     time, fuller, crowded = map(mixed.duration, kinds, costs, 3 * [followed], plain_times)

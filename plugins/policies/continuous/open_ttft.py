@@ -99,7 +99,10 @@ def _long_prompts(stream: Stream, steps: Steps) -> tuple[Delay, Number]:
     Attention makes the work grow with a power y of the length, so a log-normal's m = E[L²] / E[L]² becomes m^(y²).
     """
     workload, replica, others = stream.workload, stream.admission.replica, steps.decode.batch - 1
-    mixed, lengths = MixedSteps(replica, workload, others, others), (1.0, workload.inputs.p99, p90_prompt(workload))
+    mixed, lengths = (
+        MixedSteps(replica, workload, others, others, 0.0),
+        (1.0, workload.inputs.p99, p90_prompt(workload)),
+    )
     chunks, passes = zip(*(mixed.alone(stream.mixes * others, length) for length in lengths), strict=True)
     mean, p99, p90 = (cost.time.total * count for cost, count in zip(replica.costs(*chunks), passes, strict=True))
     power = jnp.clip(jnp.log(p90 / mean) / jnp.maximum(jnp.log(lengths[2]), 1e-3), 1.0, 2.0)

@@ -4,7 +4,6 @@ import attrs
 
 from infer.plugin import Number, jnp
 from infer.plugins.policies.continuous.closed_holds import Hold
-from infer.plugins.policies.continuous.held_groups import held_share
 from infer.plugins.policies.continuous.step_count import StepCount
 from infer.plugins.policies.queueing.queues import busy_period
 
@@ -41,7 +40,7 @@ class PrefillRun:
         """Prompts come within a `window` of steps. A `hold` gathers some, and a step has `by_chance` anyway."""
         n, chunks, rate = count.n, count.mixed.chunks, (count.n - 1) / window
         # A prompt that comes during a run is held too, if any request decodes and the run is shorter than a hold.
-        held = held_share(count.pool) * -jnp.expm1((hold.group - n) * count.decode_steps / count.window)
+        held = count.alignment.held * -jnp.expm1((hold.group - n) * count.decode_steps / count.window)
         held /= 1 + (_LONG_RUN * chunks / (count.pool.engine.hold_steps + 1e-9)) ** 2
         # Those that are already on their way join a prefill of several steps too.
         in_bunch = (1 - count.scatter) * count.arrival_steps

@@ -66,7 +66,10 @@ class Scheduler:
 
     @property
     def _is_holding(self) -> bool:
-        return self._held.is_on and bool(self._running)
+        if not self._held.is_on:
+            return False
+        on_which = all if self._machine.holds_beside_decodes else any
+        return on_which(rank.decoding for rank in self._running.ranks)
 
     def _run(self) -> Process:
         while True:
@@ -99,7 +102,7 @@ class Scheduler:
             else:
                 self._held.add(sequence)
         room, budget = self._make_room(), self._budget() * self._machine.stages
-        self._prefilling += self._held.release(budget, running.admitted, is_decoding=bool(running))
+        self._prefilling += self._held.release(budget, running.admitted, is_decoding=self._is_holding)
         return room
 
     def _until_woken(self, event: simpy.Event) -> Process:

@@ -139,4 +139,4 @@ def _with_pauses(count: StepCount, window: Number) -> Number:
     pool = count.pool
     on_its_rank = jnp.maximum(count.n / pool.shard.attention_data - 1, 0.0)
     paused = jnp.minimum(window, count.decode_steps) * -jnp.expm1(-on_its_rank / window)
-    return window + _OUT_OF_TURN * count.free_ranks_decode * count.at_random * (1 - pool.engine.rank_alignment) * paused
+    return window + _OUT_OF_TURN * count.free_ranks_decode * count.at_random * (1 - count.alignment.awaited) * paused

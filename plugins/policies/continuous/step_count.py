@@ -1,6 +1,7 @@
 """The steps of a closed load's cycle, and the window in which its requests arrive. docs/queueing.md derives it."""
 
 from infer.plugin import Number, Replica, Workload, jnp, reply_steps
+from infer.plugins.policies.continuous.alignment import Alignment
 from infer.plugins.policies.continuous.mixed_steps import MixedSteps
 from infer.plugins.policies.queueing.finite_run import slowest_client
 from infer.plugins.policies.queueing.steps import free_ranks_decode
@@ -29,7 +30,8 @@ class StepCount:
     """The steps of a cycle, and the window of them in which requests arrive."""
 
     def __init__(self, replica: Replica, workload: Workload, running: Number, batches: Number, rounds: Number) -> None:
-        pool, self.mixed = replica.pool, MixedSteps(replica, workload, running, running - 1)
+        pool, self.alignment = replica.pool, Alignment.of_clients(replica.pool, running)
+        self.mixed = MixedSteps(replica, workload, running, running - 1, self.alignment.held)
         self.pool, self.workload, self.n, self.mixes = pool, workload, running, pool.engine.mixes_prefill
         self.free_ranks_decode = free_ranks_decode(pool)
         self.is_queued, chunks = batches > 1, self.mixed.chunks  # c
@@ -37,7 +39,7 @@ class StepCount:
         self.arrival_steps = jnp.maximum((1 + pool.engine.arrival_steps) / batches - 1, 0.0)
         # The other ranks' prompts that one is held for. That needs running sequences, and one-token replies leave none.
         decodes = jnp.clip(workload.output - 1, 0.0, 1.0)
-        self.wanted = decodes * pool.engine.rank_alignment * (jnp.minimum(pool.shard.attention_data, self.n) - 1)
+        self.wanted = decodes * self.alignment.awaited * (jnp.minimum(pool.shard.attention_data, self.n) - 1)
         self.decode_steps = jnp.maximum(workload.output - 1, 0.0) / pool.gain  # K
         self.finishing = self.n / jnp.maximum(self.decode_steps, 0.5)  # In one decode step.
         self.burst = jnp.maximum(self.n / self.mixed.full, chunks)  # The steps that prefill all n.
@@ -72,7 +74,7 @@ class StepCount:
         the slots together. Ranks that pause for their own prompts only drift apart too, where those take most steps.
         """
         engine, few = self.pool.engine, jnp.minimum(self.pool.shard.attention_data / self.n, 1.0)
-        held = engine.rank_alignment * jnp.minimum(self.wanted, 1.0) * engine.hold_steps / self.steps
+        held = self.alignment.awaited * jnp.minimum(self.wanted, 1.0) * engine.hold_steps / self.steps
         walking = jnp.sqrt(jnp.maximum(cycles, 1.0)) * jnp.minimum(self.spread / _UNEQUAL, 1.0)
         held *= _HELD_APART * (1 - self.is_queued) * few**2 / jnp.sqrt(self.mixed.chunks) + _WALK * walking
         paused = _PAUSED_APART * self.free_ranks_decode * (1 - few) * (self.mixed.chunks - 1) / self.steps
