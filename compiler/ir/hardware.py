@@ -70,10 +70,7 @@ class Chip(Block):
     link: tuple[Link, ...] = group("link", "Networks to other chips.", optional=True)
     node_size: Number = count("The chips in one host, which fail together and are rented together.", default=8)
     runs_rocm: Number = flag("Its software is AMD's ROCm, on which some engines and libraries do not run.")
-    is_sm100: Number = flag(
-        "It is data-centre Blackwell, for which engines have other kernels than for the workstations' SM120.",
-        default="if(runs_rocm, 0, if(compute.fp4 > 0 FLOP/s and compute.bf16 > 1 PFLOP/s, 1, 0)) > 0",
-    )
+    is_sm100: Number = flag("It is data-centre Blackwell, on which engines run other kernels than on SM120.")
     fallback_overhead: Number = quantity(
         "",
         "The share of kernels that sparse, compressed and linear attention add on a chip without their fused ones.",
