@@ -219,6 +219,15 @@ def test_two_accepted_tokens_share_a_step(served):
     assert of(served(f"{drafts}, workload {{ concurrency = 1 }}"), "tpot") == ms(10.2 / 2)
 
 
+@pytest.mark.parametrize("load", ["concurrency = 1", "rate = 0.001 req/s", "concurrency = 1, rounds = 3"])
+@pytest.mark.parametrize("policy", ["continuous { }", "static { batch = 1 }"])
+def test_a_short_reply_loses_what_its_last_step_accepts_beyond_its_end(served, load, policy):
+    """With one or two tokens a step, equally often, t tokens take 1, 1.5, 2.25 and 2.875 steps for t from 1 to 4."""
+    drafts = "speculative : ngram { lookahead = 1, acceptance = 0.5, lookup_time = 0 us }"
+    found = served(f"{drafts}, workload {{ output = 5, {load} }}, serve : {policy}")
+    assert of(found, "tpot") == ms(2.875 * 10.2 / 4, rel=0.02)
+
+
 def test_under_open_arrivals_the_batch_varies_as_a_stretched_poisson_number(served):
     """Decoding takes 20% of the time, so 2000 tokens a second keep 2 * 10.1 / 0.8 others in flight."""
     found = served("workload { input = 1, rate = 20 req/s }")

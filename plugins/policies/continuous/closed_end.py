@@ -3,6 +3,7 @@
 from infer.plugin import Admission, Number, Workload, jnp
 from infer.plugins.policies.continuous.cycle import Cycle
 from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, warmup
+from infer.plugins.policies.queueing.steps import reply_gain
 
 _LAST_ROUND = 0.3
 """The rounds' worth of stalls that scattered clients are spared at the end of a run. Tuned."""
@@ -14,7 +15,7 @@ def spared_at_the_end(
     own: Cycle, admission: Admission, workload: Workload, decoding: Number, present: Number
 ) -> Number:
     """What a finite run takes off a reply's time: no prompts follow its last round, and its batch then drains."""
-    steps, running = (workload.output - 1) / admission.replica.pool.gain, admission.running
+    steps, running = (workload.output - 1) / reply_gain(admission.replica.pool, workload), admission.running
     first_round, step = first_round_share(workload), own.decode.time.total
     stalls = _LAST_ROUND * first_round * (1 - first_round) * own.scatter * jnp.maximum(decoding - steps * step, 0.0)
     gone = jnp.maximum(running - present, 0.0) / jnp.maximum(running - 1, 1e-9)

@@ -17,7 +17,7 @@ from infer.plugins.policies.queueing.finite_run import (
 from infer.plugins.policies.queueing.fixed_point import pick
 from infer.plugins.policies.queueing.kv_pressure import KVPressure, preempted_share
 from infer.plugins.policies.queueing.queues import root
-from infer.plugins.policies.queueing.steps import decode_step
+from infer.plugins.policies.queueing.steps import decode_step, reply_gain
 from infer.plugins.policies.queueing.tails import pause_tail
 
 _ABSENT, _RETURNING = 0.66, 2.5
@@ -60,7 +60,7 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
     decoding, ttft = decoding + recounted, ttft - recounted
     decoding -= spared_at_the_end(own, admission, workload, decoding, present)
     decoding -= queued * jnp.maximum(decoding - own.solo_decoding, 0.0)  # Those that wait stall no reply.
-    unstalled = own.decode.time.total / pool.gain
+    unstalled = own.decode.time.total / reply_gain(pool, workload)
     tpot = jnp.where(workload.output > 1, (decoding + paused) / jnp.maximum(workload.output - 1, 1e-9), unstalled)
     stalled = jnp.clip(1 - unstalled / tpot, 0.0, 1.0)
 
@@ -99,7 +99,7 @@ def _crowding(admission: Admission, workload: Workload) -> Number:
     """
     replica, pool, running = admission.replica, admission.replica.pool, admission.running
     ranks, absent = pool.shard.attention_data, pool.engine.entry_steps + _ABSENT
-    finishing = running / ranks / (jnp.maximum(workload.output - 1, 0.0) / pool.gain + absent)
+    finishing = running / ranks / (jnp.maximum(workload.output - 1, 0.0) / reply_gain(pool, workload) + absent)
     prefill_steps = jnp.maximum(finishing, 1.0) * workload.fresh / replica.chunk / pool.shard.pipeline
     away = finishing * absent * jnp.exp(-_RETURNING * (1 - pool.engine.mixes_prefill) * prefill_steps)
     free = jnp.maximum((admission.slots - admission.clients) / ranks + away, 0.0)

@@ -16,7 +16,7 @@ from infer.plugins.policies.continuous.open_tpot import request_itl, with_tail
 from infer.plugins.policies.continuous.open_ttft import Reorder, slot_wait, until_first_token
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, larger, pick
 from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, overload, scaled
-from infer.plugins.policies.queueing.steps import decode_step
+from infer.plugins.policies.queueing.steps import decode_step, reply_gain
 
 _LEAPS = (2.8, 1.8, 1.4, 1.2, 1.1)
 """Each of Newton's rounds stays within this factor of the batch that the present step times give. So it passes no
@@ -35,6 +35,7 @@ def open_loop(admission: Admission, workload: Workload, offered: Number, reorder
     pace = with_tail(seen, steps, itl, batch)
     running = jnp.minimum(stream.rate * (stream.decode_steps * pace.mean + steps.own_time), admission.slots)
     pace += scaled(paused, 1 / jnp.maximum(stream.decode_steps, 1.0))
+    gain = reply_gain(pool, workload)
     congested = pool.shard.replicas * stream.congested
     capacity = peak + (congested - peak) * jnp.clip((batch / admission.slots - _ROOMY) / (_CROWDED - _ROOMY), 0.0, 1.0)
     return Service(
@@ -44,11 +45,11 @@ def open_loop(admission: Admission, workload: Workload, offered: Number, reorder
         running=running,
         memory=admission.memory(running),
         ttft=ttft.mean,
-        tpot=pace.mean / pool.gain,
+        tpot=pace.mean / gain,
         ttft_p99=ttft.p99,
-        tpot_p99=pace.p99 / pool.gain,
+        tpot_p99=pace.p99 / gain,
         ttft_p90=ttft.p90,
-        tpot_p90=pace.p90 / pool.gain,
+        tpot_p90=pace.p90 / gain,
         request_rate=offered,
         peak_rate=capacity,
         prefill_share=_prefill_share(stream, steps, running),

@@ -10,6 +10,7 @@ from infer.plugins.policies.continuous.step_mix import StepMix
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, pick
 from infer.plugins.policies.queueing.kv_pressure import KVPressure
 from infer.plugins.policies.queueing.queues import MAX_LOAD, all_busy, gap_variance, on_arrival, pooled, root
+from infer.plugins.policies.queueing.steps import reply_gain
 
 _CALM_SHARE, _CALM_DEVIATIONS = 0.9, 2.0
 """A replica stays clear of its S slots up to 0.9 - 2 / sqrt(S) of the rate of a full batch on free ranks. Tuned."""
@@ -60,7 +61,7 @@ class Stream:
         return cls(
             admission=admission,
             workload=workload,
-            decode_steps=jnp.maximum(workload.output - 1, 1e-6) / pool.gain,
+            decode_steps=jnp.maximum(workload.output - 1, 1e-6) / reply_gain(pool, workload),
             rate=rate,
             stalling=rate * (1 - waiting / load / slots + 1e-9),
             gaps=gaps,

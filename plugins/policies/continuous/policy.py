@@ -4,10 +4,10 @@ import functools
 
 import attrs
 
-from infer.plugin import Deployment, Number, Policy, Request, Schedule, Service, Workload, admit, jnp, kind
+from infer.plugin import Deployment, Number, Policy, Request, Schedule, Service, Workload, admit, kind
 from infer.plugins.policies.continuous.closed_loop import closed_loop
 from infer.plugins.policies.continuous.open_loop import open_loop
-from infer.plugins.policies.continuous.scheduler import continuous
+from infer.plugins.policies.continuous.scheduler import continuous, max_num_seqs
 from infer.plugins.policies.queueing.queues import Delay
 
 
@@ -39,6 +39,5 @@ class Continuous(Policy):
 
     def schedule(self, deployment: Deployment) -> Schedule:
         admission, scheduler = admit(self, deployment), functools.partial(continuous, key=self.queue_key)
-        # A fixed slot has room for the longest request, so shorter ones leave none for a further sequence.
-        settings = {"batch": jnp.where(deployment.engine.slot_multiple > 0, admission.slots, admission.cap)}
+        settings = {"batch": max_num_seqs(admission)}
         return Schedule(replicas=(admission.replica,), slots=admission.slots, settings=settings, scheduler=scheduler)

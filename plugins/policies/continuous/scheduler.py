@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import simpy
 
-from infer.plugin import Cluster, Machine, Request
+from infer.plugin import Admission, Cluster, Machine, Number, Request, jnp
 from infer.plugins.policies.scheduling.intake import Intake
 from infer.plugins.policies.scheduling.placement import Placement
 from infer.plugins.policies.scheduling.prefill_first import PausedDecodes
@@ -13,6 +13,11 @@ from infer.plugins.policies.scheduling.rank_alignment import HeldPrompts
 from infer.plugins.policies.scheduling.rank_queues import RankQueues
 from infer.plugins.policies.scheduling.running_batch import RunningBatch
 from infer.plugins.policies.scheduling.sequences import PrefillChunks, Process, Sequence, micro_batch
+
+
+def max_num_seqs(admission: Admission) -> Number:
+    """A fixed slot has room for the longest request, so shorter ones leave none for a further sequence."""
+    return jnp.where(admission.replica.pool.engine.slot_multiple > 0, admission.slots, admission.cap)
 
 
 def continuous(cluster: Cluster, key: Callable[[Request], float] = lambda _: 0.0) -> Callable[[Request], None]:

@@ -4,7 +4,7 @@ from infer.plugin import Number, Replica, Workload, jnp, reply_steps
 from infer.plugins.policies.continuous.alignment import Alignment
 from infer.plugins.policies.continuous.mixed_steps import MixedSteps
 from infer.plugins.policies.queueing.finite_run import slowest_client
-from infer.plugins.policies.queueing.steps import free_ranks_decode
+from infer.plugins.policies.queueing.steps import free_ranks_decode, reply_gain
 
 _MIXING_STEPS = 3
 """Clients that have drifted by this many steps no longer come in the order in which they started."""
@@ -40,7 +40,7 @@ class StepCount:
         # The other ranks' prompts that one is held for. That needs running sequences, and one-token replies leave none.
         decodes = jnp.clip(workload.output - 1, 0.0, 1.0)
         self.wanted = decodes * self.alignment.awaited * (jnp.minimum(pool.shard.attention_data, self.n) - 1)
-        self.decode_steps = jnp.maximum(workload.output - 1, 0.0) / pool.gain  # K
+        self.decode_steps = jnp.maximum(workload.output - 1, 0.0) / reply_gain(pool, workload)  # K
         self.finishing = self.n / jnp.maximum(self.decode_steps, 0.5)  # In one decode step.
         self.burst = jnp.maximum(self.n / self.mixed.full, chunks)  # The steps that prefill all n.
         self.steps = jnp.maximum(self.decode_steps + chunks, self.burst)  # S

@@ -23,6 +23,7 @@ from infer.plugin import (
     quantity,
     share,
 )
+from infer.plugins.policies.continuous.scheduler import max_num_seqs
 from infer.plugins.policies.disaggregated.prefill_pool import KVTransfer, PrefillPool
 from infer.plugins.policies.disaggregated.rate_matching import RateMatching
 from infer.plugins.policies.disaggregated.scheduler import disaggregated
@@ -101,7 +102,7 @@ class Disaggregated(Policy):
         return Schedule(
             replicas=(admission.replica, prefiller),
             slots=admission.slots,
-            settings={"batch": admission.cap, "size": prefiller.pool.cache_bytes(workload.input), **transfer},
+            settings={"batch": max_num_seqs(admission), "size": prefiller.pool.cache_bytes(workload.input), **transfer},
             scheduler=disaggregated,
         )
 

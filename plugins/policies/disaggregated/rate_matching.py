@@ -24,7 +24,7 @@ from infer.plugins.policies.queueing.queues import (
     root,
     scaled,
 )
-from infer.plugins.policies.queueing.steps import decode_step
+from infer.plugins.policies.queueing.steps import decode_step, reply_gain
 from infer.plugins.policies.queueing.tails import Z_90, pause_tail, slot_tail
 
 _SOLVER_ROUNDS = 5
@@ -56,7 +56,7 @@ class RateMatching:
             admission.replica.pool,
         )
         self._replicas, self._slots = self._pool.shard.replicas, self._pool.shard.replicas * admission.slots
-        self._steps = jnp.maximum(workload.output - 1, 1e-3) / self._pool.gain
+        self._steps = jnp.maximum(workload.output - 1, 1e-3) / reply_gain(self._pool, workload)
         self._clients = all_clients(admission, workload)
 
     def open_loop(self, offered: Number) -> Service:
@@ -210,7 +210,7 @@ class RateMatching:
         self, decode: Decode, running: Number, ttft: Delay, pace: Delay, rate: Number, peak: Number
     ) -> Service:
         """`pace` is a reply's time from step to step. The policy fills in `prefill_share` and the limits."""
-        admission, gain = self._admission, self._pool.gain
+        admission, gain = self._admission, reply_gain(self._pool, self._workload)
         return Service(
             replica=admission.replica,
             step=decode_step(self._workload, decode.step.batch),

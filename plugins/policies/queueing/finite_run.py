@@ -39,11 +39,24 @@ def slowest_of(workload: Workload, count: Number, variance: Number) -> Number:
     return rounds * (totals.largest_of(count) - 1)
 
 
+def longest_reply(pool: Pool, workload: Workload, count: Number) -> Number:
+    """The most steps of that many replies, over the mean.
+
+    The longest seldom has the unluckiest drafts too, so those two excesses add in quadrature. Each step gives a token.
+    """
+    replies = reply_steps(pool, workload)
+    uniform = replies.spread * (count - 1) / (count + 1)
+    tail = attrs.evolve(replies, spread=0.0).largest_of(count) - 1
+    without_drafts = workload.outputs.largest_of(count)
+    most = without_drafts + (pool.gain - 1) * (without_drafts - 1 / workload.output)
+    return jnp.minimum(1 + root(uniform**2 + (tail * (1 + uniform)) ** 2), most)
+
+
 def slowest_client(pool: Pool, workload: Workload, count: Number) -> Number:
     """`slowest_of` that many clients. None has more than the longest reply in every round, which uniform ones reach."""
     replies = reply_steps(pool, workload)
     count = jnp.where(workload.concurrency > 0, jnp.minimum(count, workload.concurrency), count)
-    longest = jnp.maximum(workload.rounds, 1.0) * (replies.largest_of(count) - 1)
+    longest = jnp.maximum(workload.rounds, 1.0) * (longest_reply(pool, workload, count) - 1)
     return jnp.minimum(slowest_of(workload, count, replies.square - 1), longest)
 
 

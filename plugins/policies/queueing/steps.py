@@ -20,6 +20,17 @@ def mixed_step(workload: Workload, piggybacked_decodes: Number, prompts: Number,
     )
 
 
+def reply_gain(pool: Pool, workload: Workload) -> Number:
+    """The tokens that a reply keeps of each step. Those that its last step accepts beyond its end are lost.
+
+    That is about (g - 1) / 2 for a gain of g, once a rejected draft has made the steps' ends random. The ideal engine
+    loses none.
+    """
+    tokens = jnp.maximum(workload.output - 1, 1.0)
+    rejected = jnp.clip((pool.queries / pool.gain - 1) * tokens, 0.0, 1.0)
+    return pool.gain / (1 + pool.decoder.site.on_busiest_rank(0.0, rejected * (pool.gain - 1) / 2) / tokens)
+
+
 def prefill_budget(replica: Replica, workload: Workload, piggybacked_decodes: Number) -> Number:
     """The tokens of a DP attention rank's step that decodes leave for chunked prefill.
 
@@ -29,7 +40,7 @@ def prefill_budget(replica: Replica, workload: Workload, piggybacked_decodes: Nu
     tokens, so in a steady state decodes cannot take more than the share D / (I + D) of T.
     """
     pool = replica.pool
-    decoded = pool.queries * jnp.maximum(workload.output - 1, 0.0) / pool.gain
+    decoded = pool.queries * jnp.maximum(workload.output - 1, 0.0) / reply_gain(pool, workload)
     left = replica.chunk - piggybacked_decodes * pool.queries
     return jnp.maximum(left, replica.chunk / (1 + decoded / workload.fresh))
 

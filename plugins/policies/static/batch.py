@@ -5,9 +5,10 @@ from typing import TypeVar
 import attrs
 
 from infer.plugin import Admission, Cost, Number, Pool, Replica, Service, Step, Workload, as_tree, jax, jnp, reply_steps
+from infer.plugins.policies.queueing.finite_run import longest_reply
 from infer.plugins.policies.queueing.fixed_point import pick
 from infer.plugins.policies.queueing.queues import Delay, expected_min, root
-from infer.plugins.policies.queueing.steps import decode_step, device_time, mixed_step, rounded_up
+from infer.plugins.policies.queueing.steps import decode_step, device_time, mixed_step, reply_gain, rounded_up
 
 _Record = TypeVar("_Record")
 
@@ -42,17 +43,23 @@ class StaticBatch:
 
     def decoding(self, pool: Pool, workload: Workload) -> Number:
         """From the mean request's first token to its last."""
-        return (workload.output - 1) * self.decode.time.total / pool.gain
+        return (workload.output - 1) * self.decode.time.total / reply_gain(pool, workload)
 
     def prefill_tail(self, workload: Workload) -> Delay:
         """The mean of n prompts varies 1 / sqrt(n) as much as one."""
         return Delay(0.0, self.prefill * (workload.inputs.p99 - 1) / jnp.sqrt(self.size))
 
     def service(
-        self, admission: Admission, ttft: Delay, rate: Number, peak: Number, large_batch_step: Number = 0.0
+        self,
+        admission: Admission,
+        workload: Workload,
+        ttft: Delay,
+        rate: Number,
+        peak: Number,
+        large_batch_step: Number = 0.0,
     ) -> Service:
         """`large_batch_step` is what a batch at the 99th percentile of sizes adds to a decode step."""
-        step, gain = self.decode.time.total, admission.replica.pool.gain
+        step, gain = self.decode.time.total, reply_gain(admission.replica.pool, workload)
         return Service(
             replica=admission.replica,
             step=self.step,
@@ -100,7 +107,7 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number, slots: 
         first = jnp.maximum(expected_min(exact, 1.0, root(varied)) * chunks / exact, 1.0)
         prefill = chunk.time.total * pool.pipeline_passes(chunks, pool.shard.pipeline)
         prefill += device_time(chunk) * (first - 1) * pool.pipeline_passes(0.0, pool.shard.pipeline)
-        decoding = (longest - 1) / pool.gain * padded.time.total
+        decoding = (longest - 1) / reply_gain(pool, workload) * padded.time.total
         elasticity = 2 - opening.time.total / padded.time.total  # A longer reply has slower steps too.
         variance = prefill**2 * (workload.inputs.square - 1) / size + (elasticity * decoding) ** 2 * varies
         return StaticBatch(
@@ -114,19 +121,6 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number, slots: 
 
     stacked = jax.vmap(batch)(jnp.stack(sizes))
     return [pick(stacked, index) for index in range(len(sizes))]
-
-
-def longest_reply(pool: Pool, workload: Workload, size: Number) -> Number:
-    """The most steps of that many replies, over the mean.
-
-    The longest seldom has the unluckiest drafts too, so those two excesses add in quadrature. Each step gives a token.
-    """
-    replies = reply_steps(pool, workload)
-    uniform = replies.spread * (size - 1) / (size + 1)
-    tail = attrs.evolve(replies, spread=0.0).largest_of(size) - 1
-    without_drafts = workload.outputs.largest_of(size)
-    most = without_drafts + (pool.gain - 1) * (without_drafts - 1 / workload.output)
-    return jnp.minimum(1 + root(uniform**2 + (tail * (1 + uniform)) ** 2), most)
 
 
 def between(one: _Record, other: _Record, share: Number) -> _Record:

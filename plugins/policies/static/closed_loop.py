@@ -19,7 +19,7 @@ def closed_loop(admission: Admission, workload: Workload, timeout: Number, route
         turns = between(turns, scattered(admission, workload, timeout, full), moving)
     rate = all_clients(admission, workload) / turns.cycle
     peak = jnp.maximum(admission.replica.pool.shard.replicas * admission.slots / full.duration, rate)
-    return turns.batch.service(admission, Delay(turns.ttft, turns.excess), rate, peak)
+    return turns.batch.service(admission, workload, Delay(turns.ttft, turns.excess), rate, peak)
 
 
 def _moving(workload: Workload, router: Router) -> Number:

@@ -33,5 +33,5 @@ def open_loop(admission: Admission, workload: Workload, timeout: Number) -> Serv
     step = LinearizedStep.through(batch.size, batch.decode.time.total, slower.decode.time.total)
     more = jnp.minimum(Z_99 * root(gaps * (batch.size - 1) + batch.variance * batch.size**2), slots - batch.size)
     peak = pool.shard.replicas * slots / full.duration
-    service = batch.service(admission, ttft, workload.rate, peak, large_batch_step=step.slope * more)
+    service = batch.service(admission, workload, ttft, workload.rate, peak, large_batch_step=step.slope * more)
     return attrs.evolve(service, limits=(*service.limits, overload(workload.rate, peak)))

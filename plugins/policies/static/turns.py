@@ -3,9 +3,9 @@
 import attrs
 
 from infer.plugin import Admission, Number, Workload, as_tree, jnp, reply_steps
-from infer.plugins.policies.queueing.finite_run import first_round_share, slowest_of, warmup
+from infer.plugins.policies.queueing.finite_run import first_round_share, longest_reply, slowest_of, warmup
 from infer.plugins.policies.queueing.queues import Delay, root
-from infer.plugins.policies.static.batch import StaticBatch, between, longest_reply, static_batches
+from infer.plugins.policies.static.batch import StaticBatch, between, static_batches
 
 NEVER = 1e9
 """Stands for no timeout. Infinity would turn gradients into NaN."""
