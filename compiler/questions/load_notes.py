@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from infer.compiler.fleets.blocks import is_fleet
 from infer.compiler.intervals.coverage import is_open
+from infer.compiler.questions.hold_notes import hold_notes
 from infer.compiler.questions.tables import located_points, positions_of, shape_of
 from infer.compiler.runtime.evaluated import Evaluated, Points, evaluate_all
 from infer.dsl.resolution.nodes import Node
@@ -66,6 +67,7 @@ def load_notes(results: Iterable[tuple[str, Evaluated]]) -> Iterator[str]:
                 f"{name}: {subject} spends {up_to}{taken:.0%} of `serve.chunk` on decoding. That limits the batch, and "
                 "requests wait for what is left: raise `serve.chunk`."
             )
+        yield from (f"{name}: {subject} {note}" for note in hold_notes(own))
         if (share := _highest(own, "preempted_share")) > _PREEMPTED:
             yield (
                 f"{name}: {subject} is short of KV cache, and requests are preempted and computed again for "
