@@ -17,8 +17,8 @@ from infer.compiler.ir.vision import Vision
 from infer.dsl.fields import block, count, flag, group, members, quantity, text
 from infer.dsl.schema import Block, kind
 
-_MOST_GROUPS = 64
-"""A tape grows with the groups of layers. Twice as many outgrow it, and XLA then compiles for minutes."""
+_MOST_GROUPS = 256
+"""Enough for any published model with a group for each layer. A program grows with the square of those that differ."""
 
 
 @attrs.frozen

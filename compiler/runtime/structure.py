@@ -2,10 +2,13 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 from weakref import WeakKeyDictionary
 
+import attrs
+
 from infer.compiler.intervals.setups import measured_factors
+from infer.compiler.ir.model import Model
 from infer.compiler.ir.numbers import Choice, Number, Rounding
 from infer.compiler.serving.deployment import Deployment, Technique
 from infer.dsl.fields import ChoiceField, FlagField, GroupField, NumberField
@@ -15,6 +18,9 @@ from infer.dsl.terms import Term, apply
 
 Slot: TypeAlias = "Structure | tuple[int, ...] | bool | None"
 """A nested block, positions in a group, True for a number, or None for nothing."""
+
+_MOST_KEPT_APART = 64
+"""A tape holds a model with this many groups of layers. With twice as many, XLA compiles for minutes."""
 
 
 class Structure(NamedTuple):
@@ -42,7 +48,7 @@ def split(node: Node) -> tuple[Structure, tuple[Term, ...]]:
     if node not in _SPLIT:
         slots: list[Slot] = []
         terms: list[Term] = []
-        for _, slot, own in _slots(node):
+        for _, slot, own in _slots(_with_few_groups(node)):
             slots.append(slot)
             terms += own
         if node.kind is Deployment and (factors := measured_factors(node)):
@@ -55,6 +61,7 @@ def split(node: Node) -> tuple[Structure, tuple[Term, ...]]:
 def paths(node: Node) -> list[str]:
     """The field behind each of its numbers."""
     found: list[str] = []
+    node = _with_few_groups(node)
     for name, slot, terms in _slots(node):
         content = slot and node.fields[name]
         found += _paths_under(name, content) if isinstance(content, Node) else [name] * len(terms)
@@ -64,6 +71,22 @@ def paths(node: Node) -> list[str]:
 @functools.lru_cache(maxsize=256)  # Deployments share most of their blocks.
 def _paths_under(name: str, node: Node) -> tuple[str, ...]:
     return tuple(f"{name}.{path}" for path in paths(node))
+
+
+def _with_few_groups(node: Node) -> Node:
+    """In a model that is written layer by layer, equal groups become the last of them, since MTP copies the last."""
+    if not (node.kind and issubclass(node.kind, Model)) or len(groups := node.named("layers")) <= _MOST_KEPT_APART:
+        return node
+    forms = {name: split(group.replaced({"count": 1.0})) for name, group in groups.items()}
+    last = {form: name for name, form in forms.items()}
+    counts: dict[str, Term] = {name: 0.0 for name, form in forms.items() if last[form] == name}
+    for name, form in forms.items():
+        counts[last[form]] = apply("+", counts[last[form]], cast(Term, groups[name].at("count")))
+    merged = {name: groups[name].replaced({"count": count}) for name, count in counts.items()}
+    if isinstance(pattern := node.at("pattern"), Members):
+        names = tuple(last[forms[name]] for name in pattern.names)
+        pattern = Members(names, tuple(map(list(merged).index, names)))
+    return node.replaced({"layers": attrs.evolve(cast(Node, node.at("layers")), fields=merged), "pattern": pattern})
 
 
 def _slots(node: Node) -> Iterator[tuple[str, Slot, tuple[Term, ...]]]:

@@ -8,6 +8,7 @@ from interpreter import points_of
 import infer
 from infer.compiler.runtime.programs import trace
 from infer.compiler.runtime.simplify import simplified
+from infer.compiler.runtime.structure import paths
 from support import DENSE, deployments
 
 GROUP = (
@@ -42,9 +43,28 @@ def test_32_layer_groups_trace_hardly_more_than_one():
 
 
 def test_too_many_groups_are_refused_once():
-    with pytest.raises(infer.SpecError, match="more `layers` blocks than the limit of 64") as refusal:
-        infer.loads(spec(*[(1, 8, 1024)] * 100))
+    with pytest.raises(infer.SpecError, match="more `layers` blocks than the limit of 256") as refusal:
+        infer.loads(spec(*[(1, 8, 1024)] * 300))
     assert len(refusal.value.diagnostics) == 1
+
+
+@pytest.mark.parametrize("pattern", ["", "model.pattern = [{}]"])
+def test_a_model_written_layer_by_layer_has_the_program_of_its_distinct_groups(pattern):
+    wide, narrow = (1, 8, 2048), (1, 4, 1024)
+    long, short = (
+        points_of(spec(*groups, members=pattern.format(", ".join(f"g{at}" for at in range(len(groups))))))
+        for groups in ([narrow, wide, narrow] * 42, [(42, 8, 2048), (84, 4, 1024)])
+    )
+    np.testing.assert_array_equal(long.numbers(), short.numbers())
+    assert len(paths(long.node)) == short.structure.size
+    assert (long.structure == short.structure) == (not pattern)  # Only their patterns' lengths differ.
+
+
+def test_a_swept_layer_stays_apart_from_its_equals():
+    """Its three matrices each gain 1,024 rows of 4,096."""
+    table = "\ntable wider of it { sweep model.layers.g7.ffn.width in [1024, 2048], show [parameters] }"
+    first, second = infer.loads(spec(*[(1, 8, 1024)] * 70) + table).compile(only="wider").tables["wider"].rows
+    assert second["parameters"] - first["parameters"] == 3 * 1024 * 4096
 
 
 def test_equal_groups_give_what_one_group_does():
