@@ -28,9 +28,9 @@ def hold_notes(results: Sequence[Evaluated]) -> Iterator[str]:
     if effect[at := effect.argmax()] > 1:
         outcome = f"`tpot` is {tpot[at]:.2f} and `ttft` {ttft[at]:.2f} times as long"
         yield (
-            "holds each prefill until the other attention ranks have one, which an export turns on and the engine does "
-            f"not by default. Without that {outcome if keeps_up[at] else 'it is overloaded'}: for such a server, set "
-            "`engine.rank_alignment = 0`."
+            "holds each prefill until other attention ranks have one. SGLang and TensorRT-LLM do so only with an "
+            f"option, which an export turns on. Without a hold {outcome if keeps_up[at] else 'it is overloaded'}: for "
+            "such a server, set `engine.rank_alignment = 0`."
         )
 
 
