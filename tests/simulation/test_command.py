@@ -126,3 +126,13 @@ def test_a_policy_without_a_scheduler_of_its_own_is_refused():
     spec = infer.loads(DENSE + "deployment it : base { serve : other { } }", plugins=[plugin])
     with pytest.raises(infer.SpecError, match="the policy `other` has no scheduler"):
         spec.simulate("it")
+
+
+def test_a_run_whose_load_is_its_batch_warms_up():
+    """Its one round waits for all of the warm-up."""
+    members = "model = llama_3_1_8b, chip = h100_sxm, serve.batch = 8, workload { input = 100, output = 9, rounds = 1 }"
+    cold, warm = (
+        infer.loads(f"deployment it {{ {members}, engine.warmup_time = {seconds} s }}").simulate("it").duration
+        for seconds in (1, 0)
+    )
+    assert cold - warm == pytest.approx(1, rel=0.05)
