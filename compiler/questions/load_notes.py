@@ -179,7 +179,9 @@ def _is_hard_to_estimate(result: Evaluated) -> bool:
         result.raw(name)[result.fits]
         for name in ("tpot", "decode_step", "tokens_per_step", "ttft", "latency", "utilization")
     )
-    node, stalled = result.points.node, tpot * gain / step
+    # The drafts that a reply's last step accepts beyond its end lengthen `tpot` too, and are no stall.
+    lost = (gain - 1) / 2 / np.maximum(_field(result, "workload.output") - 1, 1.0)
+    node, stalled = result.points.node, tpot * gain / step / (1 + lost)
     strays = latency * stalled > _DELAYED * (latency - ttft)
     if is_open(node):
         strays |= (load > _BUSY) & (stalled > _STALLED_IF_BUSY)

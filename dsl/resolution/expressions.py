@@ -55,7 +55,8 @@ def _unit_advice(expected: Dimension, found: Value, expression: syntax.Expressio
         return f"write `{digits}` without a unit"
     unit = units.json_unit(expected)
     if found.dimension.times(Dimension(time=1), -1) == expected:
-        return f"write `{written}/{'h' if unit == 'USD/h' else 's'}`"
+        above = f"{written} req" if found.dimension == PLAIN and "req" not in written else written  # `6/s` divides.
+        return f"write `{above}/{'h' if unit == 'USD/h' else 's'}`"
     usual = {"s": "ms", "B": "GB", "B/s": "GB/s", "FLOP/s": "TFLOP/s", "USD/B": "USD/GB", "J/B": "pJ/B"}.get(unit, unit)
     if unit == "s" and found.term < 5:
         usual = "s"

@@ -158,3 +158,21 @@ def test_decodes_that_take_most_of_the_chunk_get_a_note(chunk, is_noted):
     notes = infer.loads(f"deployment it {{ {members}, serve.chunk = {chunk} }}").compile().notes
     assert any("spends 75% of `serve.chunk`" in note for note in notes) is is_noted
     assert any("of `serve.chunk` on decoding" in note for note in notes) is is_noted
+
+
+def test_drafts_that_a_short_reply_loses_are_not_taken_for_a_wait_behind_prefills():
+    """One client has no other prompt to wait for."""
+    members = "model = llama_3_1_8b, chip = h200_sxm, workload { input = 2000, output = 5, concurrency = 1 }"
+    text = f"deployment it {{ {members}, speculative : eagle {{ lookahead = 4, acceptance = 80 % }} }}"
+    results = infer.loads(text).compile()
+    found = results.deployments["it"]
+    assert found["tpot"] > 1.25 * found["decode_step"] / found["tokens_per_step"]
+    assert not any("behind prefills" in note for note in results.notes)
+
+
+@pytest.mark.parametrize(("rate", "advice"), [("6", "6 req/s"), ("6k", "6k req/s"), ("6 req", "6 req/s")])
+def test_the_advice_for_a_rate_without_its_unit_can_be_followed(rate, advice):
+    text = f"{DENSE}deployment it : base {{ workload.rate = RATE }}"
+    with pytest.raises(infer.SpecError, match=f"write `{advice}`"):
+        infer.loads(text.replace("RATE", rate))
+    infer.loads(text.replace("RATE", advice))

@@ -64,9 +64,8 @@ def _step_to_tpot(explanation: Explanation, step: StepTime) -> Iterator[Line]:
     if gain > 1:
         yield Line(f"A step gains {readable(gain)} tokens, so a token takes {readable(step.time / gain, 's')}.")
     if tpot > 1.005 * step.time / gain:
-        yield Line(
-            f"Serving adds {readable(tpot - step.time / gain, 's')} to each token, chiefly other requests' prefills."
-        )
+        causes = "other requests' prefills" + (", or drafts beyond a short reply's end" if gain > 1 else "")
+        yield Line(f"Serving adds {readable(tpot - step.time / gain, 's')} to each token, chiefly {causes}.")
 
 
 def _memory(tiers: Sequence[TierUse]) -> Section:
