@@ -17,6 +17,8 @@ class KnownModel:
     is_quantized: bool
     source: str | None = None
     """Where the served checkpoint is, if the model's own `source` is another of the same shape."""
+    attention: frozenset[str] = frozenset()
+    """The kinds that its layers have, such as `gqa`."""
 
 
 @attrs.frozen(kw_only=True)

@@ -227,6 +227,11 @@ def test_sglang_sets_aside_no_more_for_deepseek_v4_than_was_planned(launch):
     assert int(flags["--max-running-requests"]) < 2000  # Under 56 GB, at over 28 MB each.
 
 
+def test_vllm_caches_no_prefixes_of_deepseek_v4_that_were_not_planned(export):
+    members = "model = deepseek_v4_flash, chip = h200_sxm, shard.tensor = 2, quantization.kv_cache = fp8"
+    assert "--no-enable-prefix-caching" in export("vllm", members)
+
+
 def test_vllms_decode_pool_has_a_chunk_that_deep_ep_has_room_for(export):
     members = "model = qwen3_30b_a3b, chip = h200_sxm, engine.overlap = 1, workload { input = 100, output = 100 }"
     layout = "shard { tensor = 1, attention_data = 2, expert = 2 }"

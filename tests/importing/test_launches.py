@@ -236,3 +236,21 @@ def test_newer_names_of_flags_are_read(imported):
 def test_sglangs_room_for_images_is_noted_where_it_picks_its_fraction(imported, more, is_noted):
     spec = imported(f"sglang serve --model-path google/gemma-3-27b-it --enable-multimodal {more}").stdout
     assert ("leaves room for images" in spec) is is_noted
+
+
+@pytest.mark.parametrize(
+    ("command", "is_cached"),
+    [
+        ("sglang serve --model-path Qwen/Qwen3-Next-80B-A3B-Instruct --tp-size 2", True),
+        ("sglang serve --model-path Qwen/Qwen3-Next-80B-A3B-Instruct --tp-size 2 --page-size 64", True),
+        ("sglang serve --model-path Qwen/Qwen3-Next-80B-A3B-Instruct --tp-size 2 --disable-radix-cache", False),
+        ("vllm serve Qwen/Qwen3-Next-80B-A3B-Instruct -tp 2", True),
+        ("trtllm-serve Qwen/Qwen3-Next-80B-A3B-Instruct --tp_size 2", False),
+        ("sglang serve --model-path Qwen/Qwen3-30B-A3B", False),
+    ],
+)
+def test_a_hybrid_model_pays_for_the_prefix_cache_that_is_on_by_default(imported, command, is_cached):
+    """SGLang then keeps five states a request and not one (mem_cache/kv_cache_configurator.py)."""
+    text = imported(command).stdout
+    infer.loads(text)
+    assert ("prefix_cache" in text) is is_cached

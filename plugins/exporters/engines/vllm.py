@@ -99,8 +99,9 @@ class Vllm(Launcher):
             "aiter": pool.has_aiter and not job.is_deterministic,  # It is off by default, in its image too.
             **_types(job),
             "expert_activations": _expert_activations(job),
-            # It is on by default, at the price of a second copy of the recurrent state.
-            "prefix_caching": scope.caches_prefixes(setup) or (False if pool.ledger.state else None),
+            # It is on by default, at the price of a second copy of the recurrent or the compressor's state.
+            "prefix_caching": scope.caches_prefixes(setup)
+            or (False if pool.ledger.state or has_layers(setup, "compressed") else None),
             "rank_host_cache": host_cache and host_cache * pool.tensor * pool.pipeline,
             "offloads_only_prompts": False if host_cache else None,  # A reply is the next turn's prefix.
             "connector": pool.role and "nixl",

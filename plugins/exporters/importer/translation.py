@@ -59,6 +59,7 @@ _LOW_LATENCY_CHUNK = 256
 """vLLM's `--max-num-batched-tokens` with DeepEP's low-latency kernels, where that is unset (config/scheduler.py)."""
 _HOLD_TIMEOUTS = {"sglang": 30, "trtllm": 50}
 """The engines that can hold a prefill for other attention ranks, and their default limits."""
+_RECURRENT = frozenset(("mamba2", "gated_delta"))
 _FORMATS = {"dtype": "quantization.weights", "kv_cache": "quantization.kv_cache", "state": "quantization.state"}
 
 
@@ -99,7 +100,7 @@ class Translation:
             "serve.engine_fraction": self._fraction(),
             **dict(self._formats(model, checkpoint)),
             **self._speculation(),
-            **self._extras(),
+            **self._extras(model, role),
         }
         if "shard.attention_data" in fields:
             fields |= self._all_to_all(fields, role) if "shard.expert" in fields else {}
@@ -233,9 +234,10 @@ class Translation:
         self.notes.append("the acceptance rate is a typical one; set `speculative.accepted_length` from your logs")
         return {"speculative": method, "speculative.lookahead": lookahead, "speculative.model": model}
 
-    def _extras(self) -> Fields:
+    def _extras(self, model: KnownModel, role: str | None) -> Fields:
         fields: Fields = {"deterministic": "deterministic" if self._take("deterministic", True, False) else None}
         if (caches := self._take("prefix_caching", True, False)) is not False:
+            fields["prefix_cache"] = "prefix_cache" if role is None and self._pays_for_caching(model) else None
             fields |= {f"prefix_cache.{name}": self._count(name) for name in ("block", "checkpoint")}
         if caches:
             self.notes.append("prefix caching is on; state the reuse with `workload.cached`, `prefix` or `turns`")
@@ -243,6 +245,14 @@ class Translation:
             usual = 8 if self.server.engine == "sglang" else 1  # The engines' own defaults.
             fields |= {"lora.adapters": self._count("adapters") or usual, "lora.rank": self._count("lora_rank")}
         return fields
+
+    def _pays_for_caching(self, model: KnownModel) -> bool:
+        """Whether prefix caching is on by default, and takes memory from every request even if nothing is reused.
+
+        vLLM has it off for a model with only recurrent layers (config/model.py), and TensorRT-LLM saves no states.
+        """
+        is_on = {"sglang": True, "vllm": bool(model.attention - _RECURRENT)}.get(self.server.engine, False)
+        return is_on and not model.attention.isdisjoint({*_RECURRENT, "compressed"})
 
     def _checkpoint(self, key: str) -> str:
         named = self.left.pop(key, None)

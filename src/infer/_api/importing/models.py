@@ -85,9 +85,11 @@ def _node(declaration: str, name: str, spec: Path | None) -> Node:
 
 
 def _known(name: str, model: Node) -> KnownModel:
+    halves = (layers.at("attention") for layers in model.children("layers"))
     return KnownModel(
         name=name,
         has_experts=any(layers.at("ffn.experts") for layers in model.children("layers")),
         context=model.number("context"),
         is_quantized=any(model.number(f"checkpoint.{part}.bits") < 16 for part in ("weights", "attention", "experts")),
+        attention=frozenset(half.kind.kind for half in halves if isinstance(half, Node) and half.kind),
     )
