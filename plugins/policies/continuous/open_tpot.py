@@ -86,17 +86,21 @@ def _in_whole_prompts(stream: Stream, steps: Steps, count: Number, stall: Number
 
     In mean gaps, a prompt stalls it for s and its decode steps take w. The k-th comes before its end if
     k < y = (w + its own prefill - s) / (1 - s). So it meets E[floor(y)], a staircase that the variance of y smooths.
+    Of R replicas that are picked at random, the staircase is that of all arrivals, and it meets 1 / R of those.
     """
+    workload = stream.workload
+    replicas, gaps = (stream.pool.shard.replicas, workload.gap_variance) if workload.balanced is None else (1, stream.gaps)
     mix, step = steps.mix, steps.mix.rate * steps.decode.time
     each, decoding = jnp.minimum(1 - steps.decode.time / mean_itl(stream, steps), MAX_LOAD), count * step
     # It advances during a prompt's chunks, and may end partway through them.
     partway = steps.advancing * (mix.chunks - 1) * step / 2
-    due = jnp.maximum(decoding + mix.rate * steps.own_time - each - partway, 1e-6) / (1 - each)
-    variance = jnp.maximum(due, 1.0) * (stream.gaps + (mix.square - 1) * each**2)
-    variance = (variance + (stream.workload.outputs.square - 1) * decoding**2) / (1 - each) ** 2
+    due = jnp.maximum(replicas * (decoding + mix.rate * steps.own_time - partway) - each, 1e-6) / (1 - each)
+    variance = jnp.maximum(due, 1.0) * (gaps + (mix.square - 1) * replicas * each**2)
+    variance += jnp.maximum(due - 1, 0.0) * (replicas - 1) * each**2
+    variance = (variance + (workload.outputs.square - 1) * (replicas * decoding) ** 2) / (1 - each) ** 2
     steep, nearest = 1 / root(variance), jnp.maximum(jnp.floor(due + 0.5), 1.0)
     met = jnp.maximum(nearest - 0.5 + jnp.tanh(steep * (due - nearest)) / jnp.tanh(steep / 2) / 2, 0.0)
-    factor = jnp.minimum(met * each / jnp.maximum(mix.rate * count * stall, 1e-12), 2.0)
+    factor = jnp.minimum(met * each / replicas / jnp.maximum(mix.rate * count * stall, 1e-12), 2.0)
     return 1 + jnp.exp(-variance / _SMOOTHED) * (factor - 1)
 
 

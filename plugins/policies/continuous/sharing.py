@@ -54,7 +54,9 @@ class Sharing:
         decodes = count.piggybacked_decodes(self.prefilling + count.n - self.decoding)
         together = self._variance, jnp.minimum(self._run.steps, self.mixed_steps), self._run.group, self._run.crowding
         mean, own = (mixed.holding(decodes, n, *together) for n in (self.prefilling, self.seen_on_arrival))
-        run = jnp.minimum(self.first_round_steps, mixed.chunks + count.arrival_steps)
+        # Only prompts of several chunks overlap those of other steps.
+        overlapping = jnp.minimum(mixed.chunks - 1, 1.0) * count.arrival_steps
+        run = jnp.minimum(self.first_round_steps, mixed.chunks + overlapping)
         # While the first round is prefilled, half of it decodes on average, with no output in the KV cache yet.
         first = mixed.holding(count.piggybacked_decodes(mixed.prompts(self._at_first)) / 2, self._at_first, 0.0, run)
         return mean, own, attrs.evolve(first, step=attrs.evolve(first.step, context=count.workload.input))
