@@ -10,6 +10,7 @@ import functools
 import attrs
 
 from infer.plugin import Cost, Number, Replica, Workload, as_tree, jnp
+from infer.plugins.policies.continuous.closed_holds import LastOfFirstRound
 from infer.plugins.policies.continuous.sharing import Sharing
 from infer.plugins.policies.continuous.short_reply import ShortReply
 from infer.plugins.policies.continuous.step_count import StepCount
@@ -89,8 +90,12 @@ def cycle(
     first_time = (sharing.first_round_steps + steps.chunks) / 2 * first_step
     # The first round's prompts all come at once, however the later ones scatter.
     first_period = sharing.first_round_steps * first_step + count.decode_steps * decode_time
-    saved = (rounds > 0) * jnp.maximum(1 - first_period / period, 0.0) / jnp.maximum(rounds * batches, 1.0)
-    prefill, period = prefill * (1 - saved), period * (1 - saved)
+    last = LastOfFirstRound.of(count, decode_time, own_time)
+    first_time, first_period = first_time + last.mean_wait, first_period + last.in_period
+    first_round = (rounds > 0) / jnp.maximum(rounds * batches, 1.0)
+    saved = first_round * jnp.maximum(1 - first_period / period, 0.0)
+    lost = first_round * last.chance * jnp.maximum(first_period - period, 0.0)
+    prefill, period = prefill * (1 - saved), period * (1 - saved) + lost
     added_work = jnp.maximum(device_time(own_cost) - count.mixes * device_time(decode), 0.0)
     prompt_work = added_work * own_time / own_cost.time.total / steps.prompts(sharing.seen_on_arrival)
     return Cycle(
@@ -106,7 +111,7 @@ def cycle(
         prompt_work=prompt_work,
         recomputing=prompt_work * steps.pipelining(workload.fresh + workload.output) / steps.pipelining(workload.fresh),
         scatter=count.scatter,
-        ramps=count.ramps(solo_time, decode_time),
+        ramps=count.ramps(solo_time, decode_time) + last.at_the_end,
         reply=ShortReply.of(sharing, mixed_steps, mixed_time, decode_time, mean.advancing, queued),
     )
 
