@@ -133,3 +133,11 @@ def test_a_simulation_keeps_to_fixed_slots():
     members += "workload { input = 7000, input_sigma = 0.8, output = 100, rate = 0.15 req/s }"
     simulated = infer.loads(f"deployment it {{ {members} }}").simulate("it", requests=300)
     assert simulated.classes["all"].tpot.mean == pytest.approx(simulated.estimates["tpot"], rel=0.15)
+
+
+def test_long_requests_take_several_slots_of_a_small_cache():
+    """It holds about eight mean requests, and a long one blocks the queue. The wait for room is most of TTFT."""
+    members = "model = qwen2_5_32b, chip = h100_sxm, "
+    members += "workload { input = 2300, input_sigma = 1, output = 220, output_sigma = 0.4, rate = 0.75 req/s }"
+    simulated = infer.loads(f"deployment it {{ {members} }}").simulate("it", requests=4000)
+    assert simulated.estimates["ttft"] == pytest.approx(simulated.classes["all"].ttft.mean, rel=0.3)

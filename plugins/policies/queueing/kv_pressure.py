@@ -99,9 +99,10 @@ class KVPressure:
     ) -> tuple[Delay, Delay]:
         """An open load's wait for a slot: before the first token, and while preempted.
 
-        Where the KV cache sets the slots, a long sequence takes several, so they are all taken more often.
+        Where the KV cache sets the slots, a long sequence takes several. That multiplies both the variance of the room
+        that is taken and the work that a request waits for by E[X²] / E[X]² of a sequence's room.
         """
-        sizes = jnp.sqrt(self._size_square)
+        sizes = self._size_square
         wait = queue_wait(slots, rate, peak, self._reply_square * sizes, elasticity, gaps, peakedness * sizes)
         paused = self._paused_share(peak / (peak - rate) / slots)  # Of those that wait at all.
         return scaled(wait, 1 - paused), scaled(wait, paused)
