@@ -64,6 +64,18 @@ CORNERS = {
     "serve { batch = 64, chunk = 2048 }, workload { input = 14_000, output = 30, spread = 0.5, concurrency = 12 }",
     "a full pipeline whose prefills go first": "engine = sglang, shard { tensor = 2, pipeline = 8 }, "
     "serve { batch = 256, chunk = 8192 }, workload { input = 3200, output = 18, spread = 0.2, concurrency = 330 }",
+    "one round of short prompts on ranks": "model = qwen3_30b_a3b, engine = trtllm, serve.batch = 32, "
+    "shard { tensor = 1, attention_data = 16, expert = 16 }, "
+    "workload { input = 600, output = 200, concurrency = 10, rounds = 1 }",
+    "a first round's last prompts, held": "model = qwen3_30b_a3b, engine = sglang, engine.warmup_time = 0 s, "
+    "shard { tensor = 1, attention_data = 8, expert = 8 }, "
+    "workload { input = 500, output = 100, concurrency = 6, rounds = 1 }",
+    "one round on prefill ranks": "model = qwen3_30b_a3b, shard.tensor = 2, engine.pool_warmup_time = 0 s, "
+    "serve : disaggregated { prefill.shard { tensor = 1, attention_data = 4, expert = 4, replicas = 2 } }, "
+    "workload { input = 15_000, output = 60, concurrency = 2, rounds = 1 }",
+    "long prompts that end together on prefill ranks": "model = qwen3_30b_a3b, shard.tensor = 1, serve : "
+    "disaggregated { chunk = 2048, prefill.shard { attention_data = 8, expert = 8 } }, "
+    "workload { input = 14_000, output = 60, concurrency = 8, rounds = 1 }",
     "replicas with a client more": "shard.replicas = 4, "
     "workload { input = 6000, output = 45, concurrency = 5, rounds = 10 }",
 }
@@ -125,6 +137,14 @@ def test_an_open_load_follows_the_simulator(members):
     simulated = spec.simulate("it", requests=30_000 if "mixes_prefill" in members else 3000)
     assert simulated.estimates["tpot"] == pytest.approx(simulated.classes["all"].tpot.mean, rel=0.15)
     assert simulated.estimates["ttft"] == pytest.approx(simulated.classes["all"].ttft.mean, rel=0.3)
+
+
+def test_even_arrivals_on_several_replicas_never_meet():
+    """A request takes under a second, and the next comes after 1.7 s, to whichever replica."""
+    members = "shard.replicas = 2, workload { input = 8000, output = 20, burstiness = 100, rate = 0.6 req/s }"
+    found = variant(members)
+    assert found["latency"] < 1
+    assert found["tpot"] == pytest.approx(found["decode_step"], rel=0.03)
 
 
 def at_utilization(members, load):

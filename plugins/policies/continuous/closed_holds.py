@@ -102,7 +102,7 @@ class LastOfFirstRound:
         n, pool, alignment = count.n, count.pool, count.alignment
         can_be_late = jnp.minimum(jnp.minimum(count.arrival_steps, n - 1), jnp.minimum(count.decode_steps, 1.0))
         chance = alignment.held * alignment.awaited * can_be_late
-        later = n - jnp.maximum(n / (1 + count.arrival_steps), 1.0)
+        later = jnp.maximum(n - jnp.maximum(n / (1 + count.arrival_steps) + 0.5, 1.0), 0.0)
         share = chance * jnp.minimum(later, pool.shard.attention_data) / n
         held = jnp.minimum(count.decode_steps, pool.engine.hold_steps) * decode_time
         prefill = _FURTHER_PREFILL * count.mixed.chunks * mixed_time

@@ -88,8 +88,8 @@ def _in_whole_prompts(stream: Stream, steps: Steps, count: Number, stall: Number
     k < y = (w + its own prefill - s) / (1 - s). So it meets E[floor(y)], a staircase that the variance of y smooths.
     Of R replicas that are picked at random, the staircase is that of all arrivals, and it meets 1 / R of those.
     """
-    workload = stream.workload
-    replicas, gaps = (stream.pool.shard.replicas, workload.gap_variance) if workload.balanced is None else (1, stream.gaps)
+    workload, at_random = stream.workload, (stream.pool.shard.replicas, stream.workload.gap_variance)
+    replicas, gaps = at_random if workload.balanced is None else (1.0, stream.gaps)
     mix, step = steps.mix, steps.mix.rate * steps.decode.time
     each, decoding = jnp.minimum(1 - steps.decode.time / mean_itl(stream, steps), MAX_LOAD), count * step
     # It advances during a prompt's chunks, and may end partway through them.

@@ -50,8 +50,10 @@ class PrefillPool:
         self._workload, self._transfer, self.replicas = workload, transfer, replica.pool.shard.replicas
         self._pool, self._transfer_rate = replica.pool, transfer.links / transfer.send_time
         self.peak_rate = jnp.minimum(self.replicas * self.queue.peak_rate, self._transfer_rate)
-        self.at_once = self.replicas * jnp.maximum(chunking.prompts_per_step, 1.0)
-        """The most prompts that end in one step of every replica."""
+
+    def behind_links(self, prompts: Number) -> Number:
+        """How long the last of that many KV caches waits for a link, if all are ready at once."""
+        return jnp.maximum(prompts - self._transfer.links, 0.0) / self._transfer_rate
 
     def prompt_time_on(self, pool: Pool) -> Number:
         """About what a prompt would take on a replica of another pool, by their peak arithmetic."""

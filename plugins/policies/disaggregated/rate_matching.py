@@ -5,6 +5,7 @@ from collections.abc import Callable
 import attrs
 
 from infer.plugin import Z_99, Admission, Cost, Number, Service, Workload, as_tree, jnp, reply_steps, solve
+from infer.plugins.policies.disaggregated.bunch import Bunch
 from infer.plugins.policies.disaggregated.prefill_pool import PrefillPool
 from infer.plugins.policies.queueing.finite_run import (
     all_clients,
@@ -35,6 +36,10 @@ _IN_ROUNDS = 0.9
 """The share of the clients that send together in a run of `rounds`. Tuned."""
 _PARTING = 1.1
 """That share halves where the deviation of replies is one over this, in steps. Tuned."""
+_BUNCHED, _SCATTERING = 0.7, 35.0
+"""After the first round that share still decodes together, until replies vary by the second times as much. Tuned."""
+_QUEUEING = 0.5
+"""The share of a steady queue for the prefill pool that stands in for the last client's lag at a run's end. Tuned."""
 
 
 @as_tree
@@ -58,6 +63,7 @@ class RateMatching:
         self._replicas, self._slots = self._pool.shard.replicas, self._pool.shard.replicas * admission.slots
         self._steps = jnp.maximum(workload.output - 1, 1e-3) / reply_gain(self._pool, workload)
         self._clients = all_clients(admission, workload)
+        self._bunch = Bunch(prefill, workload, self._clients)
 
     def open_loop(self, offered: Number) -> Service:
         # The least loaded replica takes a request, so the replicas share what its prefill step adds to the batch.
@@ -125,15 +131,20 @@ class RateMatching:
         together = jnp.where(workload.rounds > 0, _IN_ROUNDS, 0.0) / (1 + apart)
         per_prefiller = jnp.maximum(jnp.minimum(clients, self._slots) / prefill.replicas, 1.0)
         convoy = prefill.queue.in_convoy(together * (per_prefiller - 1))
-        # Those that one step of each prefill replica takes also decode together.
-        fewest = 1 + together * jnp.maximum(jnp.minimum(most, prefill.at_once / self._replicas) - 1, 0.0)
+        share = first_round_share(workload)
+        bunched = share + (1 - share) * (workload.rounds > 0) * _BUNCHED / (1 + apart / _SCATTERING)
+
+        def fewest(step: LinearizedStep) -> Number:
+            """Those that one step of each prefill replica takes also decode together."""
+            bunch = self._bunch.decoding_together(steps * step.time) / self._replicas
+            return 1 + bunched * jnp.maximum(jnp.minimum(most, bunch) - 1, 0.0)
 
         def request_rate(step: LinearizedStep, near: Number) -> Number:
             """Solves Little's law: rate = clients / (TTFT(rate) + decode time(rate))."""
-            prefill_time = prefill.mean_latency_near(near * others)
+            prefill_time, floor = prefill.mean_latency_near(near * others), fewest(step)
 
             def too_fast(rate: Number) -> Number:
-                batch = jnp.clip(step.occupancy(rate / self._replicas * steps, own=0.0), fewest, slots)
+                batch = jnp.clip(step.occupancy(rate / self._replicas * steps, own=0.0), floor, slots)
                 ttft = self._entry(step, batch - 1).mean + prefill_time(rate * others)
                 ttft += convoy * (1 - rate / prefill.peak_rate)
                 return rate - clients / (ttft + steps * step(batch))
@@ -160,16 +171,16 @@ class RateMatching:
         excess = root(in_prefill**2 + slot_tail(queued, self._slots, decoding, workload) ** 2)
 
         # A finite run begins with all prompts at once, and ends with the client whose outputs were the longest.
-        share, cold, queue = first_round_share(workload), self._pool.engine.pool_warmup(clients), prefill.queue
-        all_ahead = (clients - 1) / prefill.peak_rate
-        all_ahead += jnp.minimum(clients - 1, 1.0) * (queue.solo_time - 1 / queue.peak_rate)
-        first = alone + jnp.maximum(all_ahead, queued * decoding) / 2  # The first round's mean, without the warm-up.
+        share, cold = first_round_share(workload), self._pool.engine.pool_warmup(clients)
+        ahead, all_ahead = self._bunch.waits()
+        first = alone + jnp.maximum(ahead, queued * decoding / 2)  # The first round's mean, without the warm-up.
         mean, burst = waiting + share * (cold + first - waiting), jnp.maximum(first - waiting, 0.0)
         last_ahead = jnp.maximum((1 - 0.01 * workload.rounds) * all_ahead, jnp.ceil(queued) * decoding)
         first_round_p99 = (share > 0.01) * (cold + alone + last_ahead)
         idle_rounds = last_batch_vacancy(self._pool, workload, queued + 1)
         idle_rounds += slowest_client(self._pool, workload, jnp.minimum(clients, self._slots))
-        at_ends = share * (cold + 2 * burst + idle_rounds * self._steps * decode.step(1.0))
+        lag = jnp.maximum(all_ahead - ahead - _QUEUEING * jnp.maximum(waiting - alone, 0.0), 0.0)
+        at_ends = share * (cold + burst + lag + idle_rounds * self._steps * decode.step(1.0))
         ttft = Delay(mean, jnp.maximum(jnp.maximum(waiting + excess, first_round_p99) - mean, 0.0))
         return ttft, share * jnp.maximum(queued * decoding - all_ahead, 0.0) / 2, at_ends
 
@@ -178,7 +189,10 @@ class RateMatching:
         return _PIGGYBACKED * batch * pressure.recomputed * self._prefill.prompt_time_on(self._pool)
 
     def _steady_state(
-        self, rate_at: Callable[[LinearizedStep, Number], Number], own: Number, fewest: Number = 1.0
+        self,
+        rate_at: Callable[[LinearizedStep, Number], Number],
+        own: Number,
+        fewest: Callable[[LinearizedStep], Number] = lambda _: 1.0,
     ) -> tuple[LinearizedStep, Decode]:
         """The step of a full decode replica, and the one under the load, where a request adds `own` to the batch.
 
@@ -193,7 +207,7 @@ class RateMatching:
 
         def next_round(decode: Decode) -> tuple[Number, Number]:
             batch = own + decode.step.occupancy(decode.rate / self._replicas * self._steps, own)
-            return jnp.maximum(batch, fewest), decode.rate
+            return jnp.maximum(batch, fewest(decode.step)), decode.rate
 
         fullest, steady = fixed_point(price, next_round, self._admission.slots, 0.7 * self._prefill.peak_rate)
         return fullest.step, steady
