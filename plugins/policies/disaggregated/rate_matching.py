@@ -68,7 +68,8 @@ class RateMatching:
     def open_loop(self, offered: Number) -> Service:
         # The least loaded replica takes a request, so the replicas share what its prefill step adds to the batch.
         at_random, regularly = (others / self._replicas for others in self._prefill.leaving_together(offered))
-        fullest, decode = self._steady_state(lambda *_: offered, 1 / self._replicas + at_random, 1 + regularly)
+        own = 1 / self._replicas + at_random
+        fullest, decode = self._steady_state(lambda *_: offered, own, fewest=lambda _: 1 + regularly)
         workload, pressure = self._workload, KVPressure.of(self._admission, self._workload, self._admission.cap)
         period = self._steps * fullest.time + self._recomputing(pressure, self._admission.slots)
         decode_peak, prefill_peak = self._slots / period, self._prefill.peak_rate
@@ -192,7 +193,7 @@ class RateMatching:
         self,
         rate_at: Callable[[LinearizedStep, Number], Number],
         own: Number,
-        fewest: Callable[[LinearizedStep], Number] = lambda _: 1.0,
+        fewest: Callable[[LinearizedStep], Number],
     ) -> tuple[LinearizedStep, Decode]:
         """The step of a full decode replica, and the one under the load, where a request adds `own` to the batch.
 
