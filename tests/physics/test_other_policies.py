@@ -102,7 +102,9 @@ def test_a_finite_run_on_separate_pools_opens_with_a_burst_of_prompts(served):
     ahead = 19 * 0.02
     more = 0.024 + ahead / 2 - endless["ttft"]
     assert [finite["ttft"], finite["ttft_p99"]] == approx([endless["ttft"] + more / 4, 0.024 + 0.96 * ahead], rel=1e-4)
-    assert 20 / finite["request_rate"] == approx(20 / endless["request_rate"] + 2 * more / 4, rel=1e-4)
+    # The last client lags the mean one by the other half, less half of the steady queue.
+    lag = ahead / 2 - (endless["ttft"] - 0.024) / 2
+    assert 20 / finite["request_rate"] == approx(20 / endless["request_rate"] + (more + lag) / 4, rel=1e-4)
 
 
 def test_clients_with_equal_replies_come_back_to_the_prefill_pool_as_a_convoy(served):

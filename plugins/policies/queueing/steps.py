@@ -27,7 +27,7 @@ def reply_gain(pool: Pool, workload: Workload) -> Number:
     loses none.
     """
     tokens = jnp.maximum(workload.output - 1, 1.0)
-    rejected = jnp.clip((jnp.minimum(pool.queries, tokens) / pool.gain - 1) * tokens, 0.0, 1.0)
+    rejected = jnp.clip((pool.queries / pool.gain - 1) * tokens, 0.0, 1.0)
     return pool.gain / (1 + pool.decoder.site.on_busiest_rank(0.0, rejected * (pool.gain - 1) / 2) / tokens)
 
 
