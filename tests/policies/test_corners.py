@@ -147,6 +147,15 @@ def test_even_arrivals_on_several_replicas_never_meet():
     assert found["tpot"] == pytest.approx(found["decode_step"], rel=0.03)
 
 
+@pytest.mark.parametrize("routing", ["", ", router : least_loaded { }"])
+@pytest.mark.parametrize("rate", [2, 10])
+def test_prefills_that_are_faster_than_a_step_with_drafts_stall_nothing(routing, rate):
+    members = "model = llama_3_1_8b, chip = l40s, shard { tensor = 1, replicas = 4 }, serve.batch = 256, "
+    members += "speculative : eagle { lookahead = 4, acceptance = 82 % }, "
+    found = variant(f"{members}workload {{ input = 100, output = 130, rate = {rate} req/s }}{routing}")
+    assert found["tpot"] == pytest.approx(found["decode_step"] / found["tokens_per_step"], rel=0.1)
+
+
 def at_utilization(members, load):
     """A spec whose deployment `it` has an open load at that share of its capacity, and the load's rate."""
     rate = load * 0.001 / variant(f"{members}, workload.rate = 0.001 req/s")["utilization"]

@@ -100,7 +100,8 @@ def _in_whole_prompts(stream: Stream, steps: Steps, count: Number, stall: Number
     variance = (variance + (workload.outputs.square - 1) * (replicas * decoding) ** 2) / (1 - each) ** 2
     steep, nearest = 1 / root(variance), jnp.maximum(jnp.floor(due + 0.5), 1.0)
     met = jnp.maximum(nearest - 0.5 + jnp.tanh(steep * (due - nearest)) / jnp.tanh(steep / 2) / 2, 0.0)
-    factor = jnp.minimum(met * each / replicas / jnp.maximum(mix.rate * count * stall, 1e-12), 2.0)
+    sign = jnp.where(each < 0, -1.0, 1.0)  # A short prompt's step can be faster than a decode step with drafts.
+    factor = jnp.minimum(met * sign * each / replicas / jnp.maximum(mix.rate * count * sign * stall, 1e-12), 2.0)
     return 1 + jnp.exp(-variance / _SMOOTHED) * (factor - 1)
 
 
