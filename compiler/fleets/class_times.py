@@ -34,7 +34,7 @@ def times_at_an_end(
                 np.maximum(widest, width, out=widest, where=is_served)
     own = widths.pop("own")
     strict = copy.copy(pools)
-    strict.targets = dict(pools.targets)
+    strict.targets = pools.targets | {"tail_factor": pools.targets["tail_factor"] * np.exp(side * widths.pop("tpot"))}
     for name, width in widths.items():
         limits = pools.targets[name]
         strict.targets[name] = np.where(limits < UNLIMITED, limits * np.exp(-side * width), limits)

@@ -70,6 +70,7 @@ class Pools:
         self.has_target = np.array([traffic.at("target") is not None for traffic in problem.classes])
         self.shares = problem.by_class("target.share", 0.0)
         self.targets = {name: problem.by_class(f"target.{name}", UNLIMITED) for name in ("ttft", "tpot", "latency")}
+        self.targets["tail_factor"] = problem.by_class("target.tail_factor", 1.0)
         self.targets |= {name: problem.by_class(f"workload.{name}") for name in ("output", "spread", "output_sigma")}
         workloads = [workload for traffic in problem.classes if isinstance(workload := traffic.at("workload"), Node)]
         keys = [(w.kind, *(isinstance(value, float) or value for value in w.fields.values())) for w in workloads]

@@ -43,6 +43,8 @@ _ACCEPTED_DRAFTS = 0.62, 1.2
 The second is 1.25 there, which would accept more than all of a single draft.
 """
 _TINY = 1e-30
+_IN_TARGET = {"ttft": "target.ttft", "tpot": "target.tail_factor", "latency": "target.latency"}
+"""For each limit, the field that carries its own doubt. TPOT's mean has none beyond that of the steps."""
 
 
 @attrs.frozen
@@ -81,15 +83,17 @@ class Doubt:
     @property
     def scaled(self) -> set[str]:
         """The paths whose numbers differ at the ends."""
-        return {*self.scalings, *(f"target.{name}" for name in self.limits)}
+        return {*self.scalings, *(_IN_TARGET[name] for name in self.limits)}
 
     def factors(self, paths: Sequence[str], nominal: Run, xp: Any = np) -> list[dict[int, Any]]:
         """For the fast and the slow end: by the position of a path, the factor on its number."""
         both = []
         for index, side in enumerate((-1, 1)):
             by_path = {path: factors[index] for path, factors in self.scalings.items()}
-            # A request that takes longer than step times explain fares as one under a tighter limit would.
-            by_path |= {f"target.{name}": 1 / self.beyond_steps(name, side, nominal, xp) for name in self.limits}
+            for name in self.limits:
+                # A request that takes longer than step times explain fares as one under a tighter limit would.
+                longer = self.beyond_steps(name, side, nominal, xp)
+                by_path[_IN_TARGET[name]] = longer if name == "tpot" else 1 / longer
             both.append({paths.index(path): factor for path, factor in by_path.items() if path in paths})
         return both
 
@@ -145,7 +149,10 @@ class Doubt:
         return side * xp.log1p(side * seconds / whole)
 
     def beyond_steps(self, limit: str, side: int, nominal: Run, xp: Any = np) -> Any:
-        """The factor by which a time at that end passes what step times explain, with the queues taken as linear."""
+        """The factor by which a time at that end passes what step times explain, with the queues taken as linear.
+
+        For `tpot`, that time is the p99 alone.
+        """
         step = self._width("step", side)
         if limit == "tpot":
             return math.exp(side * (math.hypot(step, self._width("tpot_p99", side)) - step))

@@ -74,6 +74,12 @@ class Target(Technique):
     tpot: Number = quantity("s", "The longest mean time between a request's tokens.", positive=True, unset=UNLIMITED)
     latency: Number = quantity("s", "The longest time of a whole request.", positive=True, unset=UNLIMITED)
     share: Number = share("The share of requests that must keep to all of these limits.", default=0.9, positive=True)
+    tail_factor: Number = quantity(
+        "",
+        "Scales `tpot_p99`, and not the mean, in `attainment`. An interval's ends move it.",
+        default=1,
+        positive=True,
+    )
 
     def serve(self, deployment: Deployment, inner: Callable[[Deployment], Outcome]) -> Outcome:
         outcome = inner(deployment)
@@ -92,6 +98,9 @@ class Target(Technique):
         pace = Percentiles(decoding, decoding * tpot.excess / tpot.mean, tpot.skew)
         shape = jnp.where(lengths.sigma > 0, lengths.sigma, _UNIFORM_SKEW)
         latency = ttft + pace + Percentiles(0.0, decoding * (lengths.p99 - 1), shape)
+        # Only the requests above the mean are in the tail.
+        tail = self.tail_factor * outcome["tpot_p99"] - tpot.mean
+        tpot = attrs.evolve(tpot, excess=jnp.where(self.tpot > tpot.mean, tail, tpot.excess))
         in_ttft, in_tpot, in_latency = (
             jnp.where(limit < UNLIMITED, within(limit), 1.0)
             for within, limit in (

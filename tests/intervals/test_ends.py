@@ -155,6 +155,23 @@ def test_a_limit_on_latency_has_the_doubt_of_the_ttft_in_it(compiled):
     assert on_latency == approx(on_ttft, rel=1e-3) and on_latency[0] < 0.5
 
 
+def test_the_doubt_about_tpots_tail_leaves_its_mean(spec, compiled):
+    """At the slow end 99% keep to the p99's own high end, and about half to the mean's."""
+    doubt = "engine.evidence.regime.open_loop { step_low = 1, step_high = 1, tpot_p99_low = 1, tpot_p99_high = 2 }"
+    ends = compiled(doubt, "arriving").intervals["it"]
+    for limit, share in (
+        (ends["tpot_p99"][1], approx(0.99, abs=1e-3)),
+        (1.01 * ends["tpot"][1], approx(0.55, abs=0.1)),
+    ):
+        load = f"workload {{ input = 1000, output = 500, rate = 2 req/s }}, target {{ tpot = {limit} s, share = 1 % }}"
+        found = spec(f"""
+            deployment it : arriving {{ {doubt}, {load} }}
+            fleet all {{ pool main : it {{ replicas = 1 }}, traffic chat {{ {load} }} }}
+        """).compile(only=["it", "all"])
+        assert found.intervals["it"]["attainment"][0] == share
+        assert found.intervals["all"]["traffic.chat.attainment"][0] == share
+
+
 def test_capacity_is_as_doubtful_under_an_open_load_as_under_a_closed_one(compiled):
     """Closed runs had steps of up to 1.25 times, and lost 20% of their throughput besides. Open runs had 1.05."""
     regimes = "engine.evidence { regime open_loop { step_low = 0.95, step_high = 1.05 }\n"
