@@ -193,6 +193,11 @@ def test_a_gb200_host_has_four_chips(export):
     assert "machines" not in export("vllm")
 
 
+@pytest.mark.parametrize(("tensor", "stages", "hosts"), [(4, 3, "3 machines of 4"), (2, 6, "2 machines of 6")])
+def test_no_tensor_parallel_group_lies_across_two_hosts(export, tensor, stages, hosts):
+    assert f"spans {hosts} chips" in export("vllm", f"shard {{ tensor = {tensor}, pipeline = {stages} }}")
+
+
 def test_trtllm_gets_the_mtp_length_under_both_of_its_names(launch):
     config = launch("trtllm", "speculative : mtp { lookahead = 3, accepted_length = 2 }").config["speculative_config"]
     assert (config["max_draft_len"], config["num_nextn_predict_layers"]) == (3, 3)

@@ -50,9 +50,14 @@ class Pool:
 
     @property
     def nodes(self) -> int:
-        """The fewest hosts that take equal shares of a replica, as engines need."""
-        least = math.ceil(self.chips / self.setup.values.get(f"{self.at}chip.node_size", 8))
-        return next(nodes for nodes in range(least, self.chips + 1) if self.chips % nodes == 0)
+        """The fewest hosts that take equal shares of a replica, as engines need.
+
+        A tensor-parallel group or a stage lies within a host if it can, as it was priced, and else on whole ones.
+        """
+        size, groups = self.setup.values.get(f"{self.at}chip.node_size", 8), (self.tensor, self.stage_chips)
+        shares = (own for own in range(min(size, self.chips), 0, -1) if self.chips % own == 0)
+        fitting = (own for own in shares if not any(own % n if n <= size else n % own for n in groups))
+        return self.chips // int(next(fitting))
 
     @property
     def vendor(self) -> Literal["nvidia", "amd", "other"]:
