@@ -35,7 +35,9 @@ class Knob:
 
     @property
     def is_whole(self) -> bool:
-        return self.value.is_integer() and any(condition.wants_whole for condition in self.node.conditions)
+        """A speed or a size is no count, although an engine's default chunk may depend on it."""
+        is_count = self.unit in ("", "tok") and self.value.is_integer()
+        return is_count and any(condition.wants_whole for condition in self.node.conditions)
 
     @property
     def reach(self) -> frozenset[int]:
