@@ -63,6 +63,7 @@ def parts_of(deployment: Node) -> dict[str, type[Block] | None]:
         "workload.rate": is_open(deployment),
         "workload.images": deployment.at("workload.images") not in (None, 0),
         "shard.context": deployment.at("shard.context") != 1,
+        "serve.prefill.shard.pipeline": deployment.at("serve.prefill.shard.pipeline") not in (None, 1),
         "place": any(deployment.at(f"place.{what}") is not None for what in ("weights", "kv_cache")),
     }
     return parts | dict.fromkeys(name for name, is_set in settings.items() if is_set)

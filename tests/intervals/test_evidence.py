@@ -47,6 +47,11 @@ def test_what_no_run_had_widens_the_interval_and_is_named(compiled, members, gap
     assert interval_notes(results) == [f"Intervals are wider, since no measurements stand behind {gap}."]
 
 
+def test_a_pipeline_in_a_prefill_pool_widens_the_interval(compiled):
+    pools = "engine.evidence.regime.disaggregated.runs = 9, serve : disaggregated { prefill.shard.pipeline = 2 }"
+    assert step_width(compiled(pools)) == approx(math.hypot(math.log(1.25), 0.2))
+
+
 def test_a_chip_without_runs_of_its_own_adds_to_the_doubt_of_steps_and_of_ttft(compiled):
     certain = "engine.evidence.regime.dense { step_low = 1, step_high = 1 }, chip.memory.hbm.bandwidth = 5 TB/s"
     results = compiled(certain)
