@@ -63,6 +63,9 @@ class StartUpRules(Block):
     needs_one_stage_to_receive: Number = flag(
         "Of separate pools only the prefill pool can be a pipeline, and only for a model without recurrent layers."
     )
+    keeps_stages_together: Number = flag(
+        "An attention rank's pipeline stages get neighbouring chips, so a stage's ranks do not."
+    )
     needs_matching_stages: Number = flag(
         "A decode pool has one pipeline stage, or as many as its prefill pool. "
         "A pipeline sends sliding windows only to the same number of tensor ranks."

@@ -247,6 +247,14 @@ def test_a_search_pairs_an_engine_with_a_chip_of_its_own_or_of_the_users():
     assert spec.compile(only="best").searches["best"].points[0].settings["chip"] == "own"
 
 
+@pytest.mark.parametrize(("engine", "stages"), [("vllm", 2), ("sglang", 4)])
+def test_vllm_has_attention_ranks_in_a_pipeline_only_within_a_node(engine, stages):
+    """vLLM numbers chips by attention rank first: of four ranks with four stages, a node of eight has two."""
+    members = f"model = qwen3_235b_a22b, chip = h200_sxm, engine = {engine}, shard {{ tensor = 1, attention_data = 4 }}"
+    _, search = searched(members, "vary shard.pipeline in [1, 2, 4]; maximize shard.pipeline")
+    assert search.points[0].settings == {"shard.pipeline": stages}
+
+
 def test_sglang_has_its_all_to_all_only_with_experts_on_every_rank():
     ranks = "model = qwen3_235b_a22b, chip = h200_sxm, engine = sglang, shard { tensor = 1, attention_data = 8 }"
     _, chosen = searched(ranks, "vary shard.expert in [2, 4, 8]; minimize shard.expert")

@@ -200,6 +200,11 @@ def test_attention_ranks_may_share_a_default_chunk(toy):
         ("model = glm_5_2, engine.overlap = 1", "needs_own_indexers_to_overlap = true", "share an indexer"),
         ("shard.context = 2", "needs_plain_attention_for_context = true", "over this model's KV heads"),
         (f"{POOLS}, shard.pipeline = 2", "needs_one_stage_to_receive = true", "no KV cache into a pipeline"),
+        (
+            "model = qwen3_30b_a3b, chip = h100_sxm, shard { tensor = 1, attention_data = 8, pipeline = 2 }",
+            "keeps_stages_together = true",
+            "crosses the network",
+        ),
         (f"{POOLS}, shard.pipeline = 2", "needs_matching_stages = true", "pipelines of one length"),
         (f"{POOLS}, shard.tensor = 3", "needs_nested_ranks = true", "a multiple of the other's"),
     ],

@@ -20,7 +20,7 @@ from infer.compiler.search.refusals.kernels import (
     of_techniques,
     stand_in,
 )
-from infer.compiler.search.refusals.layouts import of_handoff, of_layout, of_slices
+from infer.compiler.search.refusals.layouts import of_handoff, of_layout, of_placement, of_slices
 from infer.compiler.search.refusals.memory import of_chunk, of_free_fraction, of_headroom
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.terms import Apply, Input, Term, apply
@@ -42,6 +42,7 @@ def departures(deployment: Node) -> Iterator[Departure]:
     """Settings that start, and run otherwise than they are priced."""
     for at, chip, engine in pools_of(deployment):
         yield from of_attention_ranks(deployment, at, chip, engine)
+        yield from of_placement(deployment, at, chip, engine)
         yield from of_chunk(deployment, at, chip, engine)
         yield of_headroom(deployment, at, chip, engine)
         yield from of_stand_ins(deployment, engine)

@@ -1,10 +1,11 @@
-"""Layouts that an engine does not start with."""
+"""Layouts that an engine does not start with, or places otherwise than they are priced."""
 
 from collections.abc import Iterator
 
 from infer.compiler.intervals.setups import halves_of, has_field
 from infer.compiler.search.refusals.attention_ranks import has_all_to_all
 from infer.compiler.search.refusals.conditions import (
+    Departure,
     Rule,
     all_of,
     has_drafter,
@@ -95,6 +96,21 @@ def of_layout(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[R
             all_of(is_local, is_other),
             f"the engine splits a model in one way, on one host: keep only `{shard}.tensor` or `{shard}.pipeline`, "
             "within `chip.node_size`",
+        )
+
+
+def of_placement(deployment: Node, at: str, chip: Node, engine: Node) -> Iterator[Departure]:
+    """The figures have a stage's chips side by side, so that only the hops between stages leave the first link."""
+    if not (term_at(engine, "keeps_stages_together") and has_field(deployment, "ffn.experts")):
+        return
+    tensor, data, stages = (term_at(deployment, f"{at}shard.{way}") for way in ("tensor", "attention_data", "pipeline"))
+    for span in filter(None, (term_at(link, "span") for link in chip.children("link")[:1])):
+        spills = apply(">", apply("*", apply("*", tensor, data), stages), span)
+        yield Departure(
+            all_of(apply(">", data, 1.0), apply(">", stages, 1.0), spills),
+            "the engine fills a node with each attention rank's whole pipeline, so more of the MoE all-to-all crosses "
+            f"the network than in the figures: set `{at}shard.attention_data` or `{at}shard.pipeline` to 1",
+            f"{at}shard.pipeline",
         )
 
 
