@@ -16,6 +16,7 @@ from infer.compiler.search import line_search, neighbours
 from infer.compiler.search.archive import Archive
 from infer.compiler.search.goals import Elite, Goal
 from infer.compiler.search.line_search import Gaps
+from infer.compiler.search.resharding import resharded
 from infer.compiler.search.space import SHORT, Floats, Indices, row_keys
 
 # The sizes and the order of the neighbourhoods are tuned on seeds 0 and 1 of benchmarks/search.py.
@@ -29,6 +30,9 @@ A round takes them in this order until it is full. The fine grid finds a second 
 _MULTIMODAL = ((1, _ALL, _FINE),)
 """Added where lines turn out to have several local minima."""
 _BRIEF = ((1, 4, _COARSE), (2, 2, _COARSE))
+_AFTER_RESHARDING = _THOROUGH[1]
+"""Separate pools get other layouts before this one, so that the budget is not spent around a poor pair of them."""
+_RESHARDED = 2  # The elite points that get them.
 _SCANNED = (2048, 64)  # Points in the final scans through the best layout, and through each other.
 _AT_ONCE = 1000  # The points of a round. They take about as long as calling the model at all.
 _RESERVE = 1 / 8  # The share of the budget that is kept for finishing the lines that have been started.
@@ -107,6 +111,8 @@ class LocalSearch:
         space = self.archive.space
         for neighbourhood in (*_THOROUGH, *(_MULTIMODAL if self._is_multimodal else ())):
             changed, count, cells = neighbourhood
+            if neighbourhood == _AFTER_RESHARDING:
+                yield from self._reshardings(busy)
             for elite in self._elites if neighbourhood in _BRIEF else self._elites[: self.thorough]:
                 for _, point, line in self._settled(elite, count, busy):
                     if self._is_first(changed, cells, line):
@@ -118,6 +124,12 @@ class LocalSearch:
                         near = self._new(near, cells)
                         # One probe rules out a layout that does not divide, at the price of a round.
                         yield (near, True) if changed > 1 else (np.vstack([near, self._gridded(near, cells)]), False)
+
+    def _reshardings(self, busy: set[int]) -> Iterator[tuple[Floats, bool]]:
+        for elite in self._elites[: self.thorough]:
+            for _, point, line in self._settled(elite, _RESHARDED, busy):
+                if self._is_first(-1, _COARSE, line) and (near := list(resharded(self.archive, point))):
+                    yield self._new(np.vstack(near), _COARSE), True
 
     def _scans(self, busy: set[int]) -> Iterator[tuple[Floats, bool]]:
         """Scans of each long knob through the elite."""

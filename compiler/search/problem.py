@@ -47,6 +47,7 @@ _OF_A_RUNNING_SERVER = ("chips", "running", "kv_capacity")
 INVALID = 1e3  # The violation of an invalid point: far above any margin.
 LEAST_VIOLATION = 1e-12
 _NEXT_LIMITS = 3
+_MOST_FAULTS = 100
 _MAX_MARGIN = 30.0  # Margins are log ratios, so this clips them at a factor of 1e13.
 
 
@@ -196,7 +197,9 @@ def with_violations(scores: Scores) -> Scores:
         np.where(scores[f"{kind}holds"], 0.0, np.maximum(scores[f"{kind}margins"], LEAST_VIOLATION))
         for kind in ("", "relaxed_")
     )
-    scores["violations"] = strict @ (1 - np.eye(strict.shape[1])) + relaxed + INVALID * scores["invalid"][:, None]
+    # Where few layouts divide, a sample may hold none. Counting the faults leads local search to one.
+    faults = scores["invalid"] * np.clip(scores["faults"], 1, _MOST_FAULTS)
+    scores["violations"] = strict @ (1 - np.eye(strict.shape[1])) + relaxed + INVALID * faults[:, None]
     return scores
 
 
