@@ -51,6 +51,20 @@ def test_one_chip_is_enough_for_a_plan_and_none_is_status_1():
     assert "Best: aggregated" in plan(model="llama_3_1_8b", **{"max-chips": 1}).stdout
     result = plan(**{"max-chips": 1})
     assert (result.exit_code, result.stdout.count("no point that it tried fits")) == (1, 2)
+    # One H200 cannot hold 141 GB of weights, and two read their halves in 15 ms.
+    assert "Plan again with --max-chips 2." in result.stderr
+
+
+def test_more_chips_are_not_advised_for_a_limit_that_none_keep_to():
+    assert "no layout on up to 1,024 either" in plan(tpot="1ms").stderr
+
+
+def test_a_plan_at_its_limit_gives_its_intervals_and_says_what_a_slower_server_misses(tmp_path):
+    found = json.loads(plan("--format=json", "--save", tmp_path / "plan.infer", **{"max-chips": 2}).stdout)
+    stated = infer.load(tmp_path / "plan.infer").compile(only="chosen").intervals["chosen"]
+    assert found["intervals"]["aggregated"]["tpot"] == pytest.approx(stated["tpot"])
+    usual, safe = (plan(*flags, **{"max-chips": 2}).stdout for flags in ((), ("--safe",)))
+    assert "it misses --tpot. Use --safe" in usual and "Its 80% intervals: ttft" in safe and "it misses" not in safe
 
 
 @pytest.mark.parametrize("traits", [Traits(True, False, True, 16, True), Traits(False, True, False, 8, False)])

@@ -13,6 +13,7 @@ from infer.dsl.files import write_atomically
 
 if TYPE_CHECKING:
     from infer._api.planning.plans import Plan
+    from infer._api.planning.request import Request
 
 FORMATS = ("table", "json", "csv", "markdown")
 
@@ -59,7 +60,7 @@ def command(model: str, form: str, save: Path | None, verify: bool, **given: Any
     It searches both aggregated serving and disaggregated prefill and decode pools. The exit status is 1 when
     no search finds a layout within the limits, or `--verify` rejects the best.
     """
-    from infer._api.planning.plans import planned
+    from infer._api.planning.plans import fewest_chips, planned
     from infer._api.planning.request import Request
     from infer._render import progress
 
@@ -67,11 +68,19 @@ def command(model: str, form: str, save: Path | None, verify: bool, **given: Any
         raise error(f"{save} exists already", help="give `--save` another name")
     if save is not None and not save.parent.is_dir():
         raise error(f"there is no folder {save.parent}", help="make it first, or give `--save` another path")
+    request = Request.of(model, **given)
     with progress.shown() as on_progress:
-        plan = planned(Request.of(model, **given), save, on_progress, verify)
+        plan = planned(request, save, on_progress, verify)
     if save is not None:
         write_atomically(save, plan.spec)
-    write(_rendered(plan, form))
+    write(_rendered(plan, request, form))
+    if plan.best is None:
+        with progress.shown() as on_progress:
+            enough, most = fewest_chips(request, on_progress)
+        if enough:
+            click.echo(f"It found a layout on {enough:,} chips. Plan again with --max-chips {enough}.", err=True)
+        else:
+            click.echo(f"More chips may not help: it found no layout on up to {most:,} either.", err=True)
     if save is not None:
         spec = shlex.quote(str(save))
         then = f"infer explain {spec} chosen, or infer export {spec} chosen --to ENGINE"
@@ -88,22 +97,22 @@ def command(model: str, form: str, save: Path | None, verify: bool, **given: Any
     raise click.exceptions.Exit(0 if plan.best and not misses else 1)
 
 
-def _rendered(plan: "Plan", form: str) -> Iterable[str | bytes]:
+def _rendered(plan: "Plan", request: "Request", form: str) -> Iterable[str | bytes]:
     import attrs
 
+    from infer._render.plans import conclusion
     from infer._render.results import sections
-    from infer._render.searches import verdict
 
     if form == "json":
         from infer._render import as_json
 
         more = {"verification": attrs.asdict(plan.verification)} if plan.verification else {}
-        return as_json.written(plan.results, **more)
+        return as_json.written(plan.results, intervals={plan.best: plan.intervals} if plan.best else {}, **more)
     if form == "csv":
         from infer._render import as_csv
 
         return as_csv.written(plan.results)
-    shown = [*sections(plan.results), verdict(plan.results.searches, plan.best)]
+    shown = [*sections(plan.results), conclusion(plan, request)]
     if plan.verification:
         from infer._render import simulation
 

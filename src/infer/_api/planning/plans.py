@@ -8,12 +8,13 @@ from typing import Any
 import attrs
 import numpy as np
 
-from infer._api.planning.request import Price, Request
+from infer._api.planning.request import MAX_CHIPS, Price, Request
 from infer._api.planning.verification import Verification
 from infer._api.planning.writing import SEARCHES, Traits, called, chosen, deployments, has_small_chip, searches
 from infer._api.spec import Spec, checked
 from infer.compiler.intervals.setups import pools_of
 from infer.compiler.questions.context import Progress, silent
+from infer.compiler.questions.error_estimates import Intervals, intervals_of
 from infer.compiler.questions.results import Results
 from infer.compiler.search.goals import tied
 from infer.compiler.search.refusals import needs_fp8_cache, stand_in
@@ -21,6 +22,8 @@ from infer.dsl.diagnostics import error
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.text.formatter import formatted
 from infer.dsl.text.source import Source
+
+_MORE_CHIPS = 32
 
 
 @attrs.frozen(eq=False)
@@ -33,6 +36,8 @@ class Plan:
     """The search whose layout costs least, or None if none found anything."""
     verification: Verification | None = None
     """With `verify`: the `simulation` of that one, and the SLOs that it `misses`."""
+    intervals: Intervals | None = None
+    """For each metric of that layout, its 80% interval."""
 
 
 def plan(
@@ -99,10 +104,22 @@ def planned(request: Request, path: Path | None = None, progress: Progress = sil
     spec = loaded(text)
     names = [called(search, chip, request) for chip in request.chips for search in SEARCHES]
     results = spec.compile(only=names, method="local")
+    intervals = None
     if best := _better(results):
         text += chosen(request, best, results.searches[best].points[0].settings)
+        context = results._context
+        intervals = intervals_of(context.evaluated([best]), context.document.schema.metrics)[best]
     verification = Verification.of(spec, best, request) if verify and best else None
-    return Plan(formatted(Source("<plan>", text)), results, best, verification)
+    return Plan(formatted(Source("<plan>", text)), results, best, verification, intervals)
+
+
+def fewest_chips(request: Request, progress: Progress = silent) -> tuple[int | None, int]:
+    """For a plan that found nothing: how many chips would keep to its limits, if any do, and the most that it tried."""
+    most = min(_MORE_CHIPS * max(request.max_chips, 32), MAX_CHIPS)
+    larger = planned(attrs.evolve(request, max_chips=most, minimizes_chips=True), progress=progress)
+    if larger.best is None:
+        return None, most
+    return int(larger.results.searches[larger.best].points[0].objectives["chips"] or 0), most
 
 
 def _in_engines_formats(request: Request, deployments: Sequence[Node]) -> Request:

@@ -58,6 +58,7 @@ class Request:
     """`auto`, `none`, one of `DRAFTERS`, or a draft model in the catalogue."""
     safe: bool = False
     drops_tower: bool = False
+    minimizes_chips: bool = False
 
     @classmethod
     def of(

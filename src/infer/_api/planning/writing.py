@@ -108,7 +108,8 @@ def _job(request: Request, drafter: str | None) -> Iterator[str]:
 
 def searches(request: Request, chip: str, traits: Traits) -> str:
     most = request.max_chips
-    goals = ["minimize cost" if traits.has_price else "maximize chip_throughput"]
+    cheapest = "minimize cost" if traits.has_price else "maximize chip_throughput"
+    goals = ["minimize chips" if request.minimizes_chips else cheapest]
     goals += [f"require {limit}" for limit in _limits(request)]
     # With a load, the batch is only a cap, and the engine's own will do. Without one, replicas only multiply.
     both = [] if request.has_load else [f"vary serve.batch in 1..{_LARGEST_BATCH * (8 if traits.has_experts else 1)}"]
