@@ -17,8 +17,8 @@ from infer.compiler.ir.vision import Vision
 from infer.dsl.fields import block, count, flag, group, members, quantity, text
 from infer.dsl.schema import Block, kind
 
-_MOST_GROUPS = 256
-"""Enough for any published model with a group for each layer. A program grows with the square of those that differ."""
+_MOST_GROUPS = 4096
+"""More than release 0.1 read in a minute. Those that differ have a lower limit, once a deployment is evaluated."""
 
 
 @attrs.frozen

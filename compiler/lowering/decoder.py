@@ -7,7 +7,7 @@ from typing import TypeAlias, TypeVar
 import attrs
 
 from infer.compiler.ir.added_fields import added_field
-from infer.compiler.ir.lazy import jnp
+from infer.compiler.ir.lazy import jax, jnp
 from infer.compiler.ir.limits import Limit
 from infer.compiler.ir.model import Batch, Layers, Model, Site
 from infer.compiler.ir.numbers import UNLIMITED, Number
@@ -21,6 +21,8 @@ Pass: TypeAlias = Callable[[Work], Work | Iterable[Work]]
 
 _Result = TypeVar("_Result")
 _DENSE = ("attention", "weights")
+_MOST_COMPARED = 16
+"""Up to this many groups of layers are ranked by comparing every pair. Sorting takes fewer operations for more."""
 
 
 @attrs.frozen
@@ -212,9 +214,13 @@ class Decoder:
             return self._in_all_layers(sizes) * self.stage_layers / self.model.depth
         counts = [layers.count for layers in self._stacks]
         size = as_vector([jnp.broadcast_to(size, jnp.shape(count)) for size, count in zip(sizes, counts, strict=True)])
-        count, is_earlier = as_vector(counts), jnp.tri(len(size), k=-1, dtype=bool)
-        comes_first = jnp.where(is_earlier, size >= size[:, None], size > size[:, None])
-        larger = jnp.sum(jnp.where(comes_first, count, 0.0), axis=1)
+        count = as_vector(counts)
+        if len(size) > _MOST_COMPARED:
+            size, count = (each[::-1] for each in jax.lax.sort((size, count), is_stable=False))
+            larger = jnp.cumsum(count) - count
+        else:
+            comes_first = jnp.where(jnp.tri(len(size), k=-1, dtype=bool), size >= size[:, None], size > size[:, None])
+            larger = jnp.sum(jnp.where(comes_first, count, 0.0), axis=1)
         return jnp.sum(jnp.clip(self.stage_layers - larger, 0.0, count) * size)
 
 

@@ -11,6 +11,7 @@ from infer.compiler.intervals.setups import measured_factors
 from infer.compiler.ir.model import Model
 from infer.compiler.ir.numbers import Choice, Number, Rounding
 from infer.compiler.serving.deployment import Deployment, Technique
+from infer.dsl.diagnostics import error
 from infer.dsl.fields import ChoiceField, FlagField, GroupField, NumberField
 from infer.dsl.resolution.nodes import Members, Node, Series
 from infer.dsl.schema import Block, fields_of
@@ -20,7 +21,9 @@ Slot: TypeAlias = "Structure | tuple[int, ...] | bool | None"
 """A nested block, positions in a group, True for a number, or None for nothing."""
 
 _MOST_KEPT_APART = 64
-"""A tape holds a model with this many groups of layers. With twice as many, XLA compiles for minutes."""
+"""Of more groups of layers than this, those that are equal share their formulas."""
+_MOST_DISTINCT = 256
+"""A tape holds a model with this many groups. XLA would compile a larger program for minutes."""
 
 
 class Structure(NamedTuple):
@@ -79,6 +82,9 @@ def _with_few_groups(node: Node) -> Node:
         return node
     forms = {name: split(group.replaced({"count": 1.0})) for name, group in groups.items()}
     last = {form: name for name, form in forms.items()}
+    if len(last) > _MOST_DISTINCT:
+        message = f"{len(last)} of the model's `layers` blocks differ, and the limit is {_MOST_DISTINCT}"
+        raise error(message, node.span, help="merge those that are nearly alike")
     counts: dict[str, Term] = {name: 0.0 for name, form in forms.items() if last[form] == name}
     for name, form in forms.items():
         counts[last[form]] = apply("+", counts[last[form]], cast(Term, groups[name].at("count")))

@@ -5,7 +5,7 @@ An array here holds the slots of its elements, so that NumPy itself can slice, s
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,17 @@ def _flattened(arrays: Sequence[Any]) -> list[int]:
 def _shaped(slots: Iterable[int], avals: Sequence[Any]) -> list[Any]:
     rest = iter(slots)
     return [np.fromiter(rest, int, aval.size).reshape(aval.shape) if aval.shape else next(rest) for aval in avals]
+
+
+def _sorting_network(size: int) -> Iterator[tuple[Slots, Slots]]:
+    """Batcher's odd-even merge sort: in each round, the lower and the upper positions of the pairs to put in order."""
+    for level in range((size - 1).bit_length()):
+        run = 1 << level
+        for gap in (run >> halved for halved in range(level + 1)):
+            lower = np.arange(size - gap)
+            is_in_one_merge = lower // (2 * run) == (lower + gap) // (2 * run)
+            lower = lower[is_in_one_merge & ((lower // gap % 2 == 0) == (gap == run))]
+            yield lower, lower + gap
 
 
 class _Unroller:
@@ -201,6 +212,17 @@ class _Unroller:
             position = self._each("select_n", self._each("gt", other, best), position, self._constant(index))
             best = self._each("max", best, other)
         return position
+
+    def _on_sort(self, equation: Any, *operands: Any) -> list[Any]:
+        """Of vectors, by the first. A network does not keep equal keys in their order."""
+        if equation.params["is_stable"] or equation.params["num_keys"] != 1 or np.ndim(operands[0]) != 1:
+            raise UnsupportedError("sort")
+        rows = np.stack(operands)
+        for lower, upper in _sorting_network(rows.shape[1]):
+            first, second = rows[:, lower], rows[:, upper]
+            swaps = self._each("gt", first[0], second[0])
+            rows[:, lower], rows[:, upper] = self._select(swaps, (first, second)), self._select(swaps, (second, first))
+        return list(rows)
 
     def _on_cond(self, equation: Any, which: Any, *operands: Any) -> list[Any]:
         branches = [self.call(branch, operands) for branch in equation.params["branches"]]

@@ -102,18 +102,19 @@ class Merger:
         return merged
 
     def overlay(self, merged: MergedBlock, changes: Iterable[Change]) -> MergedBlock:
-        lost: list[tuple[str, ...]] = []  # Named blocks with a bad base. Their members would only repeat the error.
+        lost = set[tuple[str, ...]]()  # Named blocks with a bad base. Their members would only repeat the error.
         for change in changes:
             if self.problems.is_full:
                 raise SpecError
-            if any(change.key[: len(key)] == key for key in lost):
+            if lost and any(change.key[:length] in lost for length in range(len(change.key) + 1)):
                 continue
             try:
                 merged = self.changed(merged, change)
             except SpecError as failure:
                 self.problems.add(failure)
                 merged = attrs.evolve(merged, members={**merged.members, BROKEN: change})
-                lost += [change.key] if isinstance(change.member, syntax.Block) and change.member.name else []
+                if isinstance(change.member, syntax.Block) and change.member.name:
+                    lost.add(change.key)
         return merged
 
     def changed(self, merged: MergedBlock, change: Change) -> MergedBlock:
@@ -234,13 +235,13 @@ class Merger:
         return result if result.sort == sort else None
 
     def _field(self, merged: MergedBlock, change: Change) -> Field:
-        word, fields = change.path[0], self.fields(merged)
-        if word.text in fields:
+        word = change.path[0]
+        if merged.kind is None and len(change.path) == 1 and isinstance(change.member, syntax.Block | syntax.Name):
+            return BlockField(doc="", sort=merged.sort)
+        if word.text in (fields := self.fields(merged)):
             return fields[word.text]
         if merged.kind is not None:
             raise self.hints.no_field(merged, word)
-        if len(change.path) == 1 and isinstance(change.member, syntax.Block | syntax.Name):
-            return BlockField(doc="", sort=merged.sort)
         kind = self.schema.default_kind(merged.sort)
         if kind is not None and word.text in fields_of(kind):
             raise _needs_a_name(merged.label, word.span, next(iter(fields), "main"))

@@ -43,7 +43,8 @@ class MergedBlock:
 
     def fields(self, schema: Schema) -> Mapping[str, Field]:
         if self.kind is None:
-            return {name: BlockField(doc="", sort=self.sort) for name in self.members if name != BROKEN}
+            field = BlockField(doc="", sort=self.sort)
+            return {name: field for name in self.members if name != BROKEN}
         own = schema.fields(self.kind)
         return {**own, **fields_of(self.loader)} if self.loader else own
 

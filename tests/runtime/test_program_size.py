@@ -43,9 +43,27 @@ def test_32_layer_groups_trace_hardly_more_than_one():
 
 
 def test_too_many_groups_are_refused_once():
-    with pytest.raises(infer.SpecError, match="more `layers` blocks than the limit of 256") as refusal:
-        infer.loads(spec(*[(1, 8, 1024)] * 300))
-    assert len(refusal.value.diagnostics) == 1
+    groups = "".join(f"layers g{index} {{}}\n" for index in range(4100))
+    with pytest.raises(infer.SpecError, match="more `layers` blocks than the limit of 4096") as refusal:
+        infer.loads(f"model m {{ hidden = 4096, vocabulary = 32_000\n{groups} }}")
+    assert sum("than the limit" in each.message for each in refusal.value.diagnostics) == 1
+
+
+def test_only_groups_that_differ_count_against_the_limit_of_a_deployment():
+    """Release 0.1 opened both, and would have compiled either for hours."""
+    equal, one = (points_of(spec(*groups)) for groups in ([(1, 8, 1024)] * 300, [(300, 8, 1024)]))
+    np.testing.assert_array_equal(equal.numbers(), one.numbers())
+    opened = infer.loads(spec(*[(1, 8, 8 * size) for size in range(1, 258)]))
+    with pytest.raises(infer.SpecError, match="257 of the model's `layers` blocks differ, and the limit is 256"):
+        opened.compile()
+
+
+def test_the_fullest_stage_of_many_groups_has_the_largest_layers():
+    """Of 40 layers in four stages, it has two of each of the five widest, so the mean width is 18 * 1024."""
+    groups = [(2, 8, 1024 * (7 * index % 20 + 1)) for index in range(20)]
+    members = "shard { tensor = 1, pipeline = 4 }"
+    many, one = (deployments(spec(*each, members=members))["it"] for each in (groups, [(40, 8, 18 * 1024)]))
+    assert many["kv_capacity"] == pytest.approx(one["kv_capacity"], rel=5e-3)  # The widest sets the workspace.
 
 
 @pytest.mark.parametrize("pattern", ["", "model.pattern = [{}]"])

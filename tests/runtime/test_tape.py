@@ -42,6 +42,15 @@ def control_flow(x, y):
     return [last, each[1], jax.lax.cond(x > y, lambda: jnp.log1p(x), lambda: jnp.expm1(y) / x)]
 
 
+def sorts(x, y):
+    found = []
+    for size in (1, 2, 7, 16, 37):
+        places = jnp.arange(1.0, size + 1)
+        keys, others = jax.lax.sort(((places * x - 9.1 * y) ** 2, places * y), is_stable=False)
+        found += [jnp.sum(keys * places), jnp.sum(others * places)]
+    return found
+
+
 def beyond_a_tape(x, y):
     return [jnp.sort(jnp.stack([x, y]))[0] * y, jax.lax.while_loop(lambda z: z < 9, lambda z: z * 2, x)]
 
@@ -55,7 +64,7 @@ def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("INFER_CACHE", str(tmp_path))
 
 
-@pytest.mark.parametrize("formula", [arrays, control_flow, beyond_a_tape])
+@pytest.mark.parametrize("formula", [arrays, control_flow, sorts, beyond_a_tape])
 def test_values_and_derivatives(formula):
     points, program = np.array([[0.5, 2.0, 1.3], [1.5, 0.7, 3.5]]), program_of(formula)
     assert isinstance(program.tape, Tape) == (formula is not beyond_a_tape)
