@@ -20,8 +20,6 @@ STREAMED_FROM = 2**20
 """Bytes. A smaller file is read whole in under a second."""
 _FASTEST_IN_MS = 100
 """Requests a second. Mooncake's traces have under 10, and seconds that are taken for milliseconds give thousands."""
-_LIKE_MOONCAKE = (0.1, 10)
-"""Requests a second at which milliseconds need no note."""
 _LONGEST = 10 * 365 * 86_400
 """Seconds. A longer span comes from a time that was left at 0, or from two units in one column."""
 
@@ -129,12 +127,11 @@ def _unit(name: str, columns: Columns, times: NDArray[np.float64], notes: list[s
         return UNITS[unit]
     span = np.ptp(times) * UNITS["ms"]
     rate = len(times) / span if span else 0.0
-    is_too_fast, is_enough = rate > _FASTEST_IN_MS, len(times) >= FEWEST_FOR_A_RATE
-    if (is_too_fast and is_enough) or not is_like_mooncake(columns.headings):
+    if (rate > _FASTEST_IN_MS and len(times) >= FEWEST_FOR_A_RATE) or not is_like_mooncake(columns.headings):
         raise ambiguous(heading)
-    is_unusual = is_too_fast or (is_enough and rate and not _LIKE_MOONCAKE[0] <= rate <= _LIKE_MOONCAKE[1])
-    if is_unusual or not (columns.prefixes and columns.prefixes.has_hashes) or np.any(times % 1):
-        notes.append(
-            f"`{heading}` in {name} is taken as milliseconds, as Mooncake's is. For seconds, name it `time_s`."
-        )
+    # No rate proves the unit: a quiet service in seconds, or a busy one in microseconds, can look like Mooncake's.
+    notes.append(
+        f"`{heading}` in {name} is taken as milliseconds, as Mooncake's is, so the trace spans {span:,.6g} s. "
+        "Name it `time_ms` to say so, or `time_s` or `time_us` for another unit."
+    )
     return UNITS["ms"]

@@ -59,7 +59,8 @@ def either_way(request, monkeypatch):
 @pytest.mark.parametrize("form", SAME)
 def test_every_form_gives_the_same_requests(tmp_path, form, encoding, either_way):
     trace = read(tmp_path, SAME[form], encoding)
-    assert (trace.inputs.tolist(), trace.outputs.tolist(), trace.notes) == ([1200, 400], [30, 10], ())
+    assert (trace.inputs.tolist(), trace.outputs.tolist()) == ([1200, 400], [30, 10])
+    assert ["taken as milliseconds" in note for note in trace.notes] == [True] * (form == "mooncake")
     assert trace.arrivals.tolist() == pytest.approx([0, 1.5])
 
 
@@ -145,7 +146,18 @@ def test_a_unit_that_is_only_likely_gets_a_note(tmp_path):
 def test_a_few_requests_in_a_few_milliseconds_may_be_in_seconds(tmp_path):
     line = '{"timestamp": %d, "input_length": 5, "output_length": 6, "hash_ids": [1]}\n'
     assert "taken as milliseconds" in read(tmp_path, line % 0 + line % 2 + line % 4).notes[0]
-    assert not read(tmp_path, line % 0 + line % 2000 + line % 4000).notes
+
+
+def test_mooncakes_keys_at_mooncakes_rate_do_not_prove_the_unit(tmp_path):
+    """A request every 200 s reads as 5 a second. 29 gaps of 200 ms are 5.8 s."""
+    line = '{"%s": %d, "input_length": 5, "output_length": 6, "hash_ids": [1]}\n'
+    guessed, *named = (
+        read(tmp_path, "".join(line % (key, 200 * index) for index in range(30)))
+        for key in ("timestamp", "time_ms", "time_s", "time_us")
+    )
+    assert "as milliseconds, as Mooncake's is, so the trace spans 5.8 s. Name it `time_ms`" in guessed.notes[0]
+    assert [trace.arrivals[-1] for trace in named] == pytest.approx([5.8, 5800, 0.0058])
+    assert not any(trace.notes for trace in named)
 
 
 def thirty(heading, time, rest=""):
@@ -183,10 +195,10 @@ def test_a_log_that_is_reversed_or_nearly_in_order_gets_none(tmp_path, time):
     assert read(tmp_path, thirty("time_s", time)).notes == ()
 
 
-@pytest.mark.parametrize(("gap", "notes"), [(300, 0), (40, 1), (300_000, 1)])
-def test_mooncakes_keys_at_another_rate_than_its_own_get_a_note(tmp_path, gap, notes):
+@pytest.mark.parametrize("gap", [300, 40, 300_000])
+def test_mooncakes_keys_get_a_note_at_any_rate(tmp_path, gap):
     records = [{"timestamp": gap * n, "input_length": 9, "output_length": 9, "hash_ids": [n]} for n in range(30)]
-    assert len(read(tmp_path, json.dumps(records)).notes) == notes
+    assert len(read(tmp_path, json.dumps(records)).notes) == 1
 
 
 def test_one_time_that_was_left_at_zero_is_named(tmp_path, either_way):
