@@ -8,6 +8,7 @@ import functools
 from typing import Any
 
 from infer.plugin import Admission, Number, Service, Workload, jax, jnp
+from infer.plugins.policies.continuous.long_prompts import LongPrompts
 from infer.plugins.policies.continuous.open_alignment import with_its_holds
 from infer.plugins.policies.continuous.open_pricing import Guess, priced
 from infer.plugins.policies.continuous.open_routing import as_met, share_met
@@ -31,8 +32,9 @@ def open_loop(admission: Admission, workload: Workload, offered: Number, reorder
     seen = as_met(stream, met)
     steps, peak = near.at(batch), pool.shard.replicas * stream.peak
     for_slot, paused = slot_wait(stream, steps)
-    ttft = Delay(pool.engine.handling(workload.input)) + for_slot + until_first_token(seen, steps, reordered)
-    pace = with_tail(seen, steps, itl, batch)
+    long = LongPrompts.of(seen, steps)
+    ttft = Delay(pool.engine.handling(workload.input)) + for_slot + until_first_token(seen, steps, long, reordered)
+    pace = with_tail(seen, steps, long, itl, batch)
     running = jnp.minimum(stream.rate * (stream.decode_steps * pace.mean + steps.own_time), admission.slots)
     pace += scaled(paused, 1 / jnp.maximum(stream.decode_steps, 1.0))
     gain = reply_gain(pool, workload)

@@ -1,6 +1,7 @@
 """A request's inter-token latency (ITL) under open arrivals. docs/queueing.md derives it."""
 
 from infer.plugin import Z_99, Number, jnp
+from infer.plugins.policies.continuous.long_prompts import LongPrompts
 from infer.plugins.policies.continuous.open_held import between_groups
 from infer.plugins.policies.continuous.open_steps import Steps, Stream, mean_itl
 from infer.plugins.policies.continuous.open_ttft import backlog
@@ -25,6 +26,10 @@ _PILING = 0.59
 """At the load u, the prompts of a burst count 1 + this * u times. A single queue gives 1. Tuned."""
 _SAWTOOTH, _TOGETHER = 0.36, 16.0
 """Starved replies of one length wait this share less, and 1 / e of that at a deviation of 1 / 16. Tuned."""
+_WHOLE, _SINGLE, _SHORTER = 0.6, 0.9, 1.3
+"""The share of the prompts that a reply bears whole, the longest's weight, and its power of E[K²] / E[K]². Tuned."""
+_UNCAPPED = 0.5
+"""Where prefills go first, long prompts raise the ceiling on ITL by this share of their p99 over their p90. Tuned."""
 _MIN_HEADROOM = 0.05
 """The ceiling on ITL lies at least this share above the mean, so that it bends smoothly. Tuned."""
 
@@ -105,7 +110,7 @@ def _in_whole_prompts(stream: Stream, steps: Steps, count: Number, stall: Number
     return 1 + jnp.exp(-variance / _SMOOTHED) * (factor - 1)
 
 
-def with_tail(stream: Stream, steps: Steps, itl: LinearizedStep, batch: Number) -> Delay:
+def with_tail(stream: Stream, steps: Steps, long: LongPrompts, itl: LinearizedStep, batch: Number) -> Delay:
     """The mean and the p99, over requests, of a request's own mean time from step to step."""
     workload, slots, decode_steps = stream.workload, stream.admission.slots, stream.decode_steps
     mean = jnp.minimum(itl(batch), jnp.maximum(_when_full(stream), steps.decode.time))
@@ -128,9 +133,13 @@ def with_tail(stream: Stream, steps: Steps, itl: LinearizedStep, batch: Number) 
     exposed = stream.stalling * (steps.own_time / (1 - steps.load) + workload.short_reply * steps.decode.time)
     prompts, stall = exposed + in_burst(exposed, stream.gaps), random_share * stretched / stream.stalling
     p99 = jnp.maximum(p99, stream.pool.gain * short_reply_stall(prompts, stall, workload) + steps.decode.time - mean)
-    headroom = jnp.maximum(_ceiling(stream, steps) - mean, _MIN_HEADROOM * mean)
+    # With long-tailed prompts one alone makes the tail, with the queue that forms behind it.
+    longest = jnp.maximum(long.p99_of_longest(_WHOLE * (at_random + burst)) - long.p90, 0.0) / (1 - stalled)
+    longest *= _SINGLE * workload.outputs.square**_SHORTER / jnp.maximum(decode_steps, 1.0)
+    ceiling = _ceiling(stream, steps) * (1 + _UNCAPPED * (1 - stream.mixes) * (long.p99 / long.p90 - 1))
+    headroom = jnp.maximum(ceiling - mean, _MIN_HEADROOM * mean)
     decodes = workload.output > 1  # Nothing can stall a reply that ends with its first token.
-    tails = (decodes * saturating(excess, headroom) for excess in (p99, p90))
+    tails = (decodes * saturating(excess, headroom) for excess in (root(p99**2 + longest**2), p90))
     return Delay(jnp.where(decodes, mean, steps.decode.time), *tails)
 
 

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from infer.plugin import Number, Workload, jnp
-from infer.plugins.policies.continuous.mixed_steps import MixedSteps
+from infer.plugins.policies.continuous.long_prompts import LongPrompts
 from infer.plugins.policies.continuous.open_steps import Steps, Stream, stalling_load, unstalled_decoding
 from infer.plugins.policies.queueing.queues import (
+    MAX_LOAD,
     Delay,
     gap_variance,
     on_arrival,
@@ -14,7 +15,6 @@ from infer.plugins.policies.queueing.queues import (
     relative_variance,
     root,
 )
-from infer.plugins.policies.queueing.tails import p90_prompt
 
 Reorder: TypeAlias = Callable[[Delay, Number, Workload], Delay]
 """The policy's `queue_wait`."""
@@ -25,8 +25,16 @@ _BURST_RELIEF = 0.3
 """Bursts fill many slots less often than their variance says, by this power of it. Tuned."""
 _STEERED = 0.54
 """A router counts requests and not their prompts' tokens, so it pools the prompts' queues by only this share. Tuned."""
-_STEP_P99 = 4.0
+_STEP_P99 = 5.7
 """At a full load, the p99 of a mixed step lies this many standard deviations above the mean. Tuned."""
+_FAR_TAIL = 1.5
+"""A backlog's p99 grows with this power of a factor on E[work²], since it goes with E[work³] / E[work²]. Tuned."""
+_JOINING, _TWO_STEPS = 0.6, 0.77
+"""The share of the prompts during a long wait that join its step, and of two full steps that they can fill. Tuned."""
+_BEHIND_LONG, _QUEUED, _BESIDE = 1.5, 0.7, 0.54
+"""The weight of the arrivals during a long prompt, their power of 1 / (1 - load), and that of a step's own. Tuned."""
+_IN_RUN, _LATER_GROUPS = 0.8, 0.47
+"""The shares that show in a hold's tail of the run before it, and of an exponential wait for later groups. Tuned."""
 
 
 def slot_wait(stream: Stream, steps: Steps) -> tuple[Delay, Delay]:
@@ -59,7 +67,7 @@ def backlog(stream: Stream, steps: Steps, reordered: Reorder) -> Delay:
     return Delay.of(mean, longer * wait.p99 - room, jnp.maximum(wait.p90 - room, 0.0))
 
 
-def until_first_token(stream: Stream, steps: Steps, reordered: Reorder) -> Delay:
+def until_first_token(stream: Stream, steps: Steps, long: LongPrompts, reordered: Reorder) -> Delay:
     """From a free slot to the first token: the step in progress, a hold, the backlog and its own steps."""
     mix, ahead = steps.mix, jnp.maximum(stream.pool.engine.entry_steps - 0.5, 0.0)
     # Where prefills go first, a full batch lets no more in, so its decode steps get the time that they need.
@@ -72,38 +80,50 @@ def until_first_token(stream: Stream, steps: Steps, reordered: Reorder) -> Delay
     # The steps that are already planned are ordinary ones, of the mean length.
     plain = (1 - busy) * decoding
     planned = ahead * (busy + plain) / (busy / mix.time + plain / steps.decode.time + 1e-12)
-    own, held = steps.own_time + steps.lag, mix.held_time
-    mean = (busy * found + plain * steps.decode.time) / 2 + (busy + plain) * planned + own
+    own = steps.own_time + steps.lag
+    mean = (busy * found + plain * steps.decode.time) / 2 + (busy + plain) * planned
 
-    def percentile(beyond: float, deviations: Number) -> tuple[Number, Number]:
+    def percentile(beyond: float, deviations: Number) -> Number:
         """That share of requests waits longer. A long step in progress makes the next one long too."""
         longest = jnp.minimum(found + deviations * deviation, steps.longest)
         crowded = jnp.minimum(deviations * deviation, steps.longest - steps.own_time / mix.chunks)
         mixed = (longest + planned + crowded * steps.load) * (1 - beyond / jnp.maximum(busy, beyond))
-        unmixed = (steps.decode.time + planned) * (1 - beyond / jnp.maximum(decoding, beyond))
-        holding = held / (decoding + 1e-9) * jnp.log(jnp.maximum(decoding / beyond, 1.0))
-        return own + jnp.maximum(mixed, unmixed), jnp.minimum(holding, mix.hold.limit * steps.decode.time)
+        return jnp.maximum(mixed, (steps.decode.time + planned) * (1 - beyond / jnp.maximum(decoding, beyond)))
 
-    (p99, held_p99), (p90, held_p90) = percentile(0.01, _STEP_P99 * steps.load), percentile(0.1, steps.load)
-    waits = Delay.of(mean, p99, p90) + Delay.of(held, held_p99, held_p90)
-    (long_prompts, widening), behind = _long_prompts(stream, steps), backlog(stream, steps, reordered)
-    # The mean wait goes with E[work²], and its far tail with E[work³] / E[work²], which is that squared.
-    return (
-        waits + Delay(widening * behind.mean, widening**2 * behind.excess, widening * behind.excess_90) + long_prompts
-    )
+    p99 = jnp.maximum(percentile(0.01, _STEP_P99 * steps.load), busy * planned + _in_crowded_steps(steps, busy))
+    held = Delay.of(mix.held_time, *(_hold_percentile(steps, decoding, beyond) for beyond in (0.01, 0.1)))
+    behind, widening = backlog(stream, steps, reordered), long.widening
+    behind = Delay(widening * behind.mean, widening**_FAR_TAIL * behind.excess, widening * behind.excess_90)
+    return Delay(own) + Delay.of(mean, p99, percentile(0.1, steps.load)) + held + behind + _longest_met(steps, long)
 
 
-def _long_prompts(stream: Stream, steps: Steps) -> tuple[Delay, Number]:
-    """What the prompts at the 99th and the 90th percentile take beyond the mean one, and the factor on E[work²].
+def _in_crowded_steps(steps: Steps, busy: Number) -> Number:
+    """The p99 of what others' prompts add to the step in progress and to one's own, while the token budget has room.
 
-    Attention makes the work grow with a power y of the length, so a log-normal's m = E[L²] / E[L]² becomes m^(y²).
+    Each adds its work, as in M/G/1, and those that come during that wait join the request's own step.
     """
-    workload, replica, others = stream.workload, stream.admission.replica, steps.decode.batch - 1
-    mixed, lengths = (
-        MixedSteps(replica, workload, others, others, 0.0),
-        (1.0, workload.inputs.p99, p90_prompt(workload)),
-    )
-    chunks, passes = zip(*(mixed.alone(stream.mixes * others, length) for length in lengths), strict=True)
-    mean, p99, p90 = (cost.time.total * count for cost, count in zip(replica.costs(*chunks), passes, strict=True))
-    power = jnp.clip(jnp.log(p90 / mean) / jnp.maximum(jnp.log(lengths[2]), 1e-3), 1.0, 2.0)
-    return Delay.of(0.0, p99 - mean, p90 - mean), workload.inputs.square ** (power**2 - 1)
+    mix = steps.mix
+    load = jnp.clip(mix.rate * mix.slope, 1e-9, MAX_LOAD)
+    work = queue_wait(1.0, mix.rate, mix.rate / load, root(mix.square), gaps=mix.gaps).p99 * (1 + _JOINING * load)
+    fixed = root(busy) * jnp.maximum(mix.time - mix.slope * mix.prompts, 0.0)
+    return jnp.minimum(work + fixed, _TWO_STEPS * (2 * steps.longest - steps.own_time / mix.chunks))
+
+
+def _hold_percentile(steps: Steps, decoding: Number, beyond: float) -> Number:
+    """The hold that the share `beyond` of the prompts exceeds. One that is left over waits out further ones."""
+    mix, hold = steps.mix, steps.mix.hold
+    first = mix.held_time / (decoding + 1e-9) * jnp.log(jnp.maximum(decoding / beyond, 1.0))
+    longest = hold.limit * steps.decode.time + _IN_RUN * hold.held * mix.per_group * mix.time
+    left_over = jnp.minimum(hold.groups.left_over, 1.0) + 1e-6
+    return jnp.minimum(first, longest) + _LATER_GROUPS * mix.left_over_time / left_over * jnp.log1p(left_over / beyond)
+
+
+def _longest_met(steps: Steps, long: LongPrompts) -> Delay:
+    """What the longest prompt in a request's own step, or in the one before it, takes beyond a typical one.
+
+    Another's prompt that outlasts a full step is part of the `backlog` instead.
+    """
+    mix, in_one_step = steps.mix, jnp.minimum(steps.full_time / long.p99, 1.0)
+    before = _BEHIND_LONG * mix.rate * long.p99 / (1 - steps.load) ** _QUEUED
+    others = in_one_step * (before + _BESIDE * jnp.maximum(mix.chunks * mix.prompts - 1, 0.0))
+    return Delay.of(0.0, long.p99_of_longest(1 + others) - long.typical, long.p90 - long.typical)

@@ -110,9 +110,13 @@ class StepMix:
         first = jnp.clip(self.arrivals, 1.0, self.hold.wanted)
         waiting = first + jnp.minimum(self.hold.joined, self.hold.wanted - first) / 2
         under_way = _UNDER_WAY * self.hold.in_run * self.busy * self._further * self.time
+        return waiting * self.hold_time * self._ending / self.prompts + under_way + self.left_over_time
+
+    @functools.cached_property
+    def left_over_time(self) -> Number:
+        """The part of that in which it waits for a later group, since its rank had others before it."""
         gap, groups = self.prompts * self.per_group, self.hold.groups
-        left_over = _LEFT_OVER * groups.left_over * jnp.minimum(gap, groups.size) / self.rate
-        return waiting * self.hold_time * self._ending / self.prompts + under_way + left_over
+        return _LEFT_OVER * groups.left_over * jnp.minimum(gap, groups.size) / self.rate
 
     @property
     def run(self) -> Number:

@@ -1,0 +1,36 @@
+"""The prefill times of the longest prompts, which make the tails under open arrivals. docs/queueing.md derives it."""
+
+import attrs
+
+from infer.plugin import Z_99, Number, jnp
+from infer.plugins.policies.continuous.mixed_steps import MixedSteps
+from infer.plugins.policies.continuous.open_steps import Steps, Stream
+from infer.plugins.policies.queueing.queues import root
+from infer.plugins.policies.queueing.tails import Z_90, p90_prompt
+
+
+@attrs.frozen
+class LongPrompts:
+    """What one prompt takes by itself: that of the mean length, and those at two percentiles."""
+
+    typical: Number
+    p90: Number
+    p99: Number
+    widening: Number
+    """The factor on E[work²]. Attention makes the work grow with a power y of the length, so a log-normal's
+    m = E[L²] / E[L]² becomes m^(y²)."""
+
+    @classmethod
+    def of(cls, stream: Stream, steps: Steps) -> "LongPrompts":
+        workload, replica, others = stream.workload, stream.admission.replica, steps.decode.batch - 1
+        mixed, longer = MixedSteps(replica, workload, others, others, 0.0), p90_prompt(workload)
+        alone = (mixed.alone(stream.mixes * others, length) for length in (1.0, longer, workload.inputs.p99))
+        chunks, passes = zip(*alone, strict=True)
+        typical, p90, p99 = (cost.time.total * n for cost, n in zip(replica.costs(*chunks), passes, strict=True))
+        power = jnp.clip(jnp.log(p90 / typical) / jnp.maximum(jnp.log(longer), 1e-3), 1.0, 2.0)
+        return cls(typical, p90, p99, workload.inputs.square ** (power**2 - 1))
+
+    def p99_of_longest(self, count: Number) -> Number:
+        """Among a mean `count` of them. A normal variable exceeds about z² = 2.326² + 2 ln n with the chance 1% / n."""
+        deviations = root(Z_99**2 + 2 * jnp.log(count))
+        return self.p90 * (self.p99 / self.p90) ** ((deviations - Z_90) / (Z_99 - Z_90))
