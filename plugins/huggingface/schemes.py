@@ -228,7 +228,9 @@ def _modelopt(block: Config) -> Iterator[Rule]:
         stored, groups = _algorithm(block), block.section("config_groups")
         # It calls weight-only NVFP4 by the same name. Only the groups show that the activations stay in 16 bits.
         inputs = [groups.section(name).get("input_activations") for name in groups.values]
-        yield EVERY_LAYER, stored.computed_in("bf16") if stored == NVFP4 and inputs and not any(inputs) else stored
+        # Its list has every module that stays in 16 bits. Releases that wrote no list never quantized the head.
+        modules = EVERY_LAYER + ["lm_head"] * any(map(block.get, _EXCLUSIONS))
+        yield modules, stored.computed_in("bf16") if stored == NVFP4 and inputs and not any(inputs) else stored
 
 
 def _w4afp8(block: Config) -> Iterator[Rule]:

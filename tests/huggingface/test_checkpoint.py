@@ -79,7 +79,10 @@ ONLY_EXPERTS = ["lm_head", "re:.*self_attn.*", "re:.*shared_experts.*", r"re:.*m
         (tensors(8, "float", [], {"num_bits": 8}), ["weights = fp8", "head = fp8"]),
         (tensors(8, "float", ["lm_head"]), ["weights : fp8 { arithmetic = bf16 }"]),
         (tensors(4, "int", ONLY_EXPERTS, group_size=32), ["experts : int4 { group = 32, scale_bits = 16 }"]),
-        ({"quant_algo": "NVFP4", "ignore": ["model.layers.*.self_attn*"]}, ["weights = nvfp4", "attention = bf16"]),
+        (
+            {"quant_algo": "NVFP4", "ignore": ["lm_head", "model.layers.*.self_attn*"]},
+            ["weights = nvfp4", "attention = bf16"],
+        ),
         ({"quant_method": "quark", "global_quant_config": {"weight": FP4, "input_tensors": FP4}}, ["weights = mxfp4"]),
         ({"quant_method": "quark", "global_quant_config": {"weight": FP4}}, ["weights : mxfp4 { arithmetic = bf16 }"]),
         (tensors(4, "float", ["lm_head"], {"num_bits": 8}, group_size=32), ["weights : mxfp4 { arithmetic = fp8 }"]),
@@ -215,7 +218,7 @@ def test_a_conversion_in_the_sibling_file_overrides_the_native_experts(imported,
     ("block", "expected"),
     [
         (GPTQ, ["weights = int4"]),
-        ({"quant_algo": "NVFP4", "ignore": ["layers.*.attn.*"]}, ["weights = nvfp4", "attention = bf16"]),
+        ({"quant_algo": "NVFP4", "ignore": ["head", "layers.*.attn.*"]}, ["weights = nvfp4", "attention = bf16"]),
         (targeting(r"re:.*\.attn\.(wq_a|wq_b|wkv|wo_a|wo_b)$"), ["attention = fp8", "experts = mxfp4"]),
         (tensors(8, "float", ["head"], {"num_bits": 8}), ["weights = fp8"]),
     ],
@@ -265,7 +268,7 @@ def test_mlx_stores_all_but_the_norms_in_four_and_a_half_bits(imported, configs,
 
 def test_a_whole_conversion_in_the_sibling_file_overrides_its_sources_block(imported, configs):
     config = configs["deepseek_v3"] | {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
-    sibling = {"quantization": {"quant_algo": "NVFP4", "exclude_modules": ["*self_attn*"]}}
+    sibling = {"quantization": {"quant_algo": "NVFP4", "exclude_modules": ["lm_head", "*self_attn*"]}}
     assert formats(imported(config, sibling)) == ["weights = nvfp4", "attention = bf16"]
 
 
@@ -413,3 +416,32 @@ def test_a_name_is_tried_only_on_the_patterns_of_its_layer(monkeypatch):
 def test_a_format_that_only_the_name_has_gets_a_caveat(configs, name, is_noted):
     members = translate(Files(configs["llama"], source=f"https://huggingface.co/org/{name}"))
     assert ("has weights in 16 bits" in members) == is_noted
+
+
+@pytest.mark.parametrize("key", ["ignore", "exclude_modules"])
+@pytest.mark.parametrize(
+    ("excluded", "is_quantized"),
+    [
+        (["model.embed_tokens"], True),
+        (["mtp*", "model.visual*", "model.layers.61.shared_head.head"], True),
+        *(([name], False) for name in ("lm_head*", "*lm_head*", "head*", "output_layer", "language_model.lm_head")),
+        ([], False),  # Early releases wrote no list, and never quantized the head.
+    ],
+)
+def test_modelopt_quantizes_a_head_that_its_list_leaves_out(imported, configs, key, excluded, is_quantized):
+    """It lists every module that it kept in 16 bits (export/quant_utils.py), and vLLM and SGLang load by that list."""
+    found = formats(imported(configs["llama"] | {"quantization_config": {"quant_algo": "NVFP4", key: excluded}}))
+    assert found == ["weights = nvfp4", *["head = nvfp4"] * is_quantized]
+
+
+@pytest.mark.parametrize("head", ["lm_head", "model.language_model.lm_head", "llm.lm_head", "thinker.lm_head"])
+def test_the_head_of_a_wrapped_model_is_found(imported, configs, head):
+    layers = {"model.layers.*": "FP8", head: "NVFP4", "model.language_model.embed_tokens": "W4A16_NVFP4"}
+    mixed = {"quant_algo": "MIXED_PRECISION", "quantized_layers": {at: {"quant_algo": layers[at]} for at in layers}}
+    assert formats(imported(configs["llama"] | {"quantization_config": mixed})) == [
+        "weights = fp8",
+        "head = nvfp4",
+        "embedding : nvfp4 { arithmetic = bf16 }",
+    ]
+    excluded = tensors(8, "float", [head], {"num_bits": 8})
+    assert formats(imported(configs["llama"] | {"quantization_config": excluded})) == ["weights = fp8"]
