@@ -102,7 +102,7 @@ class Memory:
             self.weight_bytes + beside,
             self.weight_room,
             "each chip needs {weights:B} for weights and {workspace:B} of workspace, and has {have:B} to use; "
-            "shard over more chips or quantize the weights, lower `serve.chunk` for less workspace, "
+            "shard over more chips or quantize the weights, lower `serve.chunk` or `serve.batch` for less workspace, "
             "or raise `serve.engine_fraction` if the chip has more",
             weights=self.weight_bytes,
             workspace=beside,

@@ -7,11 +7,15 @@ import attrs
 from infer.compiler.ir.added_fields import added_field
 from infer.compiler.ir.lazy import jnp
 from infer.compiler.ir.limits import Limit
-from infer.compiler.ir.numbers import Number
+from infer.compiler.ir.numbers import UNLIMITED, Number
 from infer.compiler.lowering import loading
+from infer.compiler.lowering.pool import Pool
 from infer.compiler.lowering.replica import Replica
 from infer.compiler.serving.deployment import Deployment, Policy
 from infer.compiler.serving.reuse.sharing import SharedPrefixes, room_for, saved_bytes
+from infer.compiler.serving.workload import Workload
+
+_AS_A_CAP = ", or state `workload.concurrency` or `workload.rate`, under which it is only a cap"
 
 
 @attrs.frozen(kw_only=True)
@@ -69,14 +73,16 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
     # Where nothing says how large the batch is, the KV cache takes what the weights leave, and offloads none.
     claimed = jnp.where(is_stated | is_closed, expected, 1.0)
     states_a_cache = any(technique.sort == "prefix_cache" for technique in deployment.techniques)
+    # The logits of a batch that could never fit would fill the workspace, and the reason would blame the weights.
+    sized = jnp.where(must_fit, jnp.minimum(cap, _beyond_any_room(pool, workload, held_length)), cap)
     replica = Replica.holding(
         pool,
-        expected,
+        jnp.where(must_fit, jnp.minimum(expected, sized), expected),
         held_length,
         policy.chunk,
         policy.memory_fraction,
         claimed,
-        cap=jnp.where(is_stated, cap, expected),
+        cap=jnp.where(is_stated, sized, expected),
         engine_fraction=added_field(policy, "engine_fraction"),
         caches_prefixes=1.0 if states_a_cache else workload.needs_prefix_cache,
     )
@@ -87,7 +93,7 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
         replica.cache_bytes(cap, held_length) - saved_bytes(replica, workload.shared, cap, held_length),
         replica.memory.cache_room,
         "a batch of {batch} needs {need:B} of KV cache on a chip, and the weights leave {have:B}; "
-        "lower `serve.batch` to {room} or shard over more chips",
+        "lower `serve.batch` to {room} or shard over more chips" + ("" if whole_batch else _AS_A_CAP),
         batch=cap,
         room=room,
     )
@@ -107,3 +113,11 @@ def admit(policy: Policy, deployment: Deployment, whole_batch: bool = False) -> 
         room=room,
         limits=(*replica.limits_for(workload.longest), *of_batch),
     )
+
+
+def _beyond_any_room(pool: Pool, workload: Workload, length: Number) -> Number:
+    """The sequences that would fill all of the chips' memory, if they shared nothing."""
+    if workload.shared is not None:
+        return UNLIMITED
+    capacity = sum(tier.capacity for tier in pool.chip.memory)
+    return pool.shard.attention_data * capacity / (pool.cache_bytes(length) + 1.0)

@@ -76,3 +76,22 @@ def test_figures_too_extreme_to_compute():
     found = evaluated(points_of(DENSE, "base"))
     found.rows[found.outputs.metrics.index("ttft")] = float("inf")
     check(found.metrics(METRICS), "too extreme to compute")
+
+
+@pytest.mark.parametrize(
+    ("serve", "advice"),
+    [
+        ("serve : static { batch = %d }", "or shard over more chips"),
+        ("serve.batch = %d", "state `workload.concurrency` or `workload.rate`, under which it is only a cap"),
+    ],
+)
+def test_a_huge_batch_is_not_blamed_on_the_weights(serve, advice):
+    """Its logits alone would fill the chip."""
+
+    def found(batch):
+        return interpreted(f"{DENSE}deployment it : base {{ {serve % batch} }}")
+
+    why = found(10**9)["why"]
+    assert why.startswith("a batch of 1,000,000,000 needs") and why.endswith(advice)
+    advised = int(why.partition("`serve.batch` to ")[2].split()[0].replace(",", ""))
+    assert found(advised)["fits"] and not found(1.1 * advised)["fits"]
