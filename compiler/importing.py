@@ -19,6 +19,8 @@ class KnownModel:
     """Where the served checkpoint is, if the model's own `source` is another of the same shape."""
     attention: frozenset[str] = frozenset()
     """The kinds that its layers have, such as `gqa`."""
+    has_some_windows: bool = False
+    """Whether some of its `gqa` layers have a sliding window, and others none."""
 
 
 @attrs.frozen(kw_only=True)

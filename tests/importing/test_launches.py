@@ -254,3 +254,56 @@ def test_a_hybrid_model_pays_for_the_prefix_cache_that_is_on_by_default(imported
     text = imported(command).stdout
     infer.loads(text)
     assert ("prefix_cache" in text) is is_cached
+
+
+QWEN_NEXT = "Qwen/Qwen3-Next-80B-A3B-Instruct"
+
+
+def sglang_pools(model, decode=""):
+    command = f"sglang serve --model-path {model} --tp-size 2 --disaggregation-mode"
+    return f"{command} prefill &\n{command} decode {decode}"
+
+
+def vllm_pools(decode=""):
+    command = (
+        f"""vllm serve {QWEN_NEXT} -tp 2 --kv-transfer-config '{{"kv_connector":"NixlConnector","kv_role":"%s"}}'"""
+    )
+    return f"{command % 'kv_producer'} &\n{command % 'kv_consumer'} {decode}"
+
+
+@pytest.mark.parametrize(
+    ("script", "is_cached"),
+    [
+        (vllm_pools(), True),
+        (vllm_pools("--no-enable-prefix-caching"), False),
+        (sglang_pools(QWEN_NEXT), False),
+        (sglang_pools(QWEN_NEXT, "--page-size 64"), False),
+        (sglang_pools(QWEN_NEXT, "--disaggregation-decode-enable-radix-cache"), True),
+    ],
+)
+def test_a_hybrid_models_decode_pool_pays_for_its_own_prefix_cache(imported, script, is_cached):
+    """SGLang's has none unless told (arg_groups/pd_disaggregation_hook.py)."""
+    text = imported(script).stdout
+    infer.loads(text)
+    assert "serve : disaggregated" in text and ("prefix_cache" in text) is is_cached
+
+
+@pytest.mark.parametrize(
+    ("script", "batch"),
+    [
+        (f"sglang serve --model-path {QWEN_NEXT} --max-mamba-cache-size 500", 100),
+        (f"sglang serve --model-path {QWEN_NEXT} --max-mamba-cache-size 500 --max-running-requests 64", 64),
+        (sglang_pools(QWEN_NEXT, "--max-mamba-cache-size 500 --max-running-requests 1000"), 500),
+    ],
+)
+def test_sglang_runs_no_more_requests_than_it_has_states_for(imported, script, batch):
+    """Five each with the radix cache, and one without (mem_cache/kv_cache_configurator.py)."""
+    assert f"batch = {batch}" in imported(script).stdout
+
+
+@pytest.mark.parametrize(("decode", "is_fixed"), [("", True), ("--max-running-requests 64", False)])
+def test_sglang_divides_its_cache_by_fixed_ratios_unless_it_knows_its_batch(imported, decode, is_fixed):
+    """And has no radix cache (model_executor/pool_configurator.py, mem_cache/kv_cache_configurator.py)."""
+    assert ("47%" in imported(sglang_pools(QWEN_NEXT, decode)).stdout) is is_fixed
+    assert ("reserves_windows = true" in imported(sglang_pools("openai/gpt-oss-120b", decode)).stdout) is is_fixed
+    assert "reserves_windows = true" in imported(f"sglang serve --model-path google/gemma-3-27b-it {decode}").stdout

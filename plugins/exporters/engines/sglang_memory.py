@@ -8,7 +8,7 @@ from infer.plugins.exporters.engines.flags import Settings
 from infer.plugins.exporters.engines.launcher import Job, share
 
 _EVICTION_INTERVAL = 128
-_STATE_SLOTS = 5
+STATE_SLOTS = 5
 """Recurrent states for each running request while the radix cache is on (mem_cache/kv_cache_configurator.py)."""
 
 
@@ -30,7 +30,7 @@ def _state_pool(job: Job, batch: int) -> Settings:
     if not job.pool.ledger.state:
         # With the radix cache on, DeepSeek-V4 sets aside the windows of four prefixes for every request.
         return {"prefix_caching": caches} if has_layers(job.setup, "compressed") else {}
-    return {"prefix_caching": caches, "state_slots": batch * job.pool.attention_data * (_STATE_SLOTS if caches else 1)}
+    return {"prefix_caching": caches, "state_slots": batch * job.pool.attention_data * (STATE_SLOTS if caches else 1)}
 
 
 def _window_pool(job: Job) -> Settings:

@@ -10,6 +10,7 @@ from infer.plugin import KnownModel, LaunchFile
 from infer.plugins.checkpoint_names import NAMES_A_FORMAT
 from infer.plugins.exporters.engines.flags import read
 from infer.plugins.exporters.engines.sglang_scheduling import LATE_ALLOCATION, RESERVES_EARLY
+from infer.plugins.exporters.importer import cache_pools
 from infer.plugins.exporters.importer.processes import unknowns
 from infer.plugins.exporters.importer.servers import Argument, Started
 from infer.plugins.exporters.importer.spellings import ROUTING, SYNONYMS
@@ -86,6 +87,7 @@ class Translation:
         revision = self._take("revision")
         checkpoint = self._checkpoint("model")
         model = self.file.model(checkpoint, None if revision is None else str(revision))
+        caches = self._caches_prefixes(model, role)
         length = None if self._take("context_length", -1, "auto") else self._count("context_length")
         fields: Fields = {
             "model": model.name,
@@ -100,7 +102,7 @@ class Translation:
             "serve.engine_fraction": self._fraction(),
             **dict(self._formats(model, checkpoint)),
             **self._speculation(),
-            **self._extras(model, role),
+            **self._extras(model, role, caches),
         }
         if "shard.attention_data" in fields:
             fields |= self._all_to_all(fields, role) if "shard.expert" in fields else {}
@@ -121,6 +123,8 @@ class Translation:
         if is_sglang and "speculative" in self.server.arguments and not fields["serve.batch"]:
             fields["serve.batch"] = _SPECULATING_BATCH
             self.notes.append(f"SGLang runs at most {_SPECULATING_BATCH} requests when it speculates, unless told")
+        if is_sglang and role != "prefill":
+            fields |= self._cache_pools(model, fields["serve.batch"], caches)
         for key in _FROM_THE_WORKLOAD:
             self._take(key)
         for key, usual in _AS_PREDICTED.items():
@@ -234,25 +238,39 @@ class Translation:
         self.notes.append("the acceptance rate is a typical one; set `speculative.accepted_length` from your logs")
         return {"speculative": method, "speculative.lookahead": lookahead, "speculative.model": model}
 
-    def _extras(self, model: KnownModel, role: str | None) -> Fields:
+    def _extras(self, model: KnownModel, role: str | None, caches: bool) -> Fields:
         fields: Fields = {"deterministic": "deterministic" if self._take("deterministic", True, False) else None}
-        if (caches := self._take("prefix_caching", True, False)) is not False:
-            fields["prefix_cache"] = "prefix_cache" if role is None and self._pays_for_caching(model) else None
+        # With such layers, a `prefix_cache` block takes memory from every request even if nothing is reused.
+        is_dear = not model.attention.isdisjoint({*_RECURRENT, "compressed"})
+        lacks_cache = role == "decode" and self.server.engine == "sglang" and not caches
+        if (stated := self._take("prefix_caching", True, False)) is not False and not (is_dear and lacks_cache):
+            fields["prefix_cache"] = "prefix_cache" if is_dear and caches and role != "prefill" else None
             fields |= {f"prefix_cache.{name}": self._count(name) for name in ("block", "checkpoint")}
-        if caches:
+        if stated:
             self.notes.append("prefix caching is on; state the reuse with `workload.cached`, `prefix` or `turns`")
         if self._take("has_lora", True, False):
             usual = 8 if self.server.engine == "sglang" else 1  # The engines' own defaults.
             fields |= {"lora.adapters": self._count("adapters") or usual, "lora.rank": self._count("lora_rank")}
         return fields
 
-    def _pays_for_caching(self, model: KnownModel) -> bool:
-        """Whether prefix caching is on by default, and takes memory from every request even if nothing is reused.
+    def _caches_prefixes(self, model: KnownModel, role: str | None) -> bool:
+        """Whether it saves its layers' states for later prompts, as TensorRT-LLM does not by default.
 
-        vLLM has it off for a model with only recurrent layers (config/model.py), and TensorRT-LLM saves no states.
+        vLLM does not for a model with only recurrent layers (config/model.py), nor SGLang in a decode pool unless told
+        (arg_groups/pd_disaggregation_hook.py).
         """
+        if self.server.engine == "sglang" and role == "decode":
+            return bool(self._peek("decode_prefix_caching"))
         is_on = {"sglang": True, "vllm": bool(model.attention - _RECURRENT)}.get(self.server.engine, False)
-        return is_on and not model.attention.isdisjoint({*_RECURRENT, "compressed"})
+        return is_on and self._peek("prefix_caching") is not False
+
+    def _cache_pools(self, model: KnownModel, batch: int | None, caches: bool) -> Fields:
+        """Their flags stay listed, since no field holds a pool's size."""
+        if not model.attention.isdisjoint(_RECURRENT):
+            return cache_pools.for_states(self._peek("state_slots"), batch, caches, self.notes)
+        if model.has_some_windows:
+            return cache_pools.for_windows(self._peek("window_ratio"), batch, caches, self.notes)
+        return {}
 
     def _checkpoint(self, key: str) -> str:
         named = self.left.pop(key, None)

@@ -85,11 +85,13 @@ def _node(declaration: str, name: str, spec: Path | None) -> Node:
 
 
 def _known(name: str, model: Node) -> KnownModel:
-    halves = (layers.at("attention") for layers in model.children("layers"))
+    halves = [half for layers in model.children("layers") if isinstance(half := layers.at("attention"), Node)]
+    windowed = {half.at("window") is not None for half in halves if half.kind and half.kind.kind == "gqa"}
     return KnownModel(
         name=name,
         has_experts=any(layers.at("ffn.experts") for layers in model.children("layers")),
         context=model.number("context"),
         is_quantized=any(model.number(f"checkpoint.{part}.bits") < 16 for part in ("weights", "attention", "experts")),
-        attention=frozenset(half.kind.kind for half in halves if isinstance(half, Node) and half.kind),
+        attention=frozenset(half.kind.kind for half in halves if half.kind),
+        has_some_windows=len(windowed) == 2,
     )
