@@ -176,3 +176,17 @@ def test_the_advice_for_a_rate_without_its_unit_can_be_followed(rate, advice):
     with pytest.raises(infer.SpecError, match=f"write `{advice}`"):
         infer.loads(text.replace("RATE", rate))
     infer.loads(text.replace("RATE", advice))
+
+
+@pytest.mark.parametrize(("prompt", "load"), [(4000, 0.85), (20_000, 0.5)])
+def test_a_prompt_goes_at_the_pace_of_the_other_attention_ranks_of_its_prefill_pool(prompt, load):
+    """Their steps hold several short prompts each, or a long one's full chunk while it has only its rest."""
+    members = (
+        f"model = qwen3_30b_a3b, workload {{ input = {prompt}, output = 16 }}, shard {{ tensor = 2, replicas = 16 }}\n"
+    )
+    members += (
+        "serve : disaggregated { prefill { chunk = 16Ki, shard { tensor = 1, attention_data = 8, replicas = 1 } } }"
+    )
+    spec = infer.loads(f"{DENSE}deployment it : base {{ {members}, workload.rate = {load * capacity(members)} req/s }}")
+    simulated = spec.simulate("it", requests=1500).classes["all"].ttft.mean
+    assert spec.compile(only="it").deployments["it"]["ttft"] == pytest.approx(simulated, rel=0.12)

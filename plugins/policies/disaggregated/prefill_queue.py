@@ -16,6 +16,9 @@ from infer.plugins.policies.queueing.queues import (
 from infer.plugins.policies.queueing.steps import chunk_count, mixed_step
 from infer.plugins.policies.queueing.tails import long_prompt_tail
 
+_P99_OF_STEPS = 2.0
+"""What other ranks add to the 99th percentile, over what they add to the mean. It is set by the simulator."""
+
 
 @attrs.frozen
 class Chunking:
@@ -52,6 +55,11 @@ class Chunking:
         """A rank's token budget, in units of the mean prompt's chunk."""
         return jnp.maximum(self.prompts_per_step * self.chunks / self.ranks, 1.0)
 
+    @property
+    def unevenness(self) -> Number:
+        """The share by which a full chunk exceeds the mean, where a prompt is cut into full ones and a rest."""
+        return jnp.clip(self.chunks - 1, 0.0, 1.0) * jnp.minimum(self.budget - 1, 1.0) / self.stages
+
     def steps(self, workload: Workload) -> tuple[Step, Step]:
         """A step with one chunk of one prompt, and a step whose token budget is full."""
         solo, full = mixed_step(workload, 0.0, 1 / self.chunks, 1.0), self.prompts_per_step
@@ -87,7 +95,10 @@ class PrefillQueue:
         step = solo = self.solo_chunk_time
         for _ in range(2):  # Slower steps make more prompts meet.
             together = jnp.minimum(root(1 + (rate * self.chunking.solo_passes * step) ** 2), self.chunking.ranks)
-            step = solo * self._slowdown(workload.inputs.largest_of(together))
+            longest = workload.inputs.largest_of(together)
+            if workload.rate is not None:
+                longest = jnp.maximum(longest, 1 + self.chunking.unevenness * (1 - 1 / together**2))
+            step = solo * self._slowdown(longest)
         return attrs.evolve(self, solo_chunk_time=jnp.minimum(step, jnp.maximum(self.full_step_time, solo)))
 
     def _slowdown(self, length: Number) -> Number:
@@ -138,6 +149,14 @@ class PrefillQueue:
         """The wait behind other prompts, each at its share of a full step, at `rate` for each of the replicas."""
         return queue_wait(replicas, replicas * rate, replicas * self.peak_rate, workload.inputs.square, gaps=gaps)
 
+    def _in_shared_steps(self, rate: Number) -> Number:
+        """What the other ranks' prompts add to a prompt's own steps, although it has waited behind none of them."""
+        return (
+            self.chunking.solo_passes
+            * (self.mean_step_time(rate) - self.solo_chunk_time)
+            * (1 - 1 / self.chunking.ranks)
+        )
+
     def latency(self, rate: Number, workload: Workload, wait: Delay, replicas: Number) -> Delay:
         """From arrival to the end of the prefill: `wait`, the step in progress, its own chunks, and later prompts."""
         lengths, load, busy, stages = workload.inputs, self.load(rate), self.busy(rate), self.chunking.stages
@@ -155,6 +174,9 @@ class PrefillQueue:
         room = jnp.maximum(self.full_step_time - self.solo_chunk_time, self.full_step_time * load / 2) + 1e-12
         arrived = [load / (1 + load) * (2 * stages - 1) * time for time in (wait.mean, wait.p99)]
         filled, filled_p99 = (time * room / (time + room) for time in arrived)
+        if workload.rate is not None:  # The engines' coefficients are fitted to closed loads without this.
+            shared = self.chunking.straggling * self._in_shared_steps(rate)
+            filled, filled_p99 = jnp.maximum(filled, shared), jnp.maximum(filled_p99, _P99_OF_STEPS * shared)
         own = Delay(
             self.solo_time + self._behind_longer(rate, workload), long_prompt_tail(self.solo_time, self.work, workload)
         )
