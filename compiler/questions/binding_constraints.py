@@ -24,6 +24,7 @@ from infer.dsl.terms import evaluate
 from infer.dsl.text import syntax
 
 _TIGHT = 1e-6  # A constraint with a smaller margin is active.
+_FLAT = 2e-3  # The elasticity below which doubling a setting gains less than a thousandth.
 
 
 @attrs.frozen
@@ -121,8 +122,7 @@ class Analysis:
             at_top = point[index] >= knob.last - _TIGHT
             if knob.name in here.inputs and (at_top or point[index] <= _TIGHT):
                 inner = feasible((lower if at_top else higher)[[index]])
-                matters = not len(inner) or Goal().value(inner)[0] != Goal().value(best)[0]
-                if matters and _can_exceed(knob, here, at_top):
+                if (not len(inner) or _is_steep(knob, index, best, inner)) and _can_exceed(knob, here, at_top):
                     value = units.spelled(float(here.inputs[knob.name][0]), knob.axis.unit, 6)
                     end = "top" if at_top else "bottom"
                     yield f"`{knob.name}` = {value} is at the {end} of its range, so a wider range may do better."
@@ -169,6 +169,14 @@ def _setting(knob: Knob, variant: Variant, points: Points, index: int) -> Cell:
     if isinstance(knob.axis, Options):
         return cell(knob.axis.labels[variant.options[knob.name]])
     return cell(points.inputs[knob.name][index]) if knob.name in points.inputs else None
+
+
+def _is_steep(knob: Knob, index: int, best: Scores, inner: Scores) -> bool:
+    """Whether the knob's last step gained enough for more of it to be worth a try."""
+    values = np.array([Goal().value(each)[0] for each in (best, inner)])
+    settings = knob.value(np.array([each["at"][0, index] for each in (best, inner)]))
+    gain, step = (np.ptp(pair) / max(np.abs(pair).max(), 1e-300) for pair in (values, settings))
+    return bool(gain > _FLAT * step)
 
 
 def _can_exceed(knob: Knob, here: Points, upward: bool) -> bool:

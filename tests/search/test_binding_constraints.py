@@ -146,3 +146,10 @@ def test_ctrl_c_stops_cleanly(compiled, monkeypatch, tmp_path):
     result = compiled(CHEAPEST, "-o", tmp_path / "out.json")
     assert (result.exit_code, result.stderr) == (130, "Stopped.\n")
     assert [path.name for path in tmp_path.iterdir()] == ["it.infer"]
+
+
+@pytest.mark.parametrize(("slope", "is_told"), [(1e-5, False), (1e-2, True)])
+def test_the_end_of_a_range_is_named_only_where_more_would_gain(search, slope, is_told):
+    """From 4 to 8, the objective gains 0.004% or 4%."""
+    found = search(f"vary serve.batch in [4, 8]; maximize 1 + {slope} * serve.batch")
+    assert any("top of its range" in warning for warning in found.warnings) == is_told
