@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import infer
+from infer._render.sections import span
 from support import DENSE, errors, run
 
 
@@ -209,3 +210,7 @@ def test_a_fleet_has_the_doubt_of_a_deployments_capacity(spec, compiled):
     assert results.intervals["busy"]["pool.main.peak_replicas"] == approx(expected, rel=0.02)
     for metric in ("ttft", "attainment"):
         assert results.intervals["one"][f"traffic.chat.{metric}"] == approx(results.intervals["it"][metric], rel=0.05)
+
+
+def test_an_overloads_wait_is_written_in_a_unit_of_its_own():
+    assert (span((0.204, 378.0), "s"), span((0.33, 1.4), "s")) == ("200 ms to 6.3 min", "0.33 to 1.4 s")

@@ -26,7 +26,7 @@ def _doubts(plan: Plan, request: Request) -> Iterator[Line]:
     spans = {name: span(plan.intervals.get(name), plan.results.units.get(name, "")) for name in _SHOWN}
     if shown := ", ".join(f"{name} {ends}" for name, ends in spans.items() if ends):
         yield Line(f"Its 80% intervals: {shown}.")
-    if missed := " and ".join(_missed_at_the_bad_end(plan.intervals, request)):
+    if missed := ", ".join(_missed_at_the_bad_end(plan.intervals, request)):
         way_out = "Add replicas, or measure it." if request.safe else "Use --safe for a layout that does not."
         yield Line(f"At their bad end it misses {missed}. {way_out}", "warning")
 

@@ -76,9 +76,16 @@ def readable(value: Cell, unit: str = "") -> str:
 
 def span(ends: tuple[float, float] | None, unit: str) -> str:
     """As in `21 to 33 ms`. Two digits are all that an interval deserves."""
+    if ends and unit == "s" and 0 < ends[0] < ends[1] / 100:  # An overload's wait, beside a time without one.
+        return " to ".join(_to_two_digits(end, unit) for end in ends)
     name, size = units.readable_unit(ends[1], unit) if ends else ("", 1.0)
     low, high = (units.readable_number(float(f"{round(end / size, 4):.2g}"), 2) for end in ends or (0, 0))
     return "" if low == high else f"{low} to {high} {name}".rstrip()
+
+
+def _to_two_digits(value: float, unit: str) -> str:
+    name, size = units.readable_unit(value, unit)
+    return f"{units.readable_number(float(f'{value / size:.2g}'), 2)} {name}"
 
 
 def counted(count: int, noun: str) -> str:
