@@ -22,4 +22,6 @@ def columns(record: Mapping[str, Any]) -> dict[str, object]:
         doubts.append(SHARED_PREFIXES)
     if stated.get("spec_decode_verified_tokens", math.inf) < 0.9 * stated.get("spec_decode_draft_tokens", 0):
         doubts.append("its server verified only some of its drafts, and all of them are priced")
+    if stated.get("probe_completed", 0) > 0.1 * stated["completed"]:
+        doubts.append("its probe requests took steps too, and are not priced; measure without `--probe-request-rate`")
     return found | {"kv_cache": kv_cache(stated), "warning": "; ".join(filter(None, doubts)) or None}

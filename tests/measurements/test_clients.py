@@ -478,3 +478,10 @@ def test_a_sweeps_table_with_ten_thousand_latencies_in_a_cell_is_read(read):
     row = ",".join(map(str, VLLM.values()))
     (run,) = read(f'{",".join(VLLM)},latencies\n{row},"{[1 / 3] * 10_000}"\n').runs
     assert run.settings["workload.concurrency"] == "8"
+
+
+@pytest.mark.parametrize(("share", "is_warned"), [(0.05, False), (2, True)])
+def test_vllms_probes_are_requests_that_its_totals_leave_out(read, share, is_warned):
+    """`--probe-request-rate` sends them beside the load, past `--max-concurrency` (benchmarks/serve.py)."""
+    found = read(VLLM | {"probe_completed": round(share * VLLM["completed"])})
+    assert any("probe" in warning for warning in found.warnings) is is_warned
