@@ -19,7 +19,7 @@ _SPELLINGS = {
     r"^(re:.*?)language_model(?=\.[*+])": r"\1",  # That dot is a wildcard.
     r"language_model(\\?\.)?": "",
     r"(\.\*){2,}": ".*",
-    r"\b(backbone|transformer|model\.decoder)\b": "model",
+    r"\b(backbone|transformer|gpt_neox|model\.decoder)\b": "model",
     r"(?<=model\.)h\b": "layers",
     r"^(re:\^?)?(?=layers\b)": r"\1model.",
     r"^(head|output|output_layer|embed_out)\*?$": "lm_head",
@@ -28,15 +28,25 @@ _SPELLINGS = {
     r"\bdense_h_to_4h\b": "up_proj",
     r"\bdense_4h_to_h\b": "down_proj",
     r"\b(block_sparse_moe|feed_forward|ffn)\b": "mlp",
-    r"\bself_attention\b|(?<=\d\.)attn\b": "self_attn",
+    r"\bself_attention\b|(?<=\d\.)(attn|attention)\b": "self_attn",
     r"shared_experts": "shared_expert",
-    r"\bshared_mlp\b": "mlp.shared_expert",
     r"\bin_proj_qkvz?\b": "in_proj",
     r"\bswitch_mlp\b": "experts",
     r"\b(input_linear|w13)\b": "gate_up_proj",
     r"\bw1\b": "gate_proj",
     r"\bw3\b": "up_proj",
     r"\b(w2|output_linear)\b": "down_proj",
+    # Vision towers have these too, so they count only in a decoder layer's full name.
+    **{
+        rf"^(model\.layers\.\d+\.){own}$": rf"\1{usual}"
+        for own, usual in {
+            r"self_attn\.c_attn": "self_attn.qkv_proj",
+            r"self_attn\.(dense|c_proj|out_proj)": "self_attn.o_proj",
+            r"self_attn\.w([qkvo])": r"self_attn.\2_proj",
+            r"(mlp\.c_fc|fc1)": "mlp.up_proj",
+            r"(mlp\.c_proj|fc2)": "mlp.down_proj",
+        }.items()
+    },
 }
 _BARE_EXPRESSION = re.compile(r"(?!re:)(\.\*|.*[\\^$(|+])")
 """transformers takes an excluded name as a regular expression that ends with a module (`should_convert_module`)."""
@@ -79,6 +89,8 @@ def matrices(layers: list[Layer], family: Family) -> Iterator[Matrix]:
                 parents = [f"{family.routed[0]}.0", *family.routed] if role == "experts" else [parent]
                 if family.module:
                     parents = [".".join([family.module, *each.split(".")[1:]]) for each in parents]
+                if parent == "mlp" and role == "weights" and family.shared == "shared_mlp":
+                    parents.append(family.shared)  # Granite's only block, where it has no experts.
                 other = _UNGATED if sublayer.kind == "plain" else _FUSED
                 leaves = dict.fromkeys((leaf, other.get(leaf, leaf)))
                 if sublayer.kind == "compressed":
@@ -98,14 +110,15 @@ def _parts(sublayer: Sublayer, shared: str) -> Iterator[tuple[str, str, float]]:
                 yield f"{shared}.{name}", "weights", fields["shared_width"]
         return
     width = fields["heads"] * fields["head_dim"]
-    if "state_dim" in fields:
-        # Kimi, whose decays have a bottleneck, calls every mixer `self_attn`.
-        container = "mamba" if sublayer.kind == "mamba2" else "self_attn" if "decay_rank" in fields else "linear_attn"
+    # Kimi's recurrence, whose decays have a bottleneck, has the names of ordinary attention.
+    if "state_dim" in fields and "decay_rank" not in fields:
+        container = "mamba" if sublayer.kind == "mamba2" else "linear_attn"
         sizes = {f"{container}.in_proj": 2 * width, f"{container}.out_proj": width}
     elif sublayer.kind == "compressed":
         sizes = dict.fromkeys(_NATIVE, width)
     elif "kv_rank" in fields:
-        sizes = {"self_attn.q_b_proj": width // 3, "self_attn.kv_b_proj": width // 7, "self_attn.o_proj": width}
+        sizes = {"self_attn.q_b_proj": width // 3} if fields.get("query_rank") else {"self_attn.q_proj": 3 * width // 2}
+        sizes |= {"self_attn.kv_b_proj": width // 7, "self_attn.o_proj": width}
     else:
         keys = fields.get("kv_heads", fields["heads"]) * fields["head_dim"]
         sizes = {

@@ -445,3 +445,49 @@ def test_the_head_of_a_wrapped_model_is_found(imported, configs, head):
     ]
     excluded = tensors(8, "float", [head], {"num_bits": 8})
     assert formats(imported(configs["llama"] | {"quantization_config": excluded})) == ["weights = fp8"]
+
+
+_SIZES = {"hidden_size": 64, "num_hidden_layers": 4, "num_attention_heads": 8, "vocab_size": 1000}
+_GPT_MLP, _NEOX_MLP = "mlp.c_fc mlp.c_proj", "mlp.dense_h_to_4h mlp.dense_4h_to_h"
+_MLP = "mlp.gate_proj mlp.up_proj mlp.down_proj"
+
+
+@pytest.mark.parametrize(
+    ("family", "layers", "attention", "mlp"),
+    [
+        ("gpt2", "transformer.h", "attn.c_attn attn.c_proj", _GPT_MLP),
+        ("starcoder2", "model.layers", "self_attn.qkv_proj self_attn.o_proj", _GPT_MLP),
+        ("falcon", "transformer.h", "self_attention.query_key_value self_attention.dense", _NEOX_MLP),
+        ("gpt_neox", "gpt_neox.layers", "attention.query_key_value attention.dense", _NEOX_MLP),
+        ("phi", "model.layers", "self_attn.qkv_proj self_attn.dense", "mlp.fc1 mlp.fc2"),
+        ("opt", "model.decoder.layers", "self_attn.qkv_proj self_attn.out_proj", "fc1 fc2"),
+        ("mistral", "layers", "attention.wq attention.wk attention.wv attention.wo", _MLP),
+    ],
+)
+def test_each_familys_own_names_for_its_matrices_are_known(imported, family, layers, attention, mlp):
+    """Tools list the modules of transformers' model, one by one."""
+    config = _SIZES | {"model_type": family, "ffn_dim" if family == "opt" else "intermediate_size": 256}
+    config.pop("intermediate_size" if family in ("gpt2", "falcon") else "", None)
+
+    def found(names):
+        block = targeting(*(f"{layers}.{index}.{name}" for index in range(4) for name in names.split()))
+        return formats(imported(config | {"num_key_value_heads": None, "quantization_config": block}))
+
+    assert (found(attention), found(mlp)) == (["attention = fp8"], ["weights = fp8", "attention = bf16"])
+
+
+@pytest.mark.parametrize("family", ["kimi_linear", "deepseek_v3"])
+def test_kdas_and_mlas_plain_projections_are_excluded_by_name(imported, configs, family):
+    """MLA without a bottleneck has a `q_proj`. So has KDA, which vLLM only fuses as it loads (models/kimi_k3)."""
+    leaves = ("q_proj", "k_proj", "v_proj", "o_proj", "kv_a_proj_with_mqa", "kv_b_proj")
+    names = [f"model.layers.{index}.self_attn.{leaf}" for index in range(4) for leaf in leaves]
+    block = tensors(8, "float", ["lm_head", *names], {"num_bits": 8})
+    found = formats(imported(configs[family] | {"q_lora_rank": None, "quantization_config": block}))
+    assert found == ["weights = fp8", "attention = bf16"]
+
+
+def test_granites_shared_block_is_not_under_its_experts(imported):
+    config = _SIZES | {"model_type": "granitemoehybrid", "intermediate_size": 32, "num_local_experts": 8}
+    config |= {"layer_types": ["attention"] * 4}
+    block = {"quant_algo": "FP8", "ignore": ["lm_head", "model.layers.*.block_sparse_moe*"]}
+    assert formats(imported(config | {"quantization_config": block})) == ["weights = fp8", "experts = bf16"]

@@ -53,6 +53,7 @@ GRANITE_HYBRID = Family(
     ),
     aliases={"layer_types": ("layers_block_type",)},
     ignored=("num_experts_per_tok",),
+    shared="shared_mlp",
 ).assuming(
     mamba_n_heads=128,
     mamba_expand=2,
