@@ -1,5 +1,7 @@
 """Which measured runs a deployment is like, and which of its parts no run had."""
 
+import functools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,6 +12,7 @@ from infer.compiler.old_fits import absorbed_by
 from infer.compiler.serving.deployment import Policy, Technique
 from infer.dsl.resolution.nodes import Node
 from infer.dsl.schema import Block
+from infer.dsl.terms import Apply, Input, Term, apply
 
 REGIMES = ("disaggregated", "speculative", "static", "moe", "open_loop", "dense")
 """A deployment belongs to the first that describes it. Errors fall roughly in this order."""
@@ -32,6 +35,9 @@ class Gap(NamedTuple):
     width: float
     ttft_width: float = 0.0
     """What it adds to TTFT's own doubt."""
+
+
+_FULL_RATE = Gap("MoE all-to-alls between nodes at the network's full rate", _NEW_PART)
 
 
 def regime_of(deployment: Node) -> str:
@@ -95,7 +101,7 @@ def gaps_of(deployment: Node) -> list[Gap]:
         if stale := stale_fit(chip, engine):
             gaps.append(Gap(f"today's formulas with the coefficients of `{stale.label}`", _NEW_PART, SIBLING_TTFT))
         if dispatches_between_nodes(deployment, prefix) and engine.at("network_dispatch_factor") == 1:
-            gaps.append(Gap("MoE all-to-alls between nodes at the network's full rate", _NEW_PART))
+            gaps.append(_FULL_RATE)
     for name, kind in parts_of(deployment).items():
         if name not in measured and not (kind and _is_measured(kind)):
             gaps.append(Gap(f"`{name}`", _NEW_PART))
@@ -147,10 +153,29 @@ def slow_dispatches(deployment: Node) -> dict[str, float]:
 
 def dispatches_between_nodes(deployment: Node, prefix: str) -> bool:
     """Whether that pool's MoE all-to-all leaves the chip's first link. A layout that is varied may not."""
-    tensor, ranks = (deployment.number(f"{prefix}shard.{name}") for name in ("tensor", "attention_data"))
+    return _leaves_the_node(deployment, prefix) is True
+
+
+def varied_gap(deployment: Node) -> tuple[Term, Gap] | None:
+    """The gap that only some points of a varied layout have, and the condition for it. `gaps_of` lacks it."""
+    found = [
+        _leaves_the_node(deployment, prefix)
+        for prefix, chip, engine in own_pools_of(deployment)
+        if engine.at("network_dispatch_factor") == 1 and not own_regime(deployment, chip, engine)
+    ]
+    varied = [each for each in found if not isinstance(each, bool)]
+    if not varied or any(each is True for each in found):
+        return None
+    return functools.reduce(functools.partial(apply, "or"), varied), _FULL_RATE
+
+
+def _leaves_the_node(deployment: Node, prefix: str) -> Term:
     first = deployment.children(f"{prefix}chip.link")[:1]
-    has_all_to_all = has_field(deployment, "ffn.experts") and ranks > 1
-    return has_all_to_all and any(tensor * ranks > link.number("span") for link in first)
+    if not (first and has_field(deployment, "ffn.experts")):
+        return False
+    stated = (*(deployment.at(f"{prefix}shard.{name}") for name in ("tensor", "attention_data")), first[0].at("span"))
+    tensor, ranks, span = (each if isinstance(each, float | Input | Apply) else math.nan for each in stated)
+    return apply("and", apply(">", ranks, 1.0), apply(">", apply("*", tensor, ranks), span))
 
 
 def _is_measured(kind: type[Block]) -> bool:

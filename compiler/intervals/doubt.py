@@ -14,12 +14,13 @@ from weakref import WeakKeyDictionary
 import attrs
 import numpy as np
 
-from infer.compiler.intervals.coverage import acceptance_doubt, is_open, slow_dispatches
+from infer.compiler.intervals.coverage import acceptance_doubt, is_open, slow_dispatches, varied_gap
 from infer.compiler.intervals.setups import callees_of, own_pools_of
 from infer.compiler.intervals.widths import FIRST_TOKEN, Width, Widths, capacity_width, widths_of
 from infer.compiler.serving.target import Target
 from infer.dsl.metrics import end_of
 from infer.dsl.resolution.nodes import Node
+from infer.dsl.terms import Term
 
 Run: TypeAlias = Mapping[str, Any]
 """By name, the values of each metric that a program gives."""
@@ -58,11 +59,13 @@ class Doubt:
     has_typical_acceptance: bool
 
     @classmethod
-    def of(cls, deployment: Node) -> "Doubt | str":
+    def of(cls, deployment: Node, more: float = 0.0) -> "Doubt | str":
+        """`more` widens the doubt about steps."""
         widths = widths_of(deployment)
         if isinstance(widths, str):
             return widths
-        step = widths["step"]
+        step = widths["step"].widened(more)
+        widths = {**widths, "step": step}
         scalings = {
             f"{prefix}engine.slowdown": (math.exp(-step.below), math.exp(step.above))
             for prefix, _, _ in own_pools_of(deployment)
@@ -194,6 +197,7 @@ def with_own_error(nominal: Any, by_steps: Any, own: Any, side: int, xp: Any = n
 
 
 _DOUBTS: WeakKeyDictionary[Node, Doubt | str] = WeakKeyDictionary()
+_WIDER: WeakKeyDictionary[Node, tuple[Term, Doubt] | None] = WeakKeyDictionary()
 
 
 def doubt_of(deployment: Node) -> Doubt | str:
@@ -201,3 +205,12 @@ def doubt_of(deployment: Node) -> Doubt | str:
     if deployment not in _DOUBTS:
         _DOUBTS[deployment] = Doubt.of(deployment)
     return _DOUBTS[deployment]
+
+
+def wider_doubt_of(deployment: Node) -> tuple[Term, Doubt] | None:
+    """Where its layout is varied: the condition for the points that are more doubtful, and their doubt."""
+    if deployment not in _WIDER:
+        found = varied_gap(deployment)
+        doubt = Doubt.of(deployment, found[1].width) if found else None
+        _WIDER[deployment] = (found[0], doubt) if found and isinstance(doubt, Doubt) else None
+    return _WIDER[deployment]

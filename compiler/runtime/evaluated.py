@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.intervals.doubt import Doubt, Run, doubt_of
+from infer.compiler.intervals.doubt import Doubt, Run, doubt_of, wider_doubt_of
 from infer.compiler.ir.hardware import Chip
 from infer.compiler.ir.operations import CAUSES
 from infer.compiler.runtime.batched import Matrix, Program
@@ -131,8 +131,12 @@ class Evaluated:
         if not isinstance(doubt, Doubt):
             return np.full(self.points.count, np.nan)
         evaluate_ends([self])
+        runs = self.by_name, *(end.by_name for end in self.ends)
         with np.errstate(all="ignore"):
-            return np.asarray(doubt.end(name, self.by_name, *(end.by_name for end in self.ends)))
+            found = doubt.end(name, *runs)
+            if wider := wider_doubt_of(self.points.node):
+                found = np.where(evaluate(wider[0], self.points.inputs), wider[1].end(name, *runs), found)
+        return np.asarray(found)
 
     def column(self, metric: Metric) -> Column:
         if metric.name == "fits":
@@ -233,10 +237,22 @@ def evaluate_ends(results: Iterable[Evaluated]) -> None:
             (result, Scaled(result.points.node, result.points.inputs, result.points.count, factors=factors))
             for result in results
             if not result.ends and isinstance(doubt := doubt_of(result.points.node), Doubt)
-            for factors in doubt.factors(paths(result.points.node), result.by_name)
+            for factors in _factors(doubt, result)
         ]
     for (result, _), end in zip(waiting, evaluate_all([scaled for _, scaled in waiting]), strict=True):
         result.ends.append(end)
+
+
+def _factors(doubt: Doubt, result: Evaluated) -> list[dict[int, Any]]:
+    node = result.points.node
+    both = doubt.factors(paths(node), result.by_name)
+    if not (wider := wider_doubt_of(node)):
+        return both
+    applies = evaluate(wider[0], result.points.inputs)
+    return [
+        {row: np.where(applies, others[row], factor) for row, factor in usual.items()}
+        for usual, others in zip(both, wider[1].factors(paths(node), result.by_name), strict=True)
+    ]
 
 
 def evaluate_all(

@@ -64,6 +64,14 @@ WIDE = "model = qwen3_30b_a3b, shard { tensor = 1, attention_data = 16, expert =
 WIDE += "engine.evidence.regime.moe { runs = 9, step_low = 1, step_high = 1 }, engine.network_dispatch_factor = "
 
 
+def test_a_varied_layout_is_as_doubtful_at_each_point_as_a_stated_one(spec):
+    """Sixteen ranks leave a node of eight chips."""
+    rows = "sweep shard.attention_data in [8, 16]; show wider = high(decode_step); show nominal = decode_step"
+    text = f"deployment it : known {{ {WIDE}1 }}\ndeployment gathers : it {{ shard.expert = 1 }}\n"
+    within, between = spec(f"{text}table all of gathers {{ {rows} }}").compile(only="all").tables["all"]
+    assert [math.log(row["wider"] / row["nominal"]) for row in (within, between)] == approx([0, 0.2], abs=1e-3)
+
+
 def test_the_fast_end_has_all_to_alls_between_nodes_at_the_networks_full_rate(compiled):
     slow, full = compiled(f"{WIDE}4"), compiled(f"{WIDE}1")
     ends = full.deployments["it"]["decode_step"], slow.deployments["it"]["decode_step"]
