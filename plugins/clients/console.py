@@ -6,13 +6,16 @@ from typing import Any
 
 from infer.plugin import Reader
 from infer.plugins.clients.bench_serving import run_of
-from infer.plugins.clients.unread import DENOISED
+from infer.plugins.clients.unread import DENOISED, IMAGES, ONLY_DECODES, SHARED_PREFIXES, probes
 
 _TITLE = re.compile(r"= Serving Benchmark Result =+")
 _END = re.compile(r"={40}")
 _UNSTEADY = re.compile(
     r"Traffic ramp-up strategy|Traffic request rate:\s+trace|Self timing is set|Mooncake trace replay"
 )
+# Both clients print their arguments before they start.
+_SHARES_PREFIXES = re.compile(r"dataset_name='(generated-shared-prefix|prefix_repetition)'|\brandom_prefix_len=[1-9]")
+_HAS_IMAGES = re.compile(r"dataset_name='random-mm'|Total input vision tokens:\s+[1-9]")
 _KEYS = {
     "Successful requests": "completed",
     "Failed requests": "failed",
@@ -33,6 +36,7 @@ _KEYS = {
     "Draft tokens": "spec_decode_draft_tokens",
     "Accept length": "accept_length",
     "Cache hit rate": "cached_percent",
+    "Probe requests completed": "probe_completed",
 }
 _LINE = re.compile(rf"({'|'.join(map(re.escape, _KEYS))}):[^\S\r\n]+(\S+)")
 
@@ -54,9 +58,17 @@ def _row(text: str) -> Mapping[str, object]:
         return {"skip": "its rate ramps up or follows a trace; measure at a steady load"}
     if "-Diffusion Decoding-" in text:
         return {"skip": DENOISED}
+    if "fake_prefill=True" in text:
+        return {"skip": ONLY_DECODES}
     stated = {_KEYS[label]: value.rstrip("%") for label, value in _LINE.findall(text)}
     record: dict[str, Any] = {key: float(value) for key, value in stated.items() if value not in ("None", "not")}
     if not {"request_rate", "max_concurrency", "max_concurrent_requests"} & record.keys():
         return {"skip": "it shows no load; include the line `Traffic request rate` from above the summary"}
     cached = record.get("cached_percent")
-    return run_of({"request_rate": None} | record, record.get("failed", 0)) | {"cached_percent": cached}
+    doubts = (
+        SHARED_PREFIXES if cached is None and _SHARES_PREFIXES.search(text) else None,
+        IMAGES if _HAS_IMAGES.search(text) else None,
+        probes(record),
+    )
+    run = run_of({"request_rate": None} | record, record.get("failed", 0))
+    return run | {"cached_percent": cached, "warning": "; ".join(filter(None, doubts)) or None}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from infer.plugins.clients.unread import DENOISED, kv_cache, unread
+from infer.plugins.clients.unread import DENOISED, ONLY_DECODES, kv_cache, unread
 
 Arguments = Mapping[str, Any]
 
@@ -30,7 +30,7 @@ def columns(servers: Arguments, run: Mapping[str, Any]) -> dict[str, object]:
     if servers.get("dllm_algorithm"):
         return {"skip": DENOISED}
     if servers.get("disaggregation_mode") == "decode":  # As `--fake-prefill` measures it.
-        return {"skip": "its server only decodes; measure both pools, through their router"}
+        return {"skip": ONLY_DECODES}
     if servers.get("disaggregation_mode") == "prefill":  # A router may pass on one server's arguments.
         return _cache(servers)
     if not (servers.get("prefill") and servers.get("decode")):

@@ -6,6 +6,7 @@ from typing import Any
 DENOISED = "its server denoises whole blocks of tokens, which is not predicted"
 SHARED_PREFIXES = "its prompts share prefixes, and it does not say how much was cached; set the base's `cached`"
 IMAGES = "its requests have images, which no column holds, so the vision tower's time counts as prefill"
+ONLY_DECODES = "its server only decodes; measure both pools, through their router"
 
 _FLAGS = (
     *("quantization", "enable_lora", "cpu_offload_gb"),
@@ -27,6 +28,13 @@ def kv_cache(arguments: Mapping[str, Any]) -> str | None:
     """The catalogue's name for its format, if it has one."""
     stated = str(arguments.get("kv_cache_dtype"))
     return "fp8" if stated.startswith("fp8") else _CACHES.get(stated)
+
+
+def probes(record: Mapping[str, Any]) -> str | None:
+    """vLLM's client can send them beside its load, and leaves them out of its totals."""
+    if record.get("probe_completed", 0) <= 0.1 * record["completed"]:
+        return None
+    return "its probe requests took steps too, and are not priced; measure without `--probe-request-rate`"
 
 
 def unread(arguments: Mapping[str, Any]) -> str | None:

@@ -485,3 +485,21 @@ def test_vllms_probes_are_requests_that_its_totals_leave_out(read, share, is_war
     """`--probe-request-rate` sends them beside the load, past `--max-concurrency` (benchmarks/serve.py)."""
     found = read(VLLM | {"probe_completed": round(share * VLLM["completed"])})
     assert any("probe" in warning for warning in found.warnings) is is_warned
+
+
+@pytest.mark.parametrize(
+    ("line", "warning"),
+    [
+        ("benchmark_args=TrafficArgs(dataset_name='generated-shared-prefix', fake_prefill=False)", "share prefixes"),
+        ("Namespace(dataset_name='prefix_repetition', random_prefix_len=0)", "share prefixes"),
+        ("Namespace(dataset_name='random', random_prefix_len=400)", "share prefixes"),
+        ("Namespace(dataset_name='random-mm', random_prefix_len=0)", "images"),
+        ("Total input vision tokens:               9000", "images"),
+        ("Probe requests completed:                80", "probe"),
+        ("benchmark_args=TrafficArgs(dataset_name='random', fake_prefill=True)", "only decodes"),
+    ],
+)
+def test_a_log_gets_the_warnings_that_its_lines_call_for(read, line, warning):
+    """As the same run's JSON does. The second run of the log has no such line."""
+    found = read(f"{line}\n{CONSOLE}Namespace(dataset_name='random', random_prefix_len=0)\n{CONSOLE}")
+    assert [warning in each for each in found.warnings] == [True]
