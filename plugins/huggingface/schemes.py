@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import attrs
 
 from infer.plugin import LoadError
-from infer.plugins.huggingface.config import Config, shown
+from infer.plugins.huggingface.config import BY_HAND, Config, shown
 from infer.plugins.huggingface.stored import (
     ADVICE,
     BF16,
@@ -146,6 +146,8 @@ def _bitsandbytes(block: Config) -> Iterator[Rule]:
 def _compressed_tensors(block: Config) -> Iterator[Rule]:
     if block.section("sparsity_config").text("format") not in ("", "dense"):
         raise unknown(block.section("sparsity_config"), "format")
+    if block.get("moe_sparsity_config"):
+        raise LoadError(f"`{block.name('moe_sparsity_config')}` prunes each layer's experts, and is not read", BY_HAND)
     groups = [block.section("config_groups").section(name) for name in block.section("config_groups").values]
     if not groups and not block.get("kv_cache_scheme"):
         raise block.wrong("config_groups", "an object with at least one group of formats")

@@ -491,3 +491,10 @@ def test_granites_shared_block_is_not_under_its_experts(imported):
     config |= {"layer_types": ["attention"] * 4}
     block = {"quant_algo": "FP8", "ignore": ["lm_head", "model.layers.*.block_sparse_moe*"]}
     assert formats(imported(config | {"quantization_config": block})) == ["weights = fp8", "experts = bf16"]
+
+
+def test_experts_that_were_pruned_layer_by_layer_are_not_counted_whole(imported, configs):
+    """compressed-tensors 0.21 states what each layer keeps only in its own block."""
+    pruned = {"moe_sparsity_config": {"method": "prune", "num_experts": [8, 12, 8, 4]}}
+    with pytest.raises(LoadError, match="moe_sparsity_config` prunes"):
+        imported(configs["qwen3_moe"] | {"quantization_config": tensors(8, "float", ["lm_head"]) | pruned})
