@@ -13,6 +13,7 @@ from infer.dsl.resolution.inheritance import Merger
 from infer.dsl.resolution.lazy_block import LazyBlock, metric_out_of_place
 from infer.dsl.resolution.merged import BROKEN, Alias, Lets, MergedBlock
 from infer.dsl.resolution.nodes import Condition, Content, Node
+from infer.dsl.resolution.remembered import remembered
 from infer.dsl.resolution.scopes import BUILT_IN, QUESTIONS, Declaration, Scope, bases_first
 from infer.dsl.resolution.search_bases import require_one_result
 from infer.dsl.resolution.values import ExternalValue, Value
@@ -68,7 +69,13 @@ class Resolver:
 
     def check(self, change: Change, lazy: LazyBlock | None = None, asking: str | None = None) -> Value:
         assert isinstance(change.member, syntax.Expression)
-        return Checker(lambda name: as_value(self.find(name, change, lazy, asking))).check(change.member)
+
+        def lookup(name: syntax.Name) -> Value:
+            return as_value(self.find(name, change, lazy, asking))
+
+        if change.scope is BUILT_IN and (known := remembered(change.member, lookup)):
+            return known
+        return Checker(lookup).check(change.member)
 
     def let(self, declaration: Declaration) -> Value:
         for link in bases_first(declaration, self._lets, self._lets_read):

@@ -89,10 +89,10 @@ def test_whole_numbers_get_the_nearest_that_fit(base):
     assert not {field for field, _ in rows} & set(effects(base))
 
 
-def test_a_speed_that_the_engines_chunk_reads_is_no_whole_number():
-    found = explain("engine.chunk = if(chip.compute.bf16 > 1 TFLOP/s, 8Ki, 2Ki)")
-    assert effects(found)["chip.compute.bf16"]["ttft"] < 0
-    assert "chip.compute.bf16" not in {row.field for row in found.neighbours}
+def test_a_speed_that_the_engines_chunk_reads_is_no_whole_number(base):
+    """vLLM's default chunk is smaller on an A100, which it knows by its peak."""
+    assert effects(base)["chip.compute.bf16"]["ttft"] < 0
+    assert "chip.compute.bf16" not in {row.field for row in base.neighbours}
 
 
 def test_what_does_not_fit_gets_its_reason_and_its_memory():
