@@ -59,6 +59,12 @@ def test_more_chips_are_not_advised_for_a_limit_that_none_keep_to():
     assert "no layout on up to 1,024 either" in plan(tpot="1ms").stderr
 
 
+def test_a_long_ttft_that_nothing_limits_is_pointed_out():
+    """The weights alone take 2 * 70e9 * 100,000 FLOPs of a prompt: 7 s at the peak of two H200s."""
+    flags = ["plan", "--model=llama_3_1_70b", "--chip=h200_sxm", "--input=100k", "--output=500", "--max-chips=2"]
+    assert ["any queue" in run(*flags, *more).stdout for more in ((), ("--ttft=1min",))] == [True, False]
+
+
 def test_a_plan_at_its_limit_gives_its_intervals_and_says_what_a_slower_server_misses(tmp_path):
     found = json.loads(plan("--format=json", "--save", tmp_path / "plan.infer", **{"max-chips": 2}).stdout)
     stated = infer.load(tmp_path / "plan.infer").compile(only="chosen").intervals["chosen"]

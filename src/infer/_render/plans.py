@@ -12,11 +12,12 @@ from infer.compiler.questions.error_estimates import Intervals
 from infer.dsl.units import parse_quantity
 
 _SHOWN = ("ttft", "tpot", "attainment", "cost")
+_LONG_TTFT = 5.0
 
 
 def conclusion(plan: Plan, request: Request) -> Section:
     section = verdict(plan.results.searches, plan.best)
-    return attrs.evolve(section, lines=[*section.lines, *_doubts(plan, request)])
+    return attrs.evolve(section, lines=[*section.lines, *_doubts(plan, request), *_queue(plan, request)])
 
 
 def _doubts(plan: Plan, request: Request) -> Iterator[Line]:
@@ -41,3 +42,11 @@ def _missed_at_the_bad_end(intervals: Intervals, request: Request) -> Iterator[s
                 yield f"--{name}"
     if "rate" in request.workload and (ends := intervals.get("utilization")) and ends[1] > 1:
         yield "--rate"
+
+
+def _queue(plan: Plan, request: Request) -> Iterator[Line]:
+    """At full use, a search can double the batch, and so the queue, for the last thousandth of throughput."""
+    if plan.best and not (request.has_load or request.ttft):
+        ttft = plan.results.searches[plan.best].points[0].metrics["ttft"]
+        if isinstance(ttft, float) and ttft > _LONG_TTFT:
+            yield Line("With no load and no --ttft, it takes any queue that adds throughput. A limit may cost little.")
