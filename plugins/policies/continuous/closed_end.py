@@ -5,21 +5,26 @@ from infer.plugins.policies.continuous.cycle import Cycle
 from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, warmup
 from infer.plugins.policies.queueing.steps import reply_gain
 
-_LAST_ROUND = 0.3
+_LAST_ROUND = 0.18
 """The rounds' worth of stalls that scattered clients are spared at the end of a run. Tuned."""
-_DRAINED = 0.9
+_DRAINED = 0.7
 """The share that a draining batch saves of what its missing sequences would add to a step. Tuned."""
+_SPARSE, _GROWN = 0.5, 0.5
+"""It saves less where the rest still read most experts, and more where replies make up the KV cache. Tuned."""
 
 
 def spared_at_the_end(
     own: Cycle, admission: Admission, workload: Workload, decoding: Number, present: Number
 ) -> Number:
     """What a finite run takes off a reply's time: no prompts follow its last round, and its batch then drains."""
-    steps, running = (workload.output - 1) / reply_gain(admission.replica.pool, workload), admission.running
+    pool, running = admission.replica.pool, admission.running
+    steps = (workload.output - 1) / reply_gain(pool, workload)
     first_round, step = first_round_share(workload), own.decode.time.total
     stalls = _LAST_ROUND * first_round * (1 - first_round) * own.scatter * jnp.maximum(decoding - steps * step, 0.0)
     gone = jnp.maximum(running - present, 0.0) / jnp.maximum(running - 1, 1e-9)
-    drained = _DRAINED * gone * steps * jnp.maximum(step - own.solo_step, 0.0)
+    sparse, grown = pool.decoder.idle_parameters / pool.decoder.parameters, 1 - workload.input / workload.mean_context
+    saves = _DRAINED * (1 - _SPARSE * sparse) * (1 + _GROWN * grown**2)
+    drained = saves * gone * steps * jnp.maximum(step - own.solo_step, 0.0)
     return jnp.minimum(stalls + drained, jnp.maximum(decoding - own.solo_decoding, 0.0))
 
 

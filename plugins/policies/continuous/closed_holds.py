@@ -25,8 +25,6 @@ _HELD_AGAIN, _PASSING = 0.4, 1.8
 """The weights, in what those wait for, of a whole hold and of the prefill of the group that they missed. Tuned."""
 _EARLIER, _UNDER_WAY = 0.63, 0.39
 """The shares that a prompt waits for of an earlier group's prefill, and of one that is under way. Tuned."""
-_FURTHER_PREFILL, _STILL_BEHIND = 0.5, 0.5
-"""The shares of a prefill that a first round's held prompts add, and of their lag that a run's end shows. Tuned."""
 _ORDERLY = 0.12
 """Clients that start at once come to the ranks at random by this power of their scatter. Tuned."""
 
@@ -83,35 +81,6 @@ class Hold:
         """Those of other groups that a prompt waits for, where it comes `during` a `run` of them with that chance."""
         missed = _PASSING * self.left_behind / group + _EARLIER * self.groups.left_over
         return missed * run + _UNDER_WAY * during * (run - 1)
-
-
-@attrs.frozen(kw_only=True)
-class LastOfFirstRound:
-    """The first clients of a run begin to decode at once, so the last find no group to join, and wait out a hold."""
-
-    chance: Number
-    mean_wait: Number
-    """What they add to the first round's mean wait for a first token."""
-    in_period: Number
-    """The same for its period, with the prefill of theirs that stalls the others."""
-    at_the_end: Number
-    """What they still lag behind the mean client as the run ends."""
-
-    @classmethod
-    def of(cls, count: StepCount, decode_time: Number, mixed_time: Number) -> "LastOfFirstRound":
-        n, pool, alignment = count.n, count.pool, count.alignment
-        can_be_late = jnp.minimum(jnp.minimum(count.arrival_steps, n - 1), jnp.minimum(count.decode_steps, 1.0))
-        chance = alignment.held * alignment.awaited * can_be_late
-        later = jnp.maximum(n - jnp.maximum(n / (1 + count.arrival_steps) + 0.5, 1.0), 0.0)
-        share = chance * jnp.minimum(later, pool.shard.attention_data) / n
-        held = jnp.minimum(count.decode_steps, pool.engine.hold_steps) * decode_time
-        prefill = _FURTHER_PREFILL * count.mixed.chunks * mixed_time
-        return cls(
-            chance=chance,
-            mean_wait=share * (held + prefill),
-            in_period=share * held + chance * prefill,
-            at_the_end=_STILL_BEHIND * (chance - share) * held,
-        )
 
 
 def _until(wanted: Number, expected: Number, mixing: Number) -> tuple[Number, Number]:

@@ -5,7 +5,12 @@ import functools
 from infer.plugin import Admission, Number, Service, Workload, jax, jnp
 from infer.plugins.policies.continuous.closed_end import lost_in_a_round, spared_at_the_end
 from infer.plugins.policies.continuous.closed_routing import as_routed, on_fuller_replicas
-from infer.plugins.policies.continuous.closed_tails import first_round_p99, tpot_tail, ttft_tail
+from infer.plugins.policies.continuous.closed_tails import (
+    first_round_tpot_p99,
+    first_round_ttft_p99,
+    tpot_tail,
+    ttft_tail,
+)
 from infer.plugins.policies.continuous.cycle import QUEUED, cycle
 from infer.plugins.policies.queueing.finite_run import (
     all_clients,
@@ -20,6 +25,8 @@ from infer.plugins.policies.queueing.queues import root
 from infer.plugins.policies.queueing.steps import decode_step, reply_gain
 from infer.plugins.policies.queueing.tails import pause_tail
 
+_QUEUED_FIRST = 0.7
+"""With b clients for each slot, a run's first round counts for 1 / b to this power of a round. Tuned."""
 _ABSENT, _RETURNING = 0.66, 2.5
 """The steps that a client misses beyond `entry_steps`, and the rate at which it returns during prefills. Tuned."""
 
@@ -47,17 +54,16 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
     steady, cold = for_slot(jnp.maximum(sending, running)), warmup(admission, workload)
     at_ends = (steady + vacancy * (1 - vacancy) / batches * own.period) / 2
     wait, paused = pressure.closed_wait(first_round * at_ends, (1 - first_round) * steady, own.period)
-    opening = first_round * (own.first_round_prefill - own.prefill)
-    opening = jnp.maximum(jnp.minimum(opening, own.period - own.solo_decoding - own.prefill), 0.0)
+    opening = first_round * (own.first_round.prefill - own.prefill)
     uneven, queued = on_fuller_replicas(own, admission, workload)
     ttft = overheads + wait + uneven.mean + own.prefill + opening + first_round * (cold - own.residual_step)
 
     # Prefills that pass before a request's first token do not stall its later ones. None precede the first round.
-    stalls = own.period - own.prefill - opening - own.solo_decoding
-    spared = jnp.clip(stalls, 0.0, (clients <= running) * own.residual_stall)
-    decoding = own.period - own.prefill - opening / batches - (1 - first_round) * spared
-    recounted = own.reply.beyond(decoding)
-    decoding, ttft = decoding + recounted, ttft - recounted
+    spared = jnp.minimum(own.decoding - own.solo_decoding, (clients <= running) * own.residual_stall)
+    recounted = own.reply.beyond(own.decoding - spared)
+    decoding, ttft = own.decoding - spared + recounted, ttft - (1 - first_round) * recounted
+    decoding += first_round / batches**_QUEUED_FIRST * (own.first_round.decoding - decoding)
+    decoding += recomputed * own.recomputing
     decoding -= spared_at_the_end(own, admission, workload, decoding, present)
     decoding -= queued * jnp.maximum(decoding - own.solo_decoding, 0.0)  # Those that wait stall no reply.
     unstalled = own.decode.time.total / reply_gain(pool, workload)
@@ -69,6 +75,7 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
     rate = all_clients(admission, workload) / each_round
     ttft_p99 = ttft + ttft_tail(own, workload, running, batches - 1, stalled) + uneven.excess
     tails = tpot_tail(own, workload, running, stalled), pause_tail(paused / (own.period + paused))
+    tpot_p99 = tpot * (1 + root(sum(tail**2 for tail in tails)))
     return Service(
         replica=replica,
         step=decode_step(workload, running),
@@ -77,8 +84,8 @@ def closed_loop(admission: Admission, workload: Workload) -> Service:
         memory=admission.memory(running),
         ttft=ttft,
         tpot=tpot,
-        ttft_p99=jnp.maximum(ttft_p99, first_round_p99(own, admission, workload)),
-        tpot_p99=tpot * (1 + root(sum(tail**2 for tail in tails))),
+        ttft_p99=jnp.maximum(ttft_p99, first_round_ttft_p99(own, admission, workload)),
+        tpot_p99=jnp.maximum(tpot_p99, first_round_tpot_p99(own, pool, workload, tpot)),
         request_rate=rate,
         peak_rate=jnp.maximum(pool.shard.replicas * admission.slots / cycles.period[1], rate),  # type: ignore[index]
         prefill_share=own.prefill_time / own.period,

@@ -1,17 +1,18 @@
 """The 99th percentiles of continuous batching under a closed load. docs/queueing.md derives them."""
 
-from infer.plugin import Admission, Number, Workload, jnp
+from infer.plugin import Admission, Number, Pool, Workload, jnp
 from infer.plugins.policies.continuous.cycle import Cycle
-from infer.plugins.policies.queueing.finite_run import warmup
+from infer.plugins.policies.queueing.finite_run import first_round_share, warmup
 from infer.plugins.policies.queueing.queues import root
+from infer.plugins.policies.queueing.steps import reply_gain
 from infer.plugins.policies.queueing.tails import long_prompt_tail, slot_tail, stall_tail
 
-_RANDOM_BATCH, _RANDOM_DEVIATION = 32, 0.2
-"""Prompts meet at random from this batch size, or this relative deviation of output lengths, on. Tuned."""
-_DECAY_IDLE, _DECAY_SATURATED = 2.5, 0.5
+_DECAY_IDLE, _DECAY_SATURATED = 2.8, 0.55
 """ln P(k prompts ahead) / P(k + 1 ahead), where prefills take none of a replica's time, and all of it. Tuned."""
 _SHARED_STEP = 1 / 3
 """What a prompt that meets another loses besides that one's work, as a share of its own prefill time. Tuned."""
+_AMONG_ROUNDS = 0.1
+"""Of R rounds, the slowest 1% lie the share 1 / R to this power of the way to the first round's slowest. Tuned."""
 _POISSON_FLOOR, _POISSON_SLOPE = 0.02, 3
 """A request's stalls have floor + slope * (deviation of output lengths) of a Poisson count's variance. Tuned."""
 
@@ -20,24 +21,30 @@ def ttft_tail(own: Cycle, workload: Workload, running: Number, queued: Number, s
     """p99 TTFT less the mean: a long prompt, a long wait for a slot and other prompts ahead, in quadrature.
 
     On average m other requests are in prefill. Their count has a geometric tail, so its p99 is ln(1 + 100 m) / decay.
-    A few clients with equal lengths settle into turns, and never meet.
     """
     in_prefill = (running - 1) * own.prefill / own.period
-    at_random = jnp.minimum(running / _RANDOM_BATCH + root(workload.outputs.square - 1) / _RANDOM_DEVIATION, 1.0)
     decay = _DECAY_IDLE + (_DECAY_SATURATED - _DECAY_IDLE) * stalled
-    ahead = jnp.minimum(jnp.log1p(100 * in_prefill) / decay, root(running - 1)) * at_random
+    ahead = jnp.minimum(jnp.log1p(100 * in_prefill) / decay, root(running - 1))
     others = ahead * own.prompt_work * workload.inputs.square + jnp.minimum(ahead, 1.0) * own.prefill * _SHARED_STEP
-    long_prompt = long_prompt_tail(own.prefill, own.prompt_work, workload)
+    long_prompt = jnp.maximum(long_prompt_tail(own.prefill, own.prompt_work, workload), own.further_chunks)
     return root(long_prompt**2 + slot_tail(queued, running, own.period, workload) ** 2 + others**2)
 
 
-def first_round_p99(own: Cycle, admission: Admission, workload: Workload) -> Number:
+def first_round_ttft_p99(own: Cycle, admission: Admission, workload: Workload) -> Number:
     """In under 100 rounds the slowest 1% belong to the first, and wait for the others' prompts and for a slot."""
     pool, running, quantile = admission.replica.pool, admission.running, 1 - 0.01 * workload.rounds
-    prefill = own.first_round_prefill * (1 + quantile * (running - 1) / (running + 1))
+    prefill = own.first_round.prefill * (1 + quantile * (running - 1) / (running + 1))
     for_slot = (admission.clients / running - 1) * own.period
     ttft = pool.engine.handling(workload.input) + warmup(admission, workload) + prefill + for_slot
     return jnp.where((workload.rounds > 0) & (quantile > 0), ttft, 0.0)
+
+
+def first_round_tpot_p99(own: Cycle, pool: Pool, workload: Workload, tpot: Number) -> Number:
+    """The first replies of a run are stalled by the prompts of all the other clients."""
+    slowest = own.first_round.slowest_itl / reply_gain(pool, workload)
+    share = first_round_share(workload) * jnp.maximum(workload.rounds, 1.0) ** (1 - _AMONG_ROUNDS)
+    share *= (workload.output > 1) * jnp.clip(2 - 0.02 * workload.rounds, 0.0, 1.0)  # None from 100 rounds on.
+    return tpot + share * (slowest - tpot)
 
 
 def tpot_tail(own: Cycle, workload: Workload, running: Number, stalled: Number) -> Number:

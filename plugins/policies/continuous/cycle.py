@@ -10,7 +10,7 @@ import functools
 import attrs
 
 from infer.plugin import Cost, Number, Replica, Workload, as_tree, jnp
-from infer.plugins.policies.continuous.closed_holds import LastOfFirstRound
+from infer.plugins.policies.continuous.first_round import FirstRound
 from infer.plugins.policies.continuous.sharing import Sharing
 from infer.plugins.policies.continuous.short_reply import ShortReply
 from infer.plugins.policies.continuous.step_count import StepCount
@@ -37,14 +37,17 @@ class Cycle:
     """The part of that which other requests' prefills take. It is in the period too."""
     prefill: Number
     """From admission to the first token."""
-    first_round_prefill: Number
-    """From admission to the first token, where all clients send at once."""
+    decoding: Number
+    """From the first token to the last, in any round but a run's first and last."""
+    first_round: FirstRound
     prefill_time: Number
     """What prefills add to the period."""
     prompt_work: Number
     """The device time of one prompt, without fixed costs."""
     recomputing: Number
     """That of as many preempted tokens. Those come a request's length at a time, which fills a pipeline better."""
+    further_chunks: Number
+    """The time of the steps that a prompt at the 99th percentile takes beyond the mean one's."""
     scatter: Number
     """0 while clients come in the bunch in which they started, and 1 once they are spread over the cycle."""
     ramps: Number
@@ -85,16 +88,14 @@ def cycle(
     decode_only = jnp.maximum(count.decode_steps + sharing.held_steps - beside, -missed)
     period = decode_only * decode_time + mixed_steps * mixed_time
     prefill = (steps.chunks + jnp.maximum(queued, backlog)) * own_time + steps.lag(own, own_cost, followed, decode_time)
+    decoding = jnp.maximum(period - prefill - sharing.held_steps * decode_time, solo_decoding)
     first_followed = 1 - steps.chunks / sharing.first_round_steps
     first_step = duration(first, first_cost, first_followed)
-    first_time = (sharing.first_round_steps + steps.chunks) / 2 * first_step
-    # The first round's prompts all come at once, however the later ones scatter.
-    first_period = sharing.first_round_steps * first_step + count.decode_steps * decode_time
-    last = LastOfFirstRound.of(count, decode_time, own_time)
-    first_time, first_period = first_time + last.mean_wait, first_period + last.in_period
+    lag = steps.lag(first, first_cost, first_followed, decode_time)
+    opening = FirstRound.of(sharing, first_step, first.advancing, lag, solo_time, decode_time, own_time)
     first_round = (rounds > 0) / jnp.maximum(rounds * batches, 1.0)
-    saved = first_round * jnp.maximum(1 - first_period / period, 0.0)
-    lost = first_round * last.chance * jnp.maximum(first_period - period, 0.0)
+    saved = first_round * jnp.maximum(1 - opening.period / period, 0.0)
+    lost = first_round * opening.is_held * jnp.maximum(opening.period - period, 0.0)
     prefill, period = prefill * (1 - saved), period * (1 - saved) + lost
     added_work = jnp.maximum(device_time(own_cost) - count.mixes * device_time(decode), 0.0)
     prompt_work = added_work * own_time / own_cost.time.total / steps.prompts(sharing.seen_on_arrival)
@@ -106,12 +107,14 @@ def cycle(
         residual_step=residual,
         residual_stall=missed_mixed * jnp.maximum(mixed_time - mean.advancing * decode_time, 0.0),
         prefill=jnp.minimum(prefill + sharing.held_steps * decode_time, period - solo_decoding * (1 - 1e-9)),
-        first_round_prefill=first_time + steps.lag(first, first_cost, first_followed, decode_time),
+        decoding=decoding,
+        first_round=opening,
         prefill_time=jnp.clip(period - count.decode_steps * decode_time, 0.0, period),
         prompt_work=prompt_work,
         recomputing=prompt_work * steps.pipelining(workload.fresh + workload.output) / steps.pipelining(workload.fresh),
+        further_chunks=steps.further_chunks(workload.inputs.p99) * own_time,
         scatter=count.scatter,
-        ramps=count.ramps(solo_time, decode_time) + last.at_the_end,
+        ramps=count.ramps(solo_time, decode_time) + opening.at_the_end,
         reply=ShortReply.of(sharing, mixed_steps, mixed_time, decode_time, mean.advancing, queued),
     )
 

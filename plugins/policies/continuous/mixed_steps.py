@@ -134,6 +134,10 @@ class MixedSteps:
         step = attrs.evolve(step, start=step.start * further, end=step.end * further)
         return step, self._pool.pipeline_passes(chunks, self._stages)
 
+    def further_chunks(self, length: Number) -> Number:
+        """The steps that a prompt of that relative `length` takes beyond the mean one's."""
+        return (length - 1) * jnp.maximum(self._workload.fresh / self._capacity - 0.5 / length, 0.0)
+
     def pipelining(self, tokens: Number) -> Number:
         """The passes for each micro-batch of a prefill of that many `tokens`: 1 for one, and less as they overlap."""
         chunks = self._micro_batches_of(tokens)

@@ -1,0 +1,31 @@
+"""Clients that all send at once, and the tails of closed loads, against the simulator."""
+
+import pytest
+
+import infer
+
+SMALL = "model = llama_3_1_8b, chip = h100_sxm"
+
+
+def simulated(members):
+    simulation = infer.loads(f"deployment it {{ {SMALL}, {members} }}").simulate("it", requests=1500)
+    return simulation.estimates, simulation.classes["all"]
+
+
+def test_replies_advance_while_the_rest_of_their_round_is_prefilled():
+    load = "workload { input = 4000, output = 65, spread = 0.2, concurrency = 7, rounds = 1 }"
+    estimates, found = simulated(f"engine = vllm, serve.chunk = 512, {load}")
+    assert estimates["tpot"] == pytest.approx(found.tpot.mean, rel=0.05)
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_the_first_replies_are_stalled_by_all_the_other_prompts(engine):
+    load = "workload { input = 2000, output = 100, spread = 0.2, concurrency = 64, rounds = 1 }"
+    estimates, found = simulated(f"engine = {engine}, serve.chunk = 2048, {load}")
+    assert estimates["tpot_p99"] == pytest.approx(found.tpot.p99, rel=0.15)
+
+
+def test_a_long_prompt_pays_the_fixed_cost_of_each_further_chunk():
+    load = "workload { input = 2200, output = 800, input_sigma = 0.8, concurrency = 7 }"
+    estimates, found = simulated(f"engine = vllm, shard.tensor = 4, serve.chunk = 512, {load}")
+    assert estimates["ttft_p99"] == pytest.approx(found.ttft.p99, rel=0.25)
