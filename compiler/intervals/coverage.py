@@ -38,6 +38,10 @@ class Gap(NamedTuple):
 
 
 _FULL_RATE = Gap("MoE all-to-alls between nodes at the network's full rate", _NEW_PART)
+# An evidence's `kinds` lists these by their words, once a run has had them.
+_DRAFTS_IN_A_PIPELINE = Gap("a pipeline with drafts", _NEW_PART)
+_PIPELINE_OFF_PCIE = Gap("a pipeline on other chips than PCIe cards", _NEW_PAIRING)
+_SLICED_EXPERTS = Gap("this engine's DP attention without expert parallelism", _NEW_PAIRING)
 
 
 def regime_of(deployment: Node) -> str:
@@ -72,6 +76,7 @@ def parts_of(deployment: Node) -> dict[str, type[Block] | None]:
         "serve.prefill.shard.pipeline": deployment.at("serve.prefill.shard.pipeline") not in (None, 1),
         "place": any(deployment.at(f"place.{what}") is not None for what in ("weights", "kv_cache")),
     }
+    settings |= {gap.what: applies is True for applies, gap in _rare_layouts(deployment)}
     return parts | dict.fromkeys(name for name, is_set in settings.items() if is_set)
 
 
@@ -84,9 +89,8 @@ def own_regime(deployment: Node, chip: Node, engine: Node) -> Node | None:
 
 def gaps_of(deployment: Node) -> list[Gap]:
     """What neither the catalogue's runs cover, nor a user's."""
-    gaps, measured, regime = [], [], regime_of(deployment)
+    gaps, measured, regime = [], _measured_parts(deployment), regime_of(deployment)
     for prefix, chip, engine in own_pools_of(deployment):
-        measured += listed(engine.at("evidence"), "kinds") + listed(own_evidence(deployment, chip, engine), "kinds")
         if own_regime(deployment, chip, engine):
             continue
         family, datasheets = (listed(chip.at("evidence"), field) for field in ("chips", "datasheets"))
@@ -102,10 +106,54 @@ def gaps_of(deployment: Node) -> list[Gap]:
             gaps.append(Gap(f"today's formulas with the coefficients of `{stale.label}`", _NEW_PART, SIBLING_TTFT))
         if dispatches_between_nodes(deployment, prefix) and engine.at("network_dispatch_factor") == 1:
             gaps.append(_FULL_RATE)
+    layouts = {gap.what: gap for _, gap in _rare_layouts(deployment)}
     for name, kind in parts_of(deployment).items():
         if name not in measured and not (kind and _is_measured(kind)):
-            gaps.append(Gap(f"`{name}`", _NEW_PART))
+            gaps.append(layouts.get(name, Gap(f"`{name}`", _NEW_PART)))
     return list(dict.fromkeys(gaps))
+
+
+def _measured_parts(deployment: Node) -> set[str]:
+    return {
+        name
+        for _, chip, engine in own_pools_of(deployment)
+        for evidence in (engine.at("evidence"), own_evidence(deployment, chip, engine))
+        for name in listed(evidence, "kinds")
+    }
+
+
+def _rare_layouts(deployment: Node) -> Iterator[tuple[Term, Gap]]:
+    """Layouts that runs may lack though they have each of their parts, and the condition for each."""
+    sliced: list[Term] = []
+    for prefix, chip, engine in own_pools_of(deployment):
+        # A prefill pool's pipeline is a part of its own. Engines without regimes were measured as their hosts lay out.
+        if not prefix and engine.children("evidence.regime"):
+            has_stages = _exceeds(deployment, "shard.pipeline", 1.0)
+            drafts = _exceeds(deployment, "speculative.lookahead", 0.0)
+            yield _both(has_stages, drafts), _DRAFTS_IN_A_PIPELINE
+            is_pcie = all(link.at("topology") == "pcie" for link in chip.children("link")[:1])
+            yield _both(has_stages, not is_pcie), _PIPELINE_OFF_PCIE
+        if engine.at("gathers_tokens") is True and has_field(deployment, "ffn.experts"):
+            ranks, parts = (_exceeds(deployment, f"{prefix}shard.{way}", 1.0) for way in ("attention_data", "expert"))
+            sliced.append(_both(ranks, apply("not", parts)))
+    yield _either(sliced), _SLICED_EXPERTS
+
+
+def _exceeds(deployment: Node, path: str, least: float) -> Term:
+    stated = deployment.at(path)
+    return isinstance(stated, float | Input | Apply) and apply(">", stated, least)
+
+
+def _both(one: Term, other: Term) -> Term:
+    return one is not False and other is not False and apply("and", one, other)
+
+
+def _either(conditions: list[Term]) -> Term:
+    """A plain truth wherever what is varied cannot change it."""
+    varied = [each for each in conditions if not isinstance(each, bool)]
+    if any(each is True for each in conditions):
+        return True
+    return bool(varied) and functools.reduce(functools.partial(apply, "or"), varied)
 
 
 def _beyond_its_runs(deployment: Node, engine: Node) -> Iterator[Gap]:
@@ -156,17 +204,16 @@ def dispatches_between_nodes(deployment: Node, prefix: str) -> bool:
     return _leaves_the_node(deployment, prefix) is True
 
 
-def varied_gap(deployment: Node) -> tuple[Term, Gap] | None:
-    """The gap that only some points of a varied layout have, and the condition for it. `gaps_of` lacks it."""
-    found = [
+def varied_gaps(deployment: Node) -> list[tuple[Term, Gap]]:
+    """The gaps that only some points of a varied layout have, and the condition for each. `gaps_of` lacks them."""
+    leaves = [
         _leaves_the_node(deployment, prefix)
         for prefix, chip, engine in own_pools_of(deployment)
         if engine.at("network_dispatch_factor") == 1 and not own_regime(deployment, chip, engine)
     ]
-    varied = [each for each in found if not isinstance(each, bool)]
-    if not varied or any(each is True for each in found):
-        return None
-    return functools.reduce(functools.partial(apply, "or"), varied), _FULL_RATE
+    found = [(_either(leaves), _FULL_RATE), *_rare_layouts(deployment)]
+    varied = [(applies, gap) for applies, gap in found if not isinstance(applies, bool)]
+    return [(applies, gap) for applies, gap in varied if gap.what not in _measured_parts(deployment)]
 
 
 def _leaves_the_node(deployment: Node, prefix: str) -> Term:

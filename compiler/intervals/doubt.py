@@ -14,13 +14,13 @@ from weakref import WeakKeyDictionary
 import attrs
 import numpy as np
 
-from infer.compiler.intervals.coverage import acceptance_doubt, is_open, slow_dispatches, varied_gap
+from infer.compiler.intervals.coverage import Gap, acceptance_doubt, is_open, slow_dispatches, varied_gaps
 from infer.compiler.intervals.setups import callees_of, own_pools_of
 from infer.compiler.intervals.widths import FIRST_TOKEN, Width, Widths, capacity_width, widths_of
 from infer.compiler.serving.target import Target
 from infer.dsl.metrics import end_of
 from infer.dsl.resolution.nodes import Node
-from infer.dsl.terms import Term
+from infer.dsl.terms import Term, evaluate
 
 Run: TypeAlias = Mapping[str, Any]
 """By name, the values of each metric that a program gives."""
@@ -197,7 +197,7 @@ def with_own_error(nominal: Any, by_steps: Any, own: Any, side: int, xp: Any = n
 
 
 _DOUBTS: WeakKeyDictionary[Node, Doubt | str] = WeakKeyDictionary()
-_WIDER: WeakKeyDictionary[Node, tuple[Term, Doubt] | None] = WeakKeyDictionary()
+_WIDER: WeakKeyDictionary[Node, tuple[list[tuple[Term, Gap]], dict[float, Doubt | str]]] = WeakKeyDictionary()
 
 
 def doubt_of(deployment: Node) -> Doubt | str:
@@ -207,10 +207,14 @@ def doubt_of(deployment: Node) -> Doubt | str:
     return _DOUBTS[deployment]
 
 
-def wider_doubt_of(deployment: Node) -> tuple[Term, Doubt] | None:
-    """Where its layout is varied: the condition for the points that are more doubtful, and their doubt."""
+def wider_doubts_of(deployment: Node, inputs: Any) -> list[tuple[Any, Doubt]]:
+    """Where its layout is varied: for each doubt beyond that of all points, which of these points have it."""
     if deployment not in _WIDER:
-        found = varied_gap(deployment)
-        doubt = Doubt.of(deployment, found[1].width) if found else None
-        _WIDER[deployment] = (found[0], doubt) if found and isinstance(doubt, Doubt) else None
-    return _WIDER[deployment]
+        _WIDER[deployment] = varied_gaps(deployment), {}
+    gaps, known = _WIDER[deployment]
+    if not gaps:
+        return []
+    more = np.sqrt(sum(np.where(evaluate(applies, inputs), gap.width**2, 0.0) for applies, gap in gaps))
+    widths = [width for width in np.unique(more).tolist() if width]
+    known |= {width: Doubt.of(deployment, width) for width in widths if width not in known}
+    return [(more == width, doubt) for width in widths if isinstance(doubt := known[width], Doubt)]

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from infer.compiler.intervals.doubt import Doubt, Run, doubt_of, wider_doubt_of
+from infer.compiler.intervals.doubt import Doubt, Run, doubt_of, wider_doubts_of
 from infer.compiler.ir.hardware import Chip
 from infer.compiler.ir.operations import CAUSES
 from infer.compiler.runtime.batched import Matrix, Program
@@ -134,8 +134,8 @@ class Evaluated:
         runs = self.by_name, *(end.by_name for end in self.ends)
         with np.errstate(all="ignore"):
             found = doubt.end(name, *runs)
-            if wider := wider_doubt_of(self.points.node):
-                found = np.where(evaluate(wider[0], self.points.inputs), wider[1].end(name, *runs), found)
+            for applies, wider in wider_doubts_of(self.points.node, self.points.inputs):
+                found = np.where(applies, wider.end(name, *runs), found)
         return np.asarray(found)
 
     def column(self, metric: Metric) -> Column:
@@ -246,13 +246,12 @@ def evaluate_ends(results: Iterable[Evaluated]) -> None:
 def _factors(doubt: Doubt, result: Evaluated) -> list[dict[int, Any]]:
     node = result.points.node
     both = doubt.factors(paths(node), result.by_name)
-    if not (wider := wider_doubt_of(node)):
-        return both
-    applies = evaluate(wider[0], result.points.inputs)
-    return [
-        {row: np.where(applies, others[row], factor) for row, factor in usual.items()}
-        for usual, others in zip(both, wider[1].factors(paths(node), result.by_name), strict=True)
-    ]
+    for applies, wider in wider_doubts_of(node, result.points.inputs):
+        both = [
+            {row: np.where(applies, others[row], factor) for row, factor in usual.items()}
+            for usual, others in zip(both, wider.factors(paths(node), result.by_name), strict=True)
+        ]
+    return both
 
 
 def evaluate_all(

@@ -72,6 +72,37 @@ def test_a_varied_layout_is_as_doubtful_at_each_point_as_a_stated_one(spec):
     assert [math.log(row["wider"] / row["nominal"]) for row in (within, between)] == approx([0, 0.2], abs=1e-3)
 
 
+STAGES = "shard { tensor = 4, pipeline = 2 }"
+DRAFTS = "speculative : eagle { lookahead = 2, acceptance = 0.7 }"
+SLICED = WIDE.replace("expert = 16", "expert = 1").replace("16", "8") + "1, engine.gathers_tokens = "
+MEASURED = math.log(1.25)
+
+
+@pytest.mark.parametrize(
+    ("members", "widths", "gap"),
+    [
+        (STAGES, (MEASURED, 0.12), "a pipeline on other chips than PCIe cards"),
+        (f"{STAGES}, chip.link.nvlink.topology = pcie", (MEASURED,), None),
+        (f"{STAGES}, {DRAFTS}", (MEASURED, 0.12, 0.2), "a pipeline with drafts"),
+        (f'{STAGES}, engine.evidence.kinds = "a pipeline on other chips than PCIe cards"', (MEASURED,), None),
+        (f"{SLICED}true", (0.12,), "DP attention without expert parallelism"),
+        (f"{SLICED}false", (), None),
+    ],
+)
+def test_a_layout_that_no_run_had_widens_the_interval(compiled, members, widths, gap):
+    results = compiled(members)
+    assert step_width(results) == approx(math.hypot(*widths), abs=1e-3)
+    assert [gap in note for note in interval_notes(results)] == [True] * bool(gap)
+
+
+def test_each_point_has_the_gaps_of_its_own_layout(spec):
+    rows = "sweep shard.pipeline in [1, 2]; sweep speculative.lookahead in [0, 2]\n"
+    rows += "show wider = high(decode_step); show nominal = decode_step"
+    text = f"deployment it : known {{ {STAGES}, {DRAFTS} }}\ntable all of it {{ {rows} }}"
+    widths = [math.log(row["wider"] / row["nominal"]) for row in spec(text).compile(only="all").tables["all"]]
+    assert widths == approx([MEASURED, MEASURED, math.hypot(MEASURED, 0.12), math.hypot(MEASURED, 0.12, 0.2)])
+
+
 def test_the_fast_end_has_all_to_alls_between_nodes_at_the_networks_full_rate(compiled):
     slow, full = compiled(f"{WIDE}4"), compiled(f"{WIDE}1")
     ends = full.deployments["it"]["decode_step"], slow.deployments["it"]["decode_step"]
