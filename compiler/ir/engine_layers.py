@@ -62,7 +62,10 @@ class LayerCosts(Block):
     )
     shared_kernels: Number = quantity("", "Kernels of an MoE layer's shared experts.", default=3, fit=0.15)
     dispatch_kernels: Number = quantity(
-        "", "Kernels that DP attention with expert parallelism adds to each MoE layer.", default=0, fit=1.0
+        "",
+        "Kernels that DP attention adds to each MoE layer, with expert parallelism or `gathers_tokens`.",
+        default=0,
+        fit=1.0,
     )
     gathers_tokens: Number = flag(
         "With DP attention and no `overlap`, every rank gets every token, by an all-gather. Beyond eight chips that "

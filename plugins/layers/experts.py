@@ -82,7 +82,9 @@ class MixtureOfExperts(FeedForward):
         held = jnp.where(gathers > 0, batch.all_tokens, batch.tokens)
         moved = engine.expert_traffic * jnp.maximum(visits, held * self.active) * self._token_width(site)
         has_ranks = jnp.minimum(shard.attention_data - 1, 1.0)
-        kernels = engine.routing_kernels + engine.dispatch_kernels * has_ranks * jnp.minimum(shard.expert - 1, 1.0)
+        # vLLM gathers tokens by the same code with and without expert parallelism (fused_moe/all2all_utils.py).
+        dispatches = has_ranks * jnp.minimum(shard.expert - 1 + site.gathers_tokens, 1.0)
+        kernels = engine.routing_kernels + engine.dispatch_kernels * dispatches
         yield Operation("expert routing", "plain", activations=moved, rows=batch.all_tokens, kernels=kernels)
 
         # With one attention rank every chip has every token already, and the all-reduce does all the combining.

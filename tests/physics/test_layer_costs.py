@@ -36,6 +36,7 @@ WIDE = "model = sparse, shard { attention_data = 4, expert = 4 }"
         (WIDE, "dispatch_kernels = 6", 6),
         (NARROW, "dispatch_kernels = 6", 0),  # Every chip has every token.
         ("model = sparse, shard.attention_data = 2", "dispatch_kernels = 6", 0),
+        ("model = sparse, shard.attention_data = 2, engine.gathers_tokens = true", "dispatch_kernels = 6", 6),
     ],
 )
 def test_a_count_of_kernels_is_for_each_of_ten_layers(toy, layer, setting, more):
