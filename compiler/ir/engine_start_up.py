@@ -43,6 +43,7 @@ class StartUpRules(Block):
     lacks_determinism_for: str | None = text(f"The models that it has no batch-invariant kernels for: {_FAMILIES}")
     lacks_lora_for: str | None = text(f"The models that it has no LoRA for: {_FAMILIES}")
     lacks_drafters_for: str | None = text(f"The models for which only their own MTP layers draft: {_FAMILIES}")
+    lacks_eagle_in_pipelines_for: str | None = text(f"Those with no EAGLE head in a pipeline: {_FAMILIES}")
     lacks_context_in_pools_for: str | None = text(f"Those with no `shard.context` in separate pools: {_FAMILIES}")
     deep_ep_ranks: str | None = text(
         "The numbers of chips that its all-to-all takes prefills on, between commas. Empty if it needs no DeepEP."

@@ -233,6 +233,12 @@ def test_a_raised_chunk_is_noted_where_the_fraction_leaves_it_too_little(reserve
 @pytest.mark.parametrize(
     ("members", "field", "listed", "cause"),
     [
+        (
+            "model = qwen3_30b_a3b, shard.pipeline = 2, speculative : eagle { lookahead = 2 }",
+            "lacks_eagle_in_pipelines_for",
+            "qwen3_moe",
+            "no EAGLE head in a pipeline",
+        ),
         ("quantization.kv_cache = q4_0", "cache_formats", "bf16,fp8", "to one of bf16, fp8."),
         ("lora { adapters = 2, rank = 12 }", "lora_ranks", "8,16", "at ranks of 8, 16:"),
     ],
@@ -283,3 +289,18 @@ def test_a_prefill_server_may_need_room_for_the_reply_too(served, rule, fits):
 )
 def test_only_data_centre_blackwell_and_rocm_keep_plain_sparse_rows(toy, chip, packs):
     assert toy(f"chip {chip}, engine = vllm").engine.packs_sparse_cache == packs
+
+
+@pytest.mark.parametrize(
+    ("model", "drafter", "stages", "is_refused"),
+    [
+        ("qwen3_30b_a3b", "eagle", 2, True),
+        ("qwen3_30b_a3b", "eagle", 1, False),
+        ("qwen3_30b_a3b", "ngram", 2, False),
+        ("qwen3_32b", "eagle", 2, False),
+    ],
+)
+def test_vllm_passes_eagles_hidden_states_down_a_pipeline_only_for_some_models(model, drafter, stages, is_refused):
+    """`Qwen3Model` sets `supports_aux_hidden_states_over_pp`, and `Qwen3MoeModel` does not."""
+    members = f"model = {model}, engine = vllm, shard.pipeline = {stages}, speculative : {drafter} {{ lookahead = 2 }}"
+    assert any("EAGLE head in a pipeline" in note for note in notes_of(members)) == is_refused

@@ -157,6 +157,12 @@ def of_techniques(deployment: Node, at: str, engine: Node) -> Iterator[Rule]:
         ("lacks_overlap_for", _is_above(engine, "overlap"), "two-batch overlap", f"set `{at}engine.overlap` to 0"),
         ("lacks_drafters_for", has_drafter(deployment), "drafter but MTP layers", "use `speculative : mtp`"),
         (
+            "lacks_eagle_in_pipelines_for",
+            all_of(_has_eagle(deployment), _is_above(deployment, f"{at}shard.pipeline", 1.0)),
+            "EAGLE head in a pipeline",
+            f"set `{at}shard.pipeline` to 1",
+        ),
+        (
             "lacks_context_in_pools_for",
             has_pools and _is_above(deployment, f"{at}shard.context", 1.0),
             "decode context parallelism in separate pools",
@@ -176,6 +182,12 @@ def of_techniques(deployment: Node, at: str, engine: Node) -> Iterator[Rule]:
             f"the engine makes room for adapters only at ranks of {', '.join(f'{rank:.0f}' for rank in ranks)}: "
             "raise `lora.rank` to one of them",
         )
+
+
+def _has_eagle(deployment: Node) -> Term:
+    drafter = deployment.at("speculative")
+    is_eagle = isinstance(drafter, Node) and drafter.kind is not None and drafter.kind.kind == "eagle"
+    return is_eagle and has_drafter(deployment)
 
 
 def _is_above(block: Node, path: str, least: float = 0.0) -> Term:
