@@ -23,7 +23,7 @@ from infer.plugin import (
     quantity,
     share,
 )
-from infer.plugins.techniques.calls import longest_reply, room_for_width, step_with, with_longest_call
+from infer.plugins.techniques.calls import longest_output, room_for_width, step_with, with_longest_call
 from infer.plugins.techniques.candidates import MAX_CANDIDATES, any_right, majority_right
 
 _NO_RECOVERY = -1.0
@@ -148,7 +148,7 @@ class Agent(Technique):
         if workload.rate is not None:  # A closed load counts the siblings, but random arrivals come one by one.
             crowded = step_with(deployment, outcome, self.candidates / deployment.shard.replicas - 1)
             pace *= service.replica.time(crowded).total / service.step_cost.time.total
-        return outcome["ttft"] + (longest_reply(workload, self.candidates) - 1) * pace
+        return outcome["ttft"] + (longest_output(workload, self.candidates) - 1) * pace
 
     def _room_for_candidates(self, deployment: Deployment, outcome: Outcome) -> tuple[Limit, Limit]:
         clients = deployment.workload.concurrency

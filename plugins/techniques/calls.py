@@ -5,7 +5,7 @@ import attrs
 from infer.plugin import Deployment, Limit, Number, Outcome, Step, Workload, jnp
 
 
-def longest_reply(workload: Workload, count: Number) -> Number:
+def longest_output(workload: Workload, count: Number) -> Number:
     """The expected longest of that many replies, which is the one to wait for."""
     return workload.output * workload.outputs.largest_of(count)
 

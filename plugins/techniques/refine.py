@@ -21,7 +21,7 @@ from infer.plugin import (
     kind,
     quantity,
 )
-from infer.plugins.techniques.calls import longest_reply, room_for_width, step_with, with_longest_call
+from infer.plugins.techniques.calls import longest_output, room_for_width, step_with, with_longest_call
 
 
 @kind("refine")
@@ -118,7 +118,7 @@ class Refine(Technique):
         )
         queued = jnp.maximum(1 - replicas * service.running / jnp.maximum(served.workload.concurrency, 1e-9), 0.0)
         wait = jnp.maximum(calls["ttft"] - mean_prompt - queued * calls["latency"], 0.0)
-        drafting = (longest_reply(workload, self.width) - 1) * calls["tpot"] * crowded / service.step_cost.time.total
+        drafting = (longest_output(workload, self.width) - 1) * calls["tpot"] * crowded / service.step_cost.time.total
         one_round = 2 * wait + drafts + drafting + distiller + (self.workspace - 1) * calls["tpot"]
         return jnp.where(self.rounds > 0, self.rounds * one_round + wait + answer, calls["ttft"])
 
@@ -127,7 +127,7 @@ class Refine(Technique):
         if "ttft_p99" not in calls.metrics:
             return {}
         waits = jnp.sqrt(self.stages) * (calls["ttft_p99"] - calls["ttft"])
-        tokens = self.rounds * (longest_reply(workload, self.width) + self.workspace)
+        tokens = self.rounds * (longest_output(workload, self.width) + self.workspace)
         return {"ttft_p99": ttft + waits + tokens * (calls["tpot_p99"] - calls["tpot"])}
 
 
