@@ -45,5 +45,10 @@ METRICS = (
     Metric("parameters", "", "The text decoder's parameters, with tied embeddings counted once.", always=True),
     Metric("active_parameters", "", "Parameters less the MoE experts that a token does not choose.", always=True),
     Metric("tokens_per_step", "", "Tokens that a sequence gains in a decode step.", always=True),
-    Metric("bound", "", "What takes most of a decode step: memory, compute, network or overhead.", type="text"),
+    Metric(
+        "bound",
+        "",
+        "What takes most of a decode step: memory, compute (padded tiles included), network or overhead.",
+        type="text",
+    ),
 )

@@ -1,7 +1,7 @@
 import pytest
 
 import infer
-from infer.compiler.questions.explanations.breakdown import breakdown
+from infer.compiler.questions.explanations.breakdown import breakdown, padding_notes
 from infer.compiler.runtime.evaluated import Points
 from infer.dsl.resolution.points import Point
 from support import DENSE
@@ -43,3 +43,12 @@ def test_an_agents_prefill_is_that_of_its_middle_step():
     spec = infer.loads(f"{DENSE}\ndeployment it : base {{ agent {{ steps = 5, growth = 500 }} }}")
     _, prefill, _ = breakdown(Points(spec._document.node(Point(spec._document.find("it", "deployment")))))
     assert prefill.prompt_tokens == 2000
+
+
+@pytest.mark.parametrize(("batch", "idle_rows", "is_noted"), [(128, 0, False), (128, 1000, True), (2048, 1000, False)])
+def test_compute_that_is_only_padding_is_noted(batch, idle_rows, is_noted):
+    """An H100's ridge is 989 / 3.35 = 295 rows in 16 bits, so 128 wait for memory unless tiles add to them."""
+    members = f"workload {{ input = 10, output = 10 }}, serve.batch = {batch}, chip.idle_rows = {idle_rows}"
+    spec = infer.loads(f"{DENSE}\ndeployment it : base {{ {members} }}")
+    notes = padding_notes(Points(spec._document.node(spec._subject("it")[1])))
+    assert ["`feed-forward` would be memory-bound" in note for note in notes] == [True] * is_noted

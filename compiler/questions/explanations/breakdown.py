@@ -61,13 +61,33 @@ class TierUse:
 
 def breakdown(point: Points) -> tuple[StepTime, StepTime, tuple[TierUse, ...]]:
     """A decode step, a prefill step and the memory of one point."""
-    program = _program(point.structure)
-    numbers = program(point.numbers())[:, 0].tolist()
-    decode, prefill, tiers = _filled(program.metadata, numbers)
+    decode, prefill, _, tiers = _evaluated(point)
     names = point.node.at("chip.memory")
     assert isinstance(names, Node)
     memory = tuple(TierUse(name=name, **uses) for name, uses in zip(names.fields, tiers, strict=True))
     return _step_time(**decode), _step_time(**prefill), memory
+
+
+def padding_notes(point: Points) -> Iterator[str]:
+    """Where a decode step is compute-bound only by operations that the plain roofline has waiting for memory."""
+    real, _, ideal, _ = _evaluated(point)
+    step, roofline = _step_time(**real), _step_time(**ideal).operations
+    reads = {each.name: each.time for each in roofline if each.causes["memory"] > each.causes["compute"]}
+    padded = {each.name: each.causes["compute"] for each in step.operations if each.name in reads}
+    compute, moved = step.causes["compute"], sum(padded.values())
+    if compute == max(step.causes.values()) and compute - moved < step.causes["memory"] + moved:
+        name = max(padded, key=padded.__getitem__)
+        yield (
+            f"`bound` is `compute`, but not for the tokens' own FLOPs: at the datasheet's rates, the row `{name}` "
+            f"would be memory-bound, in {reads[name] / padded[name]:.0%} of its `compute` time. The rest goes to "
+            "partly filled tiles and to kernels below the peak. Both differ among chips and engines, so compare those "
+            "by their results, and not by FLOP/s."
+        )
+
+
+def _evaluated(point: Points) -> Any:
+    program = _program(point.structure)
+    return _filled(program.metadata, program(point.numbers())[:, 0].tolist())
 
 
 def _filled(rows: Any, numbers: list[float]) -> Any:
@@ -112,13 +132,23 @@ def _mean_call(workload: Workload, outcome: Outcome) -> Workload:
 
 
 def _steps(deployment: Deployment, service: Service) -> Iterator[dict[str, Any]]:
-    """The prefill step holds one prompt, or one of the equal chunks of a long one, and nothing else."""
+    """The prefill step holds one prompt, or one of the equal chunks of a long one, and nothing else.
+
+    The third is the decode step again, with each operation at the datasheet's rates.
+    """
     workload, decoder = deployment.workload, service.replica
     prefiller = service.prefiller or decoder
     tokens = workload.fresh / deployment.rounding.up(workload.fresh / prefiller.chunk)
     prompt = Step(prefill=tokens, prompts=1.0, start=workload.input - workload.fresh, end=workload.input)
     yield _described(decoder, service.step, service.step.context)
     yield _described(prefiller, prompt, (prompt.start + prompt.end) / 2)
+    yield _described(_at_datasheet_rates(decoder), service.step, service.step.context)
+
+
+def _at_datasheet_rates(replica: Replica) -> Replica:
+    pool = replica.pool
+    site = attrs.evolve(pool.decoder.site, engine=pool.engine.replaced(ideal=1.0, slowdown=1.0))
+    return attrs.evolve(replica, pool=attrs.evolve(pool, decoder=attrs.evolve(pool.decoder, site=site)))
 
 
 def _described(replica: Replica, step: Step, context: Number) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from infer.compiler.metrics.declared import METRICS
 from infer.compiler.questions.cache_notes import cache_notes
 from infer.compiler.questions.context import Context
 from infer.compiler.questions.display import Displayed
-from infer.compiler.questions.explanations.breakdown import StepTime, TierUse, breakdown
+from infer.compiler.questions.explanations.breakdown import StepTime, TierUse, breakdown, padding_notes
 from infer.compiler.questions.explanations.caching import CacheOption, cache_options
 from infer.compiler.questions.explanations.knobs import knobs_of
 from infer.compiler.questions.explanations.sensitivities import Neighbour, Sensitivity, neighbours, sensitivities
@@ -70,6 +70,7 @@ def explained(context: Context, name: str, point: Point) -> Explanation:
         explanation,
         decode=decode,
         prefill=prefill,
+        notes=(*explanation.notes, *padding_notes(here.points)),
         caching=cache_options(document, point),
         sensitivities=sensitivities([knob for knob in knobs if not knob.is_whole], here, watched),
         neighbours=neighbours([knob for knob in knobs if knob.is_whole], here, watched),
