@@ -83,6 +83,10 @@ class MemoryRules(Block):
     prefix_states: Number = quantity(
         "", "Further copies of a running sequence's recurrent state, where prefixes are cached.", default=0
     )
+    caches_in_decode_pool: Number = flag(
+        "A decode pool has `prefix_states` with any reuse, and not only with a `prefix` or a `prefix_cache`.",
+        default=True,
+    )
     draft_states: Number = flag("Speculative decoding keeps a copy of the recurrent state for each verified token.")
     window_slack: Number = quantity("tok", "Tokens past a sliding window that wait to be evicted.", default=0)
     window_pool: Number = flag(

@@ -70,6 +70,13 @@ def test_sglang_gets_state_slots_for_every_running_request(launch, cached, slots
     assert ("--disable-radix-cache" in flags) == (slots == 1)
 
 
+@pytest.mark.parametrize(("reuse", "slots"), [("cached = 50 %", 1), ("prefix = 100", 5)])
+def test_sglangs_decode_pool_gets_more_state_slots_only_with_a_radix_cache(export, reuse, slots):
+    pools = "serve : disaggregated { batch = 67, prefill { shard.tensor = 8 } }"
+    script = export("sglang", f"engine = sglang, {HYBRID}, {pools}, workload.{reuse}")
+    assert f"--max-mamba-cache-size {67 * slots} " in script.replace("\n", " ")
+
+
 def test_vllm_gets_no_more_sequences_than_it_has_recurrent_states(launch):
     members = f"{HYBRID}, serve.batch = none, workload.input = 8000"
     flags = launch("vllm", members).flags

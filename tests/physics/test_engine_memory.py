@@ -74,6 +74,20 @@ def test_the_room_that_a_running_sequence_takes(toy, members, megabytes):
     assert admitted(toy, members).replica.sequence_bytes(1000.0) == approx(megabytes * 1e6)
 
 
+@pytest.mark.parametrize(
+    ("members", "megabytes"),
+    [
+        ("workload.cached = 0.5", 5),
+        ("workload.cached = 0.5, engine.caches_in_decode_pool = false", 1),
+        ("prefix_cache.block = 32, engine.caches_in_decode_pool = false", 5),
+    ],
+)
+def test_a_decode_pool_without_a_prefix_cache_keeps_one_recurrent_state(toy, members, megabytes):
+    deployment = toy(f"{STATE}, serve : disaggregated {{ }}, engine.prefix_states = 4, {members}").deployment
+    decoder, _ = deployment.serve.schedule(deployment).replicas
+    assert decoder.sequence_bytes(1000.0) == approx(megabytes * 1e6)
+
+
 @pytest.mark.parametrize(("format", "padded"), [("mxfp4", 1024 * 1152 - 1000 * 1000), ("nvfp4", 0), ("bf16", 0)])
 def test_mxfp4_experts_are_padded_to_whole_tiles(toy, format, padded):
     """A chip has half the width of eight experts in ten layers, each of three matrices, at 4.25 bits."""

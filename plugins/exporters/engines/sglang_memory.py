@@ -30,7 +30,10 @@ def _state_pool(job: Job, batch: int) -> Settings:
     if not job.pool.ledger.state:
         # With the radix cache on, DeepSeek-V4 sets aside the windows of four prefixes for every request.
         return {"prefix_caching": caches} if has_layers(job.setup, "compressed") else {}
-    return {"prefix_caching": caches, "state_slots": batch * job.pool.attention_data * (STATE_SLOTS if caches else 1)}
+    # A decode pool has no radix cache unless told (arg_groups/pd_disaggregation_hook.py).
+    is_told = job.setup.values.get("workload.prefix") or "prefix_cache" in job.setup.kinds
+    each = STATE_SLOTS if caches and (job.pool.role != "decode" or is_told) else 1
+    return {"prefix_caching": caches, "state_slots": batch * job.pool.attention_data * each}
 
 
 def _window_pool(job: Job) -> Settings:

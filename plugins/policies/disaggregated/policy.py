@@ -107,5 +107,11 @@ class Disaggregated(Policy):
         )
 
     def _admit(self, deployment: Deployment) -> Admission:
-        slowdown = deployment.engine.slowdown * deployment.engine.decode_pool_factor
-        return admit(self, deployment.replaced(engine=deployment.engine.replaced(slowdown=slowdown)))
+        engine = deployment.engine
+        # Any decode pool needs a prefix cache to hold one copy of a shared prefix.
+        is_asked = deployment.workload.shared is not None or any(
+            t.sort == "prefix_cache" for t in deployment.techniques
+        )
+        states = engine.prefix_states * (1.0 if is_asked else engine.caches_in_decode_pool)
+        engine = engine.replaced(slowdown=engine.slowdown * engine.decode_pool_factor, prefix_states=states)
+        return admit(self, deployment.replaced(engine=engine))
