@@ -2,7 +2,7 @@
 
 import attrs
 
-from infer.plugin import Z_99, Number, jnp
+from infer.plugin import Z_99, Number, Replica, Workload, jnp
 from infer.plugins.policies.continuous.mixed_steps import MixedSteps
 from infer.plugins.policies.continuous.open_steps import Steps, Stream
 from infer.plugins.policies.queueing.queues import root
@@ -22,9 +22,13 @@ class LongPrompts:
 
     @classmethod
     def of(cls, stream: Stream, steps: Steps) -> "LongPrompts":
-        workload, replica, others = stream.workload, stream.admission.replica, steps.decode.batch - 1
+        return cls.on(stream.admission.replica, stream.workload, steps.decode.batch - 1, stream.mixes)
+
+    @classmethod
+    def on(cls, replica: Replica, workload: Workload, others: Number = 0.0, mixes: Number = 0.0) -> "LongPrompts":
+        """Beside that many `others` that decode, in the same steps where the engine `mixes` the two."""
         mixed, longer = MixedSteps(replica, workload, others, others, 0.0), p90_prompt(workload)
-        alone = (mixed.alone(stream.mixes * others, length) for length in (1.0, longer, workload.inputs.p99))
+        alone = (mixed.alone(mixes * others, length) for length in (1.0, longer, workload.inputs.p99))
         chunks, passes = zip(*alone, strict=True)
         typical, p90, p99 = (cost.time.total * n for cost, n in zip(replica.costs(*chunks), passes, strict=True))
         power = jnp.clip(jnp.log(p90 / typical) / jnp.maximum(jnp.log(longer), 1e-3), 1.0, 2.0)

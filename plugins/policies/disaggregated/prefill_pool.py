@@ -5,6 +5,7 @@ from collections.abc import Callable
 import attrs
 
 from infer.plugin import Link, Number, Pool, Replica, Workload, jax, jnp
+from infer.plugins.policies.continuous.long_prompts import LongPrompts
 from infer.plugins.policies.disaggregated.prefill_queue import Chunking, PrefillQueue
 from infer.plugins.policies.queueing.queues import MAX_LOAD, Delay, gap_variance, pooled, queue_wait
 from infer.plugins.policies.queueing.steps import device_time
@@ -47,6 +48,8 @@ class PrefillPool:
         chunking = Chunking.of(replica, workload)
         solo, full = replica.costs(*chunking.steps(workload))
         self.queue = PrefillQueue(chunking, solo.time.total, full.time.total, device_time(solo))
+        # Pricing them would slow the search of a closed load, whose few clients also bound its tail.
+        self._long = None if workload.rate is None else LongPrompts.on(replica, workload)
         self._workload, self._transfer, self.replicas = workload, transfer, replica.pool.shard.replicas
         self._pool, self._transfer_rate = replica.pool, transfer.links / transfer.send_time
         self.peak_rate = jnp.minimum(self.replicas * self.queue.peak_rate, self._transfer_rate)
@@ -69,7 +72,7 @@ class PrefillPool:
         # A router counts requests, which tells less of the wait where a replica works on several side by side.
         side_by_side = 1.0 if workload.balanced is None else queue.chunking.ranks * queue.chunking.stages
         wait = queue.fcfs_wait(per_replica, workload, gaps, servers ** (side_by_side**-0.5))
-        prefill = queue.latency(per_replica, workload, wait, servers)
+        prefill = queue.latency(per_replica, workload, wait, servers, self._long)
         for_link = queue_wait(jnp.maximum(transfer.links, 1.0), rate, self._transfer_rate, workload.prompts.square)
         # A long prompt is slow both to prefill and to send, so those two excesses add in full.
         excess = prefill.excess + transfer.send_time * (workload.prompts.p99 - 1)
@@ -89,11 +92,11 @@ class PrefillPool:
         """A secant of `latency` in u / (1 - u), for the load u. It has the same pole, and is far cheaper to solve."""
 
         def odds(rate: Number) -> Number:
-            load = jnp.minimum(rate / self.peak_rate, MAX_LOAD)
-            return load / (1 - load)
+            served = jnp.minimum(rate, MAX_LOAD * self.peak_rate)
+            return served / (self.peak_rate - served)
 
         near = odds(rate)
         points = jnp.stack([near, 0.98 * near])
         here, lower = jnp.asarray(jax.vmap(lambda at: self.latency(self.peak_rate * at / (1 + at)).mean)(points))
         slope, least = jnp.maximum(here - lower, 0.0) / (0.02 * near + 1e-12), self.latency(0.0).mean
-        return lambda rate: jnp.maximum(here + slope * (odds(rate) - near), least)
+        return lambda rate: jnp.maximum(here - slope * near + slope * odds(rate), least)

@@ -3,14 +3,17 @@
 import attrs
 
 from infer.plugin import Number, Replica, Step, Workload, jnp
+from infer.plugins.policies.continuous.long_prompts import LongPrompts
 from infer.plugins.policies.queueing.queues import (
     MAX_LOAD,
     Delay,
     all_busy,
     expected_min,
+    in_burst,
     queue_wait,
     root,
     saturating,
+    scaled,
     shows_in_p99,
 )
 from infer.plugins.policies.queueing.steps import chunk_count, mixed_step
@@ -18,6 +21,12 @@ from infer.plugins.policies.queueing.tails import long_prompt_tail
 
 _P99_OF_STEPS = 2.0
 """What other ranks add to the 99th percentile, over what they add to the mean. It is set by the simulator."""
+_FAR_TAIL = 1.5
+"""A queue's p99 grows with this power of a factor on E[work²], since it goes with E[work³] / E[work²]. Tuned."""
+_CROWDED = 2.5
+"""Under open arrivals, the slowest prompts find this many times the usual arrivals in their steps. Tuned."""
+_OUTLASTED = 0.3
+"""The share of the prompts in flight with a long one that it holds up for about all of its time. Tuned."""
 
 
 @attrs.frozen
@@ -117,8 +126,10 @@ class PrefillQueue:
 
     def in_convoy(self, others: Number) -> Number:
         """What that many others, which come at the same instant, add to a prompt's prefill."""
-        room, stages = self.full_step_time - self.solo_chunk_time + 1e-12, self.chunking.stages
-        return saturating(others * stages / self.peak_rate, room)
+        room = (self.full_step_time - self.solo_chunk_time) * self.chunking.solo_passes + 1e-12
+        work = others * self.chunking.stages / self.peak_rate
+        # On DP attention ranks, most of that work is done beside its own.
+        return saturating(work * root(room / (room + self.solo_time)), room)
 
     def leaving_together(self, rate: Number) -> Number:
         """The other prompts that end in the same step as a given one: those that came during a step before."""
@@ -157,9 +168,29 @@ class PrefillQueue:
             * (1 - 1 / self.chunking.ranks)
         )
 
-    def latency(self, rate: Number, workload: Workload, wait: Delay, replicas: Number) -> Delay:
-        """From arrival to the end of the prefill: `wait`, the step in progress, its own chunks, and later prompts."""
+    def _own(self, rate: Number, workload: Workload, long: LongPrompts | None) -> Delay:
+        """A prompt's own chunks. The slowest take as long as the longest prompt of their step or their pipeline."""
+        chunking, behind = self.chunking, self._behind_longer(rate, workload)
+        if long is None:
+            work = chunking.solo_passes * self.solo_chunk_work
+            return Delay(self.solo_time + behind, long_prompt_tail(self.solo_time, work, workload))
+        meanwhile = rate * long.p99 + jnp.maximum(in_burst(rate * long.p99, workload.gap_variance), 0.0)
+        # Outside a pipeline it holds up others for at most one step.
+        in_step = meanwhile * (1 - 1 / chunking.ranks) + self.leaving_together(rate)
+        others = meanwhile * (1 - 1 / chunking.stages) + in_step * jnp.minimum(self.full_step_time / long.p99, 1.0)
+        longest = long.p99_of_longest(1 + _OUTLASTED * others) - long.typical
+        return Delay(self.solo_time + behind, jnp.maximum(longest - behind, 0.0))
+
+    def latency(
+        self, rate: Number, workload: Workload, wait: Delay, replicas: Number, long: LongPrompts | None
+    ) -> Delay:
+        """From arrival to the end of the prefill: `wait`, the step in progress, its own chunks, and later prompts.
+
+        Open arrivals have their `long` prompts priced.
+        """
         lengths, load, busy, stages = workload.inputs, self.load(rate), self.busy(rate), self.chunking.stages
+        if long is not None:
+            wait = attrs.evolve(scaled(wait, long.widening), excess=long.widening**_FAR_TAIL * wait.excess)
         # `wait` counts a chunk at its share of a full step. The step in progress takes this much more.
         unshared = jnp.maximum(self.mean_step_time(rate) / stages - 1 / (self.peak_rate * self.chunking.chunks), 0.0)
         none_idle = all_busy(replicas, busy)
@@ -172,12 +203,10 @@ class PrefillQueue:
         # Prompts that arrive while it waits fill the rest of its last step. In the later stages of a pipeline it
         # goes at the pace of that whole step, with the earlier prompts in it.
         room = jnp.maximum(self.full_step_time - self.solo_chunk_time, self.full_step_time * load / 2) + 1e-12
-        arrived = [load / (1 + load) * (2 * stages - 1) * time for time in (wait.mean, wait.p99)]
+        slowest = wait.p99 if workload.rate is None else _CROWDED * wait.p99
+        arrived = [load / (1 + load) * (2 * stages - 1) * time for time in (wait.mean, slowest)]
         filled, filled_p99 = (time * room / (time + room) for time in arrived)
         if workload.rate is not None:  # The engines' coefficients are fitted to closed loads without this.
             shared = self.chunking.straggling * self._in_shared_steps(rate)
             filled, filled_p99 = jnp.maximum(filled, shared), jnp.maximum(filled_p99, _P99_OF_STEPS * shared)
-        own = Delay(
-            self.solo_time + self._behind_longer(rate, workload), long_prompt_tail(self.solo_time, self.work, workload)
-        )
-        return own + Delay(wait.mean + filled, wait.excess + filled_p99 - filled)
+        return self._own(rate, workload, long) + Delay(wait.mean + filled, wait.excess + filled_p99 - filled)

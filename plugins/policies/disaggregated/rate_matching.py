@@ -40,6 +40,8 @@ _BUNCHED, _SCATTERING = 0.7, 35.0
 """After the first round that share still decodes together, until replies vary by the second times as much. Tuned."""
 _QUEUEING = 0.5
 """The share of a steady queue for the prefill pool that stands in for the last client's lag at a run's end. Tuned."""
+_LASTING, _AT_FIRST = 0.4, 0.6
+"""The shares of a batch's chance excess, and of the first round's, that last for a whole reply. Tuned."""
 
 
 @as_tree
@@ -83,6 +85,7 @@ class RateMatching:
         deviation = root(gaps_seen * running / self._replicas / (1 - decode.step.feedback(step_rate)))
         batches = (jnp.minimum(decode.step.batch + z * deviation, self._admission.slots) for z in (Z_99, Z_90))
         pace = Delay.of(decode.step.time, *map(decode.step, batches))
+        pace += Delay(0.0, self._long_contexts(decode.step))
         pace += scaled(paused, 1 / jnp.maximum(self._steps, 1.0))
         prefill_limit = overload(offered, prefill_peak, "add prefill replicas or speed up the KV transfer")
         limits = prefill_limit.about("prefill pool"), overload(offered, decode_peak)
@@ -115,11 +118,36 @@ class RateMatching:
 
         drained = step.slope * jnp.clip(step.batch - requests, 0.0, (1 - present) * (step.batch - 1))
         itl = step.time - drained + (recomputing + paused) / jnp.maximum(steps, 1.0)
-        pace = Delay(itl, itl * pause_tail(paused / (decoding + paused)))
+        varied = root((drained + step.slope * self._crowding(step, decoding)) ** 2 + self._long_contexts(step) ** 2)
+        pace = Delay(itl, root((itl * pause_tail(paused / (decoding + paused))) ** 2 + varied**2))
         running, peak = decode.rate * steps * step.time / self._replicas, self._slots / (steps * fullest.time)
         service = self._service(decode, running, Delay(ttft.mean - sooner, ttft.excess + sooner), pace, rate, peak)
         extra = {"preempted_share": preempted_share(paused + recomputing, paused + decoding)}
         return attrs.evolve(service, peak_rate=jnp.maximum(service.peak_rate, rate), extra=extra)
+
+    def _crowding(self, step: LinearizedStep, decoding: Number) -> Number:
+        """What a closed load's batch has beyond its mean for the slowest 1% of replies.
+
+        The clients that decode are a binomial count, which the replicas share. In a run, the first round is fuller.
+        """
+        each = self._clients / self._replicas
+        binomial = _LASTING * Z_99 * root(step.batch * (1 - step.batch / each) / self._replicas)
+        at_first = (first_round_share(self._workload) > 0.01) * self._bunch.most_decoding(decoding) / self._replicas
+        return jnp.minimum(
+            jnp.maximum(binomial, _AT_FIRST * (at_first - step.batch)), self._admission.slots - step.batch
+        )
+
+    def _long_contexts(self, step: LinearizedStep) -> Number:
+        """What long prompts add to the steps of the slowest 1% of replies: its own, and the others' on its rank.
+
+        Each takes the time to read its KV cache, and no more than a further sequence does, as with sparse attention.
+        """
+        pool, lengths, ranks = self._pool, self._workload.prompts, self._pool.shard.attention_data
+        reading = (pool.cache_bytes(self._workload.input) - pool.cache_bytes(0.0)) / pool.chip.memory[0].bandwidth
+        others = jnp.maximum(step.batch / ranks - 1, 0.0)
+        reading *= jnp.maximum(pool.shard.pipeline / (1 + others), 1.0)
+        each = jnp.minimum(reading, ranks * step.slope)
+        return each * root((lengths.p99 - 1) ** 2 + Z_99**2 * others * (lengths.square - 1))
 
     def _closed_state(self) -> tuple[LinearizedStep, Decode]:
         workload, prefill, steps, slots = self._workload, self._prefill, self._steps, self._admission.slots
@@ -133,21 +161,22 @@ class RateMatching:
         per_prefiller = jnp.maximum(jnp.minimum(clients, self._slots) / prefill.replicas, 1.0)
         convoy = prefill.queue.in_convoy(together * (per_prefiller - 1))
         share = first_round_share(workload)
-        bunched = share + (1 - share) * (workload.rounds > 0) * _BUNCHED / (1 + apart / _SCATTERING)
+        bunched = (1 - share) * (workload.rounds > 0) * _BUNCHED / (1 + apart / _SCATTERING)
 
         def fewest(step: LinearizedStep) -> Number:
-            """Those that one step of each prefill replica takes also decode together."""
-            bunch = self._bunch.decoding_together(steps * step.time) / self._replicas
-            return 1 + bunched * jnp.maximum(jnp.minimum(most, bunch) - 1, 0.0)
+            """The first round's replies overlap, and later those that one step of each prefill replica takes."""
+            counts = self._bunch.decoding_together(steps * step.time)
+            later, first = (jnp.clip(count / self._replicas, 1.0, most) - 1 for count in counts)
+            return 1 + share * first + bunched * later
 
         def request_rate(step: LinearizedStep, near: Number) -> Number:
             """Solves Little's law: rate = clients / (TTFT(rate) + decode time(rate))."""
             prefill_time, floor = prefill.mean_latency_near(near * others), fewest(step)
 
             def too_fast(rate: Number) -> Number:
-                batch = jnp.clip(step.occupancy(rate / self._replicas * steps, own=0.0), floor, slots)
+                batch = jnp.clip(step.occupancy(rate * (steps / self._replicas), own=0.0), floor, slots)
                 ttft = self._entry(step, batch - 1).mean + prefill_time(rate * others)
-                ttft += convoy * (1 - rate / prefill.peak_rate)
+                ttft += convoy / prefill.peak_rate * (prefill.peak_rate - rate)
                 return rate - clients / (ttft + steps * step(batch))
 
             highest = jnp.minimum(prefill.peak_rate, self._replicas * most / (steps * step(most)))
