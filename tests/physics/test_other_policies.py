@@ -138,15 +138,16 @@ def test_the_wait_for_a_decode_slot_is_erlangs(served):
 
 def test_the_tail_of_static_batches_of_uneven_replies(served):
     """A client with a short reply waits for the longest of four, whose variance is 4 / 150 of the range squared."""
-    overrun = 2.5 * sqrt(0.05**2 / 12 / 4 + (130.3 * 0.0104) ** 2 * 4 / 150)
-    for_others, own_prompts = 3 / 4 * sqrt((1.7 * 1.04) ** 2 / 12 + overrun**2), 0.05 * 0.49 / 2
+    prompts, replies = 0.05**2 / 12 / 4, (130.3 * 0.0104) ** 2 * 4 / 150
+    short, overrun = 1.7 * 1.04 / sqrt(12), (Z - 1.1 * replies / (prompts + replies)) * sqrt(prompts + replies)
+    for_others, own_prompts = 15 / 16 * sqrt(short**2 + overrun**2 + 0.8 * short * overrun), 0.05 * 0.49 / 2
     found = served(f"{STATIC}, workload {{ concurrency = 4, spread = 0.5 }}")
     assert found["ttft_p99"] - found["ttft"] == approx(sqrt(for_others**2 + own_prompts**2), rel=1e-5)
 
 
 def test_half_of_the_clients_wait_for_one_more_static_batch(served):
     found = served(f"{STATIC}, workload.concurrency = 6")
-    assert [found["ttft"], found["ttft_p99"] - found["ttft"]] == approx([0.05 + 1.09 / 2, 1.09 / 2 * 5 / 6], rel=1e-4)
+    assert [found["ttft"], found["ttft_p99"] - found["ttft"]] == approx([0.05 + 1.09 / 2, 1.09 / 2], rel=1e-4)
 
 
 def test_two_accepted_tokens_halve_a_static_batchs_steps(served):

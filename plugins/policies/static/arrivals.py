@@ -12,6 +12,7 @@ from infer.plugins.policies.queueing.queues import (
     expected_min,
     in_burst,
     on_arrival,
+    relative_variance,
     root,
     shows_in_p99,
 )
@@ -22,6 +23,8 @@ _LEAP = 2.0
 grows fastest in a small batch, whose slope would send it back to a full one."""
 _FILLING_DEVIATIONS = 1.5
 """The p99 wait for a batch to fill lies this many standard deviations above its first request's mean wait. Tuned."""
+_RARER = 0.2
+"""Where few requests find a batch in progress, the p99 has this power of their share of its overrun. Tuned."""
 
 
 @attrs.frozen(kw_only=True)
@@ -45,6 +48,7 @@ class Arrivals:
         from_count = line.slope**2 * jnp.minimum(gaps * meanwhile, count * (self.slots - count))
         feedback = line.feedback(rate) * jnp.minimum(meanwhile / count, 1.0) * (1 - count / self.slots)
         variance = (batch.variance * duration**2 + from_count) / (1 - feedback**2)
+        varies = variance / duration**2
 
         # A batch outlasts the timeout by `beyond`. One that comes in that time is held for the rest of it.
         beyond = duration - expected_min(duration, timeout, root(variance) / duration) + 1e-9
@@ -59,11 +63,12 @@ class Arrivals:
         total += jnp.exp(-empty) * jnp.maximum(mates - in_time, 0.0) / (1 + mates) * beyond * gaps / (1 + gaps)
         opened = 1 + bursts * (timeout + held)
         # Even arrivals find no batch in progress while it is shorter than their gaps.
-        finding = (jnp.minimum(rate * (timeout + beyond), 1.0) + 1e-30) ** jnp.clip(1 / gaps - 1, 0.0, 10.0)
+        evenness = jnp.clip(1 / self._blurred(batch) - 1, 0.0, 10.0)
+        finding = (jnp.minimum(rate * (timeout + beyond), 1.0) + 1e-30) ** evenness
         wait = between(timeout * (1 + 1 / (1 + bursts * timeout)) / 2, total / opened, finding)
         # As many came before a request as come while it waits.
         size = 1 + 2 * (rate * wait + in_burst(rate * wait, gaps))
-        return Gathered(wait=wait, size=size, busy=jnp.minimum(bursts * duration / opened, 1.0))
+        return Gathered(wait=wait, size=size, busy=jnp.minimum(bursts * duration / opened, 1.0), variance=varies)
 
     def balanced(self, diverted: Number, own_time: Number, batch: StaticBatch, larger: StaticBatch) -> "Arrivals":
         """With n requests in flight on each replica, a request meets min(n, `diverted`) fewer than n."""
@@ -78,9 +83,15 @@ class Arrivals:
         slow_filling = filling + _FILLING_DEVIATIONS * root(self.gaps * (slots - 1)) / rate
         # Where every batch fills in time, the one in progress is part of the queue of full batches.
         times_out = jnp.clip(slots - 1 - rate * self.timeout, 0.0, 1.0)
-        in_progress = shows_in_p99(times_out * on_arrival(gathered.busy, self.gaps)) * (batch.duration + batch.overrun)
+        found = times_out * on_arrival(gathered.busy, self._blurred(batch))
+        overrun = attrs.evolve(batch, variance=gathered.variance).overrun * (found + 1e-9) ** _RARER
+        in_progress = shows_in_p99(found) * (batch.duration + overrun)
         p99 = jnp.maximum(jnp.minimum(self.timeout, slow_filling), in_progress)
         return Delay(mean, jnp.maximum(p99 - mean, 0.0)) + self._behind_full_batches(full)
+
+    def _blurred(self, batch: StaticBatch) -> Number:
+        """The gaps' variance as a batch sees it. Even arrivals miss every batch only if batches are even too."""
+        return jnp.maximum(self.gaps, relative_variance(self.gaps, 1 + batch.variance))
 
     def _behind_full_batches(self, full: StaticBatch) -> Delay:
         """Full batches queue as in G/G/1: Kingman's formula, with Kraemer and Langenbach-Belz's factor g.
@@ -103,6 +114,8 @@ class Gathered:
     """Of the mean request's batch: E[n²] / E[n]."""
     busy: Number
     """The share of the time in which a batch runs."""
+    variance: Number
+    """The relative variance of a batch's duration, with what its size adds."""
 
 
 def linearized_duration(batch: StaticBatch, more: StaticBatch) -> LinearizedStep:

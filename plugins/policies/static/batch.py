@@ -4,7 +4,21 @@ from typing import TypeVar
 
 import attrs
 
-from infer.plugin import Admission, Cost, Number, Pool, Replica, Service, Step, Workload, as_tree, jax, jnp, reply_steps
+from infer.plugin import (
+    Z_99,
+    Admission,
+    Cost,
+    Number,
+    Pool,
+    Replica,
+    Service,
+    Step,
+    Workload,
+    as_tree,
+    jax,
+    jnp,
+    reply_steps,
+)
 from infer.plugins.policies.queueing.finite_run import longest_reply
 from infer.plugins.policies.queueing.fixed_point import pick
 from infer.plugins.policies.queueing.queues import Delay, expected_min, root
@@ -12,8 +26,8 @@ from infer.plugins.policies.queueing.steps import decode_step, device_time, mixe
 
 _Record = TypeVar("_Record")
 
-_OVERRUN_DEVIATIONS = 2.5
-"""The p99 of a batch's duration as an arrival finds it, in standard deviations: a little over a normal's. Tuned."""
+_SKEW, _BOUNDED = 0.7, 1.1
+"""A batch's p99 lies this many more deviations out for each sigma, and that many fewer with uniform replies. Tuned."""
 _LONGEST = 1.25
 """The factor on what the longest prompts add to the fullest rank, which may have one more of them too. Tuned."""
 
@@ -31,6 +45,8 @@ class StaticBatch:
     duration: Number
     variance: Number
     """The variance of its duration, over the squared mean."""
+    deviations: Number
+    """The standard deviations by which the p99 of its duration exceeds the mean."""
 
     @property
     def size(self) -> Number:
@@ -39,7 +55,7 @@ class StaticBatch:
     @property
     def overrun(self) -> Number:
         """The p99 of its duration less the mean."""
-        return _OVERRUN_DEVIATIONS * root(self.variance) * self.duration
+        return self.deviations * root(self.variance) * self.duration
 
     def decoding(self, pool: Pool, workload: Workload) -> Number:
         """From the mean request's first token to its last."""
@@ -109,7 +125,10 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number, slots: 
         prefill += device_time(chunk) * (first - 1) * pool.pipeline_passes(0.0, pool.shard.pipeline)
         decoding = (longest - 1) / reply_gain(pool, workload) * padded.time.total
         elasticity = 2 - opening.time.total / padded.time.total  # A longer reply has slower steps too.
-        variance = prefill**2 * (workload.inputs.square - 1) / size + (elasticity * decoding) ** 2 * varies
+        of_prompts, of_replies = prefill**2 * (workload.inputs.square - 1) / size, (elasticity * decoding) ** 2 * varies
+        variance, uniform = of_prompts + of_replies, replies.spread**2 / 3 / (replies.square - 1 + 1e-12)
+        skew = of_prompts * _SKEW * workload.inputs.sigma / jnp.sqrt(size)
+        skew += of_replies * (_SKEW * replies.sigma - _BOUNDED * uniform)
         return StaticBatch(
             step=step,
             decode=decode,
@@ -117,6 +136,7 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number, slots: 
             prefill=prefill,
             duration=prefill + decoding,
             variance=variance / (prefill + decoding) ** 2,
+            deviations=Z_99 + skew / (variance + 1e-30),
         )
 
     stacked = jax.vmap(batch)(jnp.stack(sizes))

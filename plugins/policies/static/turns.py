@@ -14,6 +14,8 @@ _SHORTEST_EXPONENT = -1.3
 """Where the longest log-normal output of a batch is l times the mean, the shortest is about l^-1.3 times it. Tuned."""
 _UNIFORM_P99 = 1.7
 """The 99th percentile of a uniform variable, in standard deviations: 0.98 sqrt(3)."""
+_CORRELATED = 0.4
+"""The correlation of a request's wait within its turn with the duration of the batches. Tuned."""
 _ENDLESS = 1000.0
 """The rounds that stand for a load without end."""
 
@@ -101,10 +103,17 @@ class _Replica:
         """The p99 follows a short output, a turn that is rounded up for over 1% of requests, or slow batches."""
         batch, turns, pool = self.batch, self._turns, self._admission.replica.pool
         decoding = batch.decoding(pool, self._workload)
-        short_output = _UNIFORM_P99 * decoding * root(reply_steps(pool, self._workload).square - 1)
-        extra_turn = (jnp.ceil(turns - 1e-9) - turns) * jnp.minimum(100 * (turns - 1), 1.0) * batch.duration
-        excess = root(short_output**2 + (extra_turn + batch.overrun * jnp.sqrt(turns)) ** 2)
-        return Delay(self.latency - decoding, excess * (1 - 1 / self._clients))
+        replies, late = reply_steps(pool, self._workload), jnp.maximum(turns - jnp.floor(turns + 1e-9), 0.0)
+        others = 1 - 1 / self._clients**2  # A client does not wait for its own reply, however long.
+        short_output = others * decoding * jnp.minimum(_UNIFORM_P99 * root(replies.square - 1), 1.0)
+        # The share `late` waits a further turn. Those came back last, so their longer replies took part of it.
+        rank = jnp.clip(1 - late, 1e-3, 1 - 1e-3)
+        longer = (1 + replies.spread * (2 * rank - 1)) * jnp.exp(replies.sigma * (_score(rank) - replies.sigma / 2))
+        extra_turn = jnp.minimum(100 * late, 1.0) * ((1 - late) * batch.duration - (longer - 1) * decoding)
+        own = jnp.maximum(jnp.maximum(short_output - late * batch.duration, extra_turn), 0.0)
+        slow = others * batch.overrun * jnp.sqrt(turns)
+        excess = root(own**2 + slow**2 + 2 * _CORRELATED * own * slow)
+        return Delay(self.latency - decoding, excess)
 
 
 @attrs.frozen(kw_only=True)
@@ -144,8 +153,12 @@ class Ends:
 
 
 def largest_score(count: Number) -> Number:
-    """The expected maximum of that many standard normal variables: Blom's quantile, by Tukey's approximation."""
-    rank = (count - 0.375) / (count + 0.25)
+    """The expected maximum of that many standard normal variables: Blom's quantile."""
+    return _score((count - 0.375) / (count + 0.25))
+
+
+def _score(rank: Number) -> Number:
+    """That quantile of the standard normal distribution, by Tukey's approximation."""
     return 4.91 * (rank**0.14 - (1 - rank) ** 0.14)
 
 
