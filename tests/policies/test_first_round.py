@@ -25,6 +25,12 @@ def test_the_first_replies_are_stalled_by_all_the_other_prompts(engine):
     assert estimates["tpot_p99"] == pytest.approx(found.tpot.p99, rel=0.15)
 
 
+def test_the_last_prompt_of_a_round_passes_a_pipeline_once():
+    load = "workload { input = 500, output = 35, spread = 0.2, concurrency = 64, rounds = 1 }"
+    estimates, found = simulated(f"engine = trtllm, engine.warmup_time = 0 s, shard.pipeline = 4, {load}")
+    assert estimates["ttft_p99"] == pytest.approx(found.ttft.p99, rel=0.1)
+
+
 def test_a_long_prompt_pays_the_fixed_cost_of_each_further_chunk():
     load = "workload { input = 2200, output = 800, input_sigma = 0.8, concurrency = 7 }"
     estimates, found = simulated(f"engine = vllm, shard.tensor = 4, serve.chunk = 512, {load}")

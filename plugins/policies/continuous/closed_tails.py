@@ -11,8 +11,10 @@ _DECAY_IDLE, _DECAY_SATURATED = 2.8, 0.55
 """ln P(k prompts ahead) / P(k + 1 ahead), where prefills take none of a replica's time, and all of it. Tuned."""
 _SHARED_STEP = 1 / 3
 """What a prompt that meets another loses besides that one's work, as a share of its own prefill time. Tuned."""
-_AMONG_ROUNDS = 0.1
-"""Of R rounds, the slowest 1% lie the share 1 / R to this power of the way to the first round's slowest. Tuned."""
+_LONG_AND_LAST = 0.2
+"""A long prompt is seldom the last of its round too, so only this share of its excess adds to that wait. Tuned."""
+_AMONG_ROUNDS, _AS_THE_MEAN = 0.17, 0.6
+"""Of R rounds, the first's slowest replies count by 1 / R to the first, and bear that share of later stalls. Tuned."""
 _POISSON_FLOOR, _POISSON_SLOPE = 0.02, 3
 """A request's stalls have floor + slope * (deviation of output lengths) of a Poisson count's variance. Tuned."""
 
@@ -32,11 +34,12 @@ def ttft_tail(own: Cycle, workload: Workload, running: Number, queued: Number, s
 
 def first_round_ttft_p99(own: Cycle, admission: Admission, workload: Workload) -> Number:
     """In under 100 rounds the slowest 1% belong to the first, and wait for the others' prompts and for a slot."""
-    pool, running, quantile = admission.replica.pool, admission.running, 1 - 0.01 * workload.rounds
-    prefill = own.first_round.prefill * (1 + quantile * (running - 1) / (running + 1))
+    pool, running, first = admission.replica.pool, admission.running, own.first_round
+    prefill = first.prefill + (1 - 0.02 * workload.rounds) * (first.last_prefill - first.prefill)
+    prefill += _LONG_AND_LAST * (own.further_chunks + own.prompt_work * (workload.inputs.p99 - 1))
     for_slot = (admission.clients / running - 1) * own.period
     ttft = pool.engine.handling(workload.input) + warmup(admission, workload) + prefill + for_slot
-    return jnp.where((workload.rounds > 0) & (quantile > 0), ttft, 0.0)
+    return jnp.where((workload.rounds > 0) & (workload.rounds < 100), ttft, 0.0)
 
 
 def first_round_tpot_p99(own: Cycle, pool: Pool, workload: Workload, tpot: Number) -> Number:
@@ -44,7 +47,8 @@ def first_round_tpot_p99(own: Cycle, pool: Pool, workload: Workload, tpot: Numbe
     slowest = own.first_round.slowest_itl / reply_gain(pool, workload)
     share = first_round_share(workload) * jnp.maximum(workload.rounds, 1.0) ** (1 - _AMONG_ROUNDS)
     share *= (workload.output > 1) * jnp.clip(2 - 0.02 * workload.rounds, 0.0, 1.0)  # None from 100 rounds on.
-    return tpot + share * (slowest - tpot)
+    later = jnp.maximum(tpot - own.first_round.decoding / jnp.maximum(workload.output - 1, 1.0), 0.0)
+    return tpot + share * (slowest + _AS_THE_MEAN * later - tpot)
 
 
 def tpot_tail(own: Cycle, workload: Workload, running: Number, stalled: Number) -> Number:

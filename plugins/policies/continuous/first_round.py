@@ -50,6 +50,8 @@ class _HeldLast:
 class FirstRound:
     prefill: Number
     """From admission to the first token."""
+    last_prefill: Number
+    """The same of the prompt that ends last."""
     period: Number
     is_held: Number
     """The chance that its last prompts wait out a hold."""
@@ -85,6 +87,7 @@ class FirstRound:
         short = jnp.maximum(steps * workload.short_reply / workload.output, 1.0)
         return cls(
             prefill=(filled + chunks) / 2 * step + held.mean_wait + lag,
+            last_prefill=(filled + (uneven + late) / 2) * step + 2 * held.mean_wait + lag,
             period=filled * step + count.decode_steps * plain + held.in_period,
             is_held=held.chance,
             at_the_end=held.at_the_end + _UNEVEN_AT_END * uneven * stall,
