@@ -36,6 +36,13 @@ def test_the_slowest_replies_meet_one_very_long_prompt():
     assert simulation.estimates["tpot_p99"] == pytest.approx(simulation.classes["all"].tpot.p99, rel=0.25)
 
 
+def test_no_prompt_of_a_burst_stalls_a_reply_that_has_the_only_slot():
+    load = "input = 8000, output = 20, input_sigma = 0.8, rate = 0.5 req/s, burstiness = 0.1"
+    text = f"deployment it {{ {SMALL}, engine = vllm, serve.batch = 1, workload {{ {load} }} }}"
+    found = infer.loads(text).compile().deployments["it"]
+    assert found["tpot_p99"] == pytest.approx(found["tpot"], rel=0.02)
+
+
 @pytest.mark.parametrize("count", [1, 3, 10, 100])
 def test_the_longest_of_several_log_normal_prompts(count):
     def at(share):

@@ -136,6 +136,7 @@ def with_tail(stream: Stream, steps: Steps, long: LongPrompts, itl: LinearizedSt
     # With long-tailed prompts one alone makes the tail, with the queue that forms behind it.
     longest = jnp.maximum(long.p99_of_longest(_WHOLE * (at_random + burst)) - long.p90, 0.0) / (1 - stalled)
     longest *= _SINGLE * workload.outputs.square**_SHORTER / jnp.maximum(decode_steps, 1.0)
+    longest *= jnp.minimum(slots - 1, 1.0)  # With a single slot, even the rest of its burst waits for it to end.
     ceiling = _ceiling(stream, steps) * (1 + _UNCAPPED * (1 - stream.mixes) * (long.p99 / long.p90 - 1))
     headroom = jnp.maximum(ceiling - mean, _MIN_HEADROOM * mean)
     decodes = workload.output > 1  # Nothing can stall a reply that ends with its first token.
