@@ -25,6 +25,13 @@ def test_the_first_replies_are_stalled_by_all_the_other_prompts(engine):
     assert estimates["tpot_p99"] == pytest.approx(found.tpot.p99, rel=0.15)
 
 
+@pytest.mark.parametrize("output", [1.5, 20])
+def test_a_lone_clients_first_reply_is_no_slower_than_its_mean(output):
+    load = f"workload {{ input = 1000, output = {output}, concurrency = 1, rounds = 1 }}"
+    found = infer.loads(f"deployment it {{ {SMALL}, {load} }}").compile().deployments["it"]
+    assert found["tpot_p99"] == pytest.approx(found["tpot"], rel=0.01)
+
+
 def test_the_last_prompt_of_a_round_passes_a_pipeline_once():
     load = "workload { input = 500, output = 35, spread = 0.2, concurrency = 64, rounds = 1 }"
     estimates, found = simulated(f"engine = trtllm, engine.warmup_time = 0 s, shard.pipeline = 4, {load}")

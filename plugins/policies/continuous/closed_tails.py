@@ -47,7 +47,7 @@ def first_round_tpot_p99(own: Cycle, pool: Pool, workload: Workload, tpot: Numbe
     slowest = own.first_round.slowest_itl / reply_gain(pool, workload)
     share = first_round_share(workload) * jnp.maximum(workload.rounds, 1.0) ** (1 - _AMONG_ROUNDS)
     share *= (workload.output > 1) * jnp.clip(2 - 0.02 * workload.rounds, 0.0, 1.0)  # None from 100 rounds on.
-    later = jnp.maximum(tpot - own.first_round.decoding / jnp.maximum(workload.output - 1, 1.0), 0.0)
+    later = jnp.maximum(tpot - own.first_round.decoding / jnp.maximum(workload.output - 1, 1e-9), 0.0)
     return tpot + share * (slowest + _AS_THE_MEAN * later - tpot)
 
 
