@@ -34,8 +34,11 @@ def rules(block: Config) -> list[Rule]:
     if method not in _METHODS:
         known = f"known are {', '.join(_METHODS)}"
         raise LoadError(f"the `{block.name('quant_method')}` {shown(method)} is not known", f"{ADVICE}; {known}")
-    kept = [name for key in _EXCLUSIONS for name in block.items(key, str) or ()]
-    return [*_beside_experts(block.section("linear_fp8_config")), (kept, BF16), *_METHODS[method](block)]
+    return [*_beside_experts(block.section("linear_fp8_config")), (_excluded(block), BF16), *_METHODS[method](block)]
+
+
+def _excluded(block: Config) -> list[str]:
+    return [name for key in _EXCLUSIONS for name in block.items(key, str) or ()]
 
 
 def _beside_experts(linear: Config) -> Iterator[Rule]:
@@ -230,9 +233,17 @@ def _modelopt(block: Config) -> Iterator[Rule]:
         stored, groups = _algorithm(block), block.section("config_groups")
         # It calls weight-only NVFP4 by the same name. Only the groups show that the activations stay in 16 bits.
         inputs = [groups.section(name).get("input_activations") for name in groups.values]
-        # Its list has every module that stays in 16 bits. Releases that wrote no list never quantized the head.
-        modules = EVERY_LAYER + ["lm_head"] * any(map(block.get, _EXCLUSIONS))
+        modules = EVERY_LAYER + ["lm_head"] * _lists_no_head(block)
         yield modules, stored.computed_in("bf16") if stored == NVFP4 and inputs and not any(inputs) else stored
+
+
+def _lists_no_head(block: Config) -> bool:
+    """ModelOpt lists every module that stays in 16 bits. Releases that wrote no list never quantized the head.
+
+    A wrapped model's head may be listed under any parent, as in `*.lm_head`.
+    """
+    excluded = _excluded(block)
+    return bool(excluded) and not any("lm_head" in name or "output_layer" in name for name in excluded)
 
 
 def _w4afp8(block: Config) -> Iterator[Rule]:

@@ -425,6 +425,7 @@ def test_a_format_that_only_the_name_has_gets_a_caveat(configs, name, is_noted):
         (["model.embed_tokens"], True),
         (["mtp*", "model.visual*", "model.layers.61.shared_head.head"], True),
         *(([name], False) for name in ("lm_head*", "*lm_head*", "head*", "output_layer", "language_model.lm_head")),
+        *(([name], False) for name in ("*.lm_head", "decoder.lm_head", "lm_head.*", "*output_layer*")),
         ([], False),  # Early releases wrote no list, and never quantized the head.
     ],
 )
