@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from infer.plugin import admit
-from support import notes_of
+from support import notes_of, variant
 
 RUNTIME = "engine { reserved_memory = 2 GB, activation_copies = 50 }"  # And 1 GB for a chunk's activations.
 STATE = "model.layers.all.attention : mamba2 { heads = 10, head_dim = 50, state_dim = 100, convolution = 1 }"  # 1 MB.
@@ -86,6 +86,13 @@ def test_a_decode_pool_without_a_prefix_cache_keeps_one_recurrent_state(toy, mem
     deployment = toy(f"{STATE}, serve : disaggregated {{ }}, engine.prefix_states = 4, {members}").deployment
     decoder, _ = deployment.serve.schedule(deployment).replicas
     assert decoder.sequence_bytes(1000.0) == approx(megabytes * 1e6)
+
+
+def test_a_prefix_of_no_tokens_asks_for_no_cache_in_a_decode_pool():
+    """The export gives it one state a request, as it does with no `prefix` at all."""
+    pools = "model = qwen3_next_80b_a3b, engine = sglang, shard.tensor = 4, serve : disaggregated { batch = 8 }"
+    none, some = (variant(f"{pools}, workload.prefix = {tokens}")["memory"] for tokens in (0, 1))
+    assert none == approx(variant(pools)["memory"]) and some > 1.001 * none
 
 
 @pytest.mark.parametrize(("format", "padded"), [("mxfp4", 1024 * 1152 - 1000 * 1000), ("nvfp4", 0), ("bf16", 0)])

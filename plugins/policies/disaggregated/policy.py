@@ -107,11 +107,16 @@ class Disaggregated(Policy):
         )
 
     def _admit(self, deployment: Deployment) -> Admission:
-        engine = deployment.engine
-        # Any decode pool needs a prefix cache to hold one copy of a shared prefix.
-        is_asked = deployment.workload.shared is not None or any(
-            t.sort == "prefix_cache" for t in deployment.techniques
-        )
-        states = engine.prefix_states * (1.0 if is_asked else engine.caches_in_decode_pool)
+        engine, states = deployment.engine, deployment.engine.prefix_states * _caches_in_decode_pool(deployment)
         engine = engine.replaced(slowdown=engine.slowdown * engine.decode_pool_factor, prefix_states=states)
         return admit(self, deployment.replaced(engine=engine))
+
+
+def _caches_in_decode_pool(deployment: Deployment) -> Number:
+    """Any decode pool needs a prefix cache to hold one copy of a shared prefix."""
+    if any(technique.sort == "prefix_cache" for technique in deployment.techniques):
+        return 1.0
+    workload, unasked = deployment.workload, deployment.engine.caches_in_decode_pool
+    if workload.shared is None or workload.prefix is None:
+        return unasked
+    return jnp.where(workload.prefix > 0, 1.0, unasked)
