@@ -125,7 +125,9 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number, slots: 
         prefill += device_time(chunk) * (first - 1) * pool.pipeline_passes(0.0, pool.shard.pipeline)
         decoding = (longest - 1) / reply_gain(pool, workload) * padded.time.total
         elasticity = 2 - opening.time.total / padded.time.total  # A longer reply has slower steps too.
-        of_prompts, of_replies = prefill**2 * (workload.inputs.square - 1) / size, (elasticity * decoding) ** 2 * varies
+        duration = prefill + decoding
+        of_prompts = (prefill / duration) ** 2 * (workload.inputs.square - 1) / size
+        of_replies = (elasticity * decoding / duration) ** 2 * varies
         variance, uniform = of_prompts + of_replies, replies.spread**2 / 3 / (replies.square - 1 + 1e-12)
         skew = of_prompts * _SKEW * workload.inputs.sigma / jnp.sqrt(size)
         skew += of_replies * (_SKEW * replies.sigma - _BOUNDED * uniform)
@@ -134,9 +136,9 @@ def static_batches(replica: Replica, workload: Workload, *sizes: Number, slots: 
             decode=decode,
             long_context_step=slower.time.total - decode.time.total,
             prefill=prefill,
-            duration=prefill + decoding,
-            variance=variance / (prefill + decoding) ** 2,
-            deviations=Z_99 + skew / (variance + 1e-30),
+            duration=duration,
+            variance=variance,
+            deviations=Z_99 + skew / (variance + 1e-12),
         )
 
     stacked = jax.vmap(batch)(jnp.stack(sizes))
