@@ -1,5 +1,7 @@
 """Clients that all send at once, and the tails of closed loads, against the simulator."""
 
+from statistics import harmonic_mean
+
 import pytest
 
 import infer
@@ -36,6 +38,13 @@ def test_the_last_prompt_of_a_round_passes_a_pipeline_once():
     load = "workload { input = 500, output = 35, spread = 0.2, concurrency = 64, rounds = 1 }"
     estimates, found = simulated(f"engine = trtllm, engine.warmup_time = 0 s, shard.pipeline = 4, {load}")
     assert estimates["ttft_p99"] == pytest.approx(found.ttft.p99, rel=0.1)
+
+
+def test_a_run_ends_with_the_replica_whose_prompts_were_the_longest():
+    load = "workload { input = 8000, output = 20, input_sigma = 0.8, concurrency = 24, rounds = 2 }"
+    spec = infer.loads(f"deployment it {{ {SMALL}, engine = vllm, shard.replicas = 8, {load} }}")
+    runs = [spec.simulate("it", seed=seed) for seed in range(6)]
+    assert runs[0].estimates["throughput"] == pytest.approx(harmonic_mean(run.throughput for run in runs), rel=0.15)
 
 
 def test_a_long_prompt_pays_the_fixed_cost_of_each_further_chunk():

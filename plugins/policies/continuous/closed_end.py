@@ -2,7 +2,14 @@
 
 from infer.plugin import Admission, Number, Workload, jnp
 from infer.plugins.policies.continuous.cycle import Cycle
-from infer.plugins.policies.queueing.finite_run import first_round_share, last_batch_vacancy, warmup
+from infer.plugins.policies.queueing.finite_run import (
+    all_clients,
+    first_round_share,
+    last_batch_vacancy,
+    slowest_prefills,
+    warmup,
+)
+from infer.plugins.policies.queueing.queues import root
 from infer.plugins.policies.queueing.steps import reply_gain
 
 _LAST_ROUND = 0.18
@@ -38,5 +45,7 @@ def lost_in_a_round(own: Cycle, admission: Admission, workload: Workload) -> Num
     shared, turn = jnp.maximum(own.period - own.prefill - own.solo_decoding, 0.0), own.period / running
     each_client = jnp.where(clients > running, turn, jnp.minimum(shared / (running - 1 + 1e-6), turn))
     vacancy = last_batch_vacancy(pool, workload, jnp.maximum(fullest / admission.slots, 1.0))
-    at_ends = own.ramps + vacancy * own.solo_decoding + warmup(admission, workload)
+    replicas = jnp.minimum(pool.shard.replicas, all_clients(admission, workload))
+    longest = own.prefill_time * slowest_prefills(workload, replicas, jnp.maximum(clients, 1.0))
+    at_ends = root(own.ramps**2 + longest**2) + vacancy * own.solo_decoding + warmup(admission, workload)
     return first_round_share(workload) * at_ends + (workload.rounds > 0) * (fullest - clients) * each_client

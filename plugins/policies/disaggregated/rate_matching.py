@@ -12,6 +12,7 @@ from infer.plugins.policies.queueing.finite_run import (
     first_round_share,
     last_batch_vacancy,
     slowest_client,
+    slowest_prefills,
     still_at_work,
 )
 from infer.plugins.policies.queueing.fixed_point import LinearizedStep, fixed_point, larger
@@ -38,6 +39,8 @@ _PARTING = 1.1
 """That share halves where the deviation of replies is one over this, in steps. Tuned."""
 _BUNCHED, _SCATTERING = 0.7, 35.0
 """After the first round that share still decodes together, until replies vary by the second times as much. Tuned."""
+_LONG_PROMPTS = 0.6
+"""The share of the slowest client's long prompts that a run ends later by. Tuned."""
 _QUEUEING = 0.5
 """The share of a steady queue for the prefill pool that stands in for the last client's lag at a run's end. Tuned."""
 _LASTING, _AT_FIRST = 0.4, 0.6
@@ -200,7 +203,7 @@ class RateMatching:
         in_prefill = jnp.minimum(before.excess, bound + alone * (workload.inputs.p99 - 1))
         excess = root(in_prefill**2 + slot_tail(queued, self._slots, decoding, workload) ** 2)
 
-        # A finite run begins with all prompts at once, and ends with the client whose outputs were the longest.
+        # A finite run begins with all prompts at once, and ends with the client whose requests were the longest.
         share, cold = first_round_share(workload), self._pool.engine.pool_warmup(clients)
         ahead, all_ahead = self._bunch.waits()
         first = alone + jnp.maximum(ahead, queued * decoding / 2)  # The first round's mean, without the warm-up.
@@ -210,7 +213,8 @@ class RateMatching:
         idle_rounds = last_batch_vacancy(self._pool, workload, queued + 1)
         idle_rounds += slowest_client(self._pool, workload, jnp.minimum(clients, self._slots))
         lag = jnp.maximum(all_ahead - ahead - _QUEUEING * jnp.maximum(waiting - alone, 0.0), 0.0)
-        at_ends = share * (cold + burst + lag + idle_rounds * self._steps * decode.step(1.0))
+        longest = _LONG_PROMPTS * prefill.queue.work * slowest_prefills(workload, clients)
+        at_ends = share * (cold + burst + lag + root(longest**2 + (idle_rounds * self._steps * decode.step(1.0)) ** 2))
         ttft = Delay(mean, jnp.maximum(jnp.maximum(waiting + excess, first_round_p99) - mean, 0.0))
         return ttft, share * jnp.maximum(queued * decoding - all_ahead, 0.0) / 2, at_ends
 

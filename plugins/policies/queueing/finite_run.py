@@ -9,6 +9,8 @@ from infer.plugins.policies.queueing.queues import root
 
 _YOUNGER = 0.9
 """In a short run the others also have less of their replies in the KV cache, which counts as fewer of them. Tuned."""
+_SUPERLINEAR = 2.0
+"""Attention slows long prompts most, so their times vary as this power of their lengths' E[L²] / E[L]². Tuned."""
 _ON_SENDING = 0.38
 """Requests are sent earlier in a run than their tokens come, and find this power of the tokens' share. Tuned."""
 
@@ -37,6 +39,11 @@ def slowest_of(workload: Workload, count: Number, variance: Number) -> Number:
     rounds = jnp.maximum(workload.rounds, 1.0)
     totals = attrs.evolve(workload.outputs, spread=0.0, sigma=jnp.sqrt(jnp.log1p(variance / rounds) + 1e-18))
     return rounds * (totals.largest_of(count) - 1)
+
+
+def slowest_prefills(workload: Workload, count: Number, prompts: Number = 1.0) -> Number:
+    """`slowest_of` that many queues, each of which prefills so many `prompts` in a round."""
+    return slowest_of(workload, count, (workload.inputs.square**_SUPERLINEAR - 1) / prompts)
 
 
 def longest_reply(pool: Pool, workload: Workload, count: Number) -> Number:
