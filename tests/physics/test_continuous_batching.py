@@ -52,9 +52,9 @@ def test_ten_clients_share_the_steps(served):
 
 def test_the_tails_count_the_other_clients_prompts(served):
     stalled = 1 - 11 / TPOT
-    ahead = log1p(100 * 9 * TTFT / PERIOD) / (2.5 - 2 * stalled) * 10 / 32
+    ahead = log1p(100 * 9 * TTFT / PERIOD) / (2.8 - 2.25 * stalled)
     prompt = 0.1 * (100 * MET - PROMPTS) / MET
-    ttft_p99 = TTFT + ahead * prompt + ahead * TTFT / 3
+    ttft_p99 = TTFT + ahead * prompt + min(ahead, 1) * TTFT / 3
     rise = stalled * (Z / sqrt(500) + (Z**2 - 1) / 6 / 500)  # Equal replies count as 50 prompts for each client.
     found = served(TEN)
     assert [found["ttft_p99"], found["tpot_p99"] - found["tpot"]] == ms(ttft_p99, TPOT * rise)
@@ -115,7 +115,12 @@ def test_clients_that_start_together_prefill_together_and_warm_up_once(served):
     found = served(f"{TEN}, workload.rounds = 4, engine.warmup_time = 40 ms")
     assert of(found, "ttft", "tpot") == ms(110 + 40 / 4, 11)
     assert found["request_rate"] == approx(40 / (4 * 1.21 + 0.04), rel=1e-4)
-    assert of(found, "ttft_p99") == ms(40 + 110 * (1 + 0.96 * 9 / 11))
+    ahead = log1p(100 * 9 * 110 / 1210) / 2.8
+    assert of(found, "ttft_p99") == ms(120 + ahead * 9.9 + 110 / 3)
+
+
+def test_after_a_long_warm_up_the_slowest_first_tokens_are_those_of_the_first_step(served):
+    assert of(served(f"{TEN}, workload.rounds = 4, engine.warmup_time = 400 ms"), "ttft_p99") == ms(400 + 110)
 
 
 def test_each_client_of_a_replica_up_to_256_lengthens_the_warm_up(served, toy):
