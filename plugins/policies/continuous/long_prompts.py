@@ -5,8 +5,11 @@ import attrs
 from infer.plugin import Z_99, Number, Replica, Workload, jnp
 from infer.plugins.policies.continuous.mixed_steps import MixedSteps
 from infer.plugins.policies.continuous.open_steps import Steps, Stream
-from infer.plugins.policies.queueing.queues import root
+from infer.plugins.policies.queueing.queues import Delay, root, scaled
 from infer.plugins.policies.queueing.tails import Z_90, p90_prompt
+
+_FAR_TAIL = 1.5
+"""A queue's p99 grows with this power of a factor on E[work²], since it goes with E[work³] / E[work²]. Tuned."""
 
 
 @attrs.frozen
@@ -33,6 +36,10 @@ class LongPrompts:
         typical, p90, p99 = (cost.time.total * n for cost, n in zip(replica.costs(*chunks), passes, strict=True))
         power = jnp.clip(jnp.log(p90 / typical) / jnp.maximum(jnp.log(longer), 1e-3), 1.0, 2.0)
         return cls(typical, p90, p99, workload.inputs.square ** (power**2 - 1))
+
+    def widened(self, wait: Delay) -> Delay:
+        """The wait behind these prompts, from that behind prompts whose work is proportional to their length."""
+        return attrs.evolve(scaled(wait, self.widening), excess=self.widening**_FAR_TAIL * wait.excess)
 
     def p99_of_longest(self, count: Number) -> Number:
         """Among a mean `count` of them. A normal variable exceeds about z² = 2.326² + 2 ln n with the chance 1% / n."""

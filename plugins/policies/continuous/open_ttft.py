@@ -27,8 +27,6 @@ _STEERED = 0.54
 """A router counts requests and not their prompts' tokens, so it pools the prompts' queues by only this share. Tuned."""
 _STEP_P99 = 5.7
 """At a full load, the p99 of a mixed step lies this many standard deviations above the mean. Tuned."""
-_FAR_TAIL = 1.5
-"""A backlog's p99 grows with this power of a factor on E[work²], since it goes with E[work³] / E[work²]. Tuned."""
 _JOINING, _TWO_STEPS = 0.6, 0.77
 """The share of the prompts during a long wait that join its step, and of two full steps that they can fill. Tuned."""
 _BEHIND_LONG, _QUEUED, _BESIDE = 1.5, 0.7, 0.54
@@ -92,8 +90,7 @@ def until_first_token(stream: Stream, steps: Steps, long: LongPrompts, reordered
 
     p99 = jnp.maximum(percentile(0.01, _STEP_P99 * steps.load), busy * planned + _in_crowded_steps(steps, busy))
     held = Delay.of(mix.held_time, *(_hold_percentile(steps, decoding, beyond) for beyond in (0.01, 0.1)))
-    behind, widening = backlog(stream, steps, reordered), long.widening
-    behind = Delay(widening * behind.mean, widening**_FAR_TAIL * behind.excess, widening * behind.excess_90)
+    behind = long.widened(backlog(stream, steps, reordered))
     return Delay(own) + Delay.of(mean, p99, percentile(0.1, steps.load)) + held + behind + _longest_met(steps, long)
 
 

@@ -13,7 +13,6 @@ from infer.plugins.policies.queueing.queues import (
     queue_wait,
     root,
     saturating,
-    scaled,
     shows_in_p99,
 )
 from infer.plugins.policies.queueing.steps import chunk_count, mixed_step
@@ -21,8 +20,6 @@ from infer.plugins.policies.queueing.tails import long_prompt_tail
 
 _P99_OF_STEPS = 2.0
 """What other ranks add to the 99th percentile, over what they add to the mean. It is set by the simulator."""
-_FAR_TAIL = 1.5
-"""A queue's p99 grows with this power of a factor on E[work²], since it goes with E[work³] / E[work²]. Tuned."""
 _CROWDED = 2.5
 """Under open arrivals, the slowest prompts find this many times the usual arrivals in their steps. Tuned."""
 _OUTLASTED = 0.3
@@ -190,7 +187,7 @@ class PrefillQueue:
         """
         lengths, load, busy, stages = workload.inputs, self.load(rate), self.busy(rate), self.chunking.stages
         if long is not None:
-            wait = attrs.evolve(scaled(wait, long.widening), excess=long.widening**_FAR_TAIL * wait.excess)
+            wait = long.widened(wait)
         # `wait` counts a chunk at its share of a full step. The step in progress takes this much more.
         unshared = jnp.maximum(self.mean_step_time(rate) / stages - 1 / (self.peak_rate * self.chunking.chunks), 0.0)
         none_idle = all_busy(replicas, busy)
