@@ -47,6 +47,13 @@ def test_a_run_ends_with_the_replica_whose_prompts_were_the_longest():
     assert runs[0].estimates["throughput"] == pytest.approx(harmonic_mean(run.throughput for run in runs), rel=0.15)
 
 
+def test_a_draining_batch_still_reads_most_experts():
+    load = "workload { input = 400, output = 125, spread = 0.5, concurrency = 212, rounds = 1 }"
+    members = f"model = qwen3_30b_a3b, chip = l40s, engine = vllm, shard.tensor = 2, serve.batch = 256, {load}"
+    simulation = infer.loads(f"deployment it {{ {members} }}").simulate("it")
+    assert simulation.estimates["throughput"] == pytest.approx(simulation.throughput, rel=0.12)
+
+
 def test_a_long_prompt_pays_the_fixed_cost_of_each_further_chunk():
     load = "workload { input = 2200, output = 800, input_sigma = 0.8, concurrency = 7 }"
     estimates, found = simulated(f"engine = vllm, shard.tensor = 4, serve.chunk = 512, {load}")

@@ -20,8 +20,8 @@ _TIGHTEST, _OUTRUN = 0.68, 2.19
 """A convoy spans at least so many steps, and lasts with the chance exp(-`_OUTRUN` drift / `hold_steps`). Tuned."""
 _JOINING, _MIXED = 0.022, 0.096
 """How fast further chunks let a convoy's last clients join it, and what adds to that in full groups. Tuned."""
-_DRAINING = 0.5
-"""A draining batch shares fewer reads of experts, which adds up to this share of a lone sequence's step. Tuned."""
+_DRAINING, _SHARED = 0.4, 2.5
+"""A draining batch still reads this share of a full one's experts, or half that at so many tokens each. Tuned."""
 _CLOSE = 0.44
 """Half of the clients that share a step meet again where replies vary by this share of the steps they miss. Tuned."""
 
@@ -128,5 +128,7 @@ class StepCount:
         """The first prefills, and the lag of the slowest client of all replicas."""
         slowest = slowest_client(self.pool, self.workload, self.n * self.pool.shard.replicas)
         sparse = self.pool.decoder.idle_parameters / self.pool.decoder.parameters
-        draining = solo_time * (1 + _DRAINING * sparse * (1 - solo_time / decode_time))
+        each_expert = self.n * self.pool.queries * (1 - sparse)  # Its tokens in a full batch.
+        still_read = _DRAINING * sparse * each_expert / (each_expert + _SHARED) / self.workload.outputs.square
+        draining = solo_time + still_read * (decode_time - solo_time)
         return self._filling * solo_time + slowest * self.decode_steps * draining
