@@ -115,12 +115,7 @@ def test_clients_that_start_together_prefill_together_and_warm_up_once(served):
     found = served(f"{TEN}, workload.rounds = 4, engine.warmup_time = 40 ms")
     assert of(found, "ttft", "tpot") == ms(110 + 40 / 4, 11)
     assert found["request_rate"] == approx(40 / (4 * 1.21 + 0.04), rel=1e-4)
-    ahead = log1p(100 * 9 * 110 / 1210) / 2.8
-    assert of(found, "ttft_p99") == ms(120 + ahead * 9.9 + 110 / 3)
-
-
-def test_after_a_long_warm_up_the_slowest_first_tokens_are_those_of_the_first_step(served):
-    assert of(served(f"{TEN}, workload.rounds = 4, engine.warmup_time = 400 ms"), "ttft_p99") == ms(400 + 110)
+    assert of(found, "ttft_p99") == ms(40 + 110)
 
 
 def test_each_client_of_a_replica_up_to_256_lengthens_the_warm_up(served, toy):

@@ -23,10 +23,11 @@ def ttft_tail(own: Cycle, workload: Workload, running: Number, queued: Number, s
     """p99 TTFT less the mean: a long prompt, a long wait for a slot and other prompts ahead, in quadrature.
 
     On average m other requests are in prefill. Their count has a geometric tail, so its p99 is ln(1 + 100 m) / decay.
+    Clients that still come as they started meet the same ones in each round.
     """
     in_prefill = (running - 1) * own.prefill / own.period
     decay = _DECAY_IDLE + (_DECAY_SATURATED - _DECAY_IDLE) * stalled
-    ahead = jnp.minimum(jnp.log1p(100 * in_prefill) / decay, root(running - 1))
+    ahead = own.scatter * jnp.minimum(jnp.log1p(100 * in_prefill) / decay, root(running - 1))
     others = ahead * own.prompt_work * workload.inputs.square + jnp.minimum(ahead, 1.0) * own.prefill * _SHARED_STEP
     long_prompt = jnp.maximum(long_prompt_tail(own.prefill, own.prompt_work, workload), own.further_chunks)
     return root(long_prompt**2 + slot_tail(queued, running, own.period, workload) ** 2 + others**2)

@@ -20,7 +20,7 @@ _TIGHTEST, _OUTRUN = 0.68, 2.19
 """A convoy spans at least so many steps, and lasts with the chance exp(-`_OUTRUN` drift / `hold_steps`). Tuned."""
 _JOINING, _MIXED = 0.022, 0.096
 """How fast further chunks let a convoy's last clients join it, and what adds to that in full groups. Tuned."""
-_DRAINING, _SHARED = 0.4, 2.5
+_DRAINING, _SHARED = 0.7, 9.0
 """A draining batch still reads this share of a full one's experts, or half that at so many tokens each. Tuned."""
 _CLOSE = 0.44
 """Half of the clients that share a step meet again where replies vary by this share of the steps they miss. Tuned."""
