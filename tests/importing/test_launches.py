@@ -307,3 +307,15 @@ def test_sglang_divides_its_cache_by_fixed_ratios_unless_it_knows_its_batch(impo
     assert ("47%" in imported(sglang_pools(QWEN_NEXT, decode)).stdout) is is_fixed
     assert ("reserves_windows = true" in imported(sglang_pools("openai/gpt-oss-120b", decode)).stdout) is is_fixed
     assert "reserves_windows = true" in imported(f"sglang serve --model-path google/gemma-3-27b-it {decode}").stdout
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "sglang serve --model-path google/gemma-3-27b-it --disable-hybrid-swa-memory",
+        "vllm serve google/gemma-3-27b-it --disable-hybrid-kv-cache-manager",
+    ],
+)
+def test_a_server_without_a_pool_for_windows_keeps_every_token(imported, script):
+    spec = imported(script).stdout
+    assert "reserves_windows = true" in spec and "disable-hybrid" not in spec and "80%" not in spec

@@ -55,6 +55,7 @@ SETTINGS = {
     "mean_length": "workload",
     "expanded_tokens": "serve.chunk",
     "window_ratio": "serve.batch",
+    "whole_windows": "engine.reserves_windows",
     "state_slots": "serve.batch",
     "attention_backend": "model",
     "aiter": "chip",

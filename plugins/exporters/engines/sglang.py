@@ -38,6 +38,7 @@ FLAGS = (
     Flag("engine_fraction", "--mem-fraction-static"),
     Flag("exact_fraction", "$SGLANG_AITER_HONOR_EXPLICIT_MEM_FRACTION", switch=True),
     Flag("window_ratio", "--swa-full-tokens-ratio"),
+    Flag("whole_windows", "--disable-hybrid-swa-memory", switch=True),
     Flag("state_slots", "--max-mamba-cache-size"),
     Flag("attention_backend", "--attention-backend"),
     Flag("aiter", "$SGLANG_USE_AITER", switch=True),

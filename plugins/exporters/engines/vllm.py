@@ -37,6 +37,7 @@ FLAGS = (
     Flag("expert_activations", "--quantization-config.moe.activation"),
     Flag("kv_cache", "--kv-cache-dtype", words=_KV_CACHES | {f"int{n}": f"int{n}_per_token_head" for n in (8, 4)}),
     Flag("state", "--mamba-ssm-cache-dtype", words=TORCH_TYPES),
+    Flag("whole_windows", "--disable-hybrid-kv-cache-manager", switch=True),
     Flag("prefix_caching", "--enable-prefix-caching", switch=True),
     Flag("prefix_caching", "--no-enable-prefix-caching", ("--disable-prefix-caching",), switch=False),
     Flag("block", "--block-size"),

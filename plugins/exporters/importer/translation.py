@@ -98,6 +98,7 @@ class Translation:
             "engine": self.server.engine,
             "engine.overlap": 1 if self._take("overlap", True, False) else None,
             "engine.mixes_prefill": self._take("mixes_prefill", True, False) or None,
+            "engine.reserves_windows": self._take("whole_windows", True, False) or None,
             **self._layout(model),
             "serve.engine_fraction": self._fraction(),
             **dict(self._formats(model, checkpoint)),
@@ -123,7 +124,7 @@ class Translation:
         if is_sglang and "speculative" in self.server.arguments and not fields["serve.batch"]:
             fields["serve.batch"] = _SPECULATING_BATCH
             self.notes.append(f"SGLang runs at most {_SPECULATING_BATCH} requests when it speculates, unless told")
-        if is_sglang and role != "prefill":
+        if is_sglang and role != "prefill" and not fields["engine.reserves_windows"]:
             fields |= self._cache_pools(model, fields["serve.batch"], caches)
         for key in _FROM_THE_WORKLOAD:
             self._take(key)

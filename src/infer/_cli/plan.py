@@ -80,7 +80,7 @@ def command(model: str, form: str, save: Path | None, verify: bool, **given: Any
         if enough:
             click.echo(f"It found a layout on {enough:,} chips. Plan again with --max-chips {enough}.", err=True)
         else:
-            click.echo(f"More chips may not help: it found no layout on up to {most:,} either.", err=True)
+            click.echo(f"It found no layout on up to {most:,} either.", err=True)
     if save is not None:
         spec = shlex.quote(str(save))
         then = f"infer explain {spec} chosen, or infer export {spec} chosen --to ENGINE"

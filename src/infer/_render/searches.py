@@ -51,7 +51,7 @@ def verdict(searches: Mapping[str, Search], best: str | None) -> Section:
     """How the best of some searches with the same objective compares with the others."""
     if best is None:
         if any(search.nearest and search.nearest.metrics["fits"] for search in searches.values()):
-            return Section(lines=[Line("No layout keeps to these limits. Loosen them, or allow more chips.", "bad")])
+            return Section(lines=[Line("No layout keeps to these limits on these chips. Loosen them.", "bad")])
         return Section(lines=[Line("No layout fits, for the reasons above.", "bad")])
     name = searches[best].objectives[0].name
     unit = searches[best].units[name]
