@@ -19,7 +19,7 @@ from infer.plugins.policies.queueing.steps import chunk_count, mixed_step
 from infer.plugins.policies.queueing.tails import long_prompt_tail
 
 _P99_OF_STEPS = 2.0
-"""What other ranks add to the 99th percentile, over what they add to the mean. It is set by the simulator."""
+"""What other ranks add to the 99th percentile, over what they add to the mean. Tuned."""
 _CROWDED = 2.5
 """Under open arrivals, the slowest prompts find this many times the usual arrivals in their steps. Tuned."""
 _OUTLASTED = 0.3
@@ -102,8 +102,7 @@ class PrefillQueue:
         for _ in range(2):  # Slower steps make more prompts meet.
             together = jnp.minimum(root(1 + (rate * self.chunking.solo_passes * step) ** 2), self.chunking.ranks)
             longest = workload.inputs.largest_of(together)
-            if workload.rate is not None:
-                longest = jnp.maximum(longest, 1 + self.chunking.unevenness * (1 - 1 / together**2))
+            longest = jnp.maximum(longest, 1 + self.chunking.unevenness * (1 - 1 / together**2))
             step = solo * self._slowdown(longest)
         return attrs.evolve(self, solo_chunk_time=jnp.minimum(step, jnp.maximum(self.full_step_time, solo)))
 
@@ -203,7 +202,6 @@ class PrefillQueue:
         slowest = wait.p99 if workload.rate is None else _CROWDED * wait.p99
         arrived = [load / (1 + load) * (2 * stages - 1) * time for time in (wait.mean, slowest)]
         filled, filled_p99 = (time * room / (time + room) for time in arrived)
-        if workload.rate is not None:  # The engines' coefficients are fitted to closed loads without this.
-            shared = self.chunking.straggling * self._in_shared_steps(rate)
-            filled, filled_p99 = jnp.maximum(filled, shared), jnp.maximum(filled_p99, _P99_OF_STEPS * shared)
+        shared = self.chunking.straggling * self._in_shared_steps(rate)
+        filled, filled_p99 = jnp.maximum(filled, shared), jnp.maximum(filled_p99, _P99_OF_STEPS * shared)
         return self._own(rate, workload, long) + Delay(wait.mean + filled, wait.excess + filled_p99 - filled)
