@@ -10,7 +10,7 @@ from infer.plugins.policies.queueing.finite_run import (
     warmup,
 )
 from infer.plugins.policies.queueing.queues import root
-from infer.plugins.policies.queueing.steps import reply_gain
+from infer.plugins.policies.queueing.steps import reply_gain, sparsity
 
 _LAST_ROUND = 0.18
 """The rounds' worth of stalls that scattered clients are spared at the end of a run. Tuned."""
@@ -29,8 +29,8 @@ def spared_at_the_end(
     first_round, step = first_round_share(workload), own.decode.time.total
     stalls = _LAST_ROUND * first_round * (1 - first_round) * own.scatter * jnp.maximum(decoding - steps * step, 0.0)
     gone = jnp.maximum(running - present, 0.0) / jnp.maximum(running - 1, 1e-9)
-    sparse, grown = pool.decoder.idle_parameters / pool.decoder.parameters, 1 - workload.input / workload.mean_context
-    saves = _DRAINED * (1 - _SPARSE * sparse) * (1 + _GROWN * grown**2)
+    grown = 1 - workload.input / workload.mean_context
+    saves = _DRAINED * (1 - _SPARSE * sparsity(pool)) * (1 + _GROWN * grown**2)
     drained = saves * gone * steps * jnp.maximum(step - own.solo_step, 0.0)
     return jnp.minimum(stalls + drained, jnp.maximum(decoding - own.solo_decoding, 0.0))
 

@@ -2,7 +2,7 @@
 
 from infer.plugin import Admission, Number, Pool, Workload, jnp
 from infer.plugins.policies.continuous.cycle import Cycle
-from infer.plugins.policies.queueing.finite_run import first_round_share, warmup
+from infer.plugins.policies.queueing.finite_run import warmup
 from infer.plugins.policies.queueing.queues import root
 from infer.plugins.policies.queueing.steps import reply_gain
 from infer.plugins.policies.queueing.tails import long_prompt_tail, slot_tail, stall_tail
@@ -46,7 +46,7 @@ def first_round_ttft_p99(own: Cycle, admission: Admission, workload: Workload) -
 def first_round_tpot_p99(own: Cycle, pool: Pool, workload: Workload, tpot: Number) -> Number:
     """The first replies of a run are stalled by the prompts of all the other clients."""
     slowest = own.first_round.slowest_itl / reply_gain(pool, workload)
-    share = first_round_share(workload) * jnp.maximum(workload.rounds, 1.0) ** (1 - _AMONG_ROUNDS)
+    share = (workload.rounds > 0) * jnp.maximum(workload.rounds, 1.0) ** -_AMONG_ROUNDS
     share *= (workload.output > 1) * jnp.clip(2 - 0.02 * workload.rounds, 0.0, 1.0)  # None from 100 rounds on.
     later = jnp.maximum(tpot - own.first_round.decoding / jnp.maximum(workload.output - 1, 1e-9), 0.0)
     return tpot + share * (slowest + _AS_THE_MEAN * later - tpot)

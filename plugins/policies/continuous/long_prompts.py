@@ -4,7 +4,6 @@ import attrs
 
 from infer.plugin import Z_99, Number, Replica, Workload, jnp
 from infer.plugins.policies.continuous.mixed_steps import MixedSteps
-from infer.plugins.policies.continuous.open_steps import Steps, Stream
 from infer.plugins.policies.queueing.queues import Delay, root, scaled
 from infer.plugins.policies.queueing.tails import Z_90, p90_prompt
 
@@ -24,11 +23,7 @@ class LongPrompts:
     m = E[L²] / E[L]² becomes m^(y²)."""
 
     @classmethod
-    def of(cls, stream: Stream, steps: Steps) -> "LongPrompts":
-        return cls.on(stream.admission.replica, stream.workload, steps.decode.batch - 1, stream.mixes)
-
-    @classmethod
-    def on(cls, replica: Replica, workload: Workload, others: Number = 0.0, mixes: Number = 0.0) -> "LongPrompts":
+    def of(cls, replica: Replica, workload: Workload, others: Number = 0.0, mixes: Number = 0.0) -> "LongPrompts":
         """Beside that many `others` that decode, in the same steps where the engine `mixes` the two."""
         mixed, longer = MixedSteps(replica, workload, others, others, 0.0), p90_prompt(workload)
         alone = (mixed.alone(mixes * others, length) for length in (1.0, longer, workload.inputs.p99))

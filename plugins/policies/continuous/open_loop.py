@@ -32,7 +32,7 @@ def open_loop(admission: Admission, workload: Workload, offered: Number, reorder
     seen = as_met(stream, met)
     steps, peak = near.at(batch), pool.shard.replicas * stream.peak
     for_slot, paused = slot_wait(stream, steps)
-    long = LongPrompts.of(seen, steps)
+    long = LongPrompts.of(admission.replica, workload, steps.decode.batch - 1, stream.mixes)
     ttft = Delay(pool.engine.handling(workload.input)) + for_slot + until_first_token(seen, steps, long, reordered)
     pace = with_tail(seen, steps, long, itl, batch)
     running = jnp.minimum(stream.rate * (stream.decode_steps * pace.mean + steps.own_time), admission.slots)

@@ -4,7 +4,7 @@ from infer.plugin import Number, Replica, Workload, jnp, reply_steps
 from infer.plugins.policies.continuous.alignment import Alignment
 from infer.plugins.policies.continuous.mixed_steps import MixedSteps
 from infer.plugins.policies.queueing.finite_run import slowest_client
-from infer.plugins.policies.queueing.steps import free_ranks_decode, reply_gain
+from infer.plugins.policies.queueing.steps import free_ranks_decode, reply_gain, sparsity
 
 _MIXING_STEPS = 3
 """Clients that have drifted by this many steps no longer come in the order in which they started."""
@@ -127,7 +127,7 @@ class StepCount:
     def ramps(self, solo_time: Number, decode_time: Number) -> Number:
         """The first prefills, and the lag of the slowest client of all replicas."""
         slowest = slowest_client(self.pool, self.workload, self.n * self.pool.shard.replicas)
-        sparse = self.pool.decoder.idle_parameters / self.pool.decoder.parameters
+        sparse = sparsity(self.pool)
         each_expert = self.n * self.pool.queries * (1 - sparse)  # Its tokens in a full batch.
         still_read = _DRAINING * sparse * each_expert / (each_expert + _SHARED) / self.workload.outputs.square
         draining = solo_time + still_read * (decode_time - solo_time)

@@ -49,7 +49,7 @@ class PrefillPool:
         solo, full = replica.costs(*chunking.steps(workload))
         self.queue = PrefillQueue(chunking, solo.time.total, full.time.total, device_time(solo))
         # Pricing them would slow the search of a closed load, whose few clients also bound its tail.
-        self._long = None if workload.rate is None else LongPrompts.on(replica, workload)
+        self._long = None if workload.rate is None else LongPrompts.of(replica, workload)
         self._workload, self._transfer, self.replicas = workload, transfer, replica.pool.shard.replicas
         self._pool, self._transfer_rate = replica.pool, transfer.links / transfer.send_time
         self.peak_rate = jnp.minimum(self.replicas * self.queue.peak_rate, self._transfer_rate)

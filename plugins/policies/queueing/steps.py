@@ -53,6 +53,11 @@ def free_ranks_decode(pool: Pool) -> Number:
     return (1 - pool.engine.mixes_prefill) * jnp.minimum(pool.shard.attention_data - 1, 1.0) * (pool.queries <= 1)
 
 
+def sparsity(pool: Pool) -> Number:
+    """The share of the parameters that lie in experts which a token does not choose."""
+    return pool.decoder.idle_parameters / pool.decoder.parameters
+
+
 def rounded_up(pool: Pool, mean: Number, variance: Number) -> Number:
     """E[ceil(x)] of a positive x that is uniform with that `variance`. Over a whole unit or more it is E[x] + 1/2."""
     half = jnp.minimum(jnp.minimum(root(3 * variance), mean), 0.5)
